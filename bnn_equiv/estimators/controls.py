@@ -13,12 +13,13 @@ import numpy as np
 from jax import Array
 
 from bnn_equiv.estimators.replicas import Replicas
+from bnn_equiv.model.channels import CHANNELS
 from bnn_equiv.model.linalg import add_to_diagonal, whitener
 from bnn_equiv.model.network import Model, Weights
 from bnn_equiv.model.problem import Data
 from bnn_equiv.sampling.tally import Readings
 
-COUNT = 6
+COUNT = 7
 _Z, _WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
 
 
@@ -30,6 +31,8 @@ class Guide(NamedTuple):
     covariance: Array
     leverages: Array
     """xᵀ Cov(u) x/d."""
+    reaches: Array
+    """The mean of (m·x)²/d over the rows m, for each training input."""
 
     @classmethod
     def build(cls, model: Model, data: Data) -> "Guide":
@@ -47,24 +50,32 @@ class Guide(NamedTuple):
         rows = X_test @ covariance
         spread = jnp.sqrt(model.rho**2 * jnp.trace(covariance) / model.d + model.epsilon)
         slopes = model.rho * slope(model.rho * gain / noise * (rows @ (y @ X)), spread)
-        return cls(slopes[:, None] * rows, covariance, jnp.sum(rows * X_test, axis=1))
+        steering = slopes[:, None] * rows
+        reaches = jnp.sum((X @ (steering.T @ steering)) * X, axis=1) / len(rows)
+        return cls(steering, covariance, jnp.sum(rows * X_test, axis=1), reaches)
 
 
 def read_controls(
     model: Model, data: Data, guide: Guide, weights: Weights, s: Array, test_s: Array
 ) -> Readings:
-    """Stein's identity along u, Cov(m, z) = E ∂m/∂u, follows the chains' own noise. The rest
-    follow the luck of the teacher and of the inputs."""
+    """Stein's identity along u, Cov(g, z) = E ∂g/∂u, follows the chains' own noise: to first order
+    with g = E[y | s], and to second with a g that copies z. The rest follow the luck of the teacher
+    and of the inputs."""
     X, y, X_test = data
     u = jnp.sqrt(1 - model.t) * weights.linear_part + jnp.sqrt(model.t) * weights.v
 
     def response(X: Array) -> Array:
         return (1 - model.t) * model.response(weights, X) + model.t * model.rho
 
-    forces = jax.grad(lambda s: model.log_likelihood(y, s).sum())(s)
-    score = guide.steering @ (u - (forces * response(X)) @ X)
+    pulled = response(X)
+    forces, bends = jax.jvp(jax.grad(lambda s: model.log_likelihood(y, s).sum()), (s,), (pulled,))
+    score = guide.steering @ (u - (forces * pulled) @ X)
     prediction, slope = jax.jvp(lambda s: model.moments(s)[0], (test_s,), (response(X_test),))
     stein = jnp.mean(prediction * score - slope * jnp.sum(guide.steering * X_test, axis=1))
+    # The user's channel may have a kink, whose share of the second derivative JAX would miss.
+    known = float(model.channel in CHANNELS.values())
+    copy = known * guide.steering @ (u - model.rho * forces @ X)
+    rise = known * (jnp.sum(guide.steering**2) / len(X_test) - model.rho * bends @ guide.reaches)
 
     # A bump in u·x stands for the readout's slope there, and has a Gaussian mean in closed form.
     a_size, u_size = jnp.mean(weights.a**2), jnp.mean(u**2)
@@ -80,15 +91,22 @@ def read_controls(
         jnp.mean(bump) - width**-0.5,
         jnp.mean(test_bump * guide.leverages) - test_mean,
         jnp.mean(jnp.sum(X**2, axis=1)) - 1,
+        jnp.mean(copy * score) - rise,
     ]
-    return {"score": score, "controls": jnp.stack(controls)}
+    return {"score": score, "score_copy": copy, "controls": jnp.stack(controls)}
 
 
 def values(replicas: Replicas) -> np.ndarray:
     """The controls of each dataset, along the last axis."""
     controls, test_points = replicas.mean("controls"), replicas.teacher["score"].shape[-1]
     controls[:, 0] -= replicas.product("prediction", "score") / test_points
+    controls[:, -1] -= replicas.product("score_copy", "score") / test_points
     return controls
+
+
+def regression(replicas: Replicas, slopes: list[float]) -> np.ndarray:
+    """A stored plan may have slopes for the first few controls only."""
+    return values(replicas)[:, : len(slopes)] @ slopes
 
 
 def fit(design: np.ndarray, quantities: dict[str, np.ndarray]) -> dict[str, list[float]]:

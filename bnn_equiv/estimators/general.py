@@ -17,7 +17,7 @@ def error_parts(replicas: Replicas, slopes: Mapping[str, list[float]]) -> dict[s
     """The noise floor, and the Bayes error above it: the posterior variance of E[y | s] at the
     test inputs. Each is less its regression on the controls, if it has `slopes`."""
     parts = {"floor": replicas.mean("floor"), "excess": replicas.variance("prediction")}
-    return parts | {name: parts[name] - controls.values(replicas) @ x for name, x in slopes.items()}
+    return parts | {k: parts[k] - controls.regression(replicas, x) for k, x in slopes.items()}
 
 
 def path_rise(replicas: Replicas, points: Points, slopes: list[float] | None = None) -> np.ndarray:

@@ -55,10 +55,6 @@ from bnn_equiv.posteriors.sites import Sites
 from bnn_equiv.sampling.driver import Start
 from bnn_equiv.sampling.tally import Readings
 
-READINGS_VERSION = 1
-"""Raise it when a reading or a chain's state changes its meaning. A checkpoint's batches of
-another version are then made again."""
-
 
 class Given(NamedTuple):
     data: Data
@@ -91,6 +87,12 @@ class Experiment:
         cheap = model.d <= max(64, 4 * min(self.problem.n, model.p))
         smooth = model.has_gradient and not model.many_modes
         return self.given is None and self.table is None and smooth and cheap
+
+    @property
+    def readings_version(self) -> int:
+        """Raise it when a reading or a chain's state changes its meaning. A checkpoint's batches of
+        another version are then made again."""
+        return 2 if self.controlled else 1
 
     @property
     def fingerprints(self) -> dict[str, list[float]]:

@@ -16,6 +16,8 @@ from bnn_equiv.model.linalg import Whitener
 from bnn_equiv.model.problem import Problem, normals
 
 FEWEST_CANDIDATES, MOST_CANDIDATES = 32, 128
+DEAR_TEACHER = 5e8
+"""Past this ndp there are only the fewest."""
 EVEN_SHARE = 0.5
 """The share of the chance that is spread evenly. No weight exceeds its inverse."""
 TRUSTED_SIZE = 32
@@ -28,6 +30,8 @@ def choose_teacher(
     """The key of the chosen teacher, and its weight."""
     model = problem.student
     count = min(max(2 * min(model.d, model.p), FEWEST_CANDIDATES), MOST_CANDIDATES)
+    if problem.n * model.d * model.p > DEAR_TEACHER:
+        count = FEWEST_CANDIDATES
     keys = jax.random.split(key, count + 1)
     labels = jax.lax.map(lambda key: problem.label(key, X)[0], keys[1:])
     residuals = factor.solve((labels - process.mean[: len(X)]).T)

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-LARGEST_SOLVE = 256
+LARGEST_SOLVE, LARGEST_PRODUCT = 256, 512
+"""Larger matrices are cut in halves."""
 
 
 class Whitener(NamedTuple):
@@ -22,7 +23,7 @@ class Whitener(NamedTuple):
     @property
     def inverse(self) -> Array:
         """C⁻¹."""
-        return self.matrix.T @ self.matrix
+        return _square_lower(self.matrix)
 
     def solve(self, b: Array) -> Array:
         """C⁻¹b."""
@@ -49,6 +50,27 @@ def _invert_lower(L: Array) -> Array:
     top, bottom = _invert_lower(L[:half, :half]), _invert_lower(L[half:, half:])
     corner = -bottom @ L[half:, :half] @ top
     return jnp.block([[top, jnp.zeros_like(corner.T)], [corner, bottom]])
+
+
+def _square_lower(L: Array) -> Array:
+    """LᵀL, without the products that are zero or that symmetry repeats."""
+    if len(L) <= LARGEST_PRODUCT:
+        return L.T @ L
+    half = len(L) // 2
+    top, corner, bottom = L[:half, :half], L[half:, :half], L[half:, half:]
+    mixed = bottom.T @ corner
+    upper = _square_lower(top) + symmetric_product(corner, corner)
+    return jnp.block([[upper, mixed.T], [mixed, _square_lower(bottom)]])
+
+
+def symmetric_product(A: Array, B: Array) -> Array:
+    """AᵀB, where that is known to be symmetric."""
+    if A.shape[1] <= LARGEST_PRODUCT:
+        return A.T @ B
+    half = A.shape[1] // 2
+    mixed = A[:, half:].T @ B[:, :half]
+    upper = symmetric_product(A[:, :half], B[:, :half])
+    return jnp.block([[upper, mixed.T], [mixed, symmetric_product(A[:, half:], B[:, half:])]])
 
 
 def add_to_diagonal(C: Array, value: Array | float) -> Array:

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bnn_equiv.model.linalg import add_to_diagonal, whitener
+from bnn_equiv.model.linalg import add_to_diagonal, symmetric_product, whitener
 from bnn_equiv.model.network import Model, Shape, Weights, split_vector
 from bnn_equiv.model.problem import Data
 from bnn_equiv.model.shortcuts import shortcut
@@ -140,7 +140,7 @@ class Collapsed(NamedTuple):
         elif self.model.learns_last_layer:
             # C⁻¹F = A⁻¹F M⁻¹ with the p×p matrix M = I + FᵀA⁻¹F.
             solved = glm.solve(F)
-            factor = whitener(add_to_diagonal(F.T @ solved, 1))
+            factor = whitener(add_to_diagonal(symmetric_product(F, solved), 1))
             pull, log_det = solved @ factor.inverse, glm.log_det + factor.log_det
             a = factor.solve(y @ solved)
             left = y - F @ a

@@ -14,7 +14,7 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.estimators.cases import Cases, Source
 from bnn_equiv.estimators.gp import Measured
 from bnn_equiv.estimators.process import measure_inputs
-from bnn_equiv.estimators.readings import READINGS_VERSION, Experiment, prepare
+from bnn_equiv.estimators.readings import Experiment, prepare
 from bnn_equiv.estimators.replicas import Replicas
 from bnn_equiv.estimators.stages import NETWORK
 from bnn_equiv.runs.costs import Batching, Costs
@@ -126,7 +126,7 @@ class Engine:
 
         def run(cases: Cases, schedule: Schedule, abandoned: threading.Event) -> Any:
             nonlocal done
-            name = _name(cases, schedule)
+            name = self._name(cases, schedule)
             entry = self._recall(name)
             if entry and "tally" in entry:
                 with lock:
@@ -158,7 +158,7 @@ class Engine:
     ) -> dict[str, Walker]:
         """One for each batch of the job, by the name under which its bookmark is looked for."""
         way = job.schedule, self._chunk(job.schedule), first
-        named = {_name(cases, job.schedule): cases for cases in self._batches(job.cases)}
+        named = {self._name(cases, job.schedule): cases for cases in self._batches(job.cases)}
         return {
             name: Walker(self._driver, self._shared, cases, *way, bookmarks.get(name))
             for name, cases in named.items()
@@ -178,13 +178,18 @@ class Engine:
 
     def _measure(self, jobs: Mapping[Key, Cases]) -> dict[Key, Measured]:
         def run(cases: Cases, _: threading.Event) -> Any:
-            if (measured := self._recall(name := _name(cases, "inputs"))) is None:
+            if (measured := self._recall(name := self._name(cases, "inputs"))) is None:
                 measured = self._measure_inputs(self._shared.problem, self._shared.table, cases)
                 self._note(name, measured := jax.tree.map(np.asarray, measured))
             return measured
 
         tasks = [partial(run, cases) for cases in self._batches(_join(jobs.values()))]
         return _split(self._map(tasks), jobs)
+
+    def _name(self, cases: Cases, work: object) -> str:
+        """Within one problem, a batch's outcome follows from this alone."""
+        heading = f"{self.experiment.readings_version} {work!r}".encode()
+        return hashlib.sha256(heading + b"".join(x.tobytes() for x in cases)).hexdigest()[:32]
 
     def _recall(self, name: str) -> Any:
         return (self.journal or {}).get(name)
@@ -220,12 +225,6 @@ def forget_programs() -> None:
     programs: list[Any] = [*PROGRAMS, measure_inputs]
     for program in programs:
         program.clear_cache()
-
-
-def _name(cases: Cases, work: object) -> str:
-    """Within one problem, a batch's outcome follows from this alone."""
-    content = b"".join(column.tobytes() for column in cases)
-    return hashlib.sha256(f"{READINGS_VERSION} {work!r}".encode() + content).hexdigest()[:32]
 
 
 def _join(trees: Iterable[Any]) -> Any:

@@ -15,13 +15,13 @@ from bnn_equiv.config.options import MAX_STEPS, SamplingOptions
 from bnn_equiv.estimators import splits
 from bnn_equiv.estimators.cases import Cases
 from bnn_equiv.estimators.replicas import Replicas
+from bnn_equiv.runs.efforts import FULL, Effort, effort_for
 from bnn_equiv.runs.engine import Engine, Job
 from bnn_equiv.runs.ladders import find_ladder
 from bnn_equiv.sampling import adaptation
 from bnn_equiv.sampling.ladder import Ladder
 from bnn_equiv.sampling.schedule import Schedule
 
-TRIAL_DRAWS = 32
 MOST_TRIAL_DRAWS = 2048
 MOST_TRIAL_STEPS = 2**15
 """A trial chain is not lengthened past this many gradient steps."""
@@ -32,9 +32,8 @@ EXCURSION_TRIALS = 12
 CHEAP_EXCURSION = 1e8
 """Below this many operations, `auto` needs no proof of modes: small problems have them in a few
 datasets, which a pilot would miss."""
-DEAR_STEP = 2e6
 AFFORDABLE = 3e10
-"""Past this many operations a case, chains get no more than LEAST_DRAWS_PER_TAU."""
+"""Past this many operations a case, chains get no more than their effort's fewest draws."""
 LEAST_DRAWS_PER_TAU = 10
 SLOW_READINGS = {"monitor", "tangents", "loss", "norm", "observables"}
 
@@ -108,17 +107,18 @@ class Tuner:
             mixing = yield from self._crossing(step_size, local._replace(excursion=excursion))
 
         # Chains that failed their trial will fail the checks, so no more is spent on them.
-        effort = mixing.tau if mixing.resolved else 2.0
+        tau = mixing.tau if mixing.resolved else 2.0
         per_tau = draws_per_tau[bool(tempers)]
         if self.from_teacher and not model.classifies:
-            affordable = AFFORDABLE / (effort * steps * self.engine.costs.step)
-            per_tau = min(per_tau, max(affordable, LEAST_DRAWS_PER_TAU))
+            affordable = AFFORDABLE / (tau * steps * self.engine.costs.step)
+            per_tau = min(per_tau, max(affordable, self._effort.draws_per_tau))
+        warmup, (transitions, warmups) = adaptation.warmup_for(tau), self._effort.approach
         tuning = adaptation.Tuning(
             step_size=step_size,
             leapfrog_steps=steps,
-            warmup=adaptation.warmup_for(effort) if config.warmup is None else config.warmup,
-            draws=config.draws or math.ceil(per_tau * effort),
-            approach=16 + 2 * adaptation.warmup_for(effort),
+            warmup=warmup if config.warmup is None else config.warmup,
+            draws=config.draws or math.ceil(per_tau * tau),
+            approach=transitions + warmups * warmup,
             autocorrelation_time=mixing.tau,
             resolved=mixing.resolved,
             ladder=ladder,
@@ -139,29 +139,24 @@ class Tuner:
         operations = self.engine.costs.step * schedule.all_steps
         # A batch takes as long part empty as full.
         fewest = max(at_least, self.engine.costs.natural_batch * bool(schedule.excursion))
-        count = int(
-            np.clip(
-                (2e5 if self._dear else 3e5) / math.sqrt(operations), fewest, max(at_most, fewest)
-            )
-        )
+        count = max(min(int(self._effort.scale / math.sqrt(operations)), at_most), fewest)
         return Job(self.cases(np.arange(count), step_size), schedule)
 
     @property
-    def _dear(self) -> bool:
-        """Whether trials are kept short. Chains from the teacher need no time to arrive."""
-        return self.from_teacher and self.engine.costs.step > DEAR_STEP
+    def _effort(self) -> Effort:
+        """Only chains from the teacher need no time to arrive, and can have short trials."""
+        return effort_for(self.engine.costs.step) if self.from_teacher else FULL
 
     def _step_size(self, forward: Ladder | None) -> Trials[float]:
         kernel, problem = self.engine.kernel, self.engine.experiment.problem
-        search = adaptation.search_refinement()
+        effort = self._effort
+        search = adaptation.search_refinement(effort.first_cuts)
         cuts = next(search)
         try:
             while True:
                 steps = self.config.leapfrog_steps or cuts
-                schedule = Schedule(steps, 3 if self._dear else 11, 1, forward=forward)
-                trial = self._trial(
-                    kernel.length / cuts, schedule, at_most=12 if self._dear else 32
-                )
+                schedule = Schedule(steps, effort.step_transitions - 1, 1, forward=forward)
+                trial = self._trial(kernel.length / cuts, schedule, at_most=effort.step_datasets)
                 tally = (yield trial).tally
                 enough = adaptation.accepts_enough(tally, schedule.rounds, kernel.acceptance)
                 cuts = search.send(enough)
@@ -171,10 +166,10 @@ class Tuner:
             return kernel.length / min(round(margin * found.value), MAX_STEPS)
 
     def _mixing(self, step_size: float, schedule: Schedule) -> Trials[Mixing]:
-        """Lengthen the chains until they span six autocorrelation times. Rare crossings between
+        """Lengthen the chains until they span several autocorrelation times. Rare crossings between
         modes show only in longer ones."""
         patience = 4 if self.engine.experiment.problem.student.many_modes else 1
-        draws, spans = patience * TRIAL_DRAWS // (1 + self._dear), patience * 6
+        draws, spans = patience * self._effort.draws, patience * self._effort.spans
         most = min(MOST_TRIAL_DRAWS, MOST_TRIAL_STEPS / schedule.steps)
         while True:
             trial = yield self._trial(step_size, schedule._replace(warmup=draws // 4, draws=draws))

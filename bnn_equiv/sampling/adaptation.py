@@ -58,12 +58,12 @@ def accepts_enough(tally: Tally, transitions: int, aim: float) -> bool:
     )
 
 
-def search_refinement() -> Generator[int, bool, int]:
+def search_refinement(first: int = 1) -> Generator[int, bool, int]:
     """Yield how many steps to cut a trajectory into, and be told whether that was enough.
 
     Doubles, then bisects to within a fifth. Returns the least that was enough, or MAX_STEPS.
     """
-    too_few, enough = 0, 1
+    too_few, enough = 0, first
     while not (yield enough):
         if enough == MAX_STEPS:
             return MAX_STEPS

@@ -12,6 +12,9 @@ from bnn_equiv.model.shortcuts import only_where, shortcut
 def test_the_factor_agrees_with_numpy_on_either_side_of_the_split(size):
     root = np.random.default_rng(size).normal(size=(size, size))
     C = root @ root.T + 0.01 * np.eye(size)
+    np.testing.assert_allclose(
+        jax.jit(linalg.symmetric_product)(root, C @ root), root.T @ C @ root, atol=1e-6
+    )
     factor = jax.jit(linalg.whitener)(C)
     np.testing.assert_allclose(factor.inverse, np.linalg.inv(C), atol=1e-7)
     assert factor.log_det == pytest.approx(np.linalg.slogdet(C)[1])
