@@ -17,11 +17,13 @@ __all__ = [
     "doctor",
     "error",
     "fit_power_law",
+    "gep",
     "load",
     "numpyro_model",
     "plot_diagnostics",
     "plot_error",
     "plot_gap",
+    "plot_gep",
     "plot_path",
     "plot_terms",
     "report",
@@ -39,12 +41,14 @@ if TYPE_CHECKING:
     from bnn_equiv.reports.diagnostics import plot_diagnostics
     from bnn_equiv.reports.error import plot_error
     from bnn_equiv.reports.gap import plot_gap
+    from bnn_equiv.reports.gep import plot_gep
     from bnn_equiv.reports.path import plot_path, plot_terms
     from bnn_equiv.results.folder import load
     from bnn_equiv.results.result import Result
     from bnn_equiv.results.survey import SweepResult
     from bnn_equiv.runs.commands import compare, error
     from bnn_equiv.runs.doctor import doctor
+    from bnn_equiv.runs.gep import gep
     from bnn_equiv.runs.sample import sample
     from bnn_equiv.runs.theory import theory
     from bnn_equiv.sweeps.command import sweep
@@ -59,11 +63,13 @@ _HOMES = {
     "doctor": "runs.doctor",
     "error": "runs.commands",
     "fit_power_law": "estimators.power_law",
+    "gep": "runs.gep",
     "load": "results.folder",
     "numpyro_model": "model.numpyro_model",
     "plot_diagnostics": "reports.diagnostics",
     "plot_error": "reports.error",
     "plot_gap": "reports.gap",
+    "plot_gep": "reports.gep",
     "plot_path": "reports.path",
     "plot_terms": "reports.path",
     "report": "reports.command",

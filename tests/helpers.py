@@ -13,6 +13,7 @@ from bnn_equiv.config.resolve import resolve
 from bnn_equiv.estimators.cases import Source
 from bnn_equiv.model.network import Model
 from bnn_equiv.runs.engine import Job
+from bnn_equiv.runs.problems import pose, sized
 from bnn_equiv.runs.recorder import engine_layout
 from bnn_equiv.runs.setup import build_engine
 
@@ -45,6 +46,10 @@ def compilations():
 
 def make_model(**options):
     return Model.from_config(resolve(None, options))
+
+
+def make_problem(**options):
+    return pose(sized(resolve(None, options)), None)
 
 
 def make_engine(**options):

@@ -1,7 +1,9 @@
 """Each command's options."""
 
-from bnn_equiv.config.options import Config, Options
+from bnn_equiv.config.gep import GepConfig
+from bnn_equiv.config.options import Options
 from bnn_equiv.config.sample import SampleConfig
+from bnn_equiv.config.sampling import Config
 from bnn_equiv.config.theory import TheoryConfig
 
 OPTIONS: dict[str, type[Options]] = {
@@ -9,4 +11,5 @@ OPTIONS: dict[str, type[Options]] = {
     "error": Config,
     "sample": SampleConfig,
     "theory": TheoryConfig,
+    "gep": GepConfig,
 }

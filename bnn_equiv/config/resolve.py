@@ -1,5 +1,6 @@
 """From a file and options to one valid config, and from there to plain data."""
 
+import math
 import os
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -8,7 +9,8 @@ from pydantic import ValidationError
 
 from bnn_equiv.config.errors import ConfigError, suggestion
 from bnn_equiv.config.functions import name_of
-from bnn_equiv.config.options import RATIOS, Config, Options
+from bnn_equiv.config.options import RATIOS, TABLES, Options
+from bnn_equiv.config.sampling import Config
 from bnn_equiv.config.toml_file import read_options
 
 Kind = TypeVar("Kind", bound=Options)
@@ -54,7 +56,7 @@ def describe(config: Options) -> dict[str, Any]:
     """The options as JSON data that can be passed to the same command again."""
     fields = type(config).model_fields
     values = {field.alias or name: getattr(config, name) for name, field in fields.items()}
-    for name in "data", "predict":
+    for name in TABLES:
         if not isinstance(values.get(name), str | None):
             values[name] = "(in memory)"
     return {name: _plain(values[name]) for name in config.by_name() if values[name] is not None}
@@ -65,6 +67,8 @@ def _plain(value: Any) -> Any:
         return {name: _plain(entry) for name, entry in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(entry) for entry in value]
+    if value == math.inf:
+        return "inf"  # Strict JSON has no such number.
     return value if isinstance(value, int | float) else name_of(value)
 
 

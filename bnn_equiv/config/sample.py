@@ -1,28 +1,23 @@
 """The options of `sample`."""
 
-import os
 from typing import Annotated, Any, Self
 
 from pydantic import PlainValidator
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.options import Options, SamplingOptions, option
-from bnn_equiv.config.values import folder, positive, switch, whole
+from bnn_equiv.config.options import Options, option
+from bnn_equiv.config.sampling import SamplingOptions
+from bnn_equiv.config.values import folder, positive, switch, table, whole
 
 _NOISE: Any = positive(1e-12, 1e12).func
+_OF_TEACHER = (
+    *("side_information", "inputs", "covariance", "components", "separation", "overlaps"),
+    *(name for name in SamplingOptions.model_fields if name.startswith("teacher_")),
+)
 
 
 def _noise(value: object) -> float | str:
     return "auto" if isinstance(value, str) and value.strip().lower() == "auto" else _NOISE(value)
-
-
-def _table(value: object) -> Any:
-    """A path, or data in memory, which the readers judge."""
-    if isinstance(value, str | os.PathLike) and str(value).strip() and "\0" not in str(value):
-        return os.fspath(value)
-    if isinstance(value, str | os.PathLike | bytes | dict) or not hasattr(value, "__len__"):
-        raise ValueError(f"expected the path of a CSV or NPZ file, or a table; got {value!r}")
-    return value
 
 
 def _column(value: object) -> str | int:
@@ -38,13 +33,13 @@ class SampleConfig(SamplingOptions):
     chains: Annotated[int | None, whole(2, 1024)] = option(
         None, "Number of chains; 8 if not given."
     )
-    data: Annotated[Any, PlainValidator(_table)] = option(
+    data: Annotated[Any, PlainValidator(table)] = option(
         None, "CSV or NPZ file of inputs and labels; without it a teacher makes them."
     )
     target: Annotated[str | int | None, PlainValidator(_column)] = option(
         None, "The labels' column; the last if not given."
     )
-    predict: Annotated[Any, PlainValidator(_table)] = option(None, "File of inputs to predict on.")
+    predict: Annotated[Any, PlainValidator(table)] = option(None, "File of inputs to predict on.")
     standardize: Annotated[bool, PlainValidator(switch)] = option(
         False, "Scale the inputs, and the identity readout's labels. Results keep your units."
     )
@@ -71,6 +66,8 @@ class SampleConfig(SamplingOptions):
             raise ConfigError("these are a teacher's test inputs; leave it out", "test_points")
         if self.data is not None:
             self._needs_identity("sampler", "collapsed")
+            for name in self.departures(*_OF_TEACHER):
+                raise ConfigError("your data has no teacher and its own inputs", name, "data")
             return self
         given = {"target": self.target, "standardize": self.standardize}
         for name, value in (given | {"noise": self.noise == "auto"}).items():

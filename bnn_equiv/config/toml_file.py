@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.model import INPUTS
+from bnn_equiv.config.options import FUNCTIONS, TABLES
 from bnn_equiv.config.text import decode
 from bnn_equiv.config.values import is_reference
 
@@ -38,13 +40,17 @@ def read_tables(file: str | os.PathLike[str]) -> dict[str, Any]:
 def anchored(options: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """A file that these options name is looked for in `folder` first."""
     options = dict(options)
-    for key in options.keys() & {"activation", "readout", "observables"}:
+    for key in options.keys() & {*FUNCTIONS, "observables"}:
         options[key] = _anchored(options[key], folder)
-    for key in options.keys() & {"data", "predict", "from"}:
-        if isinstance(value := options[key], str) and value.strip():
+    for key in options.keys() & {*TABLES, "from"}:
+        if isinstance(value := options[key], str) and value.strip() and not _is_law(key, value):
             beside = folder / value
             options[key] = str(beside) if os.path.exists(beside) else value  # noqa: PTH110
     return options
+
+
+def _is_law(key: str, value: str) -> bool:
+    return key == "inputs" and value.strip().lower() in INPUTS
 
 
 def _read_text(file: Path) -> str:

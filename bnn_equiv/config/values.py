@@ -14,6 +14,7 @@ from bnn_equiv.config.errors import suggestion
 
 Function = str | Callable[..., Any]
 """A function of the user's, or a name for one: built in, `file.py:name` or `module:name`."""
+_INFINITY = ("inf", "+inf", "infinity", "∞")
 
 
 def _number(value: object) -> Decimal:
@@ -81,6 +82,48 @@ def one_of(names: tuple[str, ...], *, or_function: bool = False) -> PlainValidat
         raise ValueError(f"expected one of {valid}; got {value!r}.{suggestion(str(value), names)}")
 
     return PlainValidator(parse)
+
+
+def one_or_several(single: PlainValidator, most: int) -> PlainValidator:
+    """One value stays one. A list, an array or a comma-separated string becomes a tuple."""
+    each: Callable[..., Any] = single.func
+
+    def parse(value: Any) -> Any:
+        if isinstance(value, str) and "," in value:
+            value = value.split(",")
+        if not is_list(value):
+            return each(value)
+        entries = list(value)
+        if not 1 <= len(entries) <= most:
+            raise ValueError(f"expected from 1 to {most:,} values, got {len(entries):,}")
+        return tuple(map(each, entries))
+
+    return PlainValidator(parse)
+
+
+def up_to_infinity(value: object) -> float:
+    if isinstance(value, Real | str) and str(value).strip().lower() in _INFINITY:
+        return math.inf
+    if (number := float(_number(value))) < 0:
+        raise ValueError(f"expected a number from 0 up, or inf; got {value}")
+    return number + 0.0
+
+
+def table(value: object) -> Any:
+    """A path, or data in memory, which the readers judge."""
+    if isinstance(value, str | os.PathLike) and str(value).strip() and "\0" not in str(value):
+        return os.fspath(value)
+    if isinstance(value, str | os.PathLike | bytes | dict) or not hasattr(value, "__len__"):
+        raise ValueError(f"expected the path of a CSV or NPZ file, or a table; got {value!r}")
+    return value
+
+
+def existing_table(value: object, others: tuple[str, ...]) -> Any:
+    """A name that is no file may be a misspelling of one of the `others`."""
+    if isinstance(found := table(value), str) and not os.path.exists(os.path.expanduser(found)):  # noqa: PTH110, PTH111
+        hint = suggestion(found, others)
+        raise ValueError(f"expected {', '.join(others)} or a file; there is no {found!r}.{hint}")
+    return found
 
 
 def is_own(value: object) -> bool:

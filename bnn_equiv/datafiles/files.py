@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from pathlib import Path
 from tokenize import TokenError
+from typing import IO
 
 import numpy as np
 
@@ -37,10 +38,15 @@ _OTHER_FORMATS = {
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, MemoryError, TokenError)
 
 
-def from_file(file: str | os.PathLike[str]) -> Sheet:
+def from_file(file: str | os.PathLike[str], *, alone: bool = False) -> Sheet:
     raw = _read_bytes(Path(file))
     if raw.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return _from_npz(raw)
+        return _from_npz(raw, alone)
+    if alone and raw.startswith(b"\x93NUMPY"):
+        try:
+            return from_arrays(_array(io.BytesIO(raw), "x"))
+        except _DAMAGE as error:
+            raise ConfigError(f"this array is damaged ({error}); save or copy it again") from None
     for starts, reason in _OTHER_FORMATS.items():
         if raw.startswith(starts):
             raise ConfigError(reason)
@@ -66,10 +72,12 @@ def _read_bytes(file: Path) -> bytes:
     return raw
 
 
-def _from_npz(raw: bytes) -> Sheet:
+def _from_npz(raw: bytes, alone: bool) -> Sheet:
     try:
         with zipfile.ZipFile(io.BytesIO(raw)) as archive:
             keys = _keys(archive)
+            if alone and len(keys) == 1:
+                return from_arrays(_load(archive, keys, keys[0].lower()))
             x, y = (_load(archive, keys, name) for name in "xy")
     except _DAMAGE as error:
         raise ConfigError(f"this archive is damaged ({error}); save or copy it again") from None
@@ -97,11 +105,15 @@ def _load(archive: zipfile.ZipFile, keys: list[str], name: str) -> np.ndarray | 
         raise ConfigError(f"the arrays {listed(found)} could each be {name}; keep one")
     if not found:
         return None
+    with archive.open(f"{found[0]}.npy") as stream:
+        return _array(stream, found[0])
+
+
+def _array(stream: IO[bytes], name: str) -> np.ndarray:
     try:
-        with archive.open(f"{found[0]}.npy") as stream:
-            return np.lib.format.read_array(stream, allow_pickle=False)
+        return np.lib.format.read_array(stream, allow_pickle=False)
     except ValueError as error:
         raise ConfigError(
-            f"{found[0]} is damaged or holds Python objects, which are never unpickled ({error}); "
-            f"save it as numpy.asarray({found[0]}, float)"
+            f"{name} is damaged or holds Python objects, which are never unpickled ({error}); "
+            f"save it as numpy.asarray({name}, float)"
         ) from None

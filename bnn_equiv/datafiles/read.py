@@ -35,8 +35,8 @@ def read_training(source: Any, target: str | int | None = None) -> Table:
     `target` is a column's name or its number from 1; by default it is the last. Named inputs are
     sorted by name, so that their order in the file changes no result.
     """
-    with _blaming(source, "data"):
-        sheet = _sheet(source)
+    with blaming(source, "data"):
+        sheet = to_sheet(source)
         columns = without_row_names(sheet, {name_key(str(target))} if target else set())
         if sheet.has_header:
             by_key(columns)
@@ -66,8 +66,8 @@ def read_inputs(
 
     The keywords are the training table's. Without a `file_order`, the labels come last.
     """
-    with _blaming(source, "predict"):
-        sheet = _sheet(source)
+    with blaming(source, "predict"):
+        sheet = to_sheet(source)
         found = without_row_names(sheet, {name_key(n) for n in (*(columns or ()), target) if n})
         file_order = file_order or [*range(d), None]
         if columns and sheet.has_header:
@@ -79,7 +79,7 @@ def read_inputs(
 
 
 @contextmanager
-def _blaming(source: Any, option: str) -> Iterator[None]:
+def blaming(source: Any, option: str) -> Iterator[None]:
     """Adds the file and the option to an error."""
     try:
         yield
@@ -88,12 +88,13 @@ def _blaming(source: Any, option: str) -> Iterator[None]:
         raise ConfigError(file + error.reason, *(error.options or [option])) from None
 
 
-def _sheet(source: Any) -> Sheet:
+def to_sheet(source: Any, *, alone: bool = False) -> Sheet:
+    """`alone` says that no labels are expected, so that one array of any name will do."""
     if isinstance(source, str | os.PathLike):
-        return from_file(source)
+        return from_file(source, alone=alone)
     if isinstance(source, pd.DataFrame):
         return from_frame(source)
-    is_pair = isinstance(source, tuple) and len(source) == 2
+    is_pair = isinstance(source, tuple) and len(source) == 2 and not alone
     return from_arrays(*source) if is_pair else from_arrays(source)
 
 

@@ -12,13 +12,24 @@ def diagnostic_columns(harvest: Harvest) -> Columns:
     columns: Columns = {}
     for stage, replicas in harvest.from_teacher.items():
         found = diagnostics.movement(replicas.tally, replicas.schedule)
-        found |= contrasts.nishimori(replicas)
+        matched = harvest.experiment.problem.matched
+        found |= contrasts.nishimori(replicas) if matched else _among_themselves(harvest, stage)
         if stage.audit_only:
             found = harvest.spread(found, harvest.audits)
         if stage in harvest.from_prior:
             rows = harvest.layout.from_prior(stage, harvest.indices)
             found |= harvest.spread(_audit(harvest, stage, rows), rows)
         columns |= {f"{stage.name}/{name}": values for name, values in found.items()}
+    return columns
+
+
+def _among_themselves(harvest: Harvest, station: Stage) -> Columns:
+    """Chains that all come from the prior."""
+    replicas = harvest.from_teacher[station]
+    columns = diagnostics.mixing((replicas.tally,))
+    if station not in harvest.layout.nodes:
+        tau = harvest.autocorrelation_times[station]
+        columns[f"split:{station.name}_error"] = splits.between_modes(replicas, tau)
     return columns
 
 

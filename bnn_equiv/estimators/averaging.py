@@ -37,8 +37,8 @@ def estimate_names(records: pd.DataFrame) -> list[str]:
 def failed(records: pd.DataFrame) -> np.ndarray:
     """Which records hold a non-finite value where they should hold a number."""
     missing = ~np.isfinite(records[[name for name in records if "/" not in name]].astype(float))
-    terms = [name for name in missing if name.partition(".")[2] in TERMS]
-    missing.loc[~records["audited"], terms] = False
+    if terms := [name for name in missing if name.partition(".")[2] in TERMS]:
+        missing.loc[~records["audited"], terms] = False
     return missing.any(axis=1).to_numpy()
 
 

@@ -27,8 +27,8 @@ def _splits(records: pd.DataFrame) -> Findings:
         if abs(shifts.mean()) > records[name].sem() / 2:
             yield (
                 len(split) >= min(3, max(2, len(shifts))),
-                f"Chains from the teacher and from the prior settle apart in {listed(split)}, of "
-                f"{len(shifts)} that have both: the posterior may have modes that chains do not "
+                f"Chains from different starts settle apart in {listed(split)}, of "
+                f"{len(shifts)} that are audited: the posterior may have modes that chains do not "
                 f"cross. {name} may be off by about {shifts.mean():+.2g}. Set tempering to "
                 "on; if it is in use, raise rungs and draws.",
             )

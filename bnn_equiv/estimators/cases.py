@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from bnn_equiv.estimators.stages import Stage
+from bnn_equiv.estimators.stages import NETWORK, Stage
 from bnn_equiv.model.network import Model
 
 _INPUTS, _STAGE, _POINTS = range(3)
@@ -51,6 +51,11 @@ class Source(NamedTuple):
         # Threefry is a block cipher, so keys that merely count upwards give independent streams.
         counted = words + np.outer(indices, [0, 1]).astype(np.uint32)[:, None]
         return Cases(counted, t, noise, np.full(len(indices), step_size))
+
+    def keys(self, model: Model, index: int) -> Array:
+        """Of one dataset at t = 0."""
+        cases = self.cases(model, NETWORK, np.array([index]), 0.0)
+        return Cases(*(column[0] for column in cases)).keys()
 
     def _entropy(self, *address: int) -> np.random.SeedSequence:
         return np.random.SeedSequence(self.seed, spawn_key=(self.pilot, *address))

@@ -92,7 +92,7 @@ def _length_alarms(tunings: Mapping[str, Tuning]) -> Iterator[str]:
     if short:
         tau = math.ceil(max(short.values()))
         yield (
-            f"The chains are too short to forget the teacher, or to show that they have "
+            f"The chains are too short to forget their start, or to show that they have "
             f"({', '.join(short)}). Use a warmup of {4 * tau} and {10 * tau} draws or more."
         )
 

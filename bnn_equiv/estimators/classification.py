@@ -16,11 +16,15 @@ from bnn_equiv.model.network import Model
 
 def misclassification(replicas: Replicas, model: Model) -> tuple[np.ndarray, np.ndarray]:
     """The rate of each dataset, and how far the chains' noise moves either of its two halves."""
-    kept = math.erf((2 * model.noise) ** -0.5) if model.channel == SIGN else 1.0
-    own = kept * replicas.tally.mean["prediction"]
+    own = faithfulness(model) * replicas.tally.mean["prediction"]
     others = (own.sum(axis=1, keepdims=True) - own) / (own.shape[1] - 1)
     high, low = (np.mean(np.sign(own) * each, axis=(1, 2)) for each in (own, others))
     return (1 - (high + low) / 2) / 2, (high - low) / 4
+
+
+def faithfulness(model: Model) -> float:
+    """The mean of a label's sign over the label's own mean, which noise after a sign lowers."""
+    return math.erf((2 * model.noise) ** -0.5) if model.channel == SIGN else 1.0
 
 
 def leftover_bias(rate: float, spread: float) -> float:

@@ -12,6 +12,9 @@ from scipy.special import logsumexp, softmax
 from bnn_equiv.estimators.averaging import Estimate
 from bnn_equiv.estimators.replicas import Replicas
 
+WIDE = 4.0
+"""Chance seldom puts the bounds more nats apart. Past that, the midpoint cannot be trusted."""
+
 
 def log_weights(replicas: Replicas) -> np.ndarray:
     """Of shape (dataset, chain), for chains that were annealed in one direction."""
@@ -40,6 +43,15 @@ def _tightened(weights: np.ndarray) -> np.ndarray:
     The cap keeps it a bound, and stops a chain that was trapped in a poor mode from raising it."""
     cap = logsumexp(weights, axis=1) - np.log(weights.shape[1])
     return np.minimum(weights.mean(axis=1) + weights.var(axis=1, ddof=1) / 6, cap)
+
+
+def jackknifed(forward: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each dataset, the log of its few chains' mean weight, which is below ln Z on average,
+    and the same without its bias of first order."""
+    chains = forward.shape[1]
+    lower = logsumexp(forward, axis=1) - np.log(chains)
+    without = logsumexp(forward[:, None], b=(1 - np.eye(chains)) / (chains - 1), axis=2)
+    return lower, chains * lower - (chains - 1) * without.mean(axis=1)
 
 
 def log_mean_exp(weights: np.ndarray) -> Estimate:

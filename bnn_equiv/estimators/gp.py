@@ -12,36 +12,39 @@ from bnn_equiv.estimators.general import term_b
 from bnn_equiv.estimators.gp_controls import controlled_means
 from bnn_equiv.estimators.replicas import Replicas
 from bnn_equiv.estimators.stages import Points
-from bnn_equiv.formulas.finite_glm import FiniteGLM
 from bnn_equiv.model.network import Model
 
 QUANTITIES = ("error_gap", "free_entropy_gap", "slope", "A2", "A3")
+GLM_QUANTITIES = ("glm_error", "glm_free_entropy")
 
 Measured = Mapping[str, np.ndarray]
 """The output of `process.measure_inputs`."""
 
 
-def controls(measured: Measured, glm: FiniteGLM) -> np.ndarray:
-    """Quantities of each input set whose mean is exactly 0, along a new last axis."""
-    known = glm.error, glm.free_entropy, 1.0, 1.0
-    names = "glm_error", "glm_free_entropy", "training_length", "test_length"
-    return np.stack([measured[name] - mean for name, mean in zip(names, known, strict=True)], -1)
+def controls(measured: Measured, known: Mapping[str, float]) -> np.ndarray:
+    """Quantities of each input set less their `known` means, along a new last axis."""
+    return np.stack([measured[name] - mean for name, mean in known.items()], -1)
 
 
-def fit_controls(measured: Measured, glm: FiniteGLM) -> dict[str, list[float]]:
+def fit_controls(measured: Measured, known: Mapping[str, float]) -> dict[str, list[float]]:
     """Each quantity's regression on the controls. Used on other inputs, it adds no bias."""
-    design = controls(measured, glm)
-    design = np.nan_to_num(design - design.mean(axis=0))
-    values = np.nan_to_num(np.stack([measured[name] for name in QUANTITIES], axis=-1))
+    design, names = controls(measured, known), _unknown(known)
+    # A control that is constant but for rounding, as the length of signs is, gets no slope.
+    design = np.nan_to_num((design - design.mean(axis=0)) * (design.std(axis=0) > 1e-6))
+    values = np.nan_to_num(np.stack([measured[name] for name in names], axis=-1))
     slopes = np.linalg.lstsq(design, values, rcond=1e-4)[0]
-    return dict(zip(QUANTITIES, slopes.T.tolist(), strict=True))
+    return dict(zip(names, slopes.T.tolist(), strict=True))
 
 
 def controlled(
-    measured: Measured, glm: FiniteGLM, slopes: Mapping[str, list[float]]
+    measured: Measured, known: Mapping[str, float], slopes: Mapping[str, list[float]]
 ) -> dict[str, np.ndarray]:
-    design = controls(measured, glm)
-    return {name: measured[name] - design @ slopes[name] for name in QUANTITIES}
+    design = controls(measured, known)
+    return {name: measured[name] - design @ slopes[name] for name in _unknown(known)}
+
+
+def _unknown(known: Mapping[str, float]) -> list[str]:
+    return [name for name in (*QUANTITIES, *GLM_QUANTITIES) if name not in known]
 
 
 def error_remainder(replicas: Replicas, slopes: list[float]) -> np.ndarray:

@@ -23,6 +23,7 @@ class Harvest:
     source: Source
     indices: np.ndarray
     from_teacher: Mapping[Stage, Replicas]
+    """The chains that make the estimates. Under a mismatch they too come from the prior."""
     from_prior: Mapping[Stage, Replicas]
     """Stations of audited datasets only."""
     forward: Mapping[Stage, np.ndarray]
@@ -50,6 +51,12 @@ class Harvest:
     def audits(self) -> np.ndarray:
         return self.layout.audited(self.indices)
 
+    def unsampled_glm(self, quantity: str) -> np.ndarray:
+        """The identity-readout GLM's `error` or `free_entropy`, for each dataset."""
+        if not self.experiment.problem.law.standard:
+            return self.process[self.layout.network][f"glm_{quantity}"]
+        return np.full(len(self.indices), getattr(exact_glm(self.experiment), quantity))
+
     def points(self, stage: Stage) -> Points:
         return stage.points(self.model, self.source.uniforms(stage, self.indices))
 
@@ -61,6 +68,20 @@ class Harvest:
         return full
 
 
+def sides(quantity: str, glm: np.ndarray, gap: np.ndarray) -> Columns:
+    return {f"network_{quantity}": glm + gap, f"glm_{quantity}": glm, f"{quantity}_gap": gap}
+
+
 def exact_glm(experiment: Experiment) -> FiniteGLM:
+    """For the identity readout and standard inputs."""
     model = experiment.problem.student
     return finite_glm(experiment.problem.n, model.d, model.rho, model.epsilon, model.noise)
+
+
+def known_means(experiment: Experiment) -> dict[str, float]:
+    """Of the quantities that each set of inputs gives."""
+    model = experiment.problem.student
+    lengths = dict.fromkeys(("training_length", "test_length"), model.mean_square or 1.0)
+    if not experiment.problem.law.standard:
+        return lengths
+    return dict(zip(gp.GLM_QUANTITIES, exact_glm(experiment), strict=True)) | lengths

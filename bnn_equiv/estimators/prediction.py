@@ -1,5 +1,7 @@
 """The predictive law of new labels, from draws of the network's weights."""
 
+from collections.abc import Mapping
+from itertools import count, takewhile
 from typing import Any, NamedTuple
 
 import jax
@@ -8,12 +10,14 @@ import numpy as np
 from jax import Array
 
 from bnn_equiv.estimators.averaging import Estimate, average
-from bnn_equiv.model.network import Model
+from bnn_equiv.model.network import Model, layer_name
 
 MOST_FEATURES = 2**22
 """In one device call, over all draws and rows."""
 BATCHES = 8
 """A chain's draws fall into between half and all this many batches, for the standard errors."""
+XI_NODES = 240
+"""For the mean over a new label's own ξ."""
 Z_95 = 1.959964
 
 
@@ -24,6 +28,29 @@ class Networks(NamedTuple):
     a: np.ndarray
     a_mean: np.ndarray
     """E[a | W, data] with the identity readout, where it gives a less noisy prediction. Else a."""
+    deeper: tuple[np.ndarray, ...] = ()
+    """The hidden layers after W."""
+    v: np.ndarray | None = None
+    """Present if the student is the GLM, which then makes the predictions."""
+
+    @classmethod
+    def from_weights(cls, weights: Any, *, of_glm: bool) -> "Networks":
+        W, *deeper, a = weights.layers
+        return cls(W, a, a, tuple(deeper), weights.v if of_glm else None)
+
+    @classmethod
+    def of(cls, named: Mapping[str, np.ndarray]) -> "Networks":
+        names = takewhile(named.__contains__, map(layer_name, count(1)))
+        deeper = tuple(named[name] for name in names)
+        return cls(named["W"], named["a"], named["a_mean"], deeper, named.get("v"))
+
+    def named(self) -> dict[str, Any]:
+        hidden = {layer_name(k): W for k, W in enumerate((self.W, *self.deeper))}
+        return (
+            hidden
+            | {"a": self.a, "a_mean": self.a_mean}
+            | ({} if self.v is None else {"v": self.v})
+        )
 
 
 class Predictions(NamedTuple):
@@ -54,7 +81,7 @@ class Predictor:
                 each[:, BATCHES // 2 :] = 0
         batches = self._counts[chains].sum(axis=1).astype(int) // self._span
         self._counts[chains, batches] += 1
-        size = max(1, MOST_FEATURES // networks.a.size)
+        size = max(1, MOST_FEATURES // (len(chains) * max(*self._model.widths, XI_NODES)))
         for first in range(0, len(self._X), size):
             rows = slice(first, first + size)
             means, squares = map(np.float64, _moments(self._model, networks, self._X[rows]))
@@ -82,14 +109,20 @@ class Predictor:
 def _moments(model: Model, networks: Networks, X: Array) -> tuple[Array, Array]:
     """For each draw and row, a prediction and the mean square of a label's distance from it."""
 
-    def one(W: Array, a: Array, a_mean: Array) -> tuple[Array, Array]:
-        features = model.features((W,), X)
-        mean, variance = model.moments(features @ a)
-        centre = model.moments(features @ a_mean)[0]
+    def of_network(draw: Any) -> tuple[Array, Array]:
+        features = model.features((draw.W, *draw.deeper), X)
+        mean, variance = model.moments(features @ draw.a)
+        centre = model.moments(features @ draw.a_mean)[0]
         return centre, variance + jnp.square(mean - centre)
 
+    def of_glm(draw: Any) -> tuple[Array, Array]:
+        xi = jnp.linspace(-6, 6, XI_NODES, dtype=X.dtype)
+        weights, linear = jax.nn.softmax(-(xi**2) / 2), model.rho * (X @ draw.v)
+        mean, variance = model.moments(linear + jnp.sqrt(model.epsilon) * xi[:, None])
+        return weights @ mean, weights @ (variance + jnp.square(mean - weights @ mean))
+
     with jax.default_matmul_precision("highest"):
-        return jax.vmap(one)(*map(jnp.asarray, networks))
+        return jax.vmap(of_network if networks.v is None else of_glm)(networks)
 
 
 def held_out(model: Model, found: Predictions, y: np.ndarray, scale: float) -> dict[str, Estimate]:

@@ -26,7 +26,7 @@ The gp estimator adds the means given the hidden layers, less those of the Gauss
     delta (d + n,), the excess residual as `gp_controls.whitened` gives it, and as `monitor` the
     excess prediction; and the readings of `gp_controls`.
 
-On a given dataset the weights W and a are read too, with a_mean; see `prediction.Networks`.
+On a given dataset the weights are read too; see `prediction.Networks`.
 """
 
 from dataclasses import dataclass, field
@@ -42,12 +42,14 @@ from bnn_equiv.estimators.cases import Cases
 from bnn_equiv.estimators.controls import Guide, read_controls
 from bnn_equiv.estimators.gp_controls import Centre, whitened
 from bnn_equiv.estimators.path_controls import read_path_controls
+from bnn_equiv.estimators.prediction import Networks
 from bnn_equiv.estimators.process import path_process
 from bnn_equiv.estimators.tilting import choose_teacher
 from bnn_equiv.model.kernels import KernelTable
 from bnn_equiv.model.network import STATIC, Weights
 from bnn_equiv.model.observables import Observable
-from bnn_equiv.model.problem import Data, Problem, normals
+from bnn_equiv.model.problem import Data, Problem
+from bnn_equiv.model.randomness import normals
 from bnn_equiv.model.shortcuts import only_where
 from bnn_equiv.posteriors.collapsed import Collapsed, Conditional
 from bnn_equiv.posteriors.plain import Plain
@@ -59,6 +61,7 @@ from bnn_equiv.sampling.tally import Readings
 class Given(NamedTuple):
     data: Data
     teacher: Weights | None
+    hints: tuple[Array, ...] = ()
 
 
 @jax.tree_util.register_dataclass
@@ -74,6 +77,8 @@ class Experiment:
     """Present for the gp estimator."""
     given: Given | None = None
     """The dataset of every case, if they do not draw their own."""
+    of_glm: bool = field(default=False, metadata=STATIC)
+    """Whether the student of a given dataset is the GLM."""
 
     @property
     def integrates(self) -> bool:
@@ -85,8 +90,17 @@ class Experiment:
         """Whether the errors have controls. Those factor a d×d matrix, which must be cheap."""
         model = self.problem.student
         cheap = model.d <= max(64, 4 * min(self.problem.n, model.p))
-        smooth = model.has_gradient and not model.many_modes
-        return self.given is None and self.table is None and smooth and cheap
+        return self._steers and self.problem.law.standard and cheap and not model.many_modes
+
+    @property
+    def path_controlled(self) -> bool:
+        """Whether df/dθ has controls. They divide by each input's length."""
+        return self._steers and self.integrates and self.problem.law.kind != "rows"
+
+    @property
+    def _steers(self) -> bool:
+        model, general = self.problem.student, self.given is None and self.table is None
+        return general and self.problem.matched and model.simple and model.has_gradient
 
     @property
     def readings_version(self) -> int:
@@ -97,7 +111,7 @@ class Experiment:
     @property
     def fingerprints(self) -> dict[str, list[float]]:
         own = {f"observables.{each.name}": list(each.fingerprint) for each in self.observables}
-        return self.problem.student.fingerprints | own
+        return self.problem.fingerprints | own
 
 
 @jax.tree_util.register_dataclass
@@ -106,7 +120,9 @@ class Reader:
     """One case's posterior, as a target for the driver."""
 
     integrates: bool = field(metadata=STATIC)
+    path_controlled: bool = field(metadata=STATIC)
     shows_weights: bool = field(metadata=STATIC)
+    of_glm: bool = field(metadata=STATIC)
     observables: tuple[Observable, ...] = field(metadata=STATIC)
     plain: Plain | Sites | None
     """The posterior that is sampled; if None, the collapsed one is."""
@@ -157,17 +173,18 @@ class Reader:
             work = jnp.mean(residual * tangents, axis=1)
             readings |= {"fit": fit, "residual": residual, "tangents": tangents, "work": work}
         inner = (model.t > 0) & (model.t < 1)
-        if self.integrates and self.centre is None and model.has_gradient:
+        if self.path_controlled:
             readings |= only_where(inner, partial(read_path_controls, model, data, weights, s))
         if self.guide is not None:
             draw = weights, s, model.mix(test_parts)
             readings |= only_where(~inner, partial(read_controls, model, data, self.guide, *draw))
+        actual = weights._replace(layers=(*model.actual(weights.layers[:-1]), weights.a))
         if self.shows_weights:
-            readings |= {"W": weights.W, "a": weights.a, "a_mean": weights.a}
+            readings |= Networks.from_weights(actual, of_glm=self.of_glm).named()
         if self.collapsed is not None:
             readings |= self._read_means(self.collapsed, weights, given)
         if self.observables:
-            values = [observable(weights, self.teacher, data) for observable in self.observables]
+            values = [observable(actual, self.teacher, data) for observable in self.observables]
             readings["observables"] = jnp.concatenate(values)
         scale = jnp.mean(test_parts[0] ** 2)
         return readings | {"probes": jnp.stack([readings["loss"], readings["monitor"][0], scale])}
@@ -184,7 +201,11 @@ class Reader:
         monitor = prediction - self.centre.prediction
         delta = whitened(collapsed, given.residual - self.centre.residual)
         readings, model = {"monitor": monitor, "delta": delta}, collapsed.model
-        if model.has_gradient and min(model.d, model.p) >= gp_controls.SMALLEST_SIZE:
+        if (
+            model.has_gradient
+            and model.simple
+            and min(model.d, model.p) >= gp_controls.SMALLEST_SIZE
+        ):
             draw = collapsed, self.centre, q, given.gradient
             readings |= only_where(model.t > 0, partial(gp_controls.read_for_delta, *draw, delta))
             readings |= only_where(
@@ -208,14 +229,18 @@ def prepare(experiment: Experiment, case: Cases) -> Start:
         y, teacher = problem.label(teacher_key, X)
         centre = Centre(*process.means(factor, y), factor.inverse, process.covariance[problem.n :])
 
-    data, known = experiment.given or Given(Data(X, y, X_test), teacher)
-    # With no teacher, a draw from the prior gives the reference its shapes.
-    teacher = teacher if known is None else known
+    drawn = Given(Data(X, y, X_test), teacher, problem.hints(teacher_key))
+    data, known, hints = experiment.given or drawn
+    model, teacher = model.informed(teacher if known is None else known, hints)
+    # Without a teacher of the student's kind, a draw from the prior gives the reference its shapes.
+    teacher = problem.guess(teacher_key) if problem.mismatched else teacher
     conditions = experiment.form == "collapsed" or table is not None
     forms: dict[str, Any] = {"plain": Plain, "sites": Sites.build, "collapsed": lambda *_: None}
     reader = Reader(
         integrates=experiment.integrates,
+        path_controlled=experiment.path_controlled,
         shows_weights=experiment.given is not None,
+        of_glm=experiment.of_glm,
         observables=experiment.observables,
         plain=forms[experiment.form](model, data),
         collapsed=Collapsed.build(model, data) if conditions else None,
@@ -225,6 +250,9 @@ def prepare(experiment: Experiment, case: Cases) -> Start:
         weight=weight,
     )
     reference = reader.read_weights(teacher, normals(test_key, (problem.test_points,))[0])
+    if problem.mismatched and problem.teacher and known:
+        means, variances = problem.teacher.moments(problem.truth(test_key, known, data.X_test))
+        reference |= {"prediction": means, "floor": variances.mean()}
     if isinstance(posterior := reader.posterior, Sites):
         position = posterior.start(teacher, jax.random.fold_in(test_key, 2**32 - 1))
     else:

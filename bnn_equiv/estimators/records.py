@@ -7,34 +7,29 @@ datasets have are NaN elsewhere. `stage/name` columns are diagnostics.
 import numpy as np
 import pandas as pd
 
-from bnn_equiv.estimators import general, gp
+from bnn_equiv.estimators import general, gp, mismatch
 from bnn_equiv.estimators.audits import diagnostic_columns
 from bnn_equiv.estimators.averaging import TERMS
 from bnn_equiv.estimators.classification import misclassification
-from bnn_equiv.estimators.evidence import Bracket, log_weights
-from bnn_equiv.estimators.harvest import Columns, Harvest, exact_glm
+from bnn_equiv.estimators.evidence import WIDE, Bracket, log_weights
+from bnn_equiv.estimators.harvest import Columns, Harvest, sides
 from bnn_equiv.model.channels import Additive
-
-WIDE = 4.0
-"""Chance seldom puts the bounds more nats apart. Past that, the midpoint cannot be trusted."""
 
 
 def make_records(harvest: Harvest) -> pd.DataFrame:
-    if not harvest.experiment.problem.matched:
-        raise ValueError("these estimators need a student who matches the teacher")
     # A chain that overflowed leaves non-finite records, which the checks report.
     with np.errstate(invalid="ignore", over="ignore"):
-        columns = {"audited": harvest.audits} | _errors(harvest)
-        if harvest.layout.path:
-            columns |= _free_entropies(harvest) | _terms(harvest)
-        if harvest.layout.anneals:
-            columns |= _evidences(harvest)
-        columns |= _observables(harvest) | diagnostic_columns(harvest)
+        estimates = _matched if harvest.experiment.problem.matched else mismatch.estimates
+        columns = {"audited": harvest.audits} | estimates(harvest)
+        columns |= observable_columns(harvest) | diagnostic_columns(harvest)
     return pd.DataFrame(columns, index=pd.Index(harvest.indices, name="dataset"))
 
 
-def _sides(quantity: str, glm: np.ndarray, gap: np.ndarray) -> Columns:
-    return {f"network_{quantity}": glm + gap, f"glm_{quantity}": glm, f"{quantity}_gap": gap}
+def _matched(harvest: Harvest) -> Columns:
+    columns = _errors(harvest)
+    if harvest.layout.path:
+        columns |= _free_entropies(harvest) | _terms(harvest)
+    return columns | (_evidences(harvest) if harvest.layout.anneals else {})
 
 
 def _errors(harvest: Harvest) -> Columns:
@@ -42,12 +37,15 @@ def _errors(harvest: Harvest) -> Columns:
     the Bayes error's excess over the floor."""
     layout, model, chains = harvest.layout, harvest.model, harvest.from_teacher
     if layout.glm is None:
-        gap = harvest.process[layout.network]["error_gap"]
-        gap = gap + gp.error_remainder(chains[layout.network], harvest.slopes["network"]["monitor"])
-        glm = np.full_like(gap, exact_glm(harvest.experiment).error)
-        return _sides("error", glm, gap) | _sides("gibbs_error", 2 * glm - model.noise, 2 * gap)
+        glm, network = harvest.unsampled_glm("error"), chains[layout.network]
+        if harvest.uses_process:
+            gap = harvest.process[layout.network]["error_gap"]
+            gap = gap + gp.error_remainder(network, harvest.slopes["network"]["monitor"])
+        else:
+            gap = model.noise + general.error_parts(network, {})["excess"] - glm
+        return sides("error", glm, gap) | sides("gibbs_error", 2 * glm - model.noise, 2 * gap)
 
-    sides = chains[layout.glm], chains[layout.network]
+    both = chains[layout.glm], chains[layout.network]
     parts = [
         general.error_parts(chains[s], harvest.slopes.get(s.name, {}))
         for s in (layout.glm, layout.network)
@@ -56,12 +54,12 @@ def _errors(harvest: Harvest) -> Columns:
     excess = np.array([each["excess"] for each in parts])
     found, spreads = {"error": floor + excess, "gibbs_error": floor + 2 * excess}, {}
     if model.classifies:
-        rates, spread = zip(*(misclassification(each, model) for each in sides), strict=True)
+        rates, spread = zip(*(misclassification(each, model) for each in both), strict=True)
         found["misclassification"] = np.array(rates)
         spreads = {"glm/guess_noise": spread[0], "network/guess_noise": spread[1]}
     columns: Columns = {}
     for quantity, (glm, network) in found.items():
-        columns |= _sides(quantity, glm, network - glm)
+        columns |= sides(quantity, glm, network - glm)
     return columns | spreads
 
 
@@ -87,7 +85,7 @@ def _evidences(harvest: Harvest) -> Columns:
         doubt = np.maximum(upper - lower - WIDE, 0) / (2 * n)
         columns |= {f"{name}/bracket": upper - lower, f"{name}/doubt": doubt}
     for quantity, each in ("mutual_information", information), ("free_entropy", free_entropy):
-        columns = _sides(quantity, each["glm"], each["network"] - each["glm"]) | columns
+        columns = sides(quantity, each["glm"], each["network"] - each["glm"]) | columns
     return columns
 
 
@@ -98,7 +96,7 @@ def _free_entropies(harvest: Harvest) -> Columns:
         steps = [general.information_rise(chains[s], harvest.points(s)) for s in layout.cooling]
         glm = -entropy - np.sum(steps, axis=0)
     else:
-        glm = np.full(len(harvest.indices), exact_glm(harvest.experiment).free_entropy)
+        glm = harvest.unsampled_glm("free_entropy")
 
     if harvest.uses_process:
         rises = [
@@ -112,8 +110,8 @@ def _free_entropies(harvest: Harvest) -> Columns:
         base = [np.zeros_like(glm)] * len(rises)
     gaps = np.array(base) - np.cumsum(rises[::-1], axis=0)[::-1]
     return (
-        _sides("free_entropy", glm, gaps[0])
-        | _sides("mutual_information", -glm - entropy, -gaps[0])
+        sides("free_entropy", glm, gaps[0])
+        | sides("mutual_information", -glm - entropy, -gaps[0])
         | {
             f"{s.name}.free_entropy": glm + gap
             for s, gap in zip(layout.nodes, gaps[1:], strict=True)
@@ -136,7 +134,7 @@ def _terms(harvest: Harvest) -> Columns:
     return harvest.spread(columns, harvest.audits)
 
 
-def _observables(harvest: Harvest) -> Columns:
+def observable_columns(harvest: Harvest) -> Columns:
     if not harvest.observables:
         return {}
     network, centres = harvest.from_teacher[harvest.layout.network], harvest.observable_centres

@@ -12,7 +12,7 @@ from bnn_equiv.estimators.replicas import Replicas
 def in_error(from_teacher: Replicas, from_prior: Replicas, tau: float) -> np.ndarray:
     """The error's bias, which is minus the variance between modes that it misses; 0 where the
     chains are not apart."""
-    between, limit = _spreads(from_teacher, from_prior, "monitor", tau)
+    between, limit = _spreads((from_teacher, from_prior), "monitor", tau)
     own, other = (each.tally.mean["monitor"] for each in (from_teacher, from_prior))
     across = np.mean((own[:, :, None] - other[:, None]) ** 2, axis=(1, 2, 3)) / 2
     bias = from_teacher.weight * (own.var(axis=1, ddof=1).mean(axis=-1) - across)
@@ -23,20 +23,25 @@ def in_observables(
     from_teacher: Replicas, from_prior: Replicas, tau: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each entry, how far the start shifts its mean, and whether the chains are apart."""
-    between, limit = _spreads(from_teacher, from_prior, "observables", tau)
+    between, limit = _spreads((from_teacher, from_prior), "observables", tau)
     shifts = from_teacher.mean("observables") - from_prior.mean("observables")
     return from_teacher.weight[:, None] * shifts, between > limit
 
 
-def _spreads(
-    from_teacher: Replicas, from_prior: Replicas, name: str, tau: float
-) -> tuple[np.ndarray, np.ndarray]:
+def between_modes(from_prior: Replicas, tau: float) -> np.ndarray:
+    """The variance between chains that are apart, and else 0. They need not have fallen into the
+    modes in the right proportions, so the error may be off by about as much."""
+    between, limit = (each.mean(axis=-1) for each in _spreads((from_prior,), "monitor", tau))
+    return np.where(between > limit, between, 0.0)
+
+
+def _spreads(groups: tuple[Replicas, ...], name: str, tau: float) -> tuple[np.ndarray, np.ndarray]:
     """The variance between all chains' means, and the most that mixing chains could have.
 
     They would have τ/draws times the variance within a chain. The limit is ten times that, and
     no less than the variance within a chain itself or than the rounding of float32.
     """
-    tallies, draws = (from_teacher.tally, from_prior.tally), from_teacher.schedule.draws
+    tallies, draws = [each.tally for each in groups], groups[0].schedule.draws
     means = np.concatenate([tally.mean[name] for tally in tallies], axis=1)
     within = np.mean([tally.scatter[name] for tally in tallies], axis=(0, 2)) / draws
     limit = within * max(1, 10 * tau / draws) + 1e-10 * np.mean(means**2, axis=1)

@@ -9,13 +9,14 @@ Along the path t = sin²θ, which removes the poles at both ends, and θ = θ₀
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from bnn_equiv.model.network import Model
+from bnn_equiv.model.problem import Problem
 
 STRETCH = 0.8
 """The widest stretch by default, in u."""
@@ -40,6 +41,10 @@ class Stage:
     high: float
     """Its range of u; for a station, `low` and `high` are both its t."""
     audit_only: bool = False
+
+    def at(self, t: float) -> "Stage":
+        """This station, moved along the path."""
+        return replace(self, low=t, high=t)
 
     def points(self, model: Model, uniforms: np.ndarray) -> Points:
         """`uniforms` has one number in (0, 1] for each dataset."""
@@ -96,16 +101,18 @@ def default_nodes(model: Model) -> int:
     return max(3, math.ceil(_path_length(model) / STRETCH) - 1)
 
 
-def layout(model: Model, nodes: int | None, *, sample_glm: bool, coupled: bool = False) -> Layout:
-    """The stages for this many inner nodes, or for the errors alone if `nodes` is None. If they
-    are `coupled`, all are stations and share their random draws."""
+def layout(problem: Problem, nodes: int | None, *, sample_glm: bool) -> Layout:
+    """The stages for this many inner nodes, or for the errors alone if `nodes` is None. In a
+    coupled problem all are stations and share their random draws."""
+    model, coupled = problem.student, problem.coupled
+    audits_all = model.many_modes or problem.mismatched
     glm = Stage("glm", "station", int(not coupled), 1.0, 1.0) if sample_glm else None
     if nodes is None:
-        return Layout(NETWORK, glm, (), (), (), model.many_modes)
+        return Layout(NETWORK, glm, (), (), (), audits_all)
     if coupled:
         inner = enumerate(np.linspace(0, 1, nodes + 2)[1:-1].tolist(), start=1)
         stations = tuple(Stage(f"node{k}", "station", 0, t, t) for k, t in inner)
-        return Layout(NETWORK, glm, stations, (), (), model.many_modes)
+        return Layout(NETWORK, glm, stations, (), (), audits_all)
     edges = np.linspace(0, _path_length(model), nodes + 2)
     stations = tuple(
         Stage(f"node{k}", "station", 1000 + k, t, t, audit_only=True)
@@ -116,12 +123,13 @@ def layout(model: Model, nodes: int | None, *, sample_glm: bool, coupled: bool =
         for k, ends in enumerate(pairwise(edges.tolist()))
     )
     depth = math.log1p(model.signal / model.noise)
-    stretches = 0 if model.linear else math.ceil(depth / STRETCH)
+    exact = model.linear and (problem.law.standard or not sample_glm)
+    stretches = 0 if exact else math.ceil(depth / STRETCH)
     rungs = np.linspace(0, depth, stretches + 1).tolist()
     cooling = tuple(
         Stage(f"cooling{k}", "cooling", 3000 + k, *ends) for k, ends in enumerate(pairwise(rungs))
     )
-    return Layout(NETWORK, glm, stations, path, cooling, model.many_modes)
+    return Layout(NETWORK, glm, stations, path, cooling, audits_all)
 
 
 def _layer(model: Model) -> float:

@@ -13,7 +13,8 @@ from jax import Array
 
 from bnn_equiv.estimators.process import Process
 from bnn_equiv.model.linalg import Whitener
-from bnn_equiv.model.problem import Problem, normals
+from bnn_equiv.model.problem import Problem
+from bnn_equiv.model.randomness import normals
 
 FEWEST_CANDIDATES, MOST_CANDIDATES = 32, 128
 DEAR_TEACHER = 5e8
@@ -39,7 +40,7 @@ def choose_teacher(
     pull = jnp.sum(residuals * (process.network_covariance[: len(X)] @ residuals), axis=0)
     surprise = (pull - pull.mean()) ** 2
     shares = jnp.where(surprise.sum() > 0, surprise / surprise.sum(), 1 / count)
-    trusted = model.learns_last_layer and min(model.d, model.p) >= TRUSTED_SIZE
+    trusted = model.learns_last_layer and model.simple and min(model.d, model.p) >= TRUSTED_SIZE
     even = EVEN_SHARE / (1 + trusted * (model.t > 0))
     chances = even / count + (1 - even) * shares
 

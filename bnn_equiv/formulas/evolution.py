@@ -5,6 +5,9 @@ V = ρ²(1−q) + ε. With Z(y, ω) = E P_out(y | ω + √V Z′):
 
     q̂ = αρ² E∫dy Z (∂_ω ln Z)²,   q = q̂/(1 + q̂),   f = (q + ln(1−q))/(2α) + E∫dy Z ln Z.
 
+For inputs whose covariance has the eigenvalues c, with mean m₀: q = mean q̂c²/(1 + q̂c),
+V = ρ²(m₀ − q) + ε, and the first term of f is [q̂(m₀ − q) − mean ln(1 + q̂c)]/(2α).
+
 The unknown is u = ln q̂, which stays accurate as q → 0 and as q → 1.
 """
 
@@ -12,8 +15,10 @@ import math
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
+
 from bnn_equiv.formulas.fixed_points import root, stable_points
-from bnn_equiv.formulas.law import GLM
+from bnn_equiv.formulas.law import GLM, Spectrum
 from bnn_equiv.formulas.laws import law_of
 from bnn_equiv.formulas.prediction import predictor
 from bnn_equiv.model.channels import Additive
@@ -21,6 +26,8 @@ from bnn_equiv.model.quadrature import Unresolved
 
 LOWEST, USUAL_TOP, HIGHEST, HIGHEST_NOISELESS = -12.0, 16.0, 180.0, 28.0
 """The range of u that is searched. Below it the map is linear in q̂."""
+
+_ISOTROPIC = Spectrum.of(np.ones(1))
 
 Branch = dict[str, float]
 
@@ -36,8 +43,13 @@ class Knowledge(NamedTuple):
 
 
 def knowledge(glm: GLM, q_hat: float) -> Knowledge:
-    q, gap = (1.0, 0.0) if q_hat == math.inf else (q_hat / (1 + q_hat), 1 / (1 + q_hat))
-    return Knowledge(q, glm.rho**2 * q, glm.rho**2 * gap + glm.epsilon, (math.log1p(q_hat) - q) / 2)
+    if q_hat == math.inf:
+        return Knowledge(glm.mean_square, glm.rho**2 * glm.mean_square, glm.epsilon, math.inf)
+    spectrum = glm.spectrum or _ISOTROPIC
+    c, x = spectrum.values, q_hat * spectrum.values
+    terms = np.array([c * x / (1 + x), c / (1 + x), np.log1p(x) - x / (1 + x)])
+    q, gap, cost = (terms @ spectrum.weights).tolist()
+    return Knowledge(q, glm.rho**2 * q, glm.rho**2 * gap + glm.epsilon, cost / 2)
 
 
 class Evolution:
@@ -70,6 +82,7 @@ class Evolution:
             found.insert(0, self._lowest_point(alpha))
         # More exact equations than unknowns fix the weights.
         equations = alpha * self.law.revealed if self.glm.epsilon == 0 else 0.0
+        equations /= (self.glm.spectrum or _ISOTROPIC).rank
         if equations > 1 + 1e-12:
             found.append(math.inf)
         elif self.drift(alpha, top) > 0:
@@ -101,13 +114,17 @@ class Evolution:
 
     def branch(self, alpha: float, u: float) -> Branch:
         """The values at a fixed point, of which some may be infinite."""
-        glm, law = self.glm, self.law
-        overlap, known, lacking, cost = knowledge(glm, math.exp(u))
+        both = knowledge(self.glm, math.exp(u))
+        return self._values(alpha, both, both)
+
+    def _values(self, alpha: float, training: Knowledge, test: Knowledge) -> Branch:
+        """From what the other samples say of a training input, and all of them of a new one."""
+        glm, law, (_, known, lacking, cost) = self.glm, self.law, training
         free_entropy = math.inf
         if lacking > 0:
             free_entropy = -(cost and cost / alpha) - self._integrals(known, lacking).entropy
         information = math.inf if law.revealed else max(-free_entropy - self._noise_entropy(), 0.0)
-        values = {"overlap": overlap, **self._errors(known, lacking)}
+        values = {"overlap": test.overlap, **self._errors(test.known, test.lacking)}
         values |= {"free_entropy": free_entropy, "mutual_information": information}
         if isinstance(glm.channel, Additive) and not glm.flip:
             values["training_error"] = law.training_error(known, lacking) if glm.noise else 0.0
@@ -117,3 +134,16 @@ class Evolution:
         """Without what is infinite. So is ln Z, if some labels have a density and others none."""
         mixed = {"free_entropy"} if 0 < self.law.revealed < 1 else set()
         return {k: value for k, value in branch.items() if math.isfinite(value) and k not in mixed}
+
+
+class Orthogonal(Evolution):
+    """On orthogonal inputs the labels are independent, so there is nothing to iterate. Each tells
+    of its own direction alone, and their overlaps add up: q is the first q̂."""
+
+    def fixed_points(self, alpha: float) -> list[float]:
+        return [-math.inf]
+
+    def branch(self, alpha: float, u: float) -> Branch:
+        glm, q = self.glm, min(self.next(alpha, 0.0), 1.0)
+        test = Knowledge(q, glm.rho**2 * q, glm.rho**2 * (1 - q) + glm.epsilon, 0.0)
+        return self._values(alpha, knowledge(glm, 0.0), test)

@@ -8,7 +8,26 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from bnn_equiv.model.channels import SIGN, Channel
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    values: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, eigenvalues: np.ndarray) -> "Spectrum":
+        """Those that are 0 up to rounding become 0."""
+        values = eigenvalues * (eigenvalues > 1e-14 * eigenvalues.max())
+        return cls(values, np.full(len(values), 1 / len(values)))
+
+    @property
+    def rank(self) -> float:
+        """As a share of d."""
+        return float(self.weights @ (self.values > 0))
 
 
 class GLM(NamedTuple):
@@ -19,11 +38,20 @@ class GLM(NamedTuple):
     epsilon: float
     noise: float
     flip: float = 0.0
+    spectrum: Spectrum | None = None
+    """Of the inputs' covariance; None for the identity."""
+    orthogonal: bool = False
+    """Whether the training inputs are exactly orthogonal."""
+
+    @property
+    def mean_square(self) -> float:
+        """m₀ = E|x|²/d."""
+        return 1.0 if self.spectrum is None else float(self.spectrum.weights @ self.spectrum.values)
 
     @property
     def signal(self) -> float:
         """The variance of s."""
-        return self.rho**2 + self.epsilon
+        return self.rho**2 * self.mean_square + self.epsilon
 
     @property
     def classifies(self) -> bool:

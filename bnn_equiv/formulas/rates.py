@@ -16,6 +16,9 @@ class Network(NamedTuple):
     activation: Activation
     gain: float
     learns_last_layer: bool
+    standard_inputs: bool = True
+    side_information: bool = False
+    mismatched: bool = False
 
 
 def rate_2023(network: Network, n: float) -> float:
@@ -60,5 +63,8 @@ def _outside_both(network: Network, glm: GLM) -> dict[str, bool]:
         "the labels are not a readout plus Gaussian noise": not additive,
         "the readout is not smooth": kinked,
         "the readout is not known to meet the bounds and the symmetry asked of it": unknown,
+        "the inputs are not standard Gaussians": not network.standard_inputs,
+        "the network has side information": network.side_information,
+        "the teacher differs from the student": network.mismatched,
         "there is no noise": additive and glm.noise == 0,
     }

@@ -5,7 +5,7 @@ from functools import cache
 from itertools import pairwise
 from typing import Any
 
-from bnn_equiv.formulas.evolution import Branch, Evolution
+from bnn_equiv.formulas.evolution import Branch, Evolution, Orthogonal
 from bnn_equiv.formulas.law import GLM
 from bnn_equiv.model.quadrature import Unresolved
 
@@ -18,7 +18,7 @@ class Replica:
     """The formula for one GLM. Its integrals do not depend on α, and are kept for the next."""
 
     def __init__(self, glm: GLM) -> None:
-        self._at = cache(lambda order: Evolution(glm, order))
+        self._at = cache(lambda order: (Orthogonal if glm.orthogonal else Evolution)(glm, order))
 
     def solve(self, alpha: float) -> dict[str, Any]:
         """The Bayes-optimal branch, the one that GAMP reaches, and all the stable ones.

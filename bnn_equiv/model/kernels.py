@@ -4,17 +4,18 @@ Where E φ(u)φ(v) has no closed form it is Mehler's series Σ c_k(|x|) c_k(|x�
 c_k(r) = E[φ(rZ) He_k(Z)]/√k!. The c_k are tabulated on the host as Chebyshev series in r.
 """
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.special import gammainccinv, gammaincinv, gammaln
+from scipy.special import gammainccinv, gammaincinv, gammaln, softmax
 
 from bnn_equiv.model.activations import Activation
 from bnn_equiv.model.gaussian import evaluate, normal_rule
+from bnn_equiv.model.inputs import Inputs
 from bnn_equiv.model.network import Model
 
 TERMS = 256
@@ -84,9 +85,14 @@ def _chebyshev(x: Array) -> Array:
     return jax.lax.scan(step, (jnp.ones_like(x), x), length=DEGREE)[1]
 
 
-def kernel_table(model: Model, n: int) -> KernelTable | None:
-    """A table that meets TOLERANCE for n Gaussian inputs, or None if there is none."""
-    if len(model.widths) > 1:
+def kernel_table(model: Model, n: int, law: Inputs | None = None) -> KernelTable | None:
+    """A table that meets TOLERANCE for n inputs, or None if there is none."""
+    law = law or Inputs()
+    # The table spans the lengths of standard Gaussians. A closed form needs none of it, but that
+    # of a jump is wrong at a row of zeros.
+    spanned = law.root is None and law.kind in ("gaussian", "rademacher", "orthogonal")
+    closed = model.activation.kernel and model.learns_last_layer
+    if model.deep or not (spanned or (closed and model.activation.has_gradient)):
         return None
     span, series, tails, misfit = _tabulate(model.activation, model.gain, model.d)
     mean, square, hermite = series[0], series[1], series[2:]
@@ -95,6 +101,10 @@ def kernel_table(model: Model, n: int) -> KernelTable | None:
     cosine_moments = np.exp(
         gammaln((K + 1) / 2) + gammaln(d / 2) - gammaln(0.5) - gammaln((K + d) / 2)
     )
+    if law.kind == "rademacher":
+        agreeing = np.arange(d + 1)
+        chances = softmax(-gammaln(agreeing + 1) - gammaln(d - agreeing + 1))
+        cosine_moments = (2 * agreeing / d - 1) ** K[:, None] @ chances
     enough = n * tails[K - 1] * cosine_moments + misfit < TOLERANCE * model.noise
     if model.activation.kernel:
         enough[:] = True
@@ -116,16 +126,27 @@ def _tabulate(
     typical = (2 * gammaincinv(d / 2, (np.arange(32) + 0.5) / 32) / d) ** 0.25
     roots = np.concatenate([span.mean() + nodes * np.ptp(span) / 2, typical])
 
-    z, w = normal_rule()
-    values = evaluate(activation.function, gain * np.outer(roots**2, z))
-    polynomials = np.empty((TERMS, len(z)))
-    polynomials[0], polynomials[1] = w, w * z
-    for k in range(2, TERMS):
-        polynomials[k] = (z * polynomials[k - 1] - np.sqrt(k - 1) * polynomials[k - 2]) / np.sqrt(k)
-    exact = np.column_stack([values @ w, values**2 @ w, values @ polynomials.T])
+    exact = hermite_moments(activation, gain * roots**2)
 
     series = np.polynomial.chebyshev.chebfit(nodes, exact[:DEGREE], DEGREE - 1)
     exact = exact[DEGREE:].T
     fitted = np.polynomial.chebyshev.chebval(2 * (typical - span.mean()) / np.ptp(span), series)
     tails = np.maximum(exact[1] - np.cumsum(exact[2:] ** 2, axis=0), 0).mean(axis=1)
     return span, series.T, tails, float(np.abs(fitted - exact)[1].mean())
+
+
+def hermite_moments(activation: Activation, scales: np.ndarray) -> np.ndarray:
+    """For each scale r, the row Eφ(rZ), Eφ(rZ)², c_0(r), c_1(r), ..."""
+    z, w = normal_rule()
+    values = evaluate(activation.function, np.outer(scales, z))
+    return np.column_stack([values @ w, values**2 @ w, values @ _weighted_polynomials().T])
+
+
+@cache
+def _weighted_polynomials() -> np.ndarray:
+    z, w = normal_rule()
+    polynomials = np.empty((TERMS, len(z)))
+    polynomials[0], polynomials[1] = w, w * z
+    for k in range(2, TERMS):
+        polynomials[k] = (z * polynomials[k - 1] - np.sqrt(k - 1) * polynomials[k - 2]) / np.sqrt(k)
+    return polynomials

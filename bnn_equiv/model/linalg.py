@@ -1,6 +1,7 @@
-"""The one matrix factorisation that the package uses."""
+"""All matrix factorisations on the device."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,10 +33,20 @@ class Whitener(NamedTuple):
 
 def whitener(C: Array) -> Whitener:
     """Factor C as it is. No jitter is added, as that would change the noise variance."""
-    # A batched LAPACK call in jaxlib blocks a thread of XLA's pool while it waits for others of
-    # the same pool, so concurrent calls can deadlock. One matrix at a time runs inline.
-    one_at_a_time = jax.custom_batching.sequential_vmap(_invert_factor)
-    return Whitener(jax.lax.platform_dependent(C, cpu=one_at_a_time, default=_invert_factor))
+    return Whitener(_safely(_invert_factor, C))
+
+
+def orthonormal_rows(G: Array) -> Array:
+    """Gram and Schmidt's, for a matrix with no more rows than columns."""
+    Q, R = _safely(lambda G: tuple(jnp.linalg.qr(G.T)), G)
+    return (Q * jnp.sign(jnp.diagonal(R))).T
+
+
+def _safely(factorise: Callable[[Array], Any], matrix: Array) -> Any:
+    """A batched LAPACK call in jaxlib blocks a thread of XLA's pool while it waits for others of
+    the same pool, so concurrent calls can deadlock. One matrix at a time runs inline."""
+    one_at_a_time = jax.custom_batching.sequential_vmap(factorise)
+    return jax.lax.platform_dependent(matrix, cpu=one_at_a_time, default=factorise)
 
 
 def _invert_factor(C: Array) -> Array:

@@ -2,12 +2,13 @@
 
     s_t = √(1−t) aᵀφ(Wx/√d)/√p + √t (ρ v·x/√d + √ε ξ)
 
-Throughout the package X is an array of shape (rows, d) whose rows are x/√d.
+Throughout the package X is an array of shape (rows, d) whose rows are x/√d. A deep network
+has further layers φ(W·)/√width before a.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -16,15 +17,19 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtr
 
-from bnn_equiv.config.options import ModelOptions
+from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.model.activations import Activation, constants, get_activation
 from bnn_equiv.model.channels import IDENTITY, SIGN, Additive, Channel
+from bnn_equiv.model.depth import deep_constants
 from bnn_equiv.model.readouts import get_channel
 
 Scalar = Any
 """A float on the host, a traced scalar in a compiled program."""
 
 Shape = tuple[int, ...]
+
+TALL = 8192
+"""With more rows than this, XLA's products on a CPU are faster with the rows first."""
 
 STATIC = {"static": True}
 """Marks a dataclass field that shapes the compiled program instead of being an argument to it."""
@@ -52,6 +57,11 @@ class Weights(NamedTuple):
     def linear_part(self) -> Array:
         """Wᵀa/|a|, which is to the network what v is to the GLM."""
         return self.a @ self.W / jnp.linalg.norm(self.a)
+
+
+def layer_name(k: int) -> str:
+    """Of hidden layer k, counted from 0."""
+    return f"W{k + 1}" if k else "W"
 
 
 def own_fingerprints(activation: Activation, channel: Channel) -> dict[str, list[float]]:
@@ -82,6 +92,13 @@ class Model:
     flip: Scalar | None
     """The chance η that a label is negated; None in place of 0."""
     t: Scalar
+    mean_square: Scalar | None = None
+    """m₀ = E|x|²/d; None in place of 1."""
+    doubt: Scalar | None = None
+    """1/√(1+σ), the spread that side information leaves in a hidden weight; None in place of 1."""
+    centres: tuple[Array, ...] | None = None
+    """The hidden weights' means, given the side information. A position then holds
+    (W − centre)/doubt, which is standard normal like every other unknown."""
 
     @classmethod
     def from_config(
@@ -89,21 +106,26 @@ class Model:
         config: ModelOptions,
         get_activation: Callable[..., Activation] = get_activation,
         get_channel: Callable[..., Channel] = get_channel,
+        mean_square: float = 1.0,
     ) -> "Model":
         activation = get_activation(config.activation)
-        glm = constants(activation, config.gain)
+        rho, epsilon = constants(activation, config.gain)[:2]
+        if len(config.widths) > 1 or mean_square != 1:
+            rho, epsilon = deep_constants(activation, config.gain, len(config.widths), mean_square)
         return cls(
             d=config.d,
-            widths=(config.width,),
+            widths=config.widths,
             learns_last_layer=config.second_layer == "gaussian",
             activation=activation,
             channel=get_channel(config.readout, config.noise, flips=config.flip > 0),
             gain=config.gain,
-            rho=glm.rho,
-            epsilon=glm.epsilon,
+            rho=rho,
+            epsilon=epsilon,
             noise=config.noise,
             flip=config.flip or None,
             t=0.0,
+            mean_square=None if mean_square == 1 else mean_square,
+            doubt=(1 + config.side_information) ** -0.5 if config.side_information else None,
         )
 
     @property
@@ -114,7 +136,17 @@ class Model:
     @property
     def signal(self) -> Scalar:
         """Eφ², the variance of the GLM's pre-output."""
-        return self.rho**2 + self.epsilon
+        linear = self.rho**2 if self.mean_square is None else self.rho**2 * self.mean_square
+        return linear + self.epsilon
+
+    @property
+    def deep(self) -> bool:
+        return len(self.widths) > 1
+
+    @property
+    def simple(self) -> bool:
+        """Whether it has one hidden layer and no side information, as the controls assume."""
+        return not self.deep and self.doubt is None
 
     @property
     def additive(self) -> bool:
@@ -164,12 +196,30 @@ class Model:
         fixed = [] if self.learns_last_layer else [jnp.ones(self.p, vector.dtype)]
         return Weights((*layers, *fixed), v, xi)
 
+    def informed(self, teacher: Weights, hints: tuple[Array, ...]) -> tuple["Model", Weights]:
+        """The student who has seen √σ W + hint for each of the teacher's hidden layers, and the
+        teacher in that student's coordinates."""
+        if self.doubt is None:
+            return self, teacher
+        trust, pairs = jnp.sqrt(1 - self.doubt**2), list(zip(teacher.layers, hints, strict=False))
+        centres = tuple(trust * (trust * W + self.doubt * Z) for W, Z in pairs)
+        layers = *(self.doubt * W - trust * Z for W, Z in pairs), teacher.a
+        return replace(self, centres=centres), teacher._replace(layers=layers)
+
+    def actual(self, hidden: tuple[Array, ...]) -> tuple[Array, ...]:
+        """The hidden layers that a position stands for."""
+        if self.centres is None or self.doubt is None:
+            return hidden
+        return tuple(mean + self.doubt * U for mean, U in zip(self.centres, hidden, strict=True))
+
     def features(self, hidden: tuple[Array, ...], X: Array) -> Array:
         """Φ = φ(XWᵀ)/√p, of shape (rows, p)."""
-        for W in hidden:
+        for W in self.actual(hidden):
             # With the units first, chains that share X join into one product with no transposing.
-            inputs = jnp.einsum("pd,nd->pn", W, X)
-            X = self.activation.function(self.gain * inputs).T / math.sqrt(len(W))
+            tall = len(X) > TALL
+            inputs = jnp.einsum("nd,pd->np", X, W) if tall else jnp.einsum("pd,nd->pn", W, X)
+            values = self.activation.function(self.gain * inputs)
+            X = (values if tall else values.T) / math.sqrt(len(W))
         return X
 
     def parts(self, weights: Weights, X: Array) -> Array:

@@ -11,17 +11,17 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Normal
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.options import ModelOptions
+from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.values import Function
-from bnn_equiv.model.network import Model, Scalar, Weights
+from bnn_equiv.model.network import Model, Scalar, Weights, layer_name
 
 
 def numpyro_model(
     x: ArrayLike,
     y: ArrayLike | None = None,
     *,
-    p: int | None = None,
+    p: int | tuple[int, ...] | None = None,
     t: Scalar = 0.0,
     noise: float = 0.1,
     activation: Function = "tanh",
@@ -35,8 +35,9 @@ def numpyro_model(
         MCMC(NUTS(numpyro_model), num_warmup=500, num_samples=500).run(key, x, y, p=16)
 
     `x` holds raw inputs of shape (n, d), which the model divides by √d, and `y` has shape (n,).
-    The latent sites are `W` and `a` where t < 1, and `v` and `xi` where t > 0. The site `mean`
-    is E[y | weights]. To predict at new inputs, leave `xi` out of the draws: they get a fresh one.
+    The latent sites are `W` and `a` where t < 1, and `v` and `xi` where t > 0. Several widths `p`
+    add `W2`, `W3` and so on. The site `mean` is E[y | weights]. To predict at new inputs, leave
+    `xi` out of the draws: they get a fresh one.
     """
     x = jnp.asarray(x)
     if x.ndim != 2:
@@ -58,11 +59,12 @@ def numpyro_model(
         prior = Normal().expand(shape).to_event(len(shape))
         return jnp.asarray(numpyro.sample(name, prior)) if learnt else jnp.ones(shape)
 
-    W = site("W", (model.p, d), learnt=known_t != 1)
+    shapes = enumerate(model.hidden_shapes)
+    hidden = [site(layer_name(k), shape, learnt=known_t != 1) for k, shape in shapes]
     a = site("a", (model.p,), learnt=known_t != 1 and model.learns_last_layer)
     v = site("v", (d,), learnt=known_t != 0)
     xi = site("xi", (n,), learnt=known_t != 0)
-    s = model.preoutput(Weights((W, a), v, xi), x / math.sqrt(d))
+    s = model.preoutput(Weights((*hidden, a), v, xi), x / math.sqrt(d))
     mean = numpyro.deterministic("mean", model.moments(s)[0])
     if model.additive:
         numpyro.sample("y", Normal(mean, math.sqrt(model.noise)).to_event(1), obs=y)

@@ -50,7 +50,8 @@ def _try(name: str, function: Callable[..., Array], problem: Problem) -> Observa
         first, second, third = jax.random.split(key, 3)
         data, teacher = problem.draw(first, second)
         known = None if problem.teacher is None else teacher
-        return jnp.asarray(function(problem.draw(first, third)[1], known, data))
+        weights = problem.guess(third) if problem.mismatched else problem.draw(first, third)[1]
+        return jnp.asarray(function(weights, known, data))
 
     demand = "must be a jax.numpy function of (weights, teacher, data) that returns an array"
     demand += " (with your own data, teacher is None)" * (problem.teacher is None)

@@ -1,6 +1,5 @@
 """A learning problem, and the datasets drawn from it."""
 
-import math
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -8,7 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bnn_equiv.model.network import STATIC, Model, Scalar, Shape, Weights, split_vector
+from bnn_equiv.model.inputs import Inputs
+from bnn_equiv.model.network import STATIC, Model, Scalar, Weights
+from bnn_equiv.model.randomness import normals
+
+_HINTS, _GUESS = 2**32 - 1, 2**32 - 2
+"""No other use of a key counts this far."""
 
 
 class Data(NamedTuple):
@@ -19,16 +23,10 @@ class Data(NamedTuple):
     X_test: Array
 
 
-def normals(key: Array, *shapes: Shape) -> tuple[Array, ...]:
-    """Standard normals, drawn in float32 so that a seed means the same in either precision."""
-    vector = jax.random.normal(key, (sum(map(math.prod, shapes)),), jnp.float32)
-    return split_vector(vector.astype(float), shapes)
-
-
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Problem:
-    """Gaussian inputs, a teacher who labels them, and a student who learns from the labels."""
+    """Inputs, a teacher who labels them, and a student who learns from the labels."""
 
     n: int = field(metadata=STATIC)
     test_points: int = field(metadata=STATIC)
@@ -37,25 +35,36 @@ class Problem:
     student: Model
     coupled: bool = field(default=False, metadata=STATIC)
     """Whether one key gives similar labels at every t, so that their differences vary little."""
+    law: Inputs = field(default_factory=Inputs)
+    mismatched: bool = field(default=False, metadata=STATIC)
+    """Whether there is a teacher who differs from the student."""
+    crossed: bool = field(default=False, metadata=STATIC)
+    """Whether the teacher keeps its own t, wherever the student is on the path."""
 
     @property
     def matched(self) -> bool:
-        """Whether the teacher is a draw from the student's posterior (Nishimori). Host only."""
-        return self.teacher == self.student
+        """Whether the teacher is a draw from the student's posterior (Nishimori)."""
+        return self.teacher is not None and not self.mismatched
+
+    @property
+    def fingerprints(self) -> dict[str, list[float]]:
+        """Of the user's functions and tables, by option."""
+        found = self.student.fingerprints | {k: list(x) for k, x in self.law.digests}
+        teacher = self.teacher.fingerprints if self.teacher and self.mismatched else {}
+        return found | {f"teacher_{name}": values for name, values in teacher.items()}
 
     def at(self, t: Scalar, noise: Scalar) -> "Problem":
-        """The same problem at another point of the path, or at another noise variance."""
-        return replace(
-            self,
-            teacher=self.teacher and replace(self.teacher, t=t, noise=noise),
-            student=replace(self.student, t=t, noise=noise),
+        """The same problem with the student at another point of the path, or at another noise."""
+        teacher = self.teacher and replace(
+            self.teacher,
+            t=self.teacher.t if self.crossed else t,
+            noise=self.teacher.noise if self.mismatched else noise,
         )
+        return replace(self, teacher=teacher, student=replace(self.student, t=t, noise=noise))
 
     def inputs(self, key: Array) -> tuple[Array, Array]:
         """X and X_test."""
-        d = self.student.d
-        x, x_test = normals(key, (self.n, d), (self.test_points, d))
-        return x / math.sqrt(d), x_test / math.sqrt(d)
+        return self.law.draw(key, self.student.d, self.n, self.test_points)
 
     def label(self, key: Array, X: Array) -> tuple[Array, Weights]:
         """The labels of a fresh teacher, and its weights. The student stands in for none."""
@@ -63,9 +72,25 @@ class Problem:
         shapes = [(teacher.unknowns(n),), (n,)] + [(n,)] * (teacher.flip is not None)
         vector, z, *toss = normals(key, *shapes)
         weights = teacher.unpack(vector, n)
-        if self.coupled:
+        if self.coupled and not teacher.deep:
             weights = _turned(weights, teacher.t)
         return teacher.labels(teacher.preoutput(weights, X), z, *toss), weights
+
+    def hints(self, teacher_key: Array) -> tuple[Array, ...]:
+        """The noise in the side information, if there is any."""
+        if self.student.doubt is None:
+            return ()
+        return normals(jax.random.fold_in(teacher_key, _HINTS), *self.student.hidden_shapes)
+
+    def guess(self, teacher_key: Array) -> Weights:
+        """A draw from the student's prior."""
+        key, student = jax.random.fold_in(teacher_key, _GUESS), self.student
+        return student.unpack(normals(key, (student.unknowns(self.n),))[0], self.n)
+
+    def truth(self, test_key: Array, teacher: Weights, X_test: Array) -> Array:
+        """The teacher's pre-output at the test inputs, each with a fresh ξ."""
+        (xi,) = normals(test_key, X_test.shape[:1])
+        return (self.teacher or self.student).preoutput(teacher._replace(xi=xi), X_test)
 
     def draw(self, input_key: Array, teacher_key: Array) -> tuple[Data, Weights]:
         """A dataset and the weights of the teacher who made it."""

@@ -44,8 +44,9 @@ class Plain(NamedTuple):
 
     def mirrored(self, q: Array) -> Array:
         """The weights that give −s. With a fixed last layer, that needs an odd activation."""
-        (W, a), v, xi = self.weights(q)
-        return self.position(Weights((W, -a) if self.model.learns_last_layer else (-W, a), -v, -xi))
+        (*first, W, a), v, xi = self.weights(q)
+        last = (W, -a) if self.model.learns_last_layer else (-W, a)
+        return self.position(Weights((*first, *last), -v, -xi))
 
     def evaluate_blurred(self, power: Array, blur: Array, q: Array) -> tuple[Array, Array]:
         """power × ℓ, and the gradient that it has once exp(power × ℓ) is blurred in each s.
@@ -64,7 +65,7 @@ class Plain(NamedTuple):
         return power * model.log_likelihood(y, s).sum(), pull_back(force)[0]
 
     def cut(self, q: Array) -> Blocks:
-        """A block is a hidden unit with its weight in the last layer, or an entry of v."""
+        """With one hidden layer: a block is a unit with its weight in a, or an entry of v."""
         (W, a), v, xi = self.weights(q)
         units = jnp.column_stack([W, a]) if self.model.learns_last_layer else W
         return Blocks((units, v[:, None]), xi)

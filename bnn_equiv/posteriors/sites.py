@@ -18,7 +18,8 @@ from jax import Array
 
 from bnn_equiv.model.linalg import Whitener, whitener
 from bnn_equiv.model.network import Model, Weights
-from bnn_equiv.model.problem import Data, normals
+from bnn_equiv.model.problem import Data
+from bnn_equiv.model.randomness import normals
 from bnn_equiv.posteriors.propagation import fit_sites, glm_kernel
 
 

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.report import ReportConfig
 from bnn_equiv.config.resolve import describe, resolve
-from bnn_equiv.reports import diagnostics, error, gap, markup, output, path, series
+from bnn_equiv.reports import diagnostics, error, gap, gep, markup, output, path, series
 from bnn_equiv.reports.needs import NEEDS, usable
 from bnn_equiv.reports.sources import Entry, Source, collect
 from bnn_equiv.results import spreadsheet
@@ -156,6 +156,7 @@ def _allowed(entries: list[Entry], x: str | None) -> list[str]:
         "path": 0 < count["path"] <= MOST_PATHS,
         "terms": 0 < count["terms"] <= MOST_TERMS,
         "diagnostics": count["diagnostics"],
+        "gep": count["gep"],
     }
     return [name for name, allowed in possible.items() if allowed]
 
@@ -171,6 +172,9 @@ def _drawing(name: str, entries: list[Entry], config: ReportConfig) -> Drawing:
     if name == "diagnostics":
         plot = partial(diagnostics.plot_diagnostics, entries, **axis)
         return Drawing([partial(plot, metric=metric) for metric in diagnostics.METRICS])
+    if name == "gep":
+        fits = [s for each in gep.gep_scalings(entries, **axis).values() for s in each]
+        return Drawing([partial(gep.plot_gep, entries, **axis)], fits)
     if name == "error":
         return Drawing([partial(error.plot_error, entries, **axis)])
     return Drawing([partial(path.plot_path if name == "path" else path.plot_terms, entries)])

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.options import READOUTS
+from bnn_equiv.config.model import READOUTS
 from bnn_equiv.reports import marks
 from bnn_equiv.reports.colours import GLM, NETWORK, THEORY
 from bnn_equiv.reports.needs import usable
@@ -15,6 +15,8 @@ from bnn_equiv.reports.series import Keys, Series, choose_x, split
 from bnn_equiv.reports.sources import Entry, Source
 
 CURVE_POINTS = 33
+_ISOTROPIC = "gaussian", "rademacher"
+"""For other inputs, the formula is drawn only at the stored points."""
 MOST_CURVES = 8
 """With more models than this, only the stored values of the replica formula are drawn."""
 
@@ -73,6 +75,8 @@ def _model(entry: Entry) -> tuple[Any, ...]:
     """All that the replica formula depends on, besides α."""
     config, theory = entry.data["config"], entry.data["theory"]
     readout = config["readout"] if config.get("model") != "committee" else None
+    if config.get("covariance") or config.get("inputs", "gaussian") not in _ISOTROPIC:
+        readout = f"{readout} on {config.get('inputs')} with {config.get('covariance')}"
     return readout, theory.get("rho"), theory.get("epsilon"), config["noise"], config.get("flip", 0)
 
 

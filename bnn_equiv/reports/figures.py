@@ -5,6 +5,7 @@ from collections.abc import Callable
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bnn_equiv.estimators.equivalence import QUANTITIES
 from bnn_equiv.reports.colours import GLM, NETWORK, THEORY
 from bnn_equiv.reports.sample import plot_predictions, plot_trace
 from bnn_equiv.reports.text import title, with_error
@@ -40,6 +41,8 @@ def _panels(result: Result) -> list[Callable[[Result, Axes], None]]:
         return [plot_predictions, plot_trace]
     if result.command == "theory":
         return [plot_theory]
+    if result.command == "gep":
+        return [plot_estimates]
     return [plot_path, plot_errors] if result.path else [plot_errors]
 
 
@@ -65,6 +68,14 @@ def plot_errors(result: Result, ax: Axes) -> None:
     ax.set_xlim(-0.5, 1.5)
     ax.set_ylabel("Bayes error")
     _finish(result, ax, "error")
+
+
+def plot_estimates(result: Result, ax: Axes) -> None:
+    """Each on a row of its own."""
+    for name, estimate in reversed(result.estimates.items()):
+        ax.errorbar(estimate.value, [QUANTITIES[name]], xerr=estimate.se, fmt="o", color=NETWORK)
+    ax.set_xscale("symlog", linthresh=1e-5)
+    ax.spines[["top", "right"]].set_visible(False)
 
 
 def _finish(result: Result, ax: Axes, quantity: str) -> None:

@@ -96,8 +96,8 @@ def plot_gap(
     ax, (quantity, x) = marks.axes(ax), found[0][:2]
     ax.set_yscale("log")
     for each, (colour, marker) in zip(found, marks.styles(), strict=False):
-        _draw(ax, each, colour, marker)
-    if x in SIZES:
+        draw_scaling(ax, each, colour, marker)
+    if x in SIZES and "rate_2023" in found[0].series.entries[0].data["theory"]:
         _proved_rates(ax, max(found, key=lambda each: len(each.gaps)))
     marks.label_x(ax, x, np.concatenate([each.series.x for each in found]).tolist(), log=True)
     ax.set_ylabel(GAPS.get(quantity, f"|{quantity}|"), parse_math=False)
@@ -109,7 +109,7 @@ def main_gap(entries: Sequence[Entry]) -> str:
     return next((name for name in GAPS if any(e.estimate(name) for e in entries)), "error_gap")
 
 
-def _draw(ax: Axes, scaling: Scaling, colour: str, marker: str) -> None:
+def draw_scaling(ax: Axes, scaling: Scaling, colour: str, marker: str) -> None:
     series, law, gaps = scaling.series, scaling.law, scaling.gaps
     sign = np.sign(law.amplitude if law else sum(gap.value for gap in gaps)) or 1
     name = ": ".join(filter(None, (series.label, scaling.summary)))

@@ -21,6 +21,9 @@ _HEADLINES = {
     "log_evidence": "ln Z",
     "log_bayes_factor": "ln Bayes factor",
     "test_error": "test error",
+    "preoutput_distance": "distance",
+    "remainder_distance": "of the remainder",
+    "covariance_error": "covariance error",
     "theory_error": "replica error",
 }
 _THEORY = {"theory_overlap": "overlap", "theory_free_entropy": "replica f"}

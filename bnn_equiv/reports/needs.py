@@ -24,6 +24,7 @@ NEEDS = {
         lambda entry: any("A1" in point for point in entry.data.get("path", ())),
         "of compare that did not use annealing",
     ),
+    "gep": Need(lambda entry: entry.data["command"] == "gep", "of gep"),
     "diagnostics": Need(lambda entry: "network" in entry.data["diagnostics"], "that were sampled"),
 }
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bnn_equiv.config.errors import ConfigError, suggestion
-from bnn_equiv.config.options import BUDGET, ModelOptions
+from bnn_equiv.config.options import BUDGET
+from bnn_equiv.config.problem import ProblemOptions
 from bnn_equiv.reports.sources import Entry
 
 SIZES = {
@@ -37,7 +38,7 @@ def varying(entries: Sequence[Entry]) -> list[str]:
     keys = dict.fromkeys(key for entry in entries for key in entry.keys)
     mixed = len({entry.data["command"] for entry in entries}) > 1
     if mixed:
-        keys = {k: None for k in keys if k in ModelOptions.model_fields or k == "model"}
+        keys = {k: None for k in keys if k in ProblemOptions.model_fields or k == "model"}
     return [
         key
         for key in keys

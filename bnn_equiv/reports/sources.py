@@ -8,8 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from bnn_equiv.config.commands import OPTIONS
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.options import BUDGET, CIRCUMSTANCES, RATIOS
+from bnn_equiv.config.options import BUDGET, CIRCUMSTANCES, FUNCTIONS, RATIOS, TABLES
 from bnn_equiv.estimators.averaging import Estimate
 from bnn_equiv.results.checkpoint import CHECKPOINT
 from bnn_equiv.results.folder import RESULT, load, load_json
@@ -38,7 +39,7 @@ class Entry:
         cls, source: str, data: dict[str, Any], whole: Callable[[], Result], given: Any = None
     ) -> "Entry":
         """`given` has a sweep's values, whose ratios are those before the sizes were rounded."""
-        config = data["config"]
+        config = _with_defaults(data)
         keys = {k: x for k, x in config.items() if k not in (*CIRCUMSTANCES, "observables")}
         if isinstance(config.get("alpha"), float):
             keys["n"] = config["alpha"] * config["d"]
@@ -71,6 +72,13 @@ class Entry:
         return found and Estimate(**found)
 
 
+def _with_defaults(data: dict[str, Any]) -> dict[str, Any]:
+    """A result that is older than an option was made with that option's default."""
+    options = OPTIONS[data["command"]].by_name().items()
+    defaults = {name: each.default for name, each in options if each.default is not None}
+    return data["config"] | {k: x for k, x in defaults.items() if k not in data["config"]}
+
+
 def collect(source: Source) -> tuple[list[Entry], list[str]]:
     """The results, and warnings about those that are missing or were left out."""
     notes: list[str] = []
@@ -78,7 +86,9 @@ def collect(source: Source) -> tuple[list[Entry], list[str]]:
     found = list(_entries(source, notes))
     # Runs that differ in their budget alone share datasets, and must not count twice in a fit.
     for entry in found:
-        problem = {k: x for k, x in entry.data["config"].items() if k not in BUDGET + CIRCUMSTANCES}
+        problem = {
+            k: x for k, x in _with_defaults(entry.data).items() if k not in BUDGET + CIRCUMSTANCES
+        }
         name = json.dumps(
             [entry.data["command"], problem, entry.data["fingerprints"]], sort_keys=True
         )
@@ -90,8 +100,9 @@ def collect(source: Source) -> tuple[list[Entry], list[str]]:
         notes.append(f"{len(found) - len(unique)} results repeat a longer run, and are left out.")
     if not unique:
         raise ConfigError(" ".join(["there is no finished result to report on.", *notes]))
-    for key in "activation", "readout", "data", "predict":
-        _name_by_values([each for each in unique.values() if key in each.data["fingerprints"]], key)
+    for key in *FUNCTIONS, *TABLES:
+        own = [x for x in unique.values() if key in x.data["fingerprints"] and key in x.keys]
+        _name_by_values(own, key)
     return list(unique.values()), notes
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from bnn_equiv.estimators.averaging import TERMS
+from bnn_equiv.estimators.equivalence import QUANTITIES
 from bnn_equiv.reports.sample import sample_table
 from bnn_equiv.reports.text import bounds, columns, hardware, title, with_error
 from bnn_equiv.reports.theory import theory_table
@@ -22,25 +23,34 @@ _SIDES = ("network_{}", "glm_{}", "{}_gap")
 
 
 def table(result: Result) -> str:
-    if own := {"sample": sample_table, "theory": theory_table}.get(result.command):
+    if own := {"sample": sample_table, "theory": theory_table, "gep": _gep_table}.get(
+        result.command
+    ):
         return own(result)
     blocks = [[title(result)], _estimates(result), _observables(result), _path(result)]
     blocks += [list(_theory(result)), list(_run(result))]
     return "\n\n".join("\n".join(lines) for lines in blocks if lines)
 
 
+def _gep_table(result: Result) -> str:
+    rows = [[QUANTITIES[name], with_error(each)] for name, each in result.estimates.items()]
+    run = f"run: {len(result.records)} networks, {result.plan['test_points']} inputs each"
+    return "\n".join([title(result), "", *columns(rows), "", run, f"status: {result.status}"])
+
+
 def _estimates(result: Result) -> list[str]:
-    rows = [["", "network", "GLM", "gap", "replica limit"]]
+    rows = [["", "network", "GLM", "gap", "replica limit" * ("error" in result.theory)]]
+    matched = "student_error" not in result.estimates
     for quantity, label in _ROWS.items():
         if f"network_{quantity}" in result.estimates:
             sides = [with_error(result.estimates.get(side.format(quantity))) for side in _SIDES]
             limit = f"{result.theory[quantity]:.6g}" if quantity in result.theory else ""
-            rows.append([label, *sides, limit])
+            rows.append([label if matched else label.removeprefix("Bayes "), *sides, limit])
     return columns(rows) if result.estimates else ["No estimates: too few datasets succeeded."]
 
 
 def _observables(result: Result) -> list[str]:
-    own = result.config["observables"]
+    own = {*result.config["observables"], "overlap_self", "overlap_cross"}
     estimates = result.estimates.items()
     return columns([[k, with_error(e)] for k, e in estimates if k.partition("[")[0] in own])
 
@@ -61,6 +71,12 @@ def _theory(result: Result) -> Iterator[str]:
     yield f"theory: {', '.join(known)}"
     if theory.get("gamp_overlap", theory.get("overlap")) != theory.get("overlap"):
         yield f"  GAMP stops at another branch, with the error {theory['gamp_error']:.6g}"
+    if "random_features_error" in theory:
+        yield f"  limit of the network's error: {theory['random_features_error']:.6g}"
+    if "overlap_self" in theory:
+        yield "  noiseless committee: overlaps {overlap_self:.4f} and {overlap_cross:.4f}".format(
+            **theory
+        )
     yield from bounds(theory, [theory])
 
 

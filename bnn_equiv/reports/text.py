@@ -4,19 +4,47 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from bnn_equiv.config.problem import ProblemOptions
 from bnn_equiv.estimators.averaging import Estimate
 from bnn_equiv.results.result import Result
 
+_DEPARTURES = (
+    "side_information",
+    "inputs",
+    "covariance",
+    "components",
+    "separation",
+    "student_model",
+)
+
 
 def title(result: Result) -> str:
-    config = result.config
+    config: dict[str, Any] = result.config | {"p": listed_widths(result.config["p"])}
     text = "d = {d}, p = {p}, n = {n}, noise {noise:g}, {activation} activation".format(**config)
+    if result.command == "gep":
+        text = "d = {d}, p = {p}, {activation} activation".format(**config)
     if config["gain"] != 1:
         text += f" at gain {config['gain']:g}"
-    text += f", {config['readout']} readout"
+    text += f", {config['readout']} readout" * (result.command != "gep")
     if config.get("flip"):
         text += f", flip {config['flip']:g}"
-    return text + (", second layer of ones" if config["second_layer"] == "ones" else "")
+    text += ", second layer of ones" if config["second_layer"] == "ones" else ""
+    return "\n".join(filter(None, (text, departures(config))))
+
+
+def departures(config: Mapping[str, Any]) -> str:
+    """What sets the problem apart from the plain one, besides its sizes and functions."""
+    found = [f"{config['depth']} hidden layers"] if config.get("depth", 1) > 1 else []
+    for name, field in ProblemOptions.by_name().items():
+        extra = name in _DEPARTURES or name.startswith("teacher_")
+        if extra and (value := config.get(name, field.default)) != field.default:
+            shown = f"{value:g}" if isinstance(value, float) else listed_widths(value)
+            found.append(f"{name.replace('_', ' ')} {shown}")
+    return ", ".join(found)
+
+
+def listed_widths(widths: Any) -> str:
+    return ",".join(map(str, widths)) if isinstance(widths, list) else str(widths)
 
 
 def with_error(estimate: Estimate | None) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from bnn_equiv.reports.colours import GAMP, GLM, THEORY
-from bnn_equiv.reports.text import bounds, columns
+from bnn_equiv.reports.text import bounds, columns, departures, listed_widths
 from bnn_equiv.results.result import Result
 
 if TYPE_CHECKING:
@@ -19,6 +19,8 @@ _LABELS = {
     "training_error": "training error",
     "free_entropy": "free entropy",
     "mutual_information": "mutual information",
+    "random_features_error": "error of random features",
+    "random_features_free_entropy": "their free entropy",
 }
 
 
@@ -29,10 +31,9 @@ def theory_title(result: Result) -> str:
     text = f"GLM limit: noise {config['noise']:g}, {config['activation']} activation"
     if config["gain"] != 1:
         text += f" at gain {config['gain']:g}"
-    if config["depth"] > 1:
-        text += f", {config['depth']} hidden layers"
     text += f", {config['readout']} readout"
-    return text + (f", flip {config['flip']:g}" if config["flip"] else "")
+    text += f", flip {config['flip']:g}" if config["flip"] else ""
+    return ", ".join(filter(None, (text, departures(config))))
 
 
 def theory_table(result: Result) -> str:
@@ -68,6 +69,7 @@ def _one_point(point: dict[str, Any]) -> list[list[str]]:
         best = [branch["overlap"] for branch in branches].index(point["overlap"])
         heads[0] = "GAMP"
         heads[best] = "Bayes-optimal" if best else "Bayes-optimal and GAMP"
+    branches = [{k: x for k, x in point.items() if "features" in k} | each for each in branches]
     keys = [key for key in labels if any(key in branch for branch in branches)]
     rows = [[labels[key], *(_cell(branch, key) for branch in branches)] for key in keys]
     return [[f"alpha = {point['alpha']:.12g}", *heads], *rows]
@@ -87,9 +89,8 @@ def _notes(result: Result, points: list[dict[str, Any]]) -> Iterator[str]:
     if "specialisation_alpha" in theory:
         yield f"the units specialise above alpha = {theory['specialisation_alpha']:.6g}"
     else:
-        widths = config["p"] if isinstance(config["p"], list) else [config["p"]]
         yield f"rho = {theory['rho']:.6g}, epsilon = {theory['epsilon']:.6g}"
-        yield f"proved at d = {config['d']}, p = {','.join(map(str, widths))}:"
+        yield f"proved at d = {config['d']}, p = {listed_widths(config['p'])}:"
         yield from bounds(theory, points)
     if accuracies := [point["accuracy"] for point in points if "accuracy" in point]:
         yield f"two quadratures agree to {max(*accuracies, 1e-12):.0e}"

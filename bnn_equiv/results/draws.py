@@ -11,6 +11,7 @@ from arviz_stats.base import array_stats
 from bnn_equiv.datafiles.read import Table
 from bnn_equiv.datafiles.units import Units
 from bnn_equiv.estimators.averaging import Estimate
+from bnn_equiv.estimators.prediction import Networks
 from bnn_equiv.model.network import Weights
 from bnn_equiv.model.observables import Observable
 from bnn_equiv.sampling.diagnostics import MIN_DRAWS
@@ -55,16 +56,14 @@ def chain_groups(draws: Readings, units: Units, observables: Sequence[Observable
     }
 
 
-def weight_groups(weights: Readings, table: Table, units: Units, teacher: Weights | None) -> Groups:
-    """All that a later prediction needs, with the data and the teacher."""
+def weight_groups(
+    weights: Readings, table: Table, units: Units, teacher: Weights | None, *, of_glm: bool
+) -> Groups:
+    """All that a later prediction needs, with the data and the teacher, who may be a GLM."""
     layout = {"columns": table.columns, "target": table.target, "file_order": table.file_order}
     groups = {
         "weights": xr.Dataset(
-            {
-                "W": (("sample", "unit", "input"), weights["W"]),
-                "a": (("sample", "unit"), weights["a"]),
-                "a_mean": (("sample", "unit"), weights["a_mean"]),
-            },
+            _with_axes(Networks.of(weights).named(), "sample"),
             {"chain": ("sample", weights["chain"]), "draw": ("sample", weights["draw"])},
         ),
         "observed_data": xr.Dataset({"y": ("observation", table.y)}),
@@ -75,10 +74,17 @@ def weight_groups(weights: Readings, table: Table, units: Units, teacher: Weight
         ),
     }
     if teacher is not None:
-        groups["teacher"] = xr.Dataset(
-            {"W": (("unit", "input"), teacher.W), "a": ("unit", teacher.a)}
-        )
+        named = Networks.from_weights(teacher, of_glm=of_glm).named()
+        groups["teacher"] = xr.Dataset(_with_axes({k: named[k] for k in named if k != "a_mean"}))
     return groups
+
+
+def _with_axes(named: Mapping[str, np.ndarray], *leading: str) -> dict[str, Any]:
+    """The units of the hidden layers are `unit`, `unit2`, and so on."""
+    axes, last = {"v": ["input"]}, "input"
+    for name in filter(lambda name: name.startswith("W"), named):
+        axes[name], last = [f"unit{name[1:]}", last], f"unit{name[1:]}"
+    return {name: ([*leading, *axes.get(name, [last])], x) for name, x in named.items()}
 
 
 def averages(draws: Readings, observables: Sequence[Observable]) -> dict[str, Estimate]:

@@ -1,15 +1,16 @@
 """Predictions in the user's units, from a run or from the weights that it stored."""
 
-import hashlib
 import json
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.options import ModelOptions, Options
+from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.config.resolve import resolve
+from bnn_equiv.datafiles import matrices
 from bnn_equiv.datafiles.read import Table, read_inputs
 from bnn_equiv.datafiles.units import Units, check_table
 from bnn_equiv.estimators.averaging import Estimate
@@ -63,8 +64,7 @@ class Forecast(NamedTuple):
 
 def digest(table: Table) -> list[float]:
     """A fingerprint of its numbers."""
-    values = np.column_stack([table.x, *([] if table.y is None else [table.y])]) + 0.0
-    return [*map(float, values.shape), *map(float, hashlib.sha256(values.tobytes()).digest()[:12])]
+    return matrices.digest(np.column_stack([table.x, *([] if table.y is None else [table.y])]))
 
 
 def forecast_from(result: Result, inputs: Any, **own: Any) -> Forecast:
@@ -83,13 +83,14 @@ def forecast_from(result: Result, inputs: Any, **own: Any) -> Forecast:
     with on_host():
         for draw in np.unique(weights["draw"]):
             rows = weights["draw"] == draw
-            networks = Networks(*(weights[name][rows].astype(float) for name in Networks._fields))
-            predictor.add(networks, weights["chain"][rows])
+            chosen = {str(name): each[rows].astype(float) for name, each in weights.items()}
+            predictor.add(Networks.of(chosen), weights["chain"][rows])
     return Forecast(model, units, queries, predictor.result())
 
 
 def _model(result: Result, own: dict[str, Any]) -> Model:
-    names = ModelOptions.by_name().keys() - Options.by_name().keys()
+    """The stored weights are the actual ones, and ρ and ε hold all that the inputs' law adds."""
+    names = "d", "p", "depth", "noise", "activation", "gain", "readout", "flip", "second_layer"
     options = {name: value for name, value in result.config.items() if name in names}
     stored = {name: options[name] for name in ("activation", "readout")}
     own = {name: value for name, value in own.items() if value is not None}
@@ -103,4 +104,4 @@ def _model(result: Result, own: dict[str, Any]) -> Model:
         now, then = model.fingerprints.get(name, []), result.fingerprints.get(name, [])
         if not same_values(now, then) or (not then and own.get(name, was) != was):
             raise ConfigError(f"this is not the function that the run used, {was}", name)
-    return model
+    return replace(model, rho=result.theory["rho"], epsilon=result.theory["epsilon"])

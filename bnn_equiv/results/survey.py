@@ -135,7 +135,7 @@ def _row(each: Standing) -> dict[str, Any]:
     row = point.values | {k: resolved[k] for k in ("d", "p", "n", "seed") if k in resolved}
     if result is not None:
         row |= {k: x for k, x in spreadsheet.flat_row(result).items() if k not in row}
-        if "error_gap" in result["estimates"]:
+        if result["command"] not in ("sample", "theory") and result["estimates"]:
             row["datasets_done"] = result["datasets"]
     return row | {"status": each.state, "point": point.name}
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnn_equiv.config.options import SamplingOptions
+from bnn_equiv.config.sampling import SamplingOptions
 from bnn_equiv.estimators.averaging import Estimate, average
 from bnn_equiv.estimators.cases import Source
 from bnn_equiv.estimators.evidence import effective_runs, log_mean_exp, log_weights
@@ -79,9 +79,10 @@ class Annealer:
         from_teacher: Tuning | None = None,
     ) -> Annealed:
         """With `from_teacher`, some chains also forget the teacher and are annealed in reverse."""
+        reverse = REVERSE.at(self.stage.low)
         plans = {self.stage: (Schedule(1, 0, 0, forward=ladder), 1)}
         if from_teacher:
-            plans[REVERSE] = from_teacher.schedule()._replace(draws=0, reverse=ladder), 2
+            plans[reverse] = from_teacher.schedule()._replace(draws=0, reverse=ladder), 2
         source, step = Source(self.config.seed), from_teacher.step_size if from_teacher else 1.0
         name = f"{self.stage.name} annealed at noise {self.model.noise!r}"
         annealed = Annealed(*self.keeper.state.get(name, np.empty((2, 0))))
@@ -99,7 +100,7 @@ class Annealer:
             fresh = {k: log_weights(each) for k, each in self.engine.sample(jobs).items()}
             annealed = Annealed(
                 np.append(annealed.forward, fresh[self.stage]),
-                np.append(annealed.reverse, fresh.get(REVERSE, [])),
+                np.append(annealed.reverse, fresh.get(reverse, [])),
             )
             self.keeper.settle(**{name: list(annealed)})
 

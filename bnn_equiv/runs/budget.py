@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bnn_equiv.config.options import BUDGET, Config
+from bnn_equiv.config.options import BUDGET
+from bnn_equiv.config.sampling import Config
 from bnn_equiv.estimators.averaging import failed
 
 DEFAULT_SECONDS = 40.0
@@ -30,10 +31,17 @@ class Budget:
     @classmethod
     def from_config(cls, config: Config, *, with_path: bool) -> "Budget":
         gaps = ("error_gap", "free_entropy_gap") if with_path else ("error_gap",)
+        own = "student_error" if config.mismatched else "network_error"
         limits = {name: getattr(config, name) for name in BUDGET}
         if not any(limits.values()):
             return cls(gaps, target_rel_se=DEFAULT_REL_SE, time_limit=DEFAULT_SECONDS)
-        return cls(gaps if with_path else ("network_error",), **limits)
+        return cls(gaps if with_path else (own,), **limits)
+
+    def spent(self, records: pd.DataFrame | None, seconds: float) -> bool:
+        """Whether these records need no more added."""
+        if records is None:
+            return False
+        return seconds >= (self.time_limit or math.inf) or bool(self.enough(records, len(records)))
 
     def enough(self, records: pd.DataFrame, at_least: int = 0) -> int | None:
         """The first count from `at_least` on at which a limit other than time is reached."""

@@ -2,17 +2,16 @@
 
 import os
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from bnn_equiv.config.options import Config
 from bnn_equiv.config.resolve import describe, resolve
+from bnn_equiv.config.sampling import Config
 from bnn_equiv.estimators import averaging, checks
 from bnn_equiv.estimators.cases import Source
 from bnn_equiv.formulas.summary import summarise
-from bnn_equiv.results.checkpoint import records_from_data, records_to_data
 from bnn_equiv.results.folder import earlier_result
 from bnn_equiv.results.identity import Identity
 from bnn_equiv.results.result import Result
@@ -22,8 +21,10 @@ from bnn_equiv.runs.engine import Engine
 from bnn_equiv.runs.environment import describe_environment
 from bnn_equiv.runs.hardware import cores
 from bnn_equiv.runs.keeper import Keeper, keeping
+from bnn_equiv.runs.ledger import Ledger, Work
 from bnn_equiv.runs.pilot import make_plan
 from bnn_equiv.runs.plan import Plan
+from bnn_equiv.runs.problems import read_inputs, sized
 from bnn_equiv.runs.progress import Progress
 from bnn_equiv.runs.recorder import engine_layout
 from bnn_equiv.runs.rounds import Rounds
@@ -49,35 +50,24 @@ def error(config: str | os.PathLike[str] | None = None, **options: Any) -> Resul
     return run("error", resolve(config, options))
 
 
-class Work(NamedTuple):
-    """What is done already."""
-
-    plan: dict[str, Any]
-    records: pd.DataFrame
-    run_s: float
-
-    @classmethod
-    def of(cls, result: Result) -> "Work":
-        return cls(result.plan, result.records, result.timing["run_s"])
-
-
 def run(command: str, config: Config, head_start: Work | None = None) -> Result:
     """`head_start` is work on this problem that was done in other folders."""
-    clock, engine = Clock(), build_engine(config, with_path=command == "compare")
+    clock, config = Clock(), sized(config)
+    engine = build_engine(config, with_path=command == "compare")
     identity = Identity(command, describe(config), engine.experiment.fingerprints)
     budget = Budget.from_config(config, with_path=command == "compare")
-    theory, theory_warnings = summarise(engine.experiment.problem.student, config.samples)
+    theory, theory_warnings = summarise(engine.experiment.problem)
+    notes = [*read_inputs(config).notes, *theory_warnings]
     with keeping(config, identity, clock) as keeper:
         earlier = earlier_result(config.out, identity, overwrite=config.overwrite)
-        for work in filter(None, (Work.of(earlier) if earlier else None, head_start)):
-            _adopt(work, keeper, clock)
+        Ledger(keeper, clock).adopt(earlier, head_start)
         plan, records = _gather(engine, config, budget, clock, keeper, command == "compare")
         coupled = engine.experiment.problem.coupled
         alarms, cautions = checks.review(records, plan.stages, coupled=coupled)
         result = Result(
             command=command,
             status="unreliable" if alarms else "ok",
-            warnings=[*alarms, *cautions, *budget.missed(records), *theory_warnings],
+            warnings=[*alarms, *cautions, *budget.missed(records), *notes],
             estimates=averaging.estimates(records),
             path=_path(engine, plan, records),
             theory=theory,
@@ -92,23 +82,15 @@ def run(command: str, config: Config, head_start: Work | None = None) -> Result:
         return keeper.finish(result)
 
 
-def _adopt(work: Work, keeper: Keeper, clock: Clock) -> None:
-    """Go on from this work, unless the checkpoint is as far."""
-    if len(work.records) > len(keeper.state.get("records", {}).get("datasets", ())):
-        keeper.settle(plan=work.plan, records=records_to_data(work.records))
-        clock.earlier_s = work.run_s
-
-
 def _gather(
     engine: Engine, config: Config, budget: Budget, clock: Clock, keeper: Keeper, with_path: bool
 ) -> tuple[Plan, pd.DataFrame]:
-    kept = keeper.state.get("records")
-    records, rounds = kept and records_from_data(kept), Rounds(engine, budget, clock.run_s, keeper)
+    records, rounds = Ledger(keeper, clock).records, Rounds(engine, budget, clock.run_s, keeper)
     # The workers fill the cores, and BLAS threads that spin beside them would slow them down.
     blas_threads = max(1, cores() // engine.batching.workers)
     with closing(Progress(quiet=config.quiet)) as progress, threadpool_limits(blas_threads):
         keeper.watch(engine)
-        if not rounds.spent(records):
+        if not budget.spent(records, clock.run_s()):
             clock.compile(engine, progress)
         engine.on_progress = lambda part: progress.show("tuning the chains")
         plan = Plan.from_dict(

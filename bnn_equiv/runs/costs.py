@@ -1,10 +1,11 @@
 """Operation and byte counts. They stand in for a clock, which would make plans irreproducible."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.options import SamplingOptions
+from bnn_equiv.config.sampling import SamplingOptions
 from bnn_equiv.sampling.schedule import Schedule
 
 OVERHEAD = 3e4
@@ -28,7 +29,7 @@ class Batching(NamedTuple):
 @dataclass(frozen=True)
 class Costs:
     d: int
-    p: int
+    widths: tuple[int, ...]
     n: int
     test_points: int
     chains: int
@@ -36,18 +37,30 @@ class Costs:
     """Of the posterior: plain, collapsed or sites."""
     process: bool
     """Whether the gp estimator is in use."""
+    teacher_widths: tuple[int, ...] = ()
+    """If the teacher is a model of its own."""
+
+    @property
+    def p(self) -> int:
+        return self.widths[-1]
+
+    @property
+    def _hidden(self) -> tuple[int, int]:
+        """The hidden layers' weights and units."""
+        return _weights(self.d, self.widths), sum(self.widths)
 
     @property
     def step(self) -> float:
         """Operations for one gradient step of all chains of a case."""
-        d, p, n = self.d, self.p, self.n
-        plain = OVERHEAD + 4 * n * d * p + 20 * p * (n + d)
+        (weights, units), n = self._hidden, self.n
+        plain = OVERHEAD + 4 * n * weights + 20 * (n * units + weights)
         return self.chains * (plain + (self.form != "plain") * self._conditioning)
 
     @property
     def reading(self) -> float:
         """Operations for the readings of one draw of all chains, and its momenta."""
-        forward = 2 * (self.n + self.test_points) * self.p * (self.d + 10) + 200 * self.p * self.d
+        weights, units = self._hidden
+        forward = 2 * (self.n + self.test_points) * (weights + 10 * units) + 200 * weights
         conditions = self.form != "plain" or self.process
         forward *= 3  # For the controls.
         return self.chains * (3 * OVERHEAD + forward + conditions * self._conditioning)
@@ -76,8 +89,10 @@ class Costs:
     def case_bytes(self, copies: int, itemsize: int) -> int:
         """A generous bound on the memory of one case."""
         d, p, n, rows = self.d, self.p, self.n, self.n + self.test_points
-        chain = copies * (p * d + p + d + n) + 8 * rows * p + 60 * rows
-        shared = 8 * (rows + p) * d + 4 * min(d, 4 * min(n, p)) ** 2
+        weights, units = self._hidden
+        chain = copies * (weights + p + d + n) + 8 * rows * units + 60 * rows
+        shared = 8 * (rows * d + weights) + 4 * min(d, 4 * min(n, p)) ** 2
+        shared += 4 * (_weights(d, self.teacher_widths) + rows * sum(self.teacher_widths))
         if self.form == "sites":
             chain += 8 * n**2
             shared += 6 * n**2 + 200 * n
@@ -89,6 +104,10 @@ class Costs:
         return itemsize * (self.chains * chain + shared)
 
 
+def _weights(d: int, widths: tuple[int, ...]) -> int:
+    return sum(a * b for a, b in pairwise((d, *widths)))
+
+
 def choose_batching(
     config: SamplingOptions, costs: Costs, case_bytes: int, memory: int, cores: int | None
 ) -> Batching:
@@ -97,8 +116,9 @@ def choose_batching(
     room = int(MEMORY_SHARE * memory) // case_bytes
     if room < 1:
         given = [name for name in ("test_points", "chains") if getattr(config, name)]
+        widest = max(costs.widths + costs.teacher_widths)
         raise ConfigError(
-            f"one dataset at d = {costs.d}, p = {costs.p}, n = {costs.n} needs about "
+            f"one dataset at d = {costs.d}, p = {widest}, n = {costs.n} needs about "
             f"{case_bytes / 1e9:,.1f} GB of memory, and {MEMORY_SHARE * memory / 1e9:,.1f} GB can "
             "be used; choose smaller sizes",
             "d",

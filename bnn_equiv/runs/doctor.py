@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bnn_equiv.config.options import Config
 from bnn_equiv.config.resolve import resolve
+from bnn_equiv.config.sampling import Config
 from bnn_equiv.estimators.averaging import Estimate
 from bnn_equiv.estimators.cases import Source
 from bnn_equiv.estimators.harvest import exact_glm

@@ -3,10 +3,13 @@ its datasets are, and the more entries each reading pools, so shorter trials mea
 
 from typing import NamedTuple
 
+USUAL_STEPS = 10
+"""In a trajectory, unless the user gives them."""
+
 
 class Effort(NamedTuple):
-    least_step: float
-    """It applies from this many operations a step."""
+    least: float
+    """It applies from this many operations a trajectory."""
     scale: float
     """A trial has this over the root of its operations as datasets."""
     first_cuts: int
@@ -25,9 +28,9 @@ class Effort(NamedTuple):
 
 
 FULL = Effort(0, 3e5, 1, 12, 32, 32, 6, 10, (16, 2))
-DEAR = Effort(2e6, 2e5, 1, 4, 12, 16, 6, 10, (16, 2))
-VAST = Effort(1e10, 2e5, 4, 1, 2, 8, 4, 5, (0, 1))
+DEAR = Effort(2e7, 2e5, 1, 4, 12, 16, 6, 10, (16, 2))
+VAST = Effort(1e11, 2e5, 4, 1, 2, 8, 4, 5, (0, 1))
 
 
-def effort_for(step: float) -> Effort:
-    return next(each for each in (VAST, DEAR, FULL) if step >= each.least_step)
+def effort_for(trajectory: float) -> Effort:
+    return next(each for each in (VAST, DEAR, FULL) if trajectory >= each.least)

@@ -12,9 +12,9 @@ import jax
 import psutil
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.options import SamplingOptions
+from bnn_equiv.config.sampling import SamplingOptions
 from bnn_equiv.model.activations import constants
-from bnn_equiv.model.network import Model
+from bnn_equiv.model.problem import Problem
 
 CONDITION_LIMITS = {"float32": 3e3, "float64": 1e12}
 """The largest condition number of the labels' covariance that each precision may meet."""
@@ -83,19 +83,22 @@ def compiler_options(device: Any, small: bool) -> dict[str, Any]:
 
 
 def choose_precision(
-    config: SamplingOptions, model: Model, platform: str, largest: float = 0.0
+    config: SamplingOptions, problem: Problem, platform: str, largest: float = 0.0
 ) -> str:
     """float32 where it is safe. A precision that is not safe is refused, never patched.
 
     `largest` is the top eigenvalue of the labels' covariance that given data suggests.
     """
-    n = config.samples
+    model, n = problem.student, problem.n
+    spread = problem.law.largest_variance()
     # The top eigenvalue of K_W: two Marchenko–Pastur edges, and an unknown offset of all labels.
     top = (
-        model.rho**2 * (1 + math.sqrt(n / min(model.d, model.p))) ** 2
+        model.rho**2 * spread * (1 + math.sqrt(n / min(model.d, *model.widths))) ** 2
         + model.epsilon * (1 + math.sqrt(n / model.p)) ** 2
         + model.learns_last_layer * n * constants(model.activation, model.gain).mean ** 2
     )
+    if problem.mismatched and problem.teacher:
+        largest = max(largest, problem.teacher.signal + problem.teacher.noise)
     condition = 1 + max(top, largest) / model.noise
     if condition > CONDITION_LIMITS["float64"]:
         reason = f"too small beside the signal, even for float64 (condition {condition:.0e})"

@@ -11,6 +11,10 @@ def run_job(command: str, config: Any) -> Result:
         from bnn_equiv.runs.theory import run_theory
 
         return run_theory(config)
+    if command == "gep":
+        from bnn_equiv.runs.gep import run_gep
+
+        return run_gep(config)
     if command == "sample":
         from bnn_equiv.runs.sample import run_sample
 

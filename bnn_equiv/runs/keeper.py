@@ -52,7 +52,7 @@ class Keeper:
 
     def watch(self, engine: Engine) -> None:
         if self._folder is not None:
-            engine.journal, engine.on_wait = self.journal, self._tick
+            engine.journal, engine.on_wait = self.journal, self.tick
 
     def settle(self, **outcomes: Any) -> None:
         """A step is finished, and its batches are needed no more."""
@@ -79,7 +79,10 @@ class Keeper:
             (self._folder / CHECKPOINT).unlink(missing_ok=True)
         return result
 
-    def _tick(self) -> None:
+    def tick(self) -> None:
+        """Write a checkpoint if one is due, and stop if a signal asks for it."""
+        if self._folder is None:
+            return
         stopping = signals.pending()
         if stopping or time.monotonic() - self._written >= self._every:
             self._warned &= not stopping

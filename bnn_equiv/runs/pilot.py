@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from bnn_equiv.config.options import Config
+from bnn_equiv.config.sampling import Config
 from bnn_equiv.estimators.cases import Source
 from bnn_equiv.estimators.replicas import Replicas
 from bnn_equiv.estimators.stages import Layout, Stage, default_nodes
@@ -28,8 +28,9 @@ def make_plan(engine: Engine, config: Config, *, with_path: bool) -> Plan:
 
     def tune(stage: Stage) -> Trials[Tuned]:
         # ln Z varies by about n/2 between datasets, and the annealing should add far less.
-        variance = float(min(problem.n / 64, 1)) if anneals else None
-        tuner = Tuner(engine, config, partial(source.cases, model, stage))
+        # Without a reverse pass to cancel its bias, it must add less still.
+        variance = min(problem.n / 64, 1.0 if problem.matched else 0.25) if anneals else None
+        tuner = Tuner(engine, config, partial(source.cases, model, stage), problem.matched)
         return tuner.tune(_draws_per_tau(engine, stages, stage), variance)
 
     tuned = run_side_by_side(engine, {s: tune(s) for s in stages.stages if not s.audit_only})
@@ -44,9 +45,10 @@ def make_plan(engine: Engine, config: Config, *, with_path: bool) -> Plan:
     else:
         trials = engine, source, stages, tuned
         input_sets, slopes = 0, error_slopes(*trials) | path_slopes(*trials)
+    estimator = "gp" if costs.process else "annealing" if anneals else "general"
     return Plan(
         sampler=choose_sampler(config, model),
-        estimator="gp" if costs.process else "annealing" if anneals else "general",
+        estimator="mismatch" if problem.mismatched else estimator,
         precision=engine.hardware.precision,
         chains=costs.chains,
         test_points=costs.test_points,

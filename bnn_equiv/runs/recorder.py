@@ -9,7 +9,7 @@ import pandas as pd
 from bnn_equiv.estimators import gp
 from bnn_equiv.estimators.cases import Cases, Source
 from bnn_equiv.estimators.evidence import log_weights
-from bnn_equiv.estimators.harvest import Harvest, exact_glm
+from bnn_equiv.estimators.harvest import Harvest, known_means
 from bnn_equiv.estimators.records import make_records
 from bnn_equiv.estimators.replicas import Replicas
 from bnn_equiv.estimators.stages import Layout, Stage, layout
@@ -24,8 +24,10 @@ _INPUT_STREAMS = 10_000
 
 
 def engine_layout(engine: Engine, t_nodes: int | None) -> Layout:
+    """A deep model has no process, but its GLM may still have a closed form."""
     problem, general = engine.experiment.problem, engine.experiment.table is None
-    return layout(problem.student, t_nodes, sample_glm=general, coupled=problem.coupled)
+    exact = problem.student.linear and problem.law.standard and not problem.coupled
+    return layout(problem, t_nodes, sample_glm=general and not (exact and problem.student.deep))
 
 
 def input_cases(model: Model, source: Source, station: Stage, indices: np.ndarray, k: int) -> Cases:
@@ -35,11 +37,15 @@ def input_cases(model: Model, source: Source, station: Stage, indices: np.ndarra
 
 
 def record(engine: Engine, plan: Plan, source: Source, indices: np.ndarray) -> pd.DataFrame:
+    return make_records(reap(engine, plan, source, indices))
+
+
+def reap(engine: Engine, plan: Plan, source: Source, indices: np.ndarray) -> Harvest:
     model, stages = engine.experiment.problem.student, engine_layout(engine, plan.t_nodes)
-    jobs = {}
+    matched, jobs = engine.experiment.problem.matched, {}
     for stage in stages.stages:
         tuning = plan.stages[stage.name]
-        for role, (wanted, schedule) in _roles(stages, stage, tuning, indices).items():
+        for role, (wanted, schedule) in _roles(engine, stages, stage, tuning, indices).items():
             if wanted.any():
                 cases = source.cases(model, stage, indices[wanted], tuning.step_size)
                 jobs[role, stage] = Job(cases, schedule)
@@ -47,20 +53,19 @@ def record(engine: Engine, plan: Plan, source: Source, indices: np.ndarray) -> p
     for (role, stage), replicas in engine.sample(jobs).items():
         chains[role][stage] = replicas
 
-    harvest = Harvest(
+    return Harvest(
         engine.experiment,
         stages,
         source,
         indices,
         from_teacher=chains["teacher"],
         from_prior=chains["prior"],
-        forward=_forward(plan, stages, chains, indices) if stages.anneals else {},
+        forward=_forward(plan, stages, chains, indices) if stages.anneals and matched else {},
         process=_process(engine, plan, stages, source, indices) if engine.costs.process else {},
         slopes=plan.controls,
         autocorrelation_times={s: plan.stages[s.name].autocorrelation_time for s in stages.stages},
         observable_centres=np.array(plan.observable_centres),
     )
-    return make_records(harvest)
 
 
 def operations(engine: Engine, plan: Plan) -> float:
@@ -69,17 +74,21 @@ def operations(engine: Engine, plan: Plan) -> float:
     chains = sum(
         wanted.mean() * engine.costs.chains_of(schedule)
         for stage in stages.stages
-        for wanted, schedule in _roles(stages, stage, plan.stages[stage.name], later).values()
+        for wanted, schedule in _roles(
+            engine, stages, stage, plan.stages[stage.name], later
+        ).values()
     )
     sets = plan.input_sets + len(stages.nodes) if engine.costs.process else 0
     return chains + sets * engine.costs.input_set
 
 
 def _roles(
-    stages: Layout, stage: Stage, tuning: Tuning, indices: np.ndarray
+    engine: Engine, stages: Layout, stage: Stage, tuning: Tuning, indices: np.ndarray
 ) -> dict[str, tuple[np.ndarray, Schedule]]:
     """Which datasets get each kind of chain at this stage, and what those chains do."""
     audited = stages.audited(indices)
+    if engine.experiment.problem.mismatched:
+        return {"teacher": (audited, tuning.schedule(from_prior=True))}
     own = tuning.schedule()._replace(reverse=tuning.ladder if stages.anneals else None)
     roles = {"teacher": (audited | (not stage.audit_only), own)}
     if stage.kind == "station":
@@ -104,7 +113,7 @@ def _forward(
 def _process(
     engine: Engine, plan: Plan, stages: Layout, source: Source, indices: np.ndarray
 ) -> dict[Stage, gp.Measured]:
-    model, glm = engine.experiment.problem.student, exact_glm(engine.experiment)
+    model, known = engine.experiment.problem.student, known_means(engine.experiment)
     sets = {stages.network: plan.input_sets} | dict.fromkeys(stages.nodes, 1)
     measured = engine.measure(
         {
@@ -116,6 +125,6 @@ def _process(
     means: dict[Stage, gp.Measured] = {}
     for station, count in sets.items():
         slopes = plan.controls[station.name]
-        each = [gp.controlled(measured[station, k], glm, slopes) for k in range(count)]
-        means[station] = {name: np.mean([x[name] for x in each], axis=0) for name in gp.QUANTITIES}
+        each = [gp.controlled(measured[station, k], known, slopes) for k in range(count)]
+        means[station] = {name: np.mean([x[name] for x in each], axis=0) for name in each[0]}
     return means

@@ -31,12 +31,6 @@ class Rounds:
     ) -> None:
         self._engine, self._budget, self._clock, self._keeper = engine, budget, clock, keeper
 
-    def spent(self, records: pd.DataFrame | None) -> bool:
-        """Whether these records need no more added."""
-        if records is None:
-            return False
-        return self._seconds_left() <= 0 or bool(self._budget.enough(records, len(records)))
-
     def gather(
         self,
         plan: Plan,
@@ -47,7 +41,7 @@ class Rounds:
     ) -> pd.DataFrame:
         """Add to `records`, of which none is ever dropped."""
         pace = None
-        while not self.spent(records):
+        while not self._budget.spent(records, self._clock()):
             done = 0 if records is None else len(records)
             first, end = self._next_round(plan, done, pace)
             if end <= done:

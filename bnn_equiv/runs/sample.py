@@ -19,8 +19,7 @@ from bnn_equiv.datafiles.read import read_training
 from bnn_equiv.estimators.averaging import Estimate
 from bnn_equiv.estimators.glm_evidence import GaussianEvidence
 from bnn_equiv.estimators.readings import Experiment, Given
-from bnn_equiv.model.network import Model
-from bnn_equiv.model.observables import get_observables
+from bnn_equiv.model.inputs import Inputs
 from bnn_equiv.model.problem import Data, Problem
 from bnn_equiv.results import draws
 from bnn_equiv.results.folder import earlier_result
@@ -32,6 +31,7 @@ from bnn_equiv.runs.clock import Clock
 from bnn_equiv.runs.engine import Engine
 from bnn_equiv.runs.environment import describe_environment
 from bnn_equiv.runs.keeper import Keeper, keeping
+from bnn_equiv.runs.problems import pose, read_inputs, sized
 from bnn_equiv.runs.progress import Progress
 from bnn_equiv.runs.replay import replay
 from bnn_equiv.runs.study import Study
@@ -63,8 +63,8 @@ def run_sample(config: SampleConfig) -> Result:
     if config.stored is not None:
         return replay(config)
     clock = Clock()
-    config, model, subject = load_subject(config)
-    experiment = _experiment(config, model, subject)
+    config, problem, subject = load_subject(config)
+    experiment = _experiment(config, problem, subject)
     with keeping(config, identify(config, experiment, subject), clock) as keeper:
         return keeper.finish(_study(config, experiment, subject, clock, keeper), keep=True)
 
@@ -73,7 +73,7 @@ def _study(
     config: SampleConfig, experiment: Experiment, subject: Subject, clock: Clock, keeper: Keeper
 ) -> Result:
     model, chooses_noise = experiment.problem.student, config.noise == "auto"
-    cautions = subject.warnings(model)
+    cautions = [*subject.warnings(model), *read_inputs(config).notes]
     # Data of the wrong scale makes a slow run, which the user may want to stop.
     for text in [] if config.quiet else cautions:
         print(f"warning: {text}", file=sys.stderr, flush=True)
@@ -83,7 +83,7 @@ def _study(
             choose = partial(_best_noise, config, experiment, subject, clock, progress, keeper)
             model = replace(model, noise=keeper.once("noise", choose))
             config = config.model_copy(update={"noise": model.noise})
-            experiment = _experiment(config, model, subject)
+            experiment = _experiment(config, replace(experiment.problem, student=model), subject)
             if model.noise == LEAST_NOISE * model.signal:
                 cautions.append(
                     f"The GLM's evidence favours less noise than auto allows, {model.noise:.2g}. "
@@ -109,8 +109,9 @@ def _study(
     plan = {"sampler": setup.choose_sampler(config, model), "precision": engine.hardware.precision}
     groups = draws.chain_groups(walked.draws, subject.units, observables)
     if walked.weights:
+        of_glm = (config.teacher_model or config.student_model) == "glm"
         groups |= draws.weight_groups(
-            walked.weights, subject.training, subject.units, subject.teacher
+            walked.weights, subject.training, subject.units, subject.teacher, of_glm=of_glm
         )
     return Result(
         command="sample",
@@ -131,18 +132,17 @@ def _study(
     )
 
 
-def load_subject(config: SampleConfig) -> tuple[SampleConfig, Model, Subject]:
+def load_subject(config: SampleConfig) -> tuple[SampleConfig, Problem, Subject]:
     table = None if config.data is None else read_training(config.data, config.target)
-    config = config if table is None else config.sized(*table.x.shape)
+    config = sized(config) if table is None else config.sized(*table.x.shape)
     # `auto` sets out from the default.
-    model = Model.from_config(
-        config.model_copy(update={"noise": 0.1} if config.noise == "auto" else {})
-    )
+    first = config.model_copy(update={"noise": 0.1} if config.noise == "auto" else {})
+    problem = pose(first, config.test_points)
     if table is not None:
-        return config, model, Subject.of_table(config, model, table)
-    # Sizes past the memory must be refused before anything is drawn.
-    test_points = setup.equip(config, model, config.test_points).costs.test_points
-    return config, model, Subject.of_teacher(config, model, test_points)
+        subject = Subject.of_table(config, problem.student, table)
+        return config, replace(problem, teacher=None), subject
+    setup.equip(config, problem)  # Sizes past the memory must be refused before anything is drawn.
+    return config, problem, Subject.of_teacher(config, problem)
 
 
 def _best_noise(
@@ -163,23 +163,26 @@ def _best_noise(
     return annealing.best_noise(engine, config, keeper, lowest, show)
 
 
-def _experiment(config: SampleConfig, model: Model, subject: Subject) -> Experiment:
-    X, y, teacher = subject.X, subject.y, subject.teacher
+def _experiment(config: SampleConfig, problem: Problem, subject: Subject) -> Experiment:
     watched = subject.units.inputs(subject.queries.x[:WATCHED_ROWS])
     setup.check_names(config, TAKEN)
-    problem = Problem(len(y), len(watched), None if teacher is None else model, model)
-    observables = get_observables(config.observables, problem)
-    given = Given(Data._make([X, y, watched]), teacher)
-    return Experiment(setup.choose_form(config, model), observables, problem, None, given)
+    # The dataset is drawn already.
+    problem = replace(problem, test_points=len(watched), law=Inputs(digests=problem.law.digests))
+    given = Given(Data._make([subject.X, subject.y, watched]), subject.teacher, subject.hints)
+    form, observables = (
+        setup.choose_form(config, problem.student),
+        setup.observables_of(config, problem),
+    )
+    return Experiment(form, observables, problem, None, given, config.student_model == "glm")
 
 
 def _engine(config: SampleConfig, experiment: Experiment, subject: Subject) -> Engine:
     model, chains = experiment.problem.student, config.chains or CHAINS
     # The data may be far from the Gaussian inputs and the labels that the model expects.
     largest = max(model.rho**2 * np.linalg.norm(subject.X, 2) ** 2, np.mean(subject.y**2))
-    in_pairs, watched = config.model_copy(update={"chains": None}), experiment.problem.test_points
-    rig = setup.equip(in_pairs, model, watched, largest=largest, cases=math.ceil(chains / 2))
-    kept = 8 * (4 * config.keep_weights + 4 * chains) * model.p * (model.d + 2)
+    in_pairs = config.model_copy(update={"chains": None})
+    rig = setup.equip(in_pairs, experiment.problem, largest=largest, cases=math.ceil(chains / 2))
+    kept = 8 * (4 * config.keep_weights + 4 * chains) * (model.unknowns(0) + model.p)
     if kept + 200 * chains * len(subject.queries.x) > hardware.host_memory():
         reason = "the memory cannot hold this many draws of the weights and the predictions"
         raise ConfigError(reason, "keep_weights", "chains")

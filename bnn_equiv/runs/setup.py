@@ -1,25 +1,29 @@
 """From a config to an engine. Every refusal that needs JAX happens here, before any sampling."""
 
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.options import Config, SamplingOptions
+from bnn_equiv.config.sampling import Config, SamplingOptions
 from bnn_equiv.estimators.readings import Experiment
 from bnn_equiv.model.kernels import KernelTable, kernel_table
 from bnn_equiv.model.network import Model
-from bnn_equiv.model.observables import get_observables
+from bnn_equiv.model.observables import Observable, get_observables
+from bnn_equiv.model.overlaps import NAMES, overlap_observables
 from bnn_equiv.model.problem import Problem
 from bnn_equiv.runs import hardware
 from bnn_equiv.runs.costs import Batching, Costs, choose_batching
 from bnn_equiv.runs.engine import Engine
+from bnn_equiv.runs.problems import pose, sized
 from bnn_equiv.sampling.blocks import BLOCKS
+from bnn_equiv.sampling.crank import CRANK
 from bnn_equiv.sampling.guided import GUIDED
 from bnn_equiv.sampling.kernel import Kernel
 from bnn_equiv.sampling.mirror import with_mirror
 from bnn_equiv.sampling.rotation import ROTATION
 
-CHAINS = 2
+CHAINS, MISMATCHED_CHAINS = 2, 4
 MOST_GP_SAMPLES = 5000
 """Past this n, `auto` forms no n×n kernel."""
 RECORD_BYTES = 4000
@@ -33,7 +37,7 @@ _KERNELS = dict.fromkeys(("collapsed", "sites", "rotation"), ROTATION) | {
 }
 _QUANTITIES = "error|gibbs_error|misclassification|mutual_information|free_entropy"
 _TAKEN = re.compile(
-    rf"audited|dataset|(network|glm)_({_QUANTITIES})(_lower|_upper|_variance)?|({_QUANTITIES})_gap"
+    rf"audited|dataset|student_error|(network|glm)_({_QUANTITIES})(_lower|_upper|_variance)?|({_QUANTITIES})_gap"
 )
 
 
@@ -82,8 +86,7 @@ class Rig(NamedTuple):
 
 def equip(
     config: SamplingOptions,
-    model: Model,
-    test_points: int | None,
+    problem: Problem,
     *,
     process: bool = False,
     largest: float = 0.0,
@@ -91,19 +94,23 @@ def equip(
 ) -> Rig:
     """`largest` is a variance that given data shows. If only so many `cases` run at a time, they
     are shared among the cores."""
+    model, teacher = problem.student, problem.teacher or problem.student
     devices, sampler = hardware.find_devices(config.device), choose_sampler(config, model)
     kernel, platform = get_kernel(sampler), devices[0].platform
+    # Past one hidden layer, s is no sum over blocks.
+    kernel = CRANK if kernel is BLOCKS and model.deep else kernel
     kernel = kernel if model.flip is None else with_mirror(kernel)
     costs = Costs(
         d=model.d,
-        p=model.p,
-        n=config.samples,
-        test_points=test_points or min(max(4 * model.d, 32), 256),
-        chains=config.chains or CHAINS,
+        widths=model.widths,
+        n=problem.n,
+        test_points=problem.test_points,
+        chains=config.chains or (MISMATCHED_CHAINS if problem.mismatched and not cases else CHAINS),
         form=choose_form(config, model),
         process=process,
+        teacher_widths=teacher.widths if problem.mismatched else (),
     )
-    precision = hardware.choose_precision(config, model, platform, largest)
+    precision = hardware.choose_precision(config, problem, platform, largest)
     cores = max(hardware.cores() // len(devices), 1) if platform == "cpu" else None
     case_bytes = costs.case_bytes(kernel.copies, itemsize=8 if precision == "float64" else 4)
     size, workers = choose_batching(
@@ -116,20 +123,26 @@ def equip(
 
 
 def build_engine(config: Config, *, with_path: bool = False) -> Engine:
-    model = Model.from_config(config)
-    check_estimator(config, model, with_path=with_path)
-    table = choose_table(config, model)
-    rig = equip(config, model, config.test_points, process=table is not None)
+    config = sized(config)
+    problem = pose(config, config.test_points)
+    check_estimator(config, problem.student, with_path=with_path)
+    problem = replace(problem, coupled=_anneals(config, problem.student))
+    table = choose_table(config, problem)
+    rig = equip(config, problem, process=table is not None)
     _check_records_fit(config)
     check_names(config)
-    problem = Problem(config.samples, rig.costs.test_points, model, model, _anneals(config, model))
-    observables = get_observables(config.observables, problem)
-    return Engine(Experiment(rig.costs.form, observables, problem, table), *rig)
+    return Engine(Experiment(rig.costs.form, observables_of(config, problem), problem, table), *rig)
+
+
+def observables_of(config: SamplingOptions, problem: Problem) -> tuple[Observable, ...]:
+    built_in = overlap_observables(problem.student) if config.overlaps else {}
+    return get_observables(config.observables | built_in, problem)
 
 
 def check_names(config: SamplingOptions, taken: re.Pattern[str] = _TAKEN) -> None:
-    for name in filter(taken.fullmatch, config.observables):
-        raise ConfigError(f"the name {name!r} is taken; rename it", "observables")
+    for name in config.observables:
+        if taken.fullmatch(name) or (config.overlaps and name in NAMES):
+            raise ConfigError(f"the name {name!r} is taken; rename it", "observables")
 
 
 def check_estimator(config: Config, model: Model, *, with_path: bool) -> None:
@@ -143,24 +156,24 @@ def _anneals(config: Config, model: Model) -> bool:
     as every point of the path would need tempering."""
     smooth = model.additive and model.channel.has_gradient
     if config.estimator == "auto":
-        return not smooth or model.many_modes
+        return config.mismatched or not smooth or model.many_modes
     return config.estimator == "annealing" or not smooth
 
 
-def choose_table(config: Config, model: Model) -> KernelTable | None:
-    """The kernel for the gp estimator, or None for the general one."""
-    if config.estimator in ("general", "annealing") or not model.linear:
+def choose_table(config: Config, problem: Problem) -> KernelTable | None:
+    """The kernel for the gp estimator, or None for another one."""
+    model = problem.student
+    if config.estimator in ("general", "annealing") or not model.linear or problem.mismatched:
         return None
     if config.estimator == "auto" and config.samples > MOST_GP_SAMPLES:
         return None
-    table = kernel_table(model, config.samples)
-    if table is None and config.estimator == "gp":
-        raise ConfigError(
-            "gp cannot compute this activation's kernel accurately enough at this d, gain and "
-            "noise; use general",
-            "estimator",
-        )
-    return table
+    table = kernel_table(model, config.samples, problem.law)
+    if table is not None or config.estimator != "gp":
+        return table
+    where = "at this d, gain and noise" if problem.law.standard else "on these inputs"
+    reason = f"gp cannot compute this activation's kernel accurately enough {where}"
+    reason = "gp needs one hidden layer, as no deeper kernel is exact" if model.deep else reason
+    raise ConfigError(f"{reason}; use general", "estimator")
 
 
 def _check_records_fit(config: Config) -> None:

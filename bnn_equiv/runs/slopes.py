@@ -7,7 +7,7 @@ import numpy as np
 
 from bnn_equiv.estimators import controls, general, gp, gp_controls
 from bnn_equiv.estimators.cases import Source
-from bnn_equiv.estimators.harvest import exact_glm
+from bnn_equiv.estimators.harvest import known_means
 from bnn_equiv.estimators.stages import Layout, Stage
 from bnn_equiv.runs.engine import Engine, Job
 from bnn_equiv.runs.recorder import input_cases
@@ -64,17 +64,17 @@ def process_slopes(
 ) -> tuple[int, Slopes]:
     """For the gp estimator, with the input sets that share the work as Neyman would."""
     model, costs = engine.experiment.problem.student, engine.costs
-    glm, network = exact_glm(engine.experiment), tuned[stages.network]
+    known, network = known_means(engine.experiment), tuned[stages.network]
     indices = np.arange(int(np.clip(2e9 / costs.input_set, 24, 128)))
     stations = stages.network, *stages.nodes
     measured = engine.measure({s: input_cases(model, source, s, indices, 0) for s in stations})
-    slopes = {station.name: gp.fit_controls(measured[station], glm) for station in stations}
+    slopes = {station.name: gp.fit_controls(measured[station], known) for station in stations}
     slopes |= {s.name: {"delta": gp_controls.fit(tuned[s].trial, "delta")} for s in stages.path}
     monitor = slopes[stages.network.name]["monitor"] = gp_controls.fit(network.trial, "monitor")
     for node, stretch in zip(stages.nodes, stages.path, strict=False):
         slopes[node.name] |= slopes[stretch.name]
 
-    process = gp.controlled(measured[stages.network], glm, slopes[stages.network.name])
+    process = gp.controlled(measured[stages.network], known, slopes[stages.network.name])
     chain_cost = costs.chains_of(network.tuning.schedule())
     # The trial's chains were shorter than the run's will be.
     shortness = network.trial.schedule.draws / network.tuning.draws

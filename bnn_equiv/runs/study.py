@@ -73,7 +73,9 @@ class Study:
     def _tune(self, variance: float | None) -> dict[str, Any]:
         config, problem = self.config, self.engine.experiment.problem
         self.engine.on_progress = lambda _: self.progress.show("tuning the chains")
-        cases = partial(Source(config.seed, pilot=True).cases, problem.student, NETWORK)
+        cases = partial(
+            Source(config.seed, pilot=True).cases, problem.student, NETWORK.at(problem.student.t)
+        )
         trials = Tuner(self.engine, config, cases, problem.matched).tune(DRAWS_PER_TAU, variance)
         tuned = run_side_by_side(self.engine, {NETWORK: trials})[NETWORK]
         self.engine.on_progress = lambda _: None
@@ -122,9 +124,10 @@ class Study:
             name, label = ("log_evidence", "network") if k == 0 else ("glm_log_evidence", "GLM")
             annealer = annealing.Annealer(self.engine, self.config, model, stage, self.keeper)
             go_on = self._timer(f"annealing the {label}", 1 / (anneals - k))
-            ladder = tuning.ladder if k == 0 and tuning.ladder else annealer.ladder(variance)
+            own = stage.low == model.t
+            ladder = tuning.ladder if own and tuning.ladder else annealer.ladder(variance)
             at_least = self.earlier.get("annealing_runs", {}).get(stage.name, 0)
-            teacher = tuning if k == 0 and problem.matched else None
+            teacher = tuning if own and problem.matched else None
             annealed = annealer.run(ladder, target, at_least, go_on, teacher)
             runs[stage.name] = len(annealed.forward)
             self.plan["stages"].setdefault(stage.name, {"ladder": asdict(ladder)})
@@ -145,8 +148,8 @@ class Study:
             self.estimates["log_bayes_factor"] = Estimate(network.value - glm.value, se)
         if not problem.matched:
             self.cautions.append(
-                "With no teacher, ln Z has no certified upper bound: a mode that no annealing run "
-                "finds would make it too low."
+                "With no teacher of the student's kind, ln Z has no certified upper bound: a mode "
+                "that no annealing run finds would make it too low."
             )
 
     def _timer(self, phase: str, share: float) -> Callable[[str], bool]:

@@ -10,10 +10,10 @@ from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.datafiles.read import Table, read_inputs
 from bnn_equiv.datafiles.units import Units, check_table, scale_warnings
 from bnn_equiv.estimators.cases import Source
-from bnn_equiv.estimators.stages import NETWORK
 from bnn_equiv.model.gaussian import evaluate, normal_rule, on_host
 from bnn_equiv.model.network import Model, Weights
-from bnn_equiv.model.problem import Problem, normals
+from bnn_equiv.model.problem import Problem
+from bnn_equiv.model.randomness import normals
 from bnn_equiv.results.forecast import digest
 
 
@@ -24,6 +24,8 @@ class Subject:
     """The inputs to predict on, with their labels if those are known and held out."""
     units: Units
     teacher: Weights | None = None
+    hints: tuple[jax.Array, ...] = ()
+    """The noise in the side information."""
 
     @classmethod
     def of_table(cls, config: SampleConfig, model: Model, table: Table) -> "Subject":
@@ -38,24 +40,23 @@ class Subject:
         return cls(table, queries, units)
 
     @classmethod
-    def of_teacher(cls, config: SampleConfig, model: Model, test_points: int) -> "Subject":
-        problem = Problem(config.samples, test_points, model, model)
-        case = jax.tree.map(
-            lambda x: x[0], Source(config.seed).cases(model, NETWORK, np.arange(1), 0)
-        )
+    def of_teacher(cls, config: SampleConfig, problem: Problem) -> "Subject":
+        model, master = problem.student, problem.teacher
+        assert master is not None
 
         def draw() -> tuple:
-            input_key, teacher_key, test_key, _ = case.keys()
+            input_key, teacher_key, test_key, spare_key = Source(config.seed).keys(model, 0)
             data, teacher = problem.draw(input_key, teacher_key)
-            s = model.features(teacher.layers[:-1], data.X_test) @ teacher.a
-            return data, model.labels(s, *normals(test_key, s.shape, s.shape)), teacher
+            s = problem.truth(jax.random.fold_in(spare_key, 2**32 - 1), teacher, data.X_test)
+            y_test = master.labels(s, *normals(test_key, s.shape, s.shape))
+            return data, y_test, teacher, problem.hints(teacher_key)
 
         with on_host():
-            (X, y, X_test), y_test, teacher = jax.tree.map(np.asarray, jax.jit(draw)())
+            (X, y, X_test), y_test, teacher, hints = jax.tree.map(np.asarray, jax.jit(draw)())
         training, units = _unnamed(X, y), Units.plain(model.d)
         queries = _queries(config, training) or _unnamed(X_test, y_test)
         check_table(queries, units, model.channel.outcomes, "predict")
-        return cls(training, queries, units, teacher)
+        return cls(training, queries, units, teacher, hints)
 
     @property
     def X(self) -> np.ndarray:

@@ -2,23 +2,20 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.resolve import File, describe, resolve
 from bnn_equiv.config.theory import TheoryConfig
 from bnn_equiv.formulas import summary
 from bnn_equiv.formulas.committee import committee, specialisation_alpha
-from bnn_equiv.formulas.depth import deep_constants
-from bnn_equiv.formulas.law import GLM
-from bnn_equiv.formulas.rates import Network
-from bnn_equiv.formulas.replica import Replica
 from bnn_equiv.formulas.summary import Values
-from bnn_equiv.model.activations import get_activation
-from bnn_equiv.model.network import own_fingerprints
-from bnn_equiv.model.readouts import get_channel
+from bnn_equiv.model.depth import deep_constants
+from bnn_equiv.model.network import Model
 from bnn_equiv.results.folder import earlier_result
 from bnn_equiv.results.identity import Identity
 from bnn_equiv.results.result import Result
@@ -26,6 +23,7 @@ from bnn_equiv.runs import signals
 from bnn_equiv.runs.clock import Clock
 from bnn_equiv.runs.environment import describe_environment
 from bnn_equiv.runs.keeper import keeping
+from bnn_equiv.runs.problems import read_inputs, sized
 from bnn_equiv.runs.progress import Progress
 
 SILENT_SECONDS = 3.0
@@ -58,7 +56,7 @@ def theory(config: File = None, **options: Any) -> Result:
 
 
 def run_theory(config: TheoryConfig) -> Result:
-    clock = Clock()
+    clock, config = Clock(), sized(config)
     subject = _committee() if config.model == "committee" else _glm(config)
     identity = Identity("theory", describe(config), subject.fingerprints)
     with keeping(config, identity, clock) as keeper:
@@ -111,18 +109,23 @@ def _committee() -> Subject:
 
 
 def _glm(config: TheoryConfig) -> Subject:
-    activation = get_activation(config.activation)
-    channel = get_channel(config.readout, config.noise, flips=config.flip > 0)
-    rho, epsilon = deep_constants(activation, config.gain, len(config.widths))
-    glm = GLM(channel, rho, epsilon, config.noise, config.flip)
-    learnt = config.second_layer == "gaussian"
-    network = Network(config.d, config.widths, activation, config.gain, learnt)
+    law = read_inputs(config).law
+    model = Model.from_config(config, mean_square=(mean_square := law.mean_square(config.d)))
+    rho, epsilon = deep_constants(model.activation, config.gain, len(config.widths), mean_square)
+    model = replace(model, rho=rho, epsilon=epsilon)
+    if config.side_information and not summary.has_features_limit(model, law):
+        raise ConfigError(
+            "its formula needs one hidden layer, a Gaussian second layer, isotropic inputs and an "
+            "activation of mean 0; measure it with error",
+            "side_information",
+        )
+    network, glm = summary.described(model, law)
     constants = {"rho": rho, "epsilon": epsilon} | summary.assumptions(network, glm)
     note = summary.outside_both(constants)
     return Subject(
         constants,
-        Replica(glm).solve,
+        summary.solver(model, law),
         lambda alpha: summary.proved_rates(network, alpha * config.d),
         [f"{note} The values are the GLM's, and the network need not share them."] if note else [],
-        own_fingerprints(activation, channel),
+        model.fingerprints | {name: list(values) for name, values in law.digests},
     )

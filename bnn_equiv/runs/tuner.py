@@ -11,11 +11,12 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from bnn_equiv.config.options import MAX_STEPS, SamplingOptions
+from bnn_equiv.config.options import MAX_STEPS
+from bnn_equiv.config.sampling import SamplingOptions
 from bnn_equiv.estimators import splits
 from bnn_equiv.estimators.cases import Cases
 from bnn_equiv.estimators.replicas import Replicas
-from bnn_equiv.runs.efforts import FULL, Effort, effort_for
+from bnn_equiv.runs.efforts import FULL, USUAL_STEPS, VAST, Effort, effort_for
 from bnn_equiv.runs.engine import Engine, Job
 from bnn_equiv.runs.ladders import find_ladder
 from bnn_equiv.sampling import adaptation
@@ -112,13 +113,14 @@ class Tuner:
         if self.from_teacher and not model.classifies:
             affordable = AFFORDABLE / (tau * steps * self.engine.costs.step)
             per_tau = min(per_tau, max(affordable, self._effort.draws_per_tau))
-        warmup, (transitions, warmups) = adaptation.warmup_for(tau), self._effort.approach
+        needed, (transitions, warmups) = adaptation.warmup_for(tau), self._effort.approach
+        warmup = needed if config.warmup is None else config.warmup
         tuning = adaptation.Tuning(
             step_size=step_size,
             leapfrog_steps=steps,
-            warmup=warmup if config.warmup is None else config.warmup,
+            warmup=warmup,
             draws=config.draws or math.ceil(per_tau * tau),
-            approach=transitions + warmups * warmup,
+            approach=transitions + warmups * (max(warmup, 2) if self._effort is VAST else needed),
             autocorrelation_time=mixing.tau,
             resolved=mixing.resolved,
             ladder=ladder,
@@ -145,7 +147,8 @@ class Tuner:
     @property
     def _effort(self) -> Effort:
         """Only chains from the teacher need no time to arrive, and can have short trials."""
-        return effort_for(self.engine.costs.step) if self.from_teacher else FULL
+        steps = self.config.leapfrog_steps or USUAL_STEPS
+        return effort_for(self.engine.costs.step * steps) if self.from_teacher else FULL
 
     def _step_size(self, forward: Ladder | None) -> Trials[float]:
         kernel, problem = self.engine.kernel, self.engine.experiment.problem
@@ -162,7 +165,7 @@ class Tuner:
                 cuts = search.send(enough)
         except StopIteration as found:
             # The smaller a problem, the stiffer its rare datasets are than any that a trial met.
-            margin = 1 + 2 / min(problem.student.d, problem.student.p, problem.n)
+            margin = 1 + 2 / min(problem.student.d, *problem.student.widths, problem.n)
             return kernel.length / min(round(margin * found.value), MAX_STEPS)
 
     def _mixing(self, step_size: float, schedule: Schedule) -> Trials[Mixing]:
@@ -171,6 +174,8 @@ class Tuner:
         patience = 4 if self.engine.experiment.problem.student.many_modes else 1
         draws, spans = patience * self._effort.draws, patience * self._effort.spans
         most = min(MOST_TRIAL_DRAWS, MOST_TRIAL_STEPS / schedule.steps)
+        if self._effort is VAST and self.config.draws:  # A longer trial would outlast the run.
+            draws = most = max(draws, min(self.config.draws, int(most)))
         while True:
             trial = yield self._trial(step_size, schedule._replace(warmup=draws // 4, draws=draws))
             moving = bool(trial.tally.moves.any())

@@ -112,12 +112,13 @@ class Walk:
         return Walked(found, stored, kept, self._length, convergence.diagnose(stored))
 
     def _add(self, readings: Readings) -> None:
-        networks = Networks(*(readings.pop(name) for name in Networks._fields))
+        networks = Networks.of(readings)
+        readings = {name: x for name, x in readings.items() if name not in networks.named()}
         with self.engine.hardware.active():
             self._predictor.add(networks, np.arange(self.chains))
         self._draws.add(self._length, readings)
         if self._each:
-            self._weights.add(self._length, networks._asdict())
+            self._weights.add(self._length, networks.named())
         self._length += 1
 
     def _settled(self, target: float) -> bool:
@@ -148,11 +149,11 @@ class Walk:
     def _jobs(self) -> list[tuple[Job, int]]:
         """If there is a teacher, half of the chains start there, in what may be another mode."""
         problem, jobs = self.engine.experiment.problem, []
-        from_teacher = self.chains // 2 * problem.matched
+        from_teacher, stage = self.chains // 2 * problem.matched, NETWORK.at(problem.student.t)
         for from_prior, count in (True, self.chains - from_teacher), (False, from_teacher):
             if count:
                 indices = np.arange(math.ceil(count / self.engine.costs.chains))
-                cases = self.source.cases(problem.student, NETWORK, indices, self.tuning.step_size)
+                cases = self.source.cases(problem.student, stage, indices, self.tuning.step_size)
                 schedule = self.tuning.schedule(from_prior=from_prior)._replace(draws=ENDLESS)
                 jobs.append((Job(cases, schedule), count))
         return jobs

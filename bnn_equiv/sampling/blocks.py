@@ -12,9 +12,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import log_ndtr, ndtr
 
-from bnn_equiv.model.problem import normals
+from bnn_equiv.model.randomness import normals
 from bnn_equiv.posteriors.sums import Blocks
 from bnn_equiv.sampling.kernel import Info, Kernel, State, Tempered
+
+
+def turned(x: Array, fresh: Array, z: Array, least: Array) -> Array:
+    """By an angle from `least` up, which the standard normal z chooses."""
+    angle = least * (math.pi / 2 / least) ** ndtr(z)
+    return jnp.cos(angle) * x + jnp.sin(angle) * fresh
 
 
 def transition(
@@ -26,12 +32,8 @@ def transition(
     blocks, rule = posterior.cut(state.position), posterior.as_sum()
     counts = [len(group) for group in blocks.groups]
 
-    def turned(x: Array, fresh: Array, z: Array) -> Array:
-        angle = step_size * (math.pi / 2 / step_size) ** ndtr(z)
-        return jnp.cos(angle) * x + jnp.sin(angle) * fresh
-
     def move_own(own: Array, rest: Array, random: Array) -> Array:
-        proposal = turned(own, random[0], random[1])
+        proposal = turned(own, random[0], random[1], step_size)
         before, after = (rule.pointwise(rest + rule.own_scale * x) for x in (own, proposal))
         return jnp.where(log_ndtr(random[2]) < power * (after - before), proposal, own)
 
@@ -49,7 +51,8 @@ def transition(
         )
         # A block's proposal depends on no other block, so all are made at once.
         proposals = tuple(
-            turned(group, z[:, 1:], z[:, :1]) for group, z in zip(groups, fresh, strict=True)
+            turned(group, z[:, 1:], z[:, :1], step_size)
+            for group, z in zip(groups, fresh, strict=True)
         )
         proposed = rule.terms(proposals)
 

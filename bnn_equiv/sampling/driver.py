@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bnn_equiv.model.problem import normals
+from bnn_equiv.model.randomness import normals
 from bnn_equiv.sampling.kernel import Kernel, State, Tempered
 from bnn_equiv.sampling.schedule import EXCURSIONS, MOVE, SLOTS, Schedule
 from bnn_equiv.sampling.sharding import Spread

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bnn_equiv.model.problem import normals
+from bnn_equiv.model.randomness import normals
 from bnn_equiv.sampling.kernel import DIVERGENCE, JITTER, Evaluate, Info, Kernel, State
 
 

@@ -4,11 +4,11 @@ keep their numbers when the grid changes."""
 import itertools
 from collections import defaultdict
 
-from bnn_equiv.config.options import BUDGET, CIRCUMSTANCES
+from bnn_equiv.config.options import BUDGET, CIRCUMSTANCES, FUNCTIONS, TABLES
 from bnn_equiv.results.identity import changed
 from bnn_equiv.results.sweep import Manifest, Point
 
-_NAMED = ("activation", "readout", "observables", "data", "predict")
+_NAMED = (*FUNCTIONS, *TABLES, "observables")
 
 
 def numbered(stem: str, number: int) -> str:

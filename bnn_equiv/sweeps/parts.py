@@ -13,7 +13,7 @@ import pandas as pd
 from bnn_equiv.config.options import BUDGET
 from bnn_equiv.results.folder import RESULT, load
 from bnn_equiv.results.sweep import FINISHED, PARTS, Point, Standing, standing
-from bnn_equiv.runs.commands import Work
+from bnn_equiv.runs.ledger import Work
 
 Part = tuple[int, int]
 """Its first dataset, and how many it has."""
@@ -27,8 +27,10 @@ def part_options(part: Part) -> dict[str, int]:
     return {"first_dataset": part[0], "datasets": part[1]}
 
 
-def can_split(point: Point, size: int) -> bool:
+def can_split(job: str, point: Point, size: int) -> bool:
     """A target or a time limit needs all records in one place."""
+    if job not in ("compare", "error"):
+        return False
     limits = point.options.keys() & BUDGET
     return limits == {"datasets"} and point.options["datasets"] > size + 1
 

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 from bnn_equiv.config.commands import OPTIONS
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.options import BUDGET, CIRCUMSTANCES, RATIOS, ModelOptions, Options
+from bnn_equiv.config.options import BUDGET, CIRCUMSTANCES, FUNCTIONS, RATIOS, TABLES, Options
+from bnn_equiv.config.problem import ProblemOptions
 from bnn_equiv.config.resolve import describe, resolve
 from bnn_equiv.config.sweep import Draft, Request
 from bnn_equiv.config.values import is_own
 from bnn_equiv.results.sweep import Point
+from bnn_equiv.runs.problems import sized
 from bnn_equiv.sweeps.namesakes import numbered
-
-_TABLES = ("data", "predict")
 
 
 class Planned(NamedTuple):
@@ -63,12 +63,13 @@ def blaming(source: str, label: str) -> Iterator[None]:
 
 def _config(request: Request, draft: Draft) -> Options:
     config: Any = resolve(None, draft.options, OPTIONS[request.config.job])
+    config = sized(config)
     if isinstance(getattr(config, "alpha", None), tuple):
         raise ConfigError("a point has one value; list the values in [grid]", "alpha")
     update = {} if getattr(config, "data", None) is not None else {"d": config.d}
     if hasattr(config, "seed") and "seed" not in draft.written:
         model = _essence(request.config.job, describe(config))
-        model = {k: x for k, x in model.items() if k in {*ModelOptions.model_fields, "seed"}}
+        model = {k: x for k, x in model.items() if k in {*ProblemOptions.model_fields, "seed"}}
         # Small enough for a spreadsheet to keep every digit.
         update["seed"] = int(_digest(model), 16) % 2**31
     if (
@@ -88,9 +89,9 @@ def _essence(job: str, described: Mapping[str, Any]) -> dict[str, Any]:
         if key not in (*BUDGET, *CIRCUMSTANCES) and value != fields[key].default:
             if key == "observables":
                 value = sorted(value)
-            elif key in _TABLES:
+            elif key in TABLES:
                 value = PurePath(value).name
-            elif key in ("activation", "readout"):
+            elif key in FUNCTIONS:
                 value = re.sub(r".*:", ":", value, flags=re.DOTALL)
             essence[key] = value
     return essence
@@ -108,7 +109,7 @@ def _digest(data: Any) -> str:
 
 def _contents(config: Options) -> dict[str, Any]:
     """Tables in memory are compared by identity."""
-    return {k: id(x) if k in _TABLES and not isinstance(x, str) else x for k, x in config}
+    return {k: id(x) if k in TABLES and not isinstance(x, str) else x for k, x in config}
 
 
 def _told_apart(name: str, function: object, seen: dict[str, list[int]]) -> str:
@@ -127,7 +128,7 @@ def _value(key: str, draft: Draft, described: Mapping[str, Any]) -> Any:
         if key in draft.options:
             return float(draft.options[key])
         return size / described["d"] if isinstance(size, int) else None
-    if isinstance(written, str) and (key in _TABLES or ":" in written):
+    if isinstance(written, str) and (key in TABLES or ":" in written):
         return written
     if key not in described and key.startswith("no_"):
         return not described[key.removeprefix("no_")]

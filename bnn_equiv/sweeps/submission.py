@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.functions import check_travels
+from bnn_equiv.config.options import FUNCTIONS, TABLES
 from bnn_equiv.config.slurm import SlurmOptions
 from bnn_equiv.results.files import remove_if_empty, replace
 from bnn_equiv.results.identity import Fingerprints, changed
@@ -47,11 +48,11 @@ Queued = dict[str, set[int | None]]
 
 def check_can_travel(config: Any) -> None:
     """A task has only the names of functions and files."""
-    for option in "activation", "readout":
-        check_travels(getattr(config, option), option)
+    for option in FUNCTIONS:
+        check_travels(getattr(config, option, None) or "", option)
     for function in getattr(config, "observables", {}).values():
         check_travels(function, "observables")
-    for option in "data", "predict":
+    for option in TABLES:
         if not isinstance(getattr(config, option, None), str | None):
             raise ConfigError("a table in memory cannot travel to Slurm; save it as CSV", option)
 
@@ -79,7 +80,11 @@ def missing(
         if each.state in FINISHED or None in taken or (each.state == "running" and not taken):
             continue
         unit, own = Unit(point, manifest.fingerprints[point.name]), point_folder(folder, point)
-        split = size and parts.can_split(point, size) and parts.missing_parts(own, each, size)
+        split = (
+            size
+            and parts.can_split(manifest.job, point, size)
+            and parts.missing_parts(own, each, size)
+        )
         if split:
             yield from (unit._replace(part=part) for part in split if part[0] not in taken)
         elif not taken:

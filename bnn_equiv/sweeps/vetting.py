@@ -4,8 +4,10 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
-from bnn_equiv.config.options import Config, ModelOptions, SamplingOptions
+from bnn_equiv.config.gep import GepConfig
+from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.config.sample import SampleConfig
+from bnn_equiv.config.sampling import Config, SamplingOptions
 from bnn_equiv.config.theory import TheoryConfig
 from bnn_equiv.config.values import Function
 from bnn_equiv.model.activations import Activation, constants, get_activation
@@ -16,6 +18,8 @@ from bnn_equiv.model.problem import Problem
 from bnn_equiv.model.readouts import get_channel
 from bnn_equiv.results.identity import Fingerprints
 from bnn_equiv.runs import hardware, setup
+from bnn_equiv.runs.gep import gep_problem
+from bnn_equiv.runs.problems import pose, read_inputs
 from bnn_equiv.runs.sample import TAKEN, load_subject
 
 
@@ -31,20 +35,23 @@ class Vetter:
         """Raises ConfigError. The fingerprints show whether a function or a file has changed."""
         if isinstance(config, TheoryConfig):
             return self._theory(config)
+        if isinstance(config, GepConfig):
+            return gep_problem(config).fingerprints
         found: Fingerprints = {}
         if isinstance(config, SampleConfig):
             config, found = self._with_data(config)
-        model = Model.from_config(config, self._activation, self._channel)
+        problem = pose(config, config.test_points, self._activation, self._channel)
+        model = problem.student
         if self._here:
-            setup.equip(config, model, config.test_points)
+            setup.equip(config, problem)
         else:
             setup.choose_sampler(config, model)
-            hardware.choose_precision(config, model, config.device)
+            hardware.choose_precision(config, problem, config.device)
         if isinstance(config, Config):
             setup.check_estimator(config, model, with_path=self._job == "compare")
             if config.estimator == "gp":  # Only then can the table be refused, and it is dear.
-                setup.choose_table(config, model)
-        return found | model.fingerprints | self._observables(config)
+                setup.choose_table(config, problem)
+        return found | problem.fingerprints | self._observables(config)
 
     def _once(self, load: Callable[[], Any], *key: Any) -> Any:
         plain = str | int | float | None
@@ -64,7 +71,8 @@ class Vetter:
         activation = self._activation(config.activation)
         constants(activation, config.gain)
         channel = self._channel(config.readout, config.noise, flips=config.flip > 0)
-        return own_fingerprints(activation, channel)
+        tables = {name: list(values) for name, values in read_inputs(config).law.digests}
+        return own_fingerprints(activation, channel) | tables
 
     def _with_data(self, config: SampleConfig) -> tuple[SampleConfig, Fingerprints]:
         def read() -> tuple[tuple[int, ...], Fingerprints]:
@@ -80,7 +88,7 @@ class Vetter:
 
     def _observables(self, config: SamplingOptions) -> Fingerprints:
         """They are tried on the default model of the point's sizes."""
-        sizes = config.d, config.width, config.samples
+        sizes = config.d, config.widths, config.samples
         taught = getattr(config, "data", None) is None
 
         def load(name: str, spec: Function) -> list[float]:
@@ -92,7 +100,7 @@ class Vetter:
             return list(get_observables({name: spec}, problem)[0].fingerprint)
 
         setup.check_names(config, *[TAKEN] * isinstance(config, SampleConfig))
-        shape = *sizes, config.second_layer, config.test_points, taught
+        shape = repr(sizes), config.second_layer, config.test_points, taught
         return {
             f"observables.{name}": self._once(partial(load, name, spec), "observable", spec, *shape)
             for name, spec in config.observables.items()

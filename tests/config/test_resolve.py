@@ -45,7 +45,7 @@ def test_a_long_seed_keeps_every_digit():
         ({"n": 2.5}, "n: expected a whole number from 1"),
         ({"d": 0}, "d: expected a whole number from 1"),
         ({"d": "1e999999999"}, "d: expected a whole number from 1"),
-        ({"p": [4, 4]}, "p: expected a number"),
+        ({"p": [[4, 4]]}, "p: expected a number"),
         ({"datasets": 1}, "datasets: .* from 2"),
         ({"chains": 1}, "chains: .* from 2"),
         ({"seed": -1}, "seed: .* from 0"),

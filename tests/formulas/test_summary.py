@@ -6,7 +6,7 @@ import pytest
 
 from bnn_equiv.formulas import host
 from bnn_equiv.formulas.summary import summarise
-from tests.helpers import make_model
+from tests.helpers import make_problem
 
 
 @pytest.mark.parametrize(
@@ -14,36 +14,38 @@ from tests.helpers import make_model
     [(16, (0.373443, -0.996628, 0.728982)), (64, (0.208640, -0.817668, 0.550022))],
 )
 def test_reference_values(n, expected):
-    theory, _ = summarise(make_model(d=32), n)
+    theory, _ = summarise(make_problem(n=n, d=32))
     found = theory["error"], theory["free_entropy"], theory["mutual_information"]
     assert found == pytest.approx(expected, abs=1e-6)
 
 
 def test_the_identity_readout_calls_no_compiled_function(monkeypatch):
     monkeypatch.setattr(host, "_compiled", None)
-    assert "error" in summarise(make_model(flip=0.1), 64)[0]
+    assert "error" in summarise(make_problem(n=64, flip=0.1))[0]
 
 
 def test_an_even_activation_leaves_the_glm_nothing_to_learn():
-    theory, _ = summarise(make_model(activation=abs), 64)
+    theory, _ = summarise(make_problem(n=64, activation=abs))
     assert (theory["overlap"], theory["error"]) == pytest.approx((0, 1.1))
 
 
 def test_a_second_branch_is_reported():
-    theory, _ = summarise(make_model(d=100, activation="linear", readout="abs", noise=1e-4), 110)
+    theory, _ = summarise(
+        make_problem(n=110, d=100, activation="linear", readout="abs", noise=1e-4)
+    )
     assert theory["gamp_overlap"] < theory["overlap"]
     assert json.loads(json.dumps(theory, allow_nan=False)) == theory
 
 
 @pytest.mark.parametrize("readout", [lambda s: jnp.sin(1e5 * s), lambda s: jnp.exp(s**2)])
 def test_a_formula_that_cannot_be_resolved_is_absent(readout):
-    theory, warnings = summarise(make_model(readout=readout, activation="linear"), 64)
+    theory, warnings = summarise(make_problem(n=64, readout=readout, activation="linear"))
     assert "error" not in theory
     assert "left out" in warnings[0]
 
 
 def test_the_rates():
-    theory, _ = summarise(make_model(d=16, p=4), 16)
+    theory, _ = summarise(make_problem(n=16, d=16, p=4))
     assert theory["rate_2023"] == pytest.approx(math.sqrt(2 * (4 + 1 / 4 + 1 / 4)))
     assert theory["rate_2025"] == pytest.approx((1 + 2 + 4) / 2)
 
@@ -63,7 +65,7 @@ def test_the_rates():
     ],
 )
 def test_broken_assumptions_are_named(options, broken_2023, broken_2025):
-    theory, warnings = summarise(make_model(**options), 64)
+    theory, warnings = summarise(make_problem(n=64, **options))
     for reasons, word in (
         (theory["outside_2023"], broken_2023),
         (theory["outside_2025"], broken_2025),

@@ -13,7 +13,7 @@ import bnn_equiv
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.runs import hardware, setup
 from bnn_equiv.sampling.driver import Driver
-from tests.helpers import TINY, make_model, run_python
+from tests.helpers import TINY, make_problem, run_python
 
 FULL = "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9663676416 bytes."
 RUN = TINY | {"precision": "float64", "datasets": 10}
@@ -89,7 +89,7 @@ def test_a_batch_is_sized_to_the_fullest_device(monkeypatch):
             for x in free
         ]
         monkeypatch.setattr(hardware, "find_devices", lambda kind: tuple(cards))
-        rig = setup.equip(resolve(None, {"d": 64}), make_model(d=64), None)
+        rig = setup.equip(resolve(None, {"d": 64}), make_problem(d=64))
         each = rig.costs.case_bytes(rig.kernel.copies, 4)
         assert min(free) / 2 < rig.batching.size / len(free) * each < min(free)
         return rig.batching.size

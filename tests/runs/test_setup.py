@@ -11,7 +11,7 @@ from bnn_equiv.config.resolve import resolve
 from bnn_equiv.runs import hardware
 from bnn_equiv.runs.engine import Engine
 from bnn_equiv.runs.setup import build_engine, choose_sampler
-from tests.helpers import TINY, make_engine, make_model
+from tests.helpers import TINY, make_engine, make_model, make_problem
 
 
 def engine(**options):
@@ -19,7 +19,7 @@ def engine(**options):
 
 
 def precision(platform="cpu", **options):
-    return hardware.choose_precision(resolve(None, options), make_model(**options), platform)
+    return hardware.choose_precision(resolve(None, options), make_problem(**options), platform)
 
 
 ILL_CONDITIONED = {"n": 400, "d": 20, "activation": "linear", "noise": 1e-5}

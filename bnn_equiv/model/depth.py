@@ -1,25 +1,29 @@
 """ρ and ε of the GLM that stands in for a network of any depth.
 
-After Cui, Krzakala, Zdeborová (2023) and Camilli, Tieplova, Bergamin, Barbier (COLT 2025): from
-m₀ = 1, layer l has m_l = Eφ(√m_{l−1} Z)² and ρ_l = E[Zφ(√m_{l−1} Z)]/√m_{l−1}. Then ρ = Πρ_l and
-ε = m_L − ρ².
+After Cui, Krzakala, Zdeborová (2023) and Camilli, Tieplova, Bergamin, Barbier (COLT 2025): from the
+inputs' mean square m₀, layer l has m_l = Eφ(√m_{l−1} Z)² and ρ_l = E[Zφ(√m_{l−1} Z)]/√m_{l−1}.
+Then ρ = Πρ_l and ε = m_L − ρ²m₀.
 """
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.formulas.host import call
 from bnn_equiv.model.activations import Activation, constants
+from bnn_equiv.model.gaussian import evaluate
 from bnn_equiv.model.quadrature import Unresolved, gauss, refine, unlike_polynomial
 
 SIGNAL_RANGE = 1e-30, 1e30
 
 
-def deep_constants(activation: Activation, gain: float, depth: int) -> tuple[float, float]:
+@lru_cache(maxsize=256)
+def deep_constants(
+    activation: Activation, gain: float, depth: int, mean_square: float = 1.0
+) -> tuple[float, float]:
     """ρ and ε."""
-    rho, epsilon = 1.0, 0.0
+    rho, epsilon = math.sqrt(mean_square), 0.0
     for layer in range(depth):
         sd = math.sqrt(rho**2 + epsilon)
         slope, remainder = _layer(activation, gain * sd)
@@ -28,7 +32,7 @@ def deep_constants(activation: Activation, gain: float, depth: int) -> tuple[flo
         if not SIGNAL_RANGE[0] < rho**2 + epsilon < SIGNAL_RANGE[1]:
             reason = f"the signal's variance is {rho**2 + epsilon:.0e} after layer {layer + 1}"
             raise ConfigError(f"{reason}, too far from 1 to compute with", "gain", "depth")
-    return rho, epsilon
+    return rho / math.sqrt(mean_square), epsilon
 
 
 def _layer(activation: Activation, scale: float) -> tuple[float, float]:
@@ -37,7 +41,7 @@ def _layer(activation: Activation, scale: float) -> tuple[float, float]:
     size = math.sqrt(rough.rho**2 + rough.epsilon)
 
     def phi(z: np.ndarray) -> np.ndarray:
-        return call(activation, "function", scale * z)
+        return evaluate(activation.function, scale * z)
 
     try:
         z, w = gauss(refine(1.0, lambda z: unlike_polynomial(phi(z), 1e-10 * size)), 12)

@@ -1,0 +1,25 @@
+"""The options of `gep`."""
+
+from typing import Annotated
+
+from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.model import ModelOptions
+from bnn_equiv.config.options import option
+from bnn_equiv.config.values import whole
+
+
+class GepConfig(ModelOptions):
+    datasets: Annotated[int, whole(2, 10**6)] = option(64, "Networks, each with its own inputs.")
+    test_points: Annotated[int | None, whole(2, 10**7)] = option(
+        None, "Inputs on which the two laws are compared; 4,096 if not given."
+    )
+    seed: Annotated[int, whole(0, 2**64 - 1)] = option(0, "Seed of all random numbers.")
+
+    def _check_sized(self) -> None:
+        super()._check_sized()
+        for name in self.departures("noise", "readout", "flip", "side_information"):
+            raise ConfigError("gep draws no labels and learns nothing; leave this out", name)
+        if self.depth > 1:
+            raise ConfigError("the principle is stated for one hidden layer", "depth", "p")
+        if self.samples < 2:
+            raise ConfigError("a covariance needs two inputs", "n")

@@ -1,0 +1,84 @@
+"""The law of the inputs."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bnn_equiv.model.linalg import orthonormal_rows
+from bnn_equiv.model.network import STATIC, Scalar
+from bnn_equiv.model.randomness import normals
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    kind: str = field(default="gaussian", metadata=STATIC)
+    """gaussian, rademacher, orthogonal, mixture or rows."""
+    root: Any = None
+    """The covariance's symmetric root (d, d), or its diagonal (d,); None for the identity."""
+    rows: Any = None
+    """The user's, of shape (count, d)."""
+    components: int = field(default=1, metadata=STATIC)
+    separation: Scalar | None = None
+    """A cluster's mean is N(0, separation²/d) in each entry, and is drawn anew for each dataset."""
+    digests: tuple[tuple[str, tuple[float, ...]], ...] = field(default=(), metadata=STATIC)
+    """Of the user's tables, by option."""
+
+    @property
+    def standard(self) -> bool:
+        return self.kind == "gaussian" and self.root is None
+
+    @property
+    def spectrum(self) -> np.ndarray | None:
+        """The covariance's eigenvalues, if one was given. Like the next two, on the host only."""
+        if self.root is None:
+            return None
+        return (self.root if self.root.ndim == 1 else np.linalg.eigvalsh(self.root)) ** 2
+
+    def mean_square(self, d: int) -> float:
+        """m₀ = E|x|²/d."""
+        if self.rows is not None:
+            return float(np.mean(self.rows**2))
+        within = 1.0 if self.root is None else float(np.sum(self.root**2)) / d
+        return (1.0 if math.isclose(within, 1) else within) + (self.separation or 0) ** 2 / d
+
+    def largest_variance(self) -> float:
+        """About the top eigenvalue of E xxᵀ."""
+        if self.rows is not None:
+            sample = self.rows[:: -(-len(self.rows) // 1000)]
+            return float(np.linalg.norm(sample, 2) ** 2 / len(sample))
+        within = 1.0 if (spectrum := self.spectrum) is None else float(spectrum.max())
+        return within + (self.separation or 0) ** 2 / self.components
+
+    def draw(self, key: Array, d: int, n: int, test_points: int) -> tuple[Array, Array]:
+        """X and X_test, with the rows x/√d. The user's rows are drawn without replacement, so the
+        test rows are held out. Orthogonal inputs are tested on the sphere that they lie on."""
+        if self.rows is not None:
+            chosen = jax.random.permutation(key, len(self.rows))[: n + test_points]
+            x = jnp.asarray(self.rows)[chosen]
+        else:
+            (x,) = normals(key, (n + test_points, d))
+        if self.kind == "orthogonal":
+            return orthonormal_rows(x[:n]), x[n:] / jnp.linalg.norm(x[n:], axis=1, keepdims=True)
+        if self.kind == "rademacher":
+            x = jnp.copysign(1, x).astype(x.dtype)
+        if self.root is not None:
+            x = x * self.root if self.root.ndim == 1 else x @ self.root
+        if self.separation is not None:
+            means, tosses = normals(
+                jax.random.fold_in(key, 2**32 - 1), (self.components, d), (len(x),)
+            )
+            cluster = (self.components * jax.scipy.special.ndtr(tosses)).astype(int)
+            x += self.separation / math.sqrt(d) * means[jnp.minimum(cluster, self.components - 1)]
+        return x[:n] / math.sqrt(d), x[n:] / math.sqrt(d)
+
+
+def power_law(d: int, exponent: float) -> np.ndarray:
+    """Eigenvalues that fall as k^−exponent and have the mean 1."""
+    values = np.arange(1.0, d + 1) ** -exponent
+    return values / values.mean()

@@ -1,0 +1,15 @@
+"""The one source of random numbers on the device."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from bnn_equiv.model.network import Shape, split_vector
+
+
+def normals(key: Array, *shapes: Shape) -> tuple[Array, ...]:
+    """Standard normals, drawn in float32 so that a seed means the same in either precision."""
+    vector = jax.random.normal(key, (sum(map(math.prod, shapes)),), jnp.float32)
+    return split_vector(vector.astype(float), shapes)

@@ -1,0 +1,105 @@
+"""The command `gep`."""
+
+from contextlib import closing
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.gep import GepConfig
+from bnn_equiv.config.resolve import File, describe, resolve
+from bnn_equiv.estimators import averaging, equivalence
+from bnn_equiv.estimators.cases import Source
+from bnn_equiv.model.gaussian import on_host
+from bnn_equiv.model.network import Model
+from bnn_equiv.model.problem import Problem
+from bnn_equiv.model.randomness import normals
+from bnn_equiv.results.folder import earlier_result
+from bnn_equiv.results.identity import Identity
+from bnn_equiv.results.result import Result
+from bnn_equiv.runs.budget import Budget
+from bnn_equiv.runs.clock import Clock
+from bnn_equiv.runs.environment import describe_environment
+from bnn_equiv.runs.hardware import host_memory
+from bnn_equiv.runs.keeper import keeping
+from bnn_equiv.runs.ledger import Ledger
+from bnn_equiv.runs.problems import count_test_points, read_inputs, sized
+from bnn_equiv.runs.progress import Progress
+
+TEST_POINTS, BLOCK = 4096, 8
+
+
+def gep(config: File = None, **options: Any) -> Result:
+    """Measure the Gaussian equivalence principle directly. Nothing is learnt.
+
+    Gives the distance between the law of a network's pre-output and that of its Gaussian stand-in,
+    and the errors of the proof's three approximations:
+
+        gep(d=64, p=16).estimates["remainder_distance"]
+
+    It is called like `compare`, with the options of `bnn-equiv gep --help`.
+    """
+    return run_gep(resolve(config, options, GepConfig))
+
+
+def run_gep(config: GepConfig) -> Result:
+    clock, problem = Clock(), gep_problem(config := sized(config))
+    identity = Identity("gep", describe(config), problem.fingerprints)
+    model, source = problem.student, Source(config.seed)
+
+    @jax.jit
+    def draw(keys: jax.Array) -> tuple:
+        return (
+            problem.inputs(keys[0]),
+            problem.guess(keys[1]),
+            normals(keys[2], (problem.test_points,)),
+        )
+
+    def measure(index: int) -> dict[str, float]:
+        with on_host():
+            (X, X_test), weights, (xi,) = jax.tree.map(np.asarray, draw(source.keys(model, index)))
+        found = equivalence.distances(model, weights, X_test, xi)
+        return found | equivalence.approximation_errors(model, X)
+
+    def make(indices: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(map(measure, indices), pd.Index(indices, name="dataset"))
+
+    with keeping(config, identity, clock) as keeper, threadpool_limits(1):
+        ledger = Ledger(keeper, clock)
+        ledger.adopt(earlier_result(config.out, identity, overwrite=config.overwrite))
+        with closing(Progress(quiet=config.quiet)) as progress:
+            budget = Budget(("preoutput_distance",), config.datasets)
+            records = ledger.fill(make, BLOCK, budget, progress)
+        alarms = ["Some values are not finite; check your own activation."]
+        alarms *= bool(averaging.failed(records).any())
+        result = Result(
+            command="gep",
+            status="unreliable" if alarms else "ok",
+            warnings=[*alarms, *read_inputs(config).notes],
+            estimates=averaging.estimates(records),
+            path=[],
+            theory={"rho": model.rho, "epsilon": model.epsilon},
+            records=records,
+            config=identity.config,
+            plan={"test_points": problem.test_points},
+            diagnostics={},
+            timing=clock.timing(),
+            environment=describe_environment(),
+            fingerprints=identity.fingerprints,
+        )
+        return keeper.finish(result)
+
+
+def gep_problem(config: GepConfig) -> Problem:
+    law = read_inputs(config).law
+    model = Model.from_config(config, mean_square=law.mean_square(config.d))
+    rows = count_test_points(config, law, config.test_points, TEST_POINTS)
+    if rows < 2:
+        raise ConfigError("at least two rows must be left to test on", "inputs", "n")
+    n = min(config.samples, equivalence.MOST_INPUTS)
+    if 32 * (rows + n + model.p) * (model.d + 8) > host_memory():
+        raise ConfigError("the memory cannot hold these sizes", "d", "p", "test_points")
+    return Problem(n, rows, model, model, law=law)
