@@ -20,16 +20,19 @@ __all__ = [
     "gep",
     "load",
     "numpyro_model",
+    "plot_curves",
     "plot_diagnostics",
     "plot_error",
     "plot_gap",
     "plot_gep",
+    "plot_learners",
     "plot_path",
     "plot_terms",
     "report",
     "sample",
     "sweep",
     "theory",
+    "train",
 ]
 
 if TYPE_CHECKING:
@@ -42,6 +45,7 @@ if TYPE_CHECKING:
     from bnn_equiv.reports.error import plot_error
     from bnn_equiv.reports.gap import plot_gap
     from bnn_equiv.reports.gep import plot_gep
+    from bnn_equiv.reports.learners import plot_curves, plot_learners
     from bnn_equiv.reports.path import plot_path, plot_terms
     from bnn_equiv.results.folder import load
     from bnn_equiv.results.result import Result
@@ -51,6 +55,7 @@ if TYPE_CHECKING:
     from bnn_equiv.runs.gep import gep
     from bnn_equiv.runs.sample import sample
     from bnn_equiv.runs.theory import theory
+    from bnn_equiv.runs.train import train
     from bnn_equiv.sweeps.command import sweep
 
 _HOMES = {
@@ -66,16 +71,19 @@ _HOMES = {
     "gep": "runs.gep",
     "load": "results.folder",
     "numpyro_model": "model.numpyro_model",
+    "plot_curves": "reports.learners",
     "plot_diagnostics": "reports.diagnostics",
     "plot_error": "reports.error",
     "plot_gap": "reports.gap",
     "plot_gep": "reports.gep",
+    "plot_learners": "reports.learners",
     "plot_path": "reports.path",
     "plot_terms": "reports.path",
     "report": "reports.command",
     "sample": "runs.sample",
     "sweep": "sweeps.command",
     "theory": "runs.theory",
+    "train": "runs.train",
 }
 
 

@@ -21,6 +21,7 @@ _COMMANDS = {
     "sample": "Predict from the posterior of one dataset, and weigh its evidence.\n\n"
     f"With no limit given, it aims for both default targets, {_PILOT}",
     "theory": "Compute the limit formulas, with no sampling.",
+    "train": "Measure how far practical learners are from the Bayes error.",
     "gep": "Measure how far a network's pre-output is from its Gaussian stand-in.",
 }
 _EPILOG = """FILE is a flat TOML file of these options, with _ for -. Options win over the file.

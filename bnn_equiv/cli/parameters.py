@@ -18,7 +18,7 @@ def options(fields: Mapping[str, FieldInfo], *, hidden: bool = False) -> list[cl
             found.append(click.Option([forms, name], default=None, help=text, hidden=hidden))
         else:
             text += "" if default in (None, {}) else f"  [default: {default}]"
-            more: dict[str, Any] = {"multiple": name == "observables", "hidden": hidden}
+            more: dict[str, Any] = {"multiple": name in ("observables", "method"), "hidden": hidden}
             found.append(click.Option([flag(name)], metavar="X", help=text, **more))
     return found
 

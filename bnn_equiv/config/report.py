@@ -7,7 +7,7 @@ from pydantic import PlainValidator
 from bnn_equiv.config.options import Options, option
 from bnn_equiv.config.values import folder, one_of, switch
 
-FIGURES = ("error", "gap", "error_gap", "path", "terms", "diagnostics", "gep")
+FIGURES = ("error", "gap", "error_gap", "path", "terms", "diagnostics", "learners", "curves", "gep")
 IMAGES, TABLES = ("pdf", "svg", "png"), ("md", "csv", "tex")
 
 

@@ -40,7 +40,7 @@ def read_tables(file: str | os.PathLike[str]) -> dict[str, Any]:
 def anchored(options: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """A file that these options name is looked for in `folder` first."""
     options = dict(options)
-    for key in options.keys() & {*FUNCTIONS, "observables"}:
+    for key in options.keys() & {*FUNCTIONS, "observables", "method"}:
         options[key] = _anchored(options[key], folder)
     for key in options.keys() & {*TABLES, "from"}:
         if isinstance(value := options[key], str) and value.strip() and not _is_law(key, value):

@@ -160,7 +160,7 @@ def named_functions(value: object) -> dict[str, Function]:
         pairs = list(value.items())
     else:
         items = value if isinstance(value, list | tuple) else [value]
-        pairs = [(_own_name(entry), entry) for item in items for entry in _split(item)]
+        pairs = [(own_name(x, "observable"), x) for item in items for x in split_names(item)]
     functions: dict[str, Function] = {}
     for name, entry in pairs:
         if not (callable(entry) or is_reference(entry)):
@@ -175,15 +175,15 @@ def named_functions(value: object) -> dict[str, Function]:
     return functions
 
 
-def _split(item: object) -> list[Any]:
+def split_names(item: object) -> list[Any]:
     """A path may hold commas, so split only at those that follow a `:name`."""
     if not isinstance(item, str):
         return [item]
     return [part.strip() for part in re.sub(r"(:[\w.]+)\s*,", "\\1\0", item).split("\0")]
 
 
-def _own_name(entry: object) -> str:
+def own_name(entry: object, of_lambda: str) -> str:
     if isinstance(entry, str):
         return re.split(r"[:.]", entry)[-1]
     name = getattr(entry, "__name__", "<lambda>")
-    return "observable" if name == "<lambda>" else name
+    return of_lambda if name == "<lambda>" else name

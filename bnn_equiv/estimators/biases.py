@@ -52,11 +52,12 @@ def _wide_bounds(records: pd.DataFrame) -> Findings:
     doubts = records.filter(like="/doubt")
     wide = records.index[(doubts > 0).any(axis=1)]
     if len(wide) and not doubts.mean().max() <= records["free_entropy_gap"].sem() / 2:
+        what = "chains' estimates of" if "student_error" in records else "bounds on"
         yield (
             len(wide) >= min(3, len(records)),
-            f"The bounds on ln Z are far apart in {listed(wide)}, so a free entropy may be off by "
-            f"{doubts.mean().max():.2g} or more, and its variance too. The lower and upper bounds "
-            "still hold. Raise rungs and chains.",
+            f"The {what} ln Z are far apart in {listed(wide)}, so a free entropy may be off by "
+            f"{doubts.mean().max():.2g} or more, and its variance too. The reported bounds still "
+            "hold. Raise rungs and chains.",
         )
 
 

@@ -7,11 +7,14 @@ error is taken against the teacher. ln Z has no upper bound, and the information
 import numpy as np
 
 from bnn_equiv.estimators.classification import faithfulness
-from bnn_equiv.estimators.evidence import WIDE, jackknifed, log_weights
+from bnn_equiv.estimators.evidence import jackknifed, log_weights
 from bnn_equiv.estimators.harvest import Columns, Harvest, sides
 from bnn_equiv.estimators.replicas import Replicas
 from bnn_equiv.model.network import Model
 from bnn_equiv.model.problem import Problem
+
+MOST_BIAS = 1.0
+"""In nats. So large a correction means that one chain outweighs the rest, and cannot be trusted."""
 
 
 def estimates(harvest: Harvest) -> Columns:
@@ -57,11 +60,10 @@ def _errors(problem: Problem, replicas: Replicas) -> Columns:
 def _free_entropies(harvest: Harvest) -> Columns:
     n, columns, values = harvest.experiment.problem.n, Columns(), {}
     for stage, replicas in harvest.from_teacher.items():
-        weights = log_weights(replicas)
-        lower, values[stage.name] = (each / n for each in jackknifed(weights))
+        lower, values[stage.name] = (each / n for each in jackknifed(log_weights(replicas)))
         if stage in harvest.layout.nodes:
             columns[f"{stage.name}.free_entropy"] = values[stage.name]
         else:
             columns[f"{stage.name}_free_entropy_lower"] = lower
-        columns[f"{stage.name}/doubt"] = np.maximum(np.ptp(weights, axis=1) - WIDE, 0) / (2 * n)
+        columns[f"{stage.name}/doubt"] = np.maximum(values[stage.name] - lower - MOST_BIAS / n, 0)
     return sides("free_entropy", values["glm"], values["network"] - values["glm"]) | columns

@@ -10,14 +10,12 @@ import numpy as np
 from jax import Array
 
 from bnn_equiv.estimators.averaging import Estimate, average
-from bnn_equiv.model.network import Model, layer_name
+from bnn_equiv.model.network import BLUR_NODES, Model, layer_name
 
 MOST_FEATURES = 2**22
 """In one device call, over all draws and rows."""
 BATCHES = 8
 """A chain's draws fall into between half and all this many batches, for the standard errors."""
-XI_NODES = 240
-"""For the mean over a new label's own ξ."""
 Z_95 = 1.959964
 
 
@@ -81,7 +79,7 @@ class Predictor:
                 each[:, BATCHES // 2 :] = 0
         batches = self._counts[chains].sum(axis=1).astype(int) // self._span
         self._counts[chains, batches] += 1
-        size = max(1, MOST_FEATURES // (len(chains) * max(*self._model.widths, XI_NODES)))
+        size = max(1, MOST_FEATURES // (len(chains) * max(*self._model.widths, BLUR_NODES)))
         for first in range(0, len(self._X), size):
             rows = slice(first, first + size)
             means, squares = map(np.float64, _moments(self._model, networks, self._X[rows]))
@@ -116,10 +114,7 @@ def _moments(model: Model, networks: Networks, X: Array) -> tuple[Array, Array]:
         return centre, variance + jnp.square(mean - centre)
 
     def of_glm(draw: Any) -> tuple[Array, Array]:
-        xi = jnp.linspace(-6, 6, XI_NODES, dtype=X.dtype)
-        weights, linear = jax.nn.softmax(-(xi**2) / 2), model.rho * (X @ draw.v)
-        mean, variance = model.moments(linear + jnp.sqrt(model.epsilon) * xi[:, None])
-        return weights @ mean, weights @ (variance + jnp.square(mean - weights @ mean))
+        return model.blurred_moments(model.rho * (X @ draw.v), model.epsilon)
 
     with jax.default_matmul_precision("highest"):
         return jax.vmap(of_network if networks.v is None else of_glm)(networks)

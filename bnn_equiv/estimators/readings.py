@@ -79,11 +79,13 @@ class Experiment:
     """The dataset of every case, if they do not draw their own."""
     of_glm: bool = field(default=False, metadata=STATIC)
     """Whether the student of a given dataset is the GLM."""
+    predicts_only: bool = field(default=False, metadata=STATIC)
+    """Whether nothing is wanted but the network's predictions."""
 
     @property
     def integrates(self) -> bool:
         """Whether free entropies come from thermodynamic integration, and not from annealing."""
-        return self.given is None and not self.problem.coupled
+        return self.given is None and not (self.problem.coupled or self.predicts_only)
 
     @property
     def controlled(self) -> bool:
@@ -100,7 +102,8 @@ class Experiment:
     @property
     def _steers(self) -> bool:
         model, general = self.problem.student, self.given is None and self.table is None
-        return general and self.problem.matched and model.simple and model.has_gradient
+        matched = self.problem.matched and not self.predicts_only
+        return general and matched and model.simple and model.has_gradient
 
     @property
     def readings_version(self) -> int:
@@ -250,9 +253,8 @@ def prepare(experiment: Experiment, case: Cases) -> Start:
         weight=weight,
     )
     reference = reader.read_weights(teacher, normals(test_key, (problem.test_points,))[0])
-    if problem.mismatched and problem.teacher and known:
-        means, variances = problem.teacher.moments(problem.truth(test_key, known, data.X_test))
-        reference |= {"prediction": means, "floor": variances.mean()}
+    if problem.mismatched and known:
+        reference["prediction"], reference["floor"] = problem.answers(test_key, known, data.X_test)
     if isinstance(posterior := reader.posterior, Sites):
         position = posterior.start(teacher, jax.random.fold_in(test_key, 2**32 - 1))
     else:

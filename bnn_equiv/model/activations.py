@@ -31,6 +31,8 @@ class Activation:
     """False if it jumps."""
     kernel: Callable[[Array, Array, Array], Array] | None = None
     """E φ(u)φ(v) from Var u, Var v and Cov(u, v), where a closed form exists."""
+    slope_kernel: Callable[[Array, Array, Array], Array] | None = None
+    """The same for φ′."""
     fingerprint: tuple[float, ...] = ()
     """Values of a user's function, which an edit to its file or its globals can change."""
     origin: int = 0
@@ -55,6 +57,18 @@ def _relu_kernel(a: Array, b: Array, c: Array) -> Array:
     return (sine + c * jnp.arctan2(sine, -c)) / (2 * jnp.pi)
 
 
+def _erf_slopes(a: Array, b: Array, c: Array) -> Array:
+    return 4 / jnp.pi / jnp.sqrt((1 + 2 * a) * (1 + 2 * b) - 4 * c**2)
+
+
+def _relu_slopes(a: Array, b: Array, c: Array) -> Array:
+    return jnp.arctan2(jnp.sqrt(jnp.maximum(a * b - c**2, 0)), -c) / (2 * jnp.pi)
+
+
+def _sin_slopes(a: Array, b: Array, c: Array) -> Array:
+    return (jnp.exp(c - (a + b) / 2) + jnp.exp(-c - (a + b) / 2)) / 2
+
+
 def _sin_kernel(a: Array, b: Array, c: Array) -> Array:
     # exp(−(a + b)/2) sinh c, without overflow at a large gain or cancellation at a small one.
     return -jnp.sign(c) * jnp.exp(jnp.abs(c) - (a + b) / 2) * jnp.expm1(-2 * jnp.abs(c)) / 2
@@ -68,10 +82,12 @@ BUILT_IN = {
     activation.name: activation
     for activation in (
         Activation("tanh", jnp.tanh, smooth=True),
-        Activation("erf", jax.lax.erf, smooth=True, kernel=_erf_kernel),
+        Activation("erf", jax.lax.erf, smooth=True, kernel=_erf_kernel, slope_kernel=_erf_slopes),
         Activation("linear", lambda x: x, smooth=True, kernel=lambda a, b, c: c),
-        Activation("relu", jax.nn.relu, smooth=False, kernel=_relu_kernel),
-        Activation("sin", jnp.sin, smooth=True, kernel=_sin_kernel),
+        Activation(
+            "relu", jax.nn.relu, smooth=False, kernel=_relu_kernel, slope_kernel=_relu_slopes
+        ),
+        Activation("sin", jnp.sin, smooth=True, kernel=_sin_kernel, slope_kernel=_sin_slopes),
         Activation("sign", sign, smooth=False, has_gradient=False, kernel=_sign_kernel),
     )
 }

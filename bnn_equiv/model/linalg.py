@@ -42,6 +42,12 @@ def orthonormal_rows(G: Array) -> Array:
     return (Q * jnp.sign(jnp.diagonal(R))).T
 
 
+def eigen(C: Array) -> tuple[Array, Array]:
+    """The eigenvalues of a positive semi-definite matrix, and its eigenvectors as columns."""
+    values, vectors = _safely(lambda C: tuple(jnp.linalg.eigh(C)), C)
+    return jnp.maximum(values, 0), vectors
+
+
 def _safely(factorise: Callable[[Array], Any], matrix: Array) -> Any:
     """A batched LAPACK call in jaxlib blocks a thread of XLA's pool while it waits for others of
     the same pool, so concurrent calls can deadlock. One matrix at a time runs inline."""

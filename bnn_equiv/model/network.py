@@ -28,6 +28,7 @@ Scalar = Any
 
 Shape = tuple[int, ...]
 
+BLUR_NODES = 240
 TALL = 8192
 """With more rows than this, XLA's products on a CPU are faster with the rows first."""
 
@@ -250,11 +251,13 @@ class Model:
 
     def log_likelihood(self, y: Array, s: Array) -> Array:
         """ln P_out(y | s) for each sample, flips included."""
-        kept = self.channel.log_likelihood(y, s, self.noise)
+        return self.with_flips(lambda y: self.channel.log_likelihood(y, s, self.noise), y)
+
+    def with_flips(self, log_law: Callable[[Array], Array], y: Array) -> Array:
+        """The log of the labels' law, from that before any flip."""
         if self.flip is None:
-            return kept
-        negated = self.channel.log_likelihood(-y, s, self.noise)
-        return jnp.logaddexp(jnp.log1p(-self.flip) + kept, jnp.log(self.flip) + negated)
+            return log_law(y)
+        return jnp.logaddexp(jnp.log1p(-self.flip) + log_law(y), jnp.log(self.flip) + log_law(-y))
 
     def moments(self, s: Array) -> tuple[Array, Array]:
         """E[y | s] and Var(y | s), flips included."""
@@ -262,3 +265,10 @@ class Model:
         if self.flip is None:
             return mean, variance
         return (1 - 2 * self.flip) * mean, variance + 4 * self.flip * (1 - self.flip) * mean**2
+
+    def blurred_moments(self, centre: Array, spread: Scalar) -> tuple[Array, Array]:
+        """E y and Var y, if s is normal with this mean and variance."""
+        z = jnp.linspace(-6, 6, BLUR_NODES, dtype=centre.dtype)
+        weights = jax.nn.softmax(-(z**2) / 2)
+        mean, variance = self.moments(centre + jnp.sqrt(spread) * z[:, None])
+        return weights @ mean, weights @ (variance + jnp.square(mean - weights @ mean))

@@ -92,6 +92,12 @@ class Problem:
         (xi,) = normals(test_key, X_test.shape[:1])
         return (self.teacher or self.student).preoutput(teacher._replace(xi=xi), X_test)
 
+    def answers(self, test_key: Array, teacher: Weights, X_test: Array) -> tuple[Array, Array]:
+        """The teacher's E[y | s] at the test inputs, and the mean of Var(y | s) there."""
+        s = self.truth(test_key, teacher, X_test)
+        means, variances = (self.teacher or self.student).moments(s)
+        return means, variances.mean()
+
     def draw(self, input_key: Array, teacher_key: Array) -> tuple[Data, Weights]:
         """A dataset and the weights of the teacher who made it."""
         X, X_test = self.inputs(input_key)

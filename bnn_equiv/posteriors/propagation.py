@@ -32,7 +32,7 @@ def fit_sites(model: Model, data: Data) -> tuple[Array, Array]:
         # What the other sites say of each s: the leave-one-out formulas of a Gaussian process.
         targets, total = pull / precision, 1 / jnp.diagonal(inverse)
         cavity = targets - total * (inverse @ targets), total - 1 / precision
-        mean, variance = _tilted(model, data.y, *cavity)
+        mean, variance = tilted(model, data.y, *cavity)
         new_precision = jnp.maximum(1 / variance - 1 / cavity[1], least)
         new_pull = mean * new_precision + (mean - cavity[0]) / cavity[1]
         share = DAMPING * jnp.isfinite(new_pull)
@@ -44,9 +44,11 @@ def fit_sites(model: Model, data: Data) -> tuple[Array, Array]:
     return pull / precision, 1 / precision
 
 
-def _tilted(model: Model, y: Array, centre: Array, spread: Array) -> tuple[Array, Array]:
+def tilted(
+    model: Model, y: Array, centre: Array, spread: Array, grid: int = GRID
+) -> tuple[Array, Array]:
     """The mean and variance of N(s; centre, spread) P_out(y | s), on grids that close in on it."""
-    nodes = jnp.linspace(-6, 6, GRID, dtype=y.dtype)[:, None]
+    nodes = jnp.linspace(-6, 6, grid, dtype=y.dtype)[:, None]
 
     def zoom(_: Array, moments: tuple[Array, Array]) -> tuple[Array, Array]:
         s = moments[0] + jnp.sqrt(moments[1]) * nodes

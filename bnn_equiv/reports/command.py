@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.report import ReportConfig
 from bnn_equiv.config.resolve import describe, resolve
-from bnn_equiv.reports import diagnostics, error, gap, gep, markup, output, path, series
+from bnn_equiv.reports import diagnostics, error, gap, gep, learners, markup, output, path, series
 from bnn_equiv.reports.needs import NEEDS, usable
 from bnn_equiv.reports.sources import Entry, Source, collect
 from bnn_equiv.results import spreadsheet
@@ -150,6 +150,8 @@ def _allowed(entries: list[Entry], x: str | None) -> list[str]:
     scales = scales and (size != "n" or x == "n")
     count = {name: sum(map(need.met_by, entries)) for name, need in NEEDS.items()}
     possible = {
+        "learners": count["learners"],
+        "curves": 0 < count["curves"] <= MOST_TERMS,
         "gap": scales,
         "error_gap": scales and gap.main_gap(entries) != "error_gap",
         "error": count["error"],
@@ -175,6 +177,10 @@ def _drawing(name: str, entries: list[Entry], config: ReportConfig) -> Drawing:
     if name == "gep":
         fits = [s for each in gep.gep_scalings(entries, **axis).values() for s in each]
         return Drawing([partial(gep.plot_gep, entries, **axis)], fits)
+    if name == "learners":
+        return Drawing([partial(learners.plot_learners, entries, **axis)])
+    if name == "curves":
+        return Drawing([partial(learners.plot_curves, entries)])
     if name == "error":
         return Drawing([partial(error.plot_error, entries, **axis)])
     return Drawing([partial(path.plot_path if name == "path" else path.plot_terms, entries)])

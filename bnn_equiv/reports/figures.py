@@ -7,9 +7,11 @@ from matplotlib.figure import Figure
 
 from bnn_equiv.estimators.equivalence import QUANTITIES
 from bnn_equiv.reports.colours import GLM, NETWORK, THEORY
+from bnn_equiv.reports.learners import plot_curves
 from bnn_equiv.reports.sample import plot_predictions, plot_trace
 from bnn_equiv.reports.text import title, with_error
 from bnn_equiv.reports.theory import plot_theory, theory_title
+from bnn_equiv.reports.train import named
 from bnn_equiv.results.result import Result
 
 
@@ -41,8 +43,8 @@ def _panels(result: Result) -> list[Callable[[Result, Axes], None]]:
         return [plot_predictions, plot_trace]
     if result.command == "theory":
         return [plot_theory]
-    if result.command == "gep":
-        return [plot_estimates]
+    if result.command in ("gep", "train"):
+        return [plot_estimates, _plot_curves] if result.curves else [plot_estimates]
     return [plot_path, plot_errors] if result.path else [plot_errors]
 
 
@@ -72,10 +74,21 @@ def plot_errors(result: Result, ax: Axes) -> None:
 
 def plot_estimates(result: Result, ax: Axes) -> None:
     """Each on a row of its own."""
-    for name, estimate in reversed(result.estimates.items()):
-        ax.errorbar(estimate.value, [QUANTITIES[name]], xerr=estimate.se, fmt="o", color=NETWORK)
-    ax.set_xscale("symlog", linthresh=1e-5)
+    labels = QUANTITIES
+    if result.command == "train":
+        labels = {f"{name}_error": label for name, label in named(result.plan).items()}
+        ax.set_xlabel("test error")
+    else:
+        ax.set_xscale("symlog", linthresh=1e-5)
+    for name in filter(result.estimates.__contains__, reversed(labels)):
+        value, se = result.estimates[name].values()
+        ax.errorbar(value, [labels[name]], xerr=se, fmt="o", color=NETWORK)
+    ax.set_title("UNRELIABLE" * (result.status != "ok"), fontsize="medium")
     ax.spines[["top", "right"]].set_visible(False)
+
+
+def _plot_curves(result: Result, ax: Axes) -> None:
+    plot_curves(result, ax)
 
 
 def _finish(result: Result, ax: Axes, quantity: str) -> None:

@@ -21,6 +21,7 @@ _HEADLINES = {
     "log_evidence": "ln Z",
     "log_bayes_factor": "ln Bayes factor",
     "test_error": "test error",
+    "excess_error": "excess",
     "preoutput_distance": "distance",
     "remainder_distance": "of the remainder",
     "covariance_error": "covariance error",

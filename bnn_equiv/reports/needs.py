@@ -14,7 +14,7 @@ class Need(NamedTuple):
 
 def _has_error(entry: Entry) -> bool:
     theory = entry.data["command"] == "theory" and "error" in entry.data["theory"]
-    return theory or entry.estimate("network_error") is not None
+    return theory or entry.estimate("error_gap") is not None
 
 
 NEEDS = {
@@ -24,6 +24,8 @@ NEEDS = {
         lambda entry: any("A1" in point for point in entry.data.get("path", ())),
         "of compare that did not use annealing",
     ),
+    "learners": Need(lambda entry: entry.data["command"] == "train", "of train"),
+    "curves": Need(lambda entry: "curves" in entry.data, "of train with gamp, sgd or mean-field"),
     "gep": Need(lambda entry: entry.data["command"] == "gep", "of gep"),
     "diagnostics": Need(lambda entry: "network" in entry.data["diagnostics"], "that were sampled"),
 }

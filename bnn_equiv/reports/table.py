@@ -7,6 +7,7 @@ from bnn_equiv.estimators.equivalence import QUANTITIES
 from bnn_equiv.reports.sample import sample_table
 from bnn_equiv.reports.text import bounds, columns, hardware, title, with_error
 from bnn_equiv.reports.theory import theory_table
+from bnn_equiv.reports.train import train_table
 from bnn_equiv.results.result import Result
 
 _ROWS = {
@@ -23,9 +24,13 @@ _SIDES = ("network_{}", "glm_{}", "{}_gap")
 
 
 def table(result: Result) -> str:
-    if own := {"sample": sample_table, "theory": theory_table, "gep": _gep_table}.get(
-        result.command
-    ):
+    tables = {
+        "sample": sample_table,
+        "theory": theory_table,
+        "train": train_table,
+        "gep": _gep_table,
+    }
+    if own := tables.get(result.command):
         return own(result)
     blocks = [[title(result)], _estimates(result), _observables(result), _path(result)]
     blocks += [list(_theory(result)), list(_run(result))]

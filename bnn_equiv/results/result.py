@@ -47,11 +47,13 @@ class Result:
     """From `sample`: for each row the `mean`, its Monte Carlo `se`, and a new label's `sd`."""
     draws: "DataTree | None" = None
     """From `sample`: the chains, and any weights, in ArviZ's groups."""
+    curves: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    """From `train`: by method, each `step` with its `test_error` and `training_error`."""
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the records and the draws, as JSON data."""
         left_out = {"records", "draws"} | {
-            k for k in ("path", "predictions") if not getattr(self, k)
+            k for k in ("path", "predictions", "curves") if not getattr(self, k)
         }
         data = {
             each.name: getattr(self, each.name)
@@ -76,6 +78,7 @@ class Result:
             "records": records,
             "predictions": data.get("predictions", []),
             "draws": draws,
+            "curves": {k: list(map(revive, x)) for k, x in data.get("curves", {}).items()},
         }
         return cls(**{each.name: data[each.name] for each in fields(cls)})
 

@@ -1,8 +1,8 @@
 """A run's time, with compilation counted apart."""
 
 import time
+from collections.abc import Callable
 
-from bnn_equiv.runs.engine import Engine
 from bnn_equiv.runs.progress import Progress
 
 
@@ -13,10 +13,10 @@ class Clock:
         self.earlier_s = 0.0
         """What the stored part of the run took."""
 
-    def compile(self, engine: Engine, progress: Progress) -> None:
+    def compile(self, compile: Callable[[], None], progress: Progress) -> None:
         progress.show("compiling")
         self._paused = time.monotonic()
-        engine.compile()
+        compile()
         self._compile_s, self._paused = self._compile_s + time.monotonic() - self._paused, None
 
     def run_s(self) -> float:

@@ -91,7 +91,7 @@ def _gather(
     with closing(Progress(quiet=config.quiet)) as progress, threadpool_limits(blas_threads):
         keeper.watch(engine)
         if not budget.spent(records, clock.run_s()):
-            clock.compile(engine, progress)
+            clock.compile(engine.compile, progress)
         engine.on_progress = lambda part: progress.show("tuning the chains")
         plan = Plan.from_dict(
             keeper.once("plan", lambda: make_plan(engine, config, with_path=with_path).to_dict())

@@ -59,7 +59,7 @@ class Engine:
         self.on_progress: Callable[[float], None] = lambda fraction: None
         self.on_wait: Callable[[], None] = lambda: None
         self.journal: dict[str, Any] | None = None
-        self._shared = self._cast(experiment)
+        self._shared = hardware.cast(experiment)
 
     def calls(self) -> list[Call]:
         """Every program of the run."""
@@ -119,7 +119,7 @@ class Engine:
             groups[job.schedule][key] = job.cases
         # The longest go first, so that the workers finish together.
         schedules = sorted(groups, key=self.costs.chains_of, reverse=True)
-        batches = {each: self._batches(_join(groups[each].values())) for each in schedules}
+        batches = {each: self._batches(join(groups[each].values())) for each in schedules}
         total = sum(self.costs.chains_of(each) * len(batches[each]) for each in schedules)
         done = 0.0
         lock = threading.Lock()
@@ -173,7 +173,7 @@ class Engine:
                 raise
             # All chains are held at once, so smaller batches would not help.
             raise ConfigError("the memory ran out; use fewer", "chains") from error
-        draws = map(_join, zip(*taken, strict=True))
+        draws = map(join, zip(*taken, strict=True))
         return [{k: x.reshape(-1, *x.shape[2:]) for k, x in draw.items()} for draw in draws]
 
     def _measure(self, jobs: Mapping[Key, Cases]) -> dict[Key, Measured]:
@@ -183,7 +183,7 @@ class Engine:
                 self._note(name, measured := jax.tree.map(np.asarray, measured))
             return measured
 
-        tasks = [partial(run, cases) for cases in self._batches(_join(jobs.values()))]
+        tasks = [partial(run, cases) for cases in self._batches(join(jobs.values()))]
         return _split(self._map(tasks), jobs)
 
     def _name(self, cases: Cases, work: object) -> str:
@@ -203,37 +203,34 @@ class Engine:
         each = self.costs.chains_of(schedule) / schedule.transitions
         return max(1, int(self.hardware.speed * CHUNK_OPERATIONS / (each * self.batching.size)))
 
-    def _cast(self, tree: Any) -> Any:
-        def cast(leaf: Any) -> np.ndarray:
-            array = np.asarray(leaf)
-            return array.astype(self.hardware.precision) if array.dtype.kind == "f" else array
-
-        return jax.tree.map(cast, tree)
-
     def _batches(self, cases: Cases) -> list[Cases]:
-        """The last batch is filled with copies of the last case."""
-        count, size, cases = len(cases.t), self.batching.size, self._cast(cases)
-        rows = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
-        return [Cases(*(column[batch] for column in cases)) for batch in rows]
+        return cut_into_batches(self.hardware.cast(cases), self.batching.size)
 
     def _map(self, tasks: list[Any]) -> list[Any]:
         return run_tasks(tasks, self.batching.workers, self.hardware, self.on_wait)
 
 
-def forget_programs() -> None:
+def forget_programs(*others: Any) -> None:
     """Free the compiled programs of all shapes, and leave the rest of JAX's caches alone."""
-    programs: list[Any] = [*PROGRAMS, measure_inputs]
+    programs: list[Any] = [*PROGRAMS, measure_inputs, *others]
     for program in programs:
         program.clear_cache()
 
 
-def _join(trees: Iterable[Any]) -> Any:
+def cut_into_batches(cases: Cases, size: int) -> list[Cases]:
+    """The last batch is filled with copies of the last case."""
+    count = len(cases.t)
+    rows = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
+    return [Cases(*(column[batch] for column in cases)) for batch in rows]
+
+
+def join(trees: Iterable[Any]) -> Any:
     return jax.tree.map(lambda *parts: np.concatenate(parts), *trees)
 
 
 def _split(batches: list[Any], jobs: Mapping[Key, Cases]) -> dict[Key, Any]:
     """Give each job its own rows of the batches, in float64."""
-    joined, first, rows = _join(batches), 0, {}
+    joined, first, rows = join(batches), 0, {}
     for key, cases in jobs.items():
         own = slice(first, first + len(cases.t))
         rows[key] = jax.tree.map(lambda x, own=own: x[own].astype(np.float64), joined)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 import psutil
 
 from bnn_equiv.config.errors import ConfigError
@@ -44,6 +45,15 @@ class Hardware(NamedTuple):
     def speed(self) -> int:
         """A guess, in cores of a CPU. It sets only how finely the work is cut."""
         return 1 if self.device.platform == "cpu" else 100
+
+    def cast(self, tree: Any) -> Any:
+        """With host arrays in this precision."""
+
+        def cast(leaf: Any) -> np.ndarray:
+            array = np.asarray(leaf)
+            return array.astype(self.precision) if array.dtype.kind == "f" else array
+
+        return jax.tree.map(cast, tree)
 
     @contextmanager
     def active(self) -> Iterator[None]:

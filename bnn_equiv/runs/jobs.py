@@ -11,6 +11,10 @@ def run_job(command: str, config: Any) -> Result:
         from bnn_equiv.runs.theory import run_theory
 
         return run_theory(config)
+    if command == "train":
+        from bnn_equiv.runs.train import run_train
+
+        return run_train(config)
     if command == "gep":
         from bnn_equiv.runs.gep import run_gep
 

@@ -65,6 +65,8 @@ def _draws_per_tau(engine: Engine, stages: Layout, stage: Stage) -> tuple[float,
     model = engine.experiment.problem.student
     if stages.anneals and stage in stages.nodes:
         return 4, 3
+    if engine.experiment.predicts_only:
+        return 32, 16
     if not engine.costs.process:
         return (24, 16) if model.classifies else (LEAST_DRAWS_PER_TAU, 5)
     # The gp remainder shrinks with size, so its variance is soon mostly the product of two chains'

@@ -27,7 +27,8 @@ def engine_layout(engine: Engine, t_nodes: int | None) -> Layout:
     """A deep model has no process, but its GLM may still have a closed form."""
     problem, general = engine.experiment.problem, engine.experiment.table is None
     exact = problem.student.linear and problem.law.standard and not problem.coupled
-    return layout(problem, t_nodes, sample_glm=general and not (exact and problem.student.deep))
+    spared = engine.experiment.predicts_only or (exact and problem.student.deep)
+    return layout(problem, t_nodes, sample_glm=general and not spared)
 
 
 def input_cases(model: Model, source: Source, station: Stage, indices: np.ndarray, k: int) -> Cases:

@@ -95,7 +95,7 @@ def _study(
         )
         earlier = earlier_result(config.out, identity, overwrite=config.overwrite)
         keeper.watch(engine)
-        clock.compile(engine, progress)
+        clock.compile(engine.compile, progress)
         done = earlier.plan if earlier else {}
         study = Study(engine, config, subject, clock, progress, keeper, done)
         walked = study.run()
@@ -158,7 +158,7 @@ def _best_noise(
     if model.linear:
         return GaussianEvidence(model, subject.X, subject.y).best_noise(lowest)
     keeper.watch(engine := _engine(config, experiment, subject))
-    clock.compile(engine, progress)
+    clock.compile(engine.compile, progress)
     show = partial(progress.show, "choosing noise")
     return annealing.best_noise(engine, config, keeper, lowest, show)
 

@@ -134,6 +134,14 @@ def build_engine(config: Config, *, with_path: bool = False) -> Engine:
     return Engine(Experiment(rig.costs.form, observables_of(config, problem), problem, table), *rig)
 
 
+def build_predictor(config: Config, problem: Problem) -> Engine:
+    """An engine for the network's predictions alone."""
+    rig = equip(config, problem)
+    check_names(config)
+    observables = observables_of(config, problem)
+    return Engine(Experiment(rig.costs.form, observables, problem, None, predicts_only=True), *rig)
+
+
 def observables_of(config: SamplingOptions, problem: Problem) -> tuple[Observable, ...]:
     built_in = overlap_observables(problem.student) if config.overlaps else {}
     return get_observables(config.observables | built_in, problem)

@@ -8,7 +8,7 @@ from bnn_equiv.config.options import BUDGET, CIRCUMSTANCES, FUNCTIONS, TABLES
 from bnn_equiv.results.identity import changed
 from bnn_equiv.results.sweep import Manifest, Point
 
-_NAMED = (*FUNCTIONS, *TABLES, "observables")
+_NAMED = (*FUNCTIONS, *TABLES, "observables", "method")
 
 
 def numbered(stem: str, number: int) -> str:

@@ -14,6 +14,7 @@ from bnn_equiv.config.options import BUDGET, CIRCUMSTANCES, FUNCTIONS, RATIOS, T
 from bnn_equiv.config.problem import ProblemOptions
 from bnn_equiv.config.resolve import describe, resolve
 from bnn_equiv.config.sweep import Draft, Request
+from bnn_equiv.config.train import key_of
 from bnn_equiv.config.values import is_own
 from bnn_equiv.results.sweep import Point
 from bnn_equiv.runs.problems import sized
@@ -89,6 +90,8 @@ def _essence(job: str, described: Mapping[str, Any]) -> dict[str, Any]:
         if key not in (*BUDGET, *CIRCUMSTANCES) and value != fields[key].default:
             if key == "observables":
                 value = sorted(value)
+            elif key == "method":
+                value = list(map(key_of, value if isinstance(value, list) else [value]))
             elif key in TABLES:
                 value = PurePath(value).name
             elif key in FUNCTIONS:

@@ -12,7 +12,7 @@ from bnn_equiv.results.files import Busy, held, replace
 from bnn_equiv.results.identity import Fingerprints, changed
 from bnn_equiv.results.result import Result
 from bnn_equiv.results.sweep import FAILURE, FINISHED, Point, Standing, point_folder, standing
-from bnn_equiv.runs import signals
+from bnn_equiv.runs import classroom, signals
 from bnn_equiv.runs.commands import run
 from bnn_equiv.runs.engine import forget_programs
 from bnn_equiv.runs.jobs import run_job
@@ -21,6 +21,7 @@ from bnn_equiv.sweeps.folder import remove_parts
 from bnn_equiv.sweeps.vetting import Vetter
 
 _TRACED = {"noise", "gain", "seed", "datasets", "target_se", "target_rel_se", "time_limit"}
+_TRACED |= {"penalty", "learning_rate", "damping"}
 _TRACED |= {"draws", "warmup", "rungs", "step_size", "leapfrog_steps", "t_nodes", "first_dataset"}
 """The options that change no compiled program."""
 JOIN_ATTEMPTS = 1000
@@ -65,7 +66,7 @@ class Runner:
             return found
         self._shapes.add(shape(point))
         if len(self._shapes) > MOST_SHAPES:
-            forget_programs()
+            forget_programs(*classroom.PROGRAMS)
             self._shapes = {shape(point)}
         try:
             if fingerprints:

@@ -50,8 +50,9 @@ def check_can_travel(config: Any) -> None:
     """A task has only the names of functions and files."""
     for option in FUNCTIONS:
         check_travels(getattr(config, option, None) or "", option)
-    for function in getattr(config, "observables", {}).values():
-        check_travels(function, "observables")
+    for option, field in ("observables", "observables"), ("method", "methods"):
+        for function in getattr(config, field, {}).values():
+            check_travels(function, option)
     for option in TABLES:
         if not isinstance(getattr(config, option, None), str | None):
             raise ConfigError("a table in memory cannot travel to Slurm; save it as CSV", option)

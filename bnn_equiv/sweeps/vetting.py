@@ -9,6 +9,7 @@ from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.config.sampling import Config, SamplingOptions
 from bnn_equiv.config.theory import TheoryConfig
+from bnn_equiv.config.train import TrainConfig
 from bnn_equiv.config.values import Function
 from bnn_equiv.model.activations import Activation, constants, get_activation
 from bnn_equiv.model.channels import Channel
@@ -17,7 +18,7 @@ from bnn_equiv.model.observables import get_observables
 from bnn_equiv.model.problem import Problem
 from bnn_equiv.model.readouts import get_channel
 from bnn_equiv.results.identity import Fingerprints
-from bnn_equiv.runs import hardware, setup
+from bnn_equiv.runs import classroom, hardware, setup
 from bnn_equiv.runs.gep import gep_problem
 from bnn_equiv.runs.problems import pose, read_inputs
 from bnn_equiv.runs.sample import TAKEN, load_subject
@@ -47,7 +48,9 @@ class Vetter:
         else:
             setup.choose_sampler(config, model)
             hardware.choose_precision(config, problem, config.device)
-        if isinstance(config, Config):
+        if isinstance(config, TrainConfig):
+            found = classroom.fingerprints(classroom.prepare_methods(config, problem), problem)
+        elif isinstance(config, Config):
             setup.check_estimator(config, model, with_path=self._job == "compare")
             if config.estimator == "gp":  # Only then can the table be refused, and it is dear.
                 setup.choose_table(config, problem)

@@ -23,14 +23,6 @@ def sound(command, **options):
     return result
 
 
-def assert_sides(result, inputs, net, n=3, max_se=0.007):
-    for side in "network", "glm":
-        for quantity, value in known.brute_force(
-            inputs, n, net._replace(glm=side == "glm")
-        ).items():
-            assert_agrees(result.estimates[f"{side}_{quantity}"], value, max_se=max_se)
-
-
 def mixture(rng, n, test):
     means = 1.5 / np.sqrt(2) * rng.normal(size=(2, 2))
     return means[rng.integers(2, size=n + test)] + rng.normal(size=(n + test, 2)) @ ROOT
@@ -72,7 +64,12 @@ USUAL = "informed", "mixture", "all three"
 @pytest.mark.parametrize("name", [k if k in USUAL else thorough(k) for k in CASES])
 def test_a_tiny_model_matches_brute_force(name):
     options, inputs, net = CASES[name]
-    assert_sides(sound(bnn_equiv.compare, **options, datasets=2048), inputs, net)
+    more = 4 if name == "rows" else 1  # Its rows differ most in length.
+    result = sound(bnn_equiv.compare, **options, datasets=2048 * more)
+    for side in "network", "glm":
+        row = known.brute_force(inputs, 3, net._replace(glm=side == "glm"), sets=1200 * more)
+        for quantity, value in row.items():
+            assert_agrees(result.estimates[f"{side}_{quantity}"], value, max_se=0.007)
 
 
 @pytest.mark.thorough
@@ -93,7 +90,7 @@ def test_so_do_the_other_samplers_on_all_three(method):
 @pytest.mark.thorough
 def test_a_deep_linear_network_matches_its_quadrature():
     result = sound(
-        bnn_equiv.compare, d=20, p=(12, 8), n=40, noise=0.1, activation="linear", datasets=512
+        bnn_equiv.compare, d=20, p=(12, 8), n=40, noise=0.1, activation="linear", datasets=1536
     )
     for name, value in known.deep_linear(20, (12, 8), 40, 0.1).items():
         assert_agrees(result.estimates[name], value, max_se=0.003)

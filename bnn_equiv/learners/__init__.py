@@ -1,0 +1,1 @@
+"""What people train in place of the Bayes predictor."""

@@ -1,0 +1,86 @@
+"""Each built-in method, with what it is told and the hyperparameters that it tries."""
+
+import itertools
+import math
+from dataclasses import replace
+
+import jax.numpy as jnp
+import numpy as np
+
+from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.train import TrainConfig
+from bnn_equiv.learners import descent, gamp, regression
+from bnn_equiv.learners.lesson import Learner, Lesson
+from bnn_equiv.model.gaussian import evaluate, normal_rule
+from bnn_equiv.model.network import Model
+
+LEARNERS: dict[str, Learner] = {
+    "ridge": regression.ridge,
+    "gamp": gamp.gamp,
+    "random-features": regression.random_features,
+    "nngp": regression.nngp,
+    "ntk": regression.ntk,
+    "renormalised-kernel": regression.renormalised_kernel,
+    "erm": descent.erm,
+    "sgd": descent.sgd,
+    "mean-field": descent.mean_field,
+}
+STEPS = {"gamp": 300, "erm": 10_000, "sgd": 2000, "mean-field": 1000}
+MARKS = 24
+FAINTEST = 1e-6
+"""A slope of 0, as an even function has, counts as this."""
+
+
+def lesson_for(method: str, config: TrainConfig, model: Model) -> Lesson:
+    """Raises ConfigError if the method cannot learn this model."""
+    if method in ("ntk", "erm", "sgd", "mean-field") and not model.activation.has_gradient:
+        raise ConfigError(f"{method} needs a gradient, and this one jumps", "method", "activation")
+    if method == "mean-field" and model.deep:
+        raise ConfigError("mean-field is stated for one hidden layer", "method", "depth")
+    lesson = Lesson(model, *_linearised(model), {})
+    grids = {
+        name: values if (given := getattr(config, name)) is None else np.array([given])
+        for name, values in _grids(method, config, lesson).items()
+    }
+    table = np.array(list(itertools.product(*grids.values())))
+    if len(table) > 1 and config.samples < 2:
+        raise ConfigError(f"one sample leaves {method} none to validate on; give these", *grids)
+    lesson = replace(lesson, candidates=dict(zip(grids, table.T, strict=True)))
+    if method not in STEPS:
+        return lesson
+    marks = np.unique([0, *np.rint(np.geomspace(1, config.steps or STEPS[method], MARKS))])
+    settings = {name: getattr(config, name) for name in ("damping", "minibatch", "optimizer")}
+    return replace(lesson, marks=marks.astype(np.int32), **settings)
+
+
+def _linearised(model: Model) -> tuple[float, float, float]:
+    """The offset, noise and scale of the best line through y against a Gaussian s."""
+    if model.linear:
+        return 0.0, model.noise, 1.0
+    (z, w), sd = normal_rule(), math.sqrt(model.signal)
+    means, variances = evaluate(lambda s: jnp.stack(model.moments(s)), sd * z)
+    offset, slope = float(w @ means), float(w @ (z * means))
+    rest = float(w @ (variances + (means - offset - slope * z) ** 2))
+    scale = max(abs(slope), FAINTEST * math.sqrt(rest)) / sd
+    return offset, rest / scale**2, scale
+
+
+def _grids(method: str, config: TrainConfig, lesson: Lesson) -> dict[str, np.ndarray]:
+    model, decays = lesson.model, np.geomspace(0.01, 1, 5)
+    match method:
+        case "ridge":
+            linear = max(model.rho**2, FAINTEST**2 * model.signal)
+            return {"penalty": np.array([(lesson.noise + model.epsilon) / linear])}
+        case "nngp":
+            return {"penalty": np.array([lesson.noise])}
+        case "random-features" | "ntk":
+            return {"penalty": model.signal * np.geomspace(1e-4, 1e2, 13)}
+        case "erm":
+            return {"penalty": decays}
+        case "sgd":
+            rates = (0.001, 0.005, 0.025) if config.optimizer == "adam" else (0.1, 0.5, 2.5)
+            return {"penalty": decays, "learning_rate": np.array(rates)}
+        case "mean-field":
+            # The rate sets the time at which it stops. Units need a time of about d to turn.
+            return {"learning_rate": min(model.d / 40, 1) * np.geomspace(0.01, 1, 5)}
+    return {}

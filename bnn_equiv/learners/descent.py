@@ -1,0 +1,125 @@
+"""Learners that follow a gradient, from weights drawn from the prior.
+
+`erm` and `sgd` minimise [Σ (y − ŷ)² + λ|θ|²]/2n. With the identity readout, λ = Δ gives the
+posterior's mode.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from bnn_equiv.learners.lesson import Choice, Fit, Lesson, blew_up, follow
+from bnn_equiv.model.network import Model
+from bnn_equiv.model.problem import Data
+from bnn_equiv.model.randomness import normals
+
+GRADIENT_TOLERANCE = 1e-6
+"""Beside the gradient at the start."""
+
+Layers = tuple[Array, ...]
+"""Those that are learnt."""
+
+
+def erm(lesson: Lesson, choice: Choice, key: Array, data: Data) -> Fit:
+    """By L-BFGS, until the gradient vanishes or, as at a kink, no step lowers the loss."""
+    model, (X, y, X_new), solver = lesson.model, data, optax.lbfgs()
+    loss = partial(_loss, model, choice["penalty"] / len(y), X, y)
+    evaluate, first = optax.value_and_grad_from_state(loss), initial(model, key)
+    scale = optax.tree.norm(jax.grad(loss)(first))
+
+    def gradient_left(state: Any) -> Array:
+        return optax.tree.norm(optax.tree.get(state, "grad")) / scale
+
+    def step(carry: tuple[Layers, Any, Array, Array]) -> tuple[Layers, Any, Array, Array]:
+        layers, state, count, _ = carry
+        value, gradient = evaluate(layers, state=state)
+        updates, state = solver.update(
+            gradient, state, layers, value=value, grad=gradient, value_fn=loss
+        )
+        done = (gradient_left(state) < GRADIENT_TOLERANCE) | ~(
+            optax.tree.get(state, "value") < value
+        )
+        return optax.apply_updates(layers, updates), state, count + 1, done
+
+    start = first, solver.init(first), jnp.zeros((), int), jnp.asarray(False)
+    layers, state, count, done = jax.lax.while_loop(
+        lambda carry: ~carry[3] & (carry[2] < lesson.marks[-1]), step, start
+    )
+    found = {"gradient": gradient_left(state), "steps": count}
+    return Fit(
+        output(model, layers, X_new)[None], None, ~(loss(layers) <= loss(first)), done, found
+    )
+
+
+def sgd(lesson: Lesson, choice: Choice, key: Array, data: Data) -> Fit:
+    """At a constant rate, on minibatches that are drawn with replacement."""
+    model, (X, y, _) = lesson.model, data
+    solver = {"sgd": optax.sgd, "adam": optax.adam}[lesson.optimizer](choice["learning_rate"])
+
+    def loss(k: Array, layers: Layers) -> Array:
+        rows: Any = slice(None)
+        if lesson.minibatch < len(y):
+            rows = jax.random.randint(
+                jax.random.fold_in(key, k), (lesson.minibatch,), 0, len(y), jnp.int32
+            )
+        return _loss(model, choice["penalty"] / len(y), X[rows], y[rows], layers)
+
+    return _descend(lesson, solver, loss, partial(output, model), key, data)
+
+
+def mean_field(lesson: Lesson, choice: Choice, key: Array, data: Data) -> Fit:
+    """The p units of (1/p) Σ a φ(w·x/√d) are particles of ∂μ/∂τ = 2∇·(μ∇(V + ∫U dμ)), with V and U
+    averaged over the training data (Mei, Montanari and Nguyen 2018). A step is Euler's in τ."""
+    model, (X, y, _) = lesson.model, data
+    predict = partial(output, model, shrink=1 / math.sqrt(model.p))
+
+    def loss(_: Array, layers: Layers) -> Array:
+        return model.p * jnp.mean((y - predict(layers, X)) ** 2)
+
+    return _descend(lesson, optax.sgd(choice["learning_rate"]), loss, predict, key, data)
+
+
+def initial(model: Model, key: Array) -> Layers:
+    return normals(key, *model.learnt_shapes(0)[:-2])
+
+
+def output(model: Model, layers: Layers, X: Array, shrink: float = 1.0) -> Array:
+    """E[y | s]; or s itself, if the readout has no gradient to follow."""
+    features = model.features(layers[: len(model.widths)], X)
+    s = shrink * (features @ layers[-1] if model.learns_last_layer else features.sum(axis=1))
+    return model.moments(s)[0] if model.channel.has_gradient else s
+
+
+def _loss(model: Model, decay: Array, X: Array, y: Array, layers: Layers) -> Array:
+    size = sum(jnp.sum(each**2) for each in layers)
+    return (jnp.mean((y - output(model, layers, X)) ** 2) + decay * size) / 2
+
+
+def _descend(
+    lesson: Lesson,
+    solver: optax.GradientTransformation,
+    loss: Callable[[Array, Layers], Array],
+    predict: Callable[[Layers, Array], Array],
+    key: Array,
+    data: Data,
+) -> Fit:
+    def step(k: Array, carry: tuple[Layers, Any]) -> tuple[Layers, Any]:
+        updates, state = solver.update(jax.grad(loss, 1)(k, carry[0]), carry[1])
+        return optax.apply_updates(carry[0], updates), state
+
+    def read(carry: tuple[Layers, Any]) -> tuple[Array, Array]:
+        return predict(carry[0], data.X_test), jnp.mean((predict(carry[0], data.X) - data.y) ** 2)
+
+    first = initial(lesson.model, key)
+    (layers, _), (predictions, errors) = follow(
+        step, read, (first, solver.init(first)), lesson.marks
+    )
+    # A bounded readout hides weights that have run away.
+    ran_away = ~(optax.tree.norm(layers) < 1e4 * optax.tree.norm(first))
+    return Fit(predictions, errors, blew_up(errors, data.y) | ran_away)

@@ -1,0 +1,95 @@
+"""Generalised approximate message passing for the equivalent GLM (Rangan 2011).
+
+The GLM's own noise ξ only adds ε to each variance V, and takes no part in Onsager's term.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import log_ndtr
+from jax.scipy.stats import norm
+
+from bnn_equiv.learners.lesson import Choice, Fit, Lesson, blew_up, follow
+from bnn_equiv.model.channels import CHANNELS, IDENTITY, SIGN, Probit
+from bnn_equiv.model.network import Model
+from bnn_equiv.model.problem import Data
+from bnn_equiv.model.randomness import normals
+from bnn_equiv.posteriors.propagation import tilted
+
+NODES = 256
+TOLERANCE = 1e-4
+"""For the root mean square of the last undamped change in the weights."""
+NUDGE = 1e-2
+"""An even channel would never leave a start at 0."""
+
+
+class Messages(NamedTuple):
+    mean: Array
+    variance: Array
+    """Of each weight."""
+    g: Array
+    """∂ ln Z/∂ω of each label."""
+    change: Array
+
+
+def gamp(lesson: Lesson, choice: Choice, key: Array, data: Data) -> Fit:
+    model, (X, y, X_new), keep = lesson.model, data, lesson.damping
+
+    def step(k: Array, old: Messages) -> Messages:
+        new = iterate(model, X, y, old)
+        mixed = jax.tree.map(lambda a, b: keep * a + (1 - keep) * b, old, new)
+        return mixed._replace(change=new.change)
+
+    def predict(state: Messages, X: Array) -> Array:
+        spread = model.rho**2 * (X**2 @ state.variance) + model.epsilon
+        return model.blurred_moments(model.rho * (X @ state.mean), spread)[0]
+
+    def read(state: Messages) -> tuple[Array, Array]:
+        return predict(state, X_new), jnp.mean((predict(state, X) - y) ** 2)
+
+    mean = NUDGE * model.many_modes * normals(key, (model.d,))[0]
+    first = Messages(mean, jnp.ones_like(mean), jnp.zeros_like(y), jnp.zeros((), y.dtype))
+    last, (predictions, errors) = follow(step, read, first, lesson.marks)
+    diverged = blew_up(errors, y) | ~(jnp.mean(last.mean**2) < 1e4)
+    return Fit(predictions, errors, diverged, last.change < TOLERANCE)
+
+
+def iterate(model: Model, X: Array, y: Array, old: Messages) -> Messages:
+    """One undamped iteration."""
+    squares = model.rho**2 * X**2
+    unsure = squares @ old.variance
+    omega = model.rho * (X @ old.mean) - unsure * old.g
+    g, curvature = scores(
+        model, y, omega, jnp.maximum(unsure + model.epsilon, 1e-12 * model.signal)
+    )
+    precision = jnp.maximum(curvature @ squares, 0)
+    mean = (model.rho * (g @ X) + precision * old.mean) / (1 + precision)
+    return Messages(mean, 1 / (1 + precision), g, jnp.sqrt(jnp.mean((mean - old.mean) ** 2)))
+
+
+def scores(model: Model, y: Array, omega: Array, V: Array) -> tuple[Array, Array]:
+    """∂ ln Z/∂ω and −∂² ln Z/∂ω², where Z = E P_out(y | ω + √V Z′)."""
+    if model.channel not in (IDENTITY, Probit(), SIGN, CHANNELS["abs"]):
+        mean, variance = tilted(model, y, omega, V, NODES)
+        return (mean - omega) / V, (1 - variance / V) / V
+
+    def log_z(omega: Array) -> Array:
+        return model.with_flips(lambda y: _closed_form(model, y, omega, V), y).sum()
+
+    g, bend = jax.jvp(jax.grad(log_z), (omega,), (jnp.ones_like(omega),))
+    return g, -bend
+
+
+def _closed_form(model: Model, y: Array, omega: Array, V: Array) -> Array:
+    """ln Z without flips. Where f has two branches, it is a sum over the sign of s."""
+    noise, sides = model.noise, jnp.array([[1.0], [-1.0]], omega.dtype)
+    if model.channel in (IDENTITY, Probit()):
+        return model.channel.log_likelihood(y, omega, noise + V)
+    if model.channel == SIGN:
+        terms = norm.logpdf(y[None], sides, jnp.sqrt(noise)) + log_ndtr(sides * omega / V**0.5)
+    else:
+        inside = (y * V + sides * omega * noise) / jnp.sqrt(V * noise * (V + noise))
+        terms = norm.logpdf(y, sides * omega, jnp.sqrt(V + noise)) + log_ndtr(inside)
+    return jnp.logaddexp(*terms)

@@ -1,0 +1,44 @@
+"""One method on one dataset."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import jax
+import numpy as np
+
+from bnn_equiv.config.resolve import resolve
+from bnn_equiv.config.train import TrainConfig
+from bnn_equiv.learners.catalogue import LEARNERS, lesson_for
+from bnn_equiv.learners.lesson import learn
+from bnn_equiv.model.problem import Data
+from bnn_equiv.runs.problems import pose
+
+KEY = jax.random.key(0)
+
+
+def make_lesson(method, **options):
+    config = resolve(None, options, TrainConfig)
+    return lesson_for(method, config, pose(config, None).student)
+
+
+def fit(method, data, *, marks=None, **options):
+    n, d = data.X.shape
+    lesson = make_lesson(method, d=d, n=n, **options)
+    lesson = lesson if marks is None else replace(lesson, marks=np.array(marks))
+    return jax.tree.map(np.asarray, jax.jit(partial(learn, LEARNERS[method]))(lesson, KEY, data))
+
+
+def dataset(n, d, seed=0, test=50):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n + test, d)) / math.sqrt(d)
+    return Data(X[:n], np.tanh(X[:n] @ rng.normal(size=d)) + 0.3 * rng.normal(size=n), X[n:])
+
+
+def ridge(data, penalty):
+    X, y, X_new = data
+    return X_new @ np.linalg.solve(X.T @ X + penalty * np.eye(X.shape[1]), y @ X)
+
+
+def rms(x):
+    return np.sqrt(np.mean(np.square(x)))

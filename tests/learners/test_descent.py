@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+from scipy import special
+from scipy.optimize import least_squares
+
+from bnn_equiv.model.problem import Data
+from tests.learners.lessons import dataset, fit, ridge, rms
+
+pytestmark = pytest.mark.usefixtures("float64")
+LINEAR = {"p": 3, "activation": "linear", "second_layer": "ones", "penalty": 0.5}
+
+
+def test_erm_is_ridge_for_a_linear_network_with_a_fixed_last_layer():
+    data = dataset(20, 5)
+    found = fit("erm", data, **LINEAR)
+    assert found.converged
+    assert found.predictions[-1] == pytest.approx(ridge(data, 0.5), abs=1e-4)
+
+
+def test_erm_ends_where_the_gradient_vanishes_and_sgd_comes_to_it_at_a_small_step():
+    data, options = dataset(20, 5), {"p": 1, "penalty": 0.3}
+    best = fit("erm", data, **options)
+    assert best.found["gradient"] < 1e-6
+    # With one unit the predictions give the weights away, and the gradient can be had by hand.
+
+    def miss(x):
+        return x[0] * np.tanh(data.X_test @ x[1:]) - best.predictions[-1]
+
+    a, *w = least_squares(miss, np.append(1, np.linalg.lstsq(data.X, data.y)[0])).x
+    units = np.tanh(data.X @ w)
+    residuals = data.y - a * units
+    assert residuals @ units == pytest.approx(0.3 * a, abs=1e-4)
+    assert (residuals * a * (1 - units**2)) @ data.X == pytest.approx(0.3 * np.array(w), abs=1e-4)
+
+    large, small = (
+        fit("sgd", data, **options, minibatch=4, learning_rate=rate, steps=round(1000 / rate))
+        for rate in (0.5, 0.005)
+    )
+    misses = [rms(each.predictions[-1] - best.predictions[-1]) for each in (small, large)]
+    assert misses[0] < 0.02 < misses[1]
+    assert not fit("erm", data, **options, steps=2).converged
+
+
+def test_adam_comes_there_too_and_a_large_step_diverges():
+    data = dataset(20, 5)
+    found = fit(
+        "sgd", data, **LINEAR, optimizer="adam", learning_rate=0.003, minibatch=20, steps=5000
+    )
+    assert found.predictions[-1] == pytest.approx(ridge(data, 0.5), abs=5e-3)
+    assert found.training_errors[-1] < found.training_errors[0]
+    assert not found.diverged
+    assert fit("sgd", data, **LINEAR, learning_rate=100).diverged
+
+
+def one_pass(data, a, W, step):
+    """Each sample once, with each unit's gradient multiplied by p."""
+    for x, y in zip(data.X, data.y, strict=True):
+        z = W @ x
+        push = 2 * step * (y - np.mean(a * special.erf(z)))
+        a, W = (
+            a + push * special.erf(z),
+            W + np.outer(push * a * np.exp(-(z**2)), x) * 2 / np.pi**0.5,
+        )
+    return special.erf(data.X_test @ W.T) @ a / len(a)
+
+
+def test_one_pass_sgd_approaches_the_mean_field_as_p_grows_and_the_step_shrinks():
+    rng, time = np.random.default_rng(3), 8.0
+    X = rng.normal(size=(2050, 2)) / np.sqrt(2)
+    data = Data(X[50:], np.sin(2 * X[50:] @ [1.0, -0.5]), X[:50])
+    options = {"p": 1000, "activation": "erf", "learning_rate": time / 80, "marks": [0, 80]}
+    start, limit = fit("mean-field", data, **options).predictions
+
+    def distance(p, steps):
+        runs = []
+        for _ in range(4):
+            rows = rng.integers(2000, size=steps)
+            fresh = Data(data.X[rows], data.y[rows], data.X_test)
+            runs.append(one_pass(fresh, rng.normal(size=p), rng.normal(size=(p, 2)), time / steps))
+        return rms(np.array(runs) - limit)
+
+    assert distance(1000, 4000) < distance(10, 40) / 5
+    assert distance(1000, 4000) < 0.1 * rms(limit - start)

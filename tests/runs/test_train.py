@@ -1,0 +1,126 @@
+"""`train` from end to end."""
+
+import json
+import os
+import signal
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import bnn_equiv
+from bnn_equiv.cli.main import main
+from bnn_equiv.config.train import METHODS
+from tests.helpers import TINY
+from tests.oracles import Known, assert_agrees
+
+
+def own_ridge(X, y):
+    w = np.linalg.solve(X.T @ X + 0.5 * np.eye(X.shape[1]), y @ X)
+    X[:] = 0
+    return lambda X_new: X_new @ w
+
+
+def test_the_bayes_error_is_right_and_the_excess_is_the_distance_from_it(tmp_path):
+    result = bnn_equiv.train(**TINY, method=[own_ridge, "ridge"], penalty=0.5, datasets=2048)
+    assert result.status == "ok", result.warnings
+    records, estimates = result.records, result.estimates
+    # Plain Monte Carlo over 40,000 prior draws.
+    assert_agrees(estimates["network_error"], Known(0.4589, 0.0013), max_se=0.007)
+    assert_agrees(estimates["ridge_excess"], estimates["ridge_distance"], max_se=0.004)
+    assert estimates["excess_error"].value > 8 * estimates["excess_error"].se
+    assert estimates["excess_error"].se < estimates["test_error"].se / 2
+    assert records["own_ridge_error"].to_numpy() == pytest.approx(records["ridge_error"])
+
+    alone = bnn_equiv.train(**TINY, penalty=0.5, datasets=9, bayes=False)
+    assert alone.records["test_error"].to_numpy() == pytest.approx(records["ridge_error"][:9])
+    assert "network_error" not in alone.estimates
+
+
+@pytest.mark.thorough
+def test_no_learner_beats_bayes_and_those_of_the_network_beat_zero():
+    result = bnn_equiv.train(d=40, method=METHODS, quiet=True)
+    assert result.status == "ok", result.warnings
+    records, bayes = result.records, result.estimates["network_error"].value
+    assert len(records) == 24
+    for name in result.plan["methods"]:
+        value, se = result.estimates[f"{name}_excess"].values()
+        assert value > -3 * se > -0.06
+        gain = records["zero_error"] - records[f"{name}_error"]
+        assert name == "mean_field" or gain.mean() > 4 * gain.sem()
+    assert result.estimates["ridge_error"].value < 1.08 * bayes
+
+
+@pytest.mark.thorough
+def test_on_labels_scaled_by_3_the_renormalised_kernel_beats_the_nngp():
+    methods = "renormalised-kernel,nngp"
+    result = bnn_equiv.train(
+        d=16, noise=1, teacher_readout=lambda s: 3 * s, method=methods, datasets=48
+    )
+    assert result.status == "ok", result.warnings
+    closer = result.records["nngp_distance"] - result.records["renormalised_kernel_distance"]
+    assert closer.mean() > 4 * closer.sem()
+    assert closer.mean() > result.estimates["nngp_distance"].value / 2
+
+
+def test_a_method_that_diverges_says_so_and_spares_the_others():
+    line = "train --d 4 --method sgd --method ridge --learning-rate 1e3 --no-bayes --json --quiet"
+    done = CliRunner().invoke(main, line.split())
+    result = json.loads(done.stdout)
+    assert (done.exit_code, result["status"]) == (3, "unreliable")
+    assert "sgd diverged on 24 of the datasets" in result["warnings"][0]
+    assert set(result["estimates"]) == {"ridge_error", "zero_error"}
+
+
+def test_a_sweep_survives_a_signal_and_its_report_draws_both_figures(tmp_path):
+    calls = []
+
+    def mean(X, y):
+        calls.append(len(calls))
+        if len(calls) == 16:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return lambda X_new: np.full(len(X_new), y.mean())
+
+    options = {"job": "train", "grid": {"alpha": [1, 3]}, "d": 4, "bayes": False, "quiet": True}
+    options |= {
+        "method": ["gamp", mean],
+        "datasets": 20,
+        "batch_size": 2,
+        "out": tmp_path / "sweep",
+    }
+    with pytest.raises(SystemExit, match="75"):
+        bnn_equiv.sweep(**options)
+    assert list(tmp_path.glob("sweep/points/*/checkpoint.npz"))
+    sweep = bnn_equiv.sweep(**options)
+    whole = bnn_equiv.sweep(**options | {"out": None})
+    assert sweep.records.equals(whole.records)
+    for name, stored in sweep.results.items():
+        assert stored.curves == whole.results[name].curves
+        assert stored.curves["gamp"][-1]["test_error"] == stored.estimates["gamp_error"]
+
+    report = bnn_equiv.report(tmp_path / "sweep")
+    assert list(report.drawings) == ["learners", "curves"]
+    lines = {each.get_label(): each[0] for each in report.figure("learners").axes[0].containers}
+    assert lines["gamp"].get_ydata() == pytest.approx(sweep.records["gamp_error"])
+    assert len(report.figure("curves").axes[0].containers) == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"method": "rigde"}, "Did you mean 'ridge'"),
+        ({"method": "ridge,ntk,ridge"}, "two of them"),
+        ({"method": []}, "at least one"),
+        ({"method": "mine.py:network"}, "cannot be a learner's"),
+        ({"method": "sgd", "activation": "sign"}, "needs a gradient"),
+        ({"method": "mean-field", "depth": 2}, "one hidden layer"),
+        ({"method": "ntk", "n": 1}, "none to validate on"),
+        ({"method": lambda X, y: 1}, "must map"),
+        ({"method": lambda X, y: lambda X_new: X_new}, "gave shape"),
+        ({"overlaps": True, "bayes": False}, "posterior's draws"),
+        ({"t_nodes": 2}, "no path"),
+    ],
+)
+def test_bad_input_names_its_cause(options, reason):
+    with pytest.raises(bnn_equiv.ConfigError, match=reason):
+        bnn_equiv.train(**options)
