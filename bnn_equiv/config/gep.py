@@ -15,6 +15,12 @@ class GepConfig(ModelOptions):
     )
     seed: Annotated[int, whole(0, 2**64 - 1)] = option(0, "Seed of all random numbers.")
 
+    @property
+    def samples(self) -> int:
+        """The inputs on which the three errors are taken."""
+        given = self.n or self.alpha
+        return super().samples if given else max(self.d, 2)
+
     def _check_sized(self) -> None:
         super()._check_sized()
         for name in self.departures("noise", "readout", "flip", "side_information"):

@@ -9,7 +9,7 @@ from bnn_equiv.config.options import MAX_STEPS, option
 from bnn_equiv.config.problem import ProblemOptions
 from bnn_equiv.config.values import Function, named_functions, one_of, positive, switch, whole
 
-SAMPLERS = ("auto", "collapsed", "sites", "rotation", "guided", "blocks", "nuts", "hmc")
+SAMPLERS = ("auto", "collapsed", "sites", "rotation", "guided", "blocks", "crank", "nuts", "hmc")
 ESTIMATORS = ("auto", "gp", "general", "annealing")
 
 
@@ -98,6 +98,9 @@ class Config(SamplingOptions):
 
     def _check_sized(self) -> None:
         super()._check_sized()
+        if self.observables and self.student_model == "glm":
+            reason = "here they are read from the network's draws; sample reads the GLM's"
+            raise ConfigError(reason, "observables", "student_model")
         if self.mismatched and self.estimator in ("gp", "general"):
             reason = f"{self.estimator} needs a teacher like the student; use auto"
             raise ConfigError(reason, "estimator")

@@ -14,7 +14,7 @@ Findings = Iterator[tuple[bool, str]]
 
 
 def findings(records: pd.DataFrame) -> Findings:
-    for rule in _splits, _stuck, _wide_bounds, _noisy_guesses:
+    for rule in _splits, _stuck, _wide_bounds, _no_upper_bound, _noisy_guesses, _unsure_matches:
         yield from rule(records)
 
 
@@ -52,13 +52,26 @@ def _wide_bounds(records: pd.DataFrame) -> Findings:
     doubts = records.filter(like="/doubt")
     wide = records.index[(doubts > 0).any(axis=1)]
     if len(wide) and not doubts.mean().max() <= records["free_entropy_gap"].sem() / 2:
-        what = "chains' estimates of" if "student_error" in records else "bounds on"
+        what = "chains' estimates of" if _one_sided(records) else "bounds on"
         yield (
             len(wide) >= min(3, len(records)),
             f"The {what} ln Z are far apart in {listed(wide)}, so a free entropy may be off by "
             f"{doubts.mean().max():.2g} or more, and its variance too. The reported bounds still "
             "hold. Raise rungs and chains.",
         )
+
+
+def _no_upper_bound(records: pd.DataFrame) -> Findings:
+    if _one_sided(records):
+        yield (
+            False,
+            "Under a mismatch ln Z has no certified upper bound: a mode that no chain finds would "
+            "make a free entropy too low.",
+        )
+
+
+def _one_sided(records: pd.DataFrame) -> bool:
+    return "network_free_entropy_lower" in records and "network_free_entropy_upper" not in records
 
 
 def _noisy_guesses(records: pd.DataFrame) -> Findings:
@@ -70,6 +83,17 @@ def _noisy_guesses(records: pd.DataFrame) -> Findings:
                 True,
                 f"The chains' means are too noisy for their signs: {name} may be too small by "
                 f"{bias:.2g}. Raise draws.",
+            )
+
+
+def _unsure_matches(records: pd.DataFrame) -> Findings:
+    if {"overlap_self", "overlap_self_upper"} <= set(records):
+        own = records["overlap_self"]
+        if (room := (records["overlap_self_upper"] - own).mean()) > own.sem():
+            yield (
+                False,
+                f"Which unit is which is in doubt: overlap_self may be up to {room:.2g} too small, "
+                "and overlap_cross too large. Quote their bounds too, or raise d.",
             )
 
 

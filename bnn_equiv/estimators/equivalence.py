@@ -12,6 +12,7 @@ MOST_INPUTS = 64
 """Of a dataset, for the three errors."""
 MOST_FEATURES = 2**22
 """Held at once."""
+ROUNDING = 1e-12
 QUANTITIES = {
     "preoutput_distance": "distance of the pre-output",
     "remainder_distance": "distance of its nonlinear part",
@@ -51,7 +52,8 @@ def approximation_errors(model: Model, X: np.ndarray) -> dict[str, float]:
         "square_error": squares - model.signal,
         "covariance_error": kernel - model.rho**2 * products,
     }
-    return {name: float(abs(each).mean()) for name, each in errors.items()}
+    sizes = {name: float(abs(each).mean()) for name, each in errors.items()}
+    return {name: size * (size > ROUNDING * model.signal) for name, size in sizes.items()}
 
 
 def energy_distance(x: np.ndarray, y: np.ndarray) -> float:

@@ -23,7 +23,6 @@ def estimates(harvest: Harvest) -> Columns:
     network, glm = (_errors(problem, harvest.from_teacher[s]) for s in (layout.network, layout.glm))
     for quantity in network:
         columns |= sides(quantity, glm[quantity], network[quantity] - glm[quantity])
-    columns["student_error"] = (glm if problem.student.t == 1 else network)["error"]
     return columns | (_free_entropies(harvest) if layout.anneals else {})
 
 

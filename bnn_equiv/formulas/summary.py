@@ -38,7 +38,9 @@ def summarise(problem: Problem) -> tuple[Values, list[str]]:
         elif len(limit["branches"]) == 1:
             limit = limit["branches"][0] | {k: x for k, x in limit.items() if _FEATURES in k}
     if problem.matched and _is_committee(model, law):
-        limit |= {k: x for k, x in attempt(committee, alpha)[0].items() if "overlap" in k}
+        limit |= {
+            f"noiseless_{k}": x for k, x in attempt(committee, alpha)[0].items() if "overlap" in k
+        }
     values = {"rho": glm.rho, "epsilon": glm.epsilon} | limit
     values |= proved_rates(network, problem.n) | assumptions(network, glm)
     if note := outside_both(values):

@@ -75,7 +75,10 @@ def _sin_kernel(a: Array, b: Array, c: Array) -> Array:
 
 
 def _sign_kernel(a: Array, b: Array, c: Array) -> Array:
-    return 2 / jnp.pi * jnp.arctan2(c, jnp.sqrt(jnp.maximum(a * b - c**2, 0)))
+    # At parallel inputs its slope is infinite, and would blow up the rounding.
+    gap = a * b - c**2
+    sine = jnp.sqrt(jnp.where(gap > 8 * jnp.finfo(gap.dtype).eps * a * b, gap, 0))
+    return 2 / jnp.pi * jnp.arctan2(c, sine)
 
 
 BUILT_IN = {

@@ -57,6 +57,8 @@ class Weights(NamedTuple):
     @property
     def linear_part(self) -> Array:
         """Wᵀa/|a|, which is to the network what v is to the GLM."""
+        if len(self.layers) > 2:
+            raise AttributeError("linear_part is defined for one hidden layer")
         return self.a @ self.W / jnp.linalg.norm(self.a)
 
 

@@ -1,10 +1,13 @@
 """Overlaps w_i·w*_j/d between a student's units and a teacher's, whatever their order and signs.
 
-Units are matched on one half of the inputs' entries and scored on the other, both ways round.
-Matching on all of them would show a specialisation of about 1/√d where there is none.
+Matching the units on all of their entries shows a specialisation of about 1/√d where there is
+none. Matching on one half and scoring on the other shows none there, but misses some where it is
+weak. So the second is the estimate, and the first a bound from the other side.
 """
 
 from collections.abc import Callable
+from functools import partial
+from itertools import product
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,36 +18,47 @@ from bnn_equiv.model.gaussian import evaluate, normal_rule
 from bnn_equiv.model.network import Model, Weights
 from bnn_equiv.model.problem import Data
 
-NAMES = "overlap_self", "overlap_cross"
+NAMES = "overlap_self", "overlap_cross", "overlap_self_upper", "overlap_cross_lower"
 
 
 def overlap_observables(model: Model) -> dict[str, Callable[[Weights, Weights, Data], Array]]:
     """A unit's mean overlap with its own match and, if there are others, with them."""
-    odd, z = constants(model.activation, model.gain).odd, model.gain * normal_rule()[0]
-    even = np.allclose(
-        evaluate(model.activation.function, z), evaluate(model.activation.function, -z)
+    signs = _free_signs(model)
+
+    def overlap(weights: Weights, teacher: Weights, _: Data, *, own: bool, halved: bool) -> Array:
+        W, W_teacher = weights.W / model.d, teacher.W
+        first, second = (W[:, k::2] @ W_teacher[:, k::2].T for k in range(2))
+        Q = first + second
+        # Side information says which unit is which.
+        if model.doubt is None and halved:
+            Q = _arranged(first, second, signs) + _arranged(second, first, signs)
+        elif model.doubt is None:
+            Q = _arranged(Q, Q, signs)
+        return jnp.trace(Q) / len(Q) if own else (Q.sum() - jnp.trace(Q)) / (Q.size - len(Q))
+
+    kinds = zip(NAMES, product((True, False), repeat=2), strict=True)
+    return {
+        name: partial(overlap, own=own, halved=halved)
+        for name, (halved, own) in kinds
+        if (own or model.p > 1) and (halved or model.doubt is None)
+    }
+
+
+def _free_signs(model: Model) -> str:
+    """Whether each unit can be negated alone; or all together, as where the labels cannot tell s
+    from −s; or none."""
+    phi, z = model.activation.function, model.gain * normal_rule()[0]
+    odd, even = (
+        constants(model.activation, model.gain).odd,
+        np.allclose(evaluate(phi, z), evaluate(phi, -z)),
     )
-    # One unit can be negated alone; or else all together, where the labels cannot tell s from −s.
-    signs = "each" if even or (odd and model.learns_last_layer) else "none"
-    signs = "all" if signs == "none" and odd and model.many_modes else signs
-
-    def own(weights: Weights, teacher: Weights, _: Data) -> Array:
-        return jnp.mean(jnp.diagonal(matched_overlaps(weights.W, teacher.W, signs)))
-
-    def cross(weights: Weights, teacher: Weights, _: Data) -> Array:
-        Q = matched_overlaps(weights.W, teacher.W, signs)
-        return (Q.sum() - jnp.trace(Q)) / (Q.size - len(Q))
-
-    return dict(zip(NAMES[: min(model.p, 2)], (own, cross), strict=False))
-
-
-def matched_overlaps(W: Array, W_teacher: Array, signs: str) -> Array:
-    """Row i belongs to the student's unit that matches the teacher's unit i."""
-    first, second = (W[:, k::2] @ W_teacher[:, k::2].T / W.shape[1] for k in range(2))
-    return _arranged(first, second, signs) + _arranged(second, first, signs)
+    if even or (odd and model.learns_last_layer):
+        return "each"
+    return "all" if odd and model.many_modes else "none"
 
 
 def _arranged(Q: Array, guide: Array, signs: str) -> Array:
+    """Row i is that of the student's unit which `guide` matches with the teacher's unit i."""
     # Imported on demand, as it takes a second.
     from optax.assignment import hungarian_algorithm
 

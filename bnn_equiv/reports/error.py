@@ -13,6 +13,7 @@ from bnn_equiv.reports.colours import GLM, NETWORK, THEORY
 from bnn_equiv.reports.needs import usable
 from bnn_equiv.reports.series import Keys, Series, choose_x, split
 from bnn_equiv.reports.sources import Entry, Source
+from bnn_equiv.reports.text import error_name
 
 CURVE_POINTS = 33
 _ISOTROPIC = "gaussian", "rademacher"
@@ -50,7 +51,7 @@ def plot_error(
     if len(found) > 1 and any(each.estimate("glm_error") for each in entries):
         ax.plot([], [], "o", color=THEORY, fillstyle="none", label="open: the GLM")
     marks.label_x(ax, x, xs)
-    ax.set_ylabel("Bayes error")
+    ax.set_ylabel(error_name(*(each.data["plan"] for each in entries)))
     return marks.finish(ax)
 
 

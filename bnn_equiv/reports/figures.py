@@ -9,7 +9,7 @@ from bnn_equiv.estimators.equivalence import QUANTITIES
 from bnn_equiv.reports.colours import GLM, NETWORK, THEORY
 from bnn_equiv.reports.learners import plot_curves
 from bnn_equiv.reports.sample import plot_predictions, plot_trace
-from bnn_equiv.reports.text import title, with_error
+from bnn_equiv.reports.text import error_name, title, with_error
 from bnn_equiv.reports.theory import plot_theory, theory_title
 from bnn_equiv.reports.train import named
 from bnn_equiv.results.result import Result
@@ -68,7 +68,7 @@ def plot_errors(result: Result, ax: Axes) -> None:
             ax.errorbar(x, estimate.value, estimate.se, fmt=marker, color=colour, capsize=3)
     ax.set_xticks([0, 1], ["network", "GLM"])
     ax.set_xlim(-0.5, 1.5)
-    ax.set_ylabel("Bayes error")
+    ax.set_ylabel(error_name(result.plan))
     _finish(result, ax, "error")
 
 

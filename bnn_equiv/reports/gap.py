@@ -16,7 +16,7 @@ from bnn_equiv.reports.series import Keys, Series, choose_x, mixes_problems, spl
 from bnn_equiv.reports.sources import Entry, Source, collect
 from bnn_equiv.reports.text import with_error
 
-GAPS = {"free_entropy_gap": "|gap in free entropy|", "error_gap": "|gap in Bayes error|"}
+GAPS = {"free_entropy_gap": "|gap in free entropy|", "error_gap": "|gap in error|"}
 SIZES = "d", "p", "n"
 POOR_FIT = 0.01
 
@@ -72,6 +72,8 @@ def _notes(series: Series, x: str, law: PowerLaw | None, used: np.ndarray) -> li
     if keys := mixes_problems(series, x):
         notes.append(f"the fit joins results that differ in {', '.join(keys)}.")
     for ratio in RATIOS.values():
+        if any(ratio not in each.keys for each in series.entries):
+            continue
         true = [each.place(ratio) for each in series.entries]
         if ratio not in varying(series.entries) and np.ptp(true) > 1e-9:
             notes.append(f"whole sizes make {ratio} range from {min(true):.4g} to {max(true):.4g}.")

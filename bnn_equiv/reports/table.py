@@ -1,9 +1,11 @@
 """A result as plain text."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from bnn_equiv.estimators.averaging import TERMS
 from bnn_equiv.estimators.equivalence import QUANTITIES
+from bnn_equiv.model.overlaps import NAMES
 from bnn_equiv.reports.sample import sample_table
 from bnn_equiv.reports.text import bounds, columns, hardware, title, with_error
 from bnn_equiv.reports.theory import theory_table
@@ -45,17 +47,26 @@ def _gep_table(result: Result) -> str:
 
 def _estimates(result: Result) -> list[str]:
     rows = [["", "network", "GLM", "gap", "replica limit" * ("error" in result.theory)]]
-    matched = "student_error" not in result.estimates
+    matched = result.plan["estimator"] != "mismatch"
     for quantity, label in _ROWS.items():
         if f"network_{quantity}" in result.estimates:
             sides = [with_error(result.estimates.get(side.format(quantity))) for side in _SIDES]
             limit = f"{result.theory[quantity]:.6g}" if quantity in result.theory else ""
             rows.append([label if matched else label.removeprefix("Bayes "), *sides, limit])
-    return columns(rows) if result.estimates else ["No estimates: too few datasets succeeded."]
+    if not result.estimates:
+        return ["No estimates: too few datasets succeeded."]
+    return columns(rows) + ([] if matched else [_teachers(result.config)])
+
+
+def _teachers(config: dict[str, Any]) -> str:
+    student = config["student_model"]
+    if (teacher := config.get("teacher_model", student)) == student:
+        return "Each learns from a teacher of its own kind."
+    return f"Both learn from the labels of one {'GLM' if teacher == 'glm' else teacher}."
 
 
 def _observables(result: Result) -> list[str]:
-    own = {*result.config["observables"], "overlap_self", "overlap_cross"}
+    own = {*result.config["observables"], *NAMES}
     estimates = result.estimates.items()
     return columns([[k, with_error(e)] for k, e in estimates if k.partition("[")[0] in own])
 
@@ -78,10 +89,9 @@ def _theory(result: Result) -> Iterator[str]:
         yield f"  GAMP stops at another branch, with the error {theory['gamp_error']:.6g}"
     if "random_features_error" in theory:
         yield f"  limit of the network's error: {theory['random_features_error']:.6g}"
-    if "overlap_self" in theory:
-        yield "  noiseless committee: overlaps {overlap_self:.4f} and {overlap_cross:.4f}".format(
-            **theory
-        )
+    if "noiseless_overlap_self" in theory:
+        own, cross = theory["noiseless_overlap_self"], theory["noiseless_overlap_cross"]
+        yield f"  limit of the noiseless committee: overlaps {own:.4f} and {cross:.4f}"
     yield from bounds(theory, [theory])
 
 

@@ -47,6 +47,11 @@ def listed_widths(widths: Any) -> str:
     return ",".join(map(str, widths)) if isinstance(widths, list) else str(widths)
 
 
+def error_name(*plans: Mapping[str, Any]) -> str:
+    mismatched = any(plan.get("estimator") == "mismatch" for plan in plans)
+    return "test error" if mismatched else "Bayes error"
+
+
 def with_error(estimate: Estimate | None) -> str:
     """The standard error to two digits, and the value to the same place."""
     if estimate is None:

@@ -31,7 +31,7 @@ class Budget:
     @classmethod
     def from_config(cls, config: Config, *, with_path: bool) -> "Budget":
         gaps = ("error_gap", "free_entropy_gap") if with_path else ("error_gap",)
-        own = "student_error" if config.mismatched else "network_error"
+        own = f"{config.student_model}_error"
         limits = {name: getattr(config, name) for name in BUDGET}
         if not any(limits.values()):
             return cls(gaps, target_rel_se=DEFAULT_REL_SE, time_limit=DEFAULT_SECONDS)

@@ -68,7 +68,7 @@ def run(command: str, config: Config, head_start: Work | None = None) -> Result:
             command=command,
             status="unreliable" if alarms else "ok",
             warnings=[*alarms, *cautions, *budget.missed(records), *notes],
-            estimates=averaging.estimates(records),
+            estimates=_estimates(config, records),
             path=_path(engine, plan, records),
             theory=theory,
             records=records,
@@ -98,6 +98,13 @@ def _gather(
         )
         source = Source(config.seed)
         return plan, rounds.gather(plan, source, config.first_dataset, records, progress)
+
+
+def _estimates(config: Config, records: pd.DataFrame) -> dict[str, averaging.Estimate]:
+    found = averaging.estimates(records)
+    if found and (config.mismatched or config.departures("teacher_model", "student_model")):
+        found["student_error"] = found[f"{config.student_model}_error"]
+    return found
 
 
 def _path(engine: Engine, plan: Plan, records: pd.DataFrame) -> list[dict[str, Any]]:

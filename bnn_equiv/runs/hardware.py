@@ -15,6 +15,8 @@ import psutil
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.sampling import SamplingOptions
 from bnn_equiv.model.activations import constants
+from bnn_equiv.model.depth import deep_constants
+from bnn_equiv.model.network import Model
 from bnn_equiv.model.problem import Problem
 
 CONDITION_LIMITS = {"float32": 3e3, "float64": 1e12}
@@ -105,7 +107,7 @@ def choose_precision(
     top = (
         model.rho**2 * spread * (1 + math.sqrt(n / min(model.d, *model.widths))) ** 2
         + model.epsilon * (1 + math.sqrt(n / model.p)) ** 2
-        + model.learns_last_layer * n * constants(model.activation, model.gain).mean ** 2
+        + model.learns_last_layer * n * _last_mean(model) ** 2
     )
     if problem.mismatched and problem.teacher:
         largest = max(largest, problem.teacher.signal + problem.teacher.noise)
@@ -129,6 +131,15 @@ def choose_precision(
         cause = f", which is needed when {objection}" if objection else ""
         raise ConfigError(f"a TPU has no float64{cause}; use a cpu or gpu", "precision", "device")
     return precision
+
+
+def _last_mean(model: Model) -> float:
+    """Of a unit in the last hidden layer."""
+    before = model.mean_square or 1.0
+    if model.deep:
+        rho, epsilon = deep_constants(model.activation, model.gain, len(model.widths) - 1, before)
+        before = rho**2 * before + epsilon
+    return constants(model.activation, model.gain * math.sqrt(before)).mean
 
 
 def cores() -> int:

@@ -26,6 +26,8 @@ from bnn_equiv.sampling.rotation import ROTATION
 CHAINS, MISMATCHED_CHAINS = 2, 4
 MOST_GP_SAMPLES = 5000
 """Past this n, `auto` forms no n×n kernel."""
+FEW_UNITS = 4
+"""Of so few units that jump, two must often change sides together, which `blocks` cannot do."""
 RECORD_BYTES = 4000
 SITES_WIDTH, FEWEST_SITES_WEIGHTS = 4, 2000
 """Sites pay once p is this many times n, unless the problem is so small that a factorisation's
@@ -34,6 +36,7 @@ fixed cost rules."""
 _KERNELS = dict.fromkeys(("collapsed", "sites", "rotation"), ROTATION) | {
     "guided": GUIDED,
     "blocks": BLOCKS,
+    "crank": CRANK,
 }
 _QUANTITIES = "error|gibbs_error|misclassification|mutual_information|free_entropy"
 _TAKEN = re.compile(
@@ -43,7 +46,11 @@ _TAKEN = re.compile(
 
 def choose_sampler(config: SamplingOptions, model: Model) -> str:
     """`auto` takes the first that the model allows."""
-    allowed, lacking = ["blocks"], "activation"
+    if config.sampler == "blocks" and model.deep:
+        raise ConfigError("blocks needs one hidden layer; use crank", "sampler", "depth")
+    committee = not model.learns_last_layer and model.p <= FEW_UNITS
+    allowed = ["crank", "blocks"] if model.deep or committee else ["blocks", "crank"]
+    lacking = "activation"
     if model.activation.has_gradient:
         allowed, lacking = ["guided", *allowed], "readout"
     if model.has_gradient:
@@ -97,8 +104,6 @@ def equip(
     model, teacher = problem.student, problem.teacher or problem.student
     devices, sampler = hardware.find_devices(config.device), choose_sampler(config, model)
     kernel, platform = get_kernel(sampler), devices[0].platform
-    # Past one hidden layer, s is no sum over blocks.
-    kernel = CRANK if kernel is BLOCKS and model.deep else kernel
     kernel = kernel if model.flip is None else with_mirror(kernel)
     costs = Costs(
         d=model.d,

@@ -146,10 +146,10 @@ class Study:
         if network and glm:
             se = float(np.hypot(network.se, glm.se))
             self.estimates["log_bayes_factor"] = Estimate(network.value - glm.value, se)
-        if not problem.matched:
+        if not problem.matched or model.t == 1:
             self.cautions.append(
-                "With no teacher of the student's kind, ln Z has no certified upper bound: a mode "
-                "that no annealing run finds would make it too low."
+                "Without a teacher of its own kind, the network's ln Z has no certified upper "
+                "bound: a mode that no annealing run finds would make it too low."
             )
 
     def _timer(self, phase: str, share: float) -> Callable[[str], bool]:

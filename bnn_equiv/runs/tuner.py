@@ -173,7 +173,9 @@ class Tuner:
         modes show only in longer ones."""
         patience = 4 if self.engine.experiment.problem.student.many_modes else 1
         draws, spans = patience * self._effort.draws, patience * self._effort.spans
-        most = min(MOST_TRIAL_DRAWS, MOST_TRIAL_STEPS / schedule.steps)
+        most = min(
+            MOST_TRIAL_DRAWS, self.engine.kernel.patience * MOST_TRIAL_STEPS / schedule.steps
+        )
         if self._effort is VAST and self.config.draws:  # A longer trial would outlast the run.
             draws = most = max(draws, min(self.config.draws, int(most)))
         while True:

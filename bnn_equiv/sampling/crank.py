@@ -1,4 +1,4 @@
-"""A random walk of the whole position, for a deep model with no gradient.
+"""A random walk of the whole position, for a deep model or a committee with no gradient.
 
 Each move turns q towards a fresh prior draw (preconditioned Crank–Nicolson; Cotter, Roberts,
 Stuart and White 2013), so ℓ alone decides. The angle is log-uniform, as in `blocks`.
@@ -31,4 +31,4 @@ def transition(
     return end, Info(count / steps, jnp.asarray(False))
 
 
-CRANK = Kernel(transition, length=math.pi / 2, copies=8, acceptance=0.45)
+CRANK = Kernel(transition, length=math.pi / 2, copies=8, acceptance=0.45, patience=16)

@@ -54,3 +54,5 @@ class Kernel(NamedTuple):
     """Roughly how many copies of q a chain holds at once."""
     acceptance: float = 0.75
     """The mean acceptance that it aims for."""
+    patience: int = 1
+    """How many times the usual steps a trial of it may take, as they are many and cheap."""

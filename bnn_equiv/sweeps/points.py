@@ -87,7 +87,9 @@ def _essence(job: str, described: Mapping[str, Any]) -> dict[str, Any]:
     name, and so are folders, so that the user's files can move."""
     fields, essence = OPTIONS[job].by_name(), {}
     for key, value in described.items():
-        if key not in (*BUDGET, *CIRCUMSTANCES) and value != fields[key].default:
+        # Stored sweeps of theory have their depth in every name.
+        stated = value != fields[key].default or (job, key) == ("theory", "depth")
+        if key not in (*BUDGET, *CIRCUMSTANCES) and stated:
             if key == "observables":
                 value = sorted(value)
             elif key == "method":

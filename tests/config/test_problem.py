@@ -9,6 +9,7 @@ import bnn_equiv
 from bnn_equiv import ConfigError
 from bnn_equiv.cli.main import main
 from bnn_equiv.config.resolve import describe, resolve
+from bnn_equiv.runs.hardware import choose_precision
 from tests.helpers import make_problem
 
 MATRIX = np.array([[2.0, 0.5, 0.1], [0.5, 1.0, 0.2], [0.1, 0.2, 0.3]])
@@ -31,8 +32,10 @@ MATRIX = np.array([[2.0, 0.5, 0.1], [0.5, 1.0, 0.2], [0.1, 0.2, 0.3]])
         ("error --teacher-noise 1 --estimator general", "teacher like the student"),
         ("error --readout probit --teacher-readout tanh", "knows only the labels"),
         ("error --teacher-activation nowhere.py:f", "--teacher-activation"),
+        ("error --sampler blocks --depth 2", "use crank"),
         ("error --overlaps --depth 2", "one hidden layer"),
         ("error --overlaps --teacher-p 2", "one width"),
+        ("error --student-model glm --observables a.py:f", "network's draws"),
         ("sample --data x.csv --teacher-p 2", "no teacher"),
         ("sample --data x.csv --inputs mixture", "its own inputs"),
         ("theory --inputs mixture", "no formula"),
@@ -109,3 +112,14 @@ def test_a_teacher_that_is_spelt_out_like_the_student_is_matched():
     same = {"teacher_p": 32, "teacher_noise": 0.1, "teacher_model": "network"}
     assert make_problem(**same, teacher_activation="tanh", depth=2).matched
     assert make_problem(teacher_p=[32], depth=2).teacher.widths == (32,)
+
+
+def test_the_precision_follows_the_last_layers_mean_on_scaled_inputs():
+    options = {"d": 100, "activation": "relu", "covariance": [30] * 100}
+    assert choose_precision(resolve(None, options), make_problem(**options), "cpu") == "float64"
+
+
+def test_the_points_of_a_stored_theory_sweep_keep_their_names():
+    points = [{"alpha": 2}, {"alpha": 2, "model": "committee"}]
+    found = bnn_equiv.sweep(job="theory", points=points, dry_run=True).records["point"]
+    assert found.tolist() == ["d32-p32-413214c2a6", "d32-p2-715a05557d"]

@@ -28,17 +28,33 @@ def test_they_ignore_the_order_of_the_units_and_the_signs_that_are_free(second_l
     if second_layer == "gaussian":
         shuffled *= rng.choice([-1, 1], (20, 3, 1))
     found = overlaps(shuffled, teacher, second_layer=second_layer)
-    np.testing.assert_allclose(found, [own / 3, (plain.sum(axis=(1, 2)) - own) / 6], atol=1e-5)
+    np.testing.assert_allclose(found, [own / 3, (plain.sum(axis=(1, 2)) - own) / 6] * 2, atol=1e-5)
 
 
 def test_a_fixed_layer_makes_a_negated_unit_a_wrong_one():
     teacher = np.random.default_rng(1).normal(size=(1, 1, 100))
-    assert overlaps(-teacher, teacher, second_layer="ones") < -0.5
-    assert overlaps(-teacher, teacher, second_layer="ones", readout="abs") > 0.5
+    assert overlaps(-teacher, teacher, second_layer="ones").max() < -0.5
+    assert overlaps(-teacher, teacher, second_layer="ones", readout="abs").min() > 0.5
 
 
 def test_units_that_are_alike_show_no_specialisation():
     rng = np.random.default_rng(2)
     student, teacher = 0.5 * rng.normal(size=(4000, 1, 16)) + rng.normal(size=(2, 4000, 2, 16))
-    for values in overlaps(student, teacher, second_layer="ones"):
+    for values in overlaps(student, teacher, second_layer="ones")[:2]:
         assert_agrees(mean_of(values), Known(0.25), max_se=0.005)
+
+
+def test_a_weak_specialisation_lies_between_the_estimates_and_their_bounds():
+    rng = np.random.default_rng(3)
+    teacher, noise = rng.normal(size=(2, 4000, 2, 20))
+    student = np.array([[0.45, 0.25], [0.25, 0.45]]) @ teacher + 0.85 * noise
+    own, cross, upper, lower = overlaps(student, teacher, second_layer="ones").mean(axis=1)
+    assert 0.38 < own < 0.45 < upper < 0.5
+    assert 0.2 < lower < 0.25 < cross < 0.32
+
+
+def test_side_information_needs_no_matching():
+    teacher, noise = np.random.default_rng(4).normal(size=(2, 200, 16, 16))
+    own, cross = overlaps(0.5 * teacher + 0.85 * noise, teacher, side_information=1)
+    assert_agrees(mean_of(own), Known(0.5), max_se=0.006)
+    assert_agrees(mean_of(cross), Known(0), max_se=0.002)

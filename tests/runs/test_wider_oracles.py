@@ -75,7 +75,7 @@ def test_a_tiny_model_matches_brute_force(name):
 @pytest.mark.thorough
 @pytest.mark.parametrize(
     "method",
-    [{"sampler": "nuts"}, {"sampler": "blocks"}, {"sampler": "sites"}, {"estimator": "annealing"}],
+    [{"sampler": "nuts"}, {"sampler": "crank"}, {"sampler": "sites"}, {"estimator": "annealing"}],
     ids=str,
 )
 def test_so_do_the_other_samplers_on_all_three(method):

@@ -80,6 +80,11 @@ def test_a_wrong_kernel_fails(monkeypatch, transition):
     assert max(abs(value) / se for value, se in deviations("rotation", 0.0)) > 6
 
 
+def test_the_random_walk_passes_on_deep_sign_units():
+    for value, se in deviations("crank", 0.2, activation="sign", depth=2):
+        assert abs(value) < 4 * se < 0.04
+
+
 def test_a_run_with_a_wrong_kernel_is_unreliable(monkeypatch):
     monkeypatch.setattr(setup, "get_kernel", lambda sampler: wrong_kernel(too_hot))
     result = bnn_equiv.compare(**TINY, sampler="rotation", datasets=512)
