@@ -45,7 +45,9 @@ KINDS = OPTIONS | {"sweep": SweepConfig, "report": ReportConfig}
 
 @pytest.mark.parametrize("command", KINDS)
 def test_the_manual_lists_every_option(command):
-    pages = {"usage", command, f"{command}s"} & {page.stem for page in (ROOT / "docs").glob("*.md")}
+    pages = {"usage", "models", command, f"{command}s"} & {
+        page.stem for page in (ROOT / "docs").glob("*.md")
+    }
     manual = "".join((ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8") for page in pages)
     manual = manual.replace("--no-", "--")
     assert [

@@ -1,4 +1,6 @@
-"""Overlaps w_i·w*_j/d between a student's units and a teacher's, whatever their order and signs.
+"""Overlaps between a student's units and a teacher's, whatever their order and signs.
+
+An overlap is a cosine, which has the limit of w·w*/d and varies far less between datasets.
 
 Matching the units on all of their entries shows a specialisation of about 1/√d where there is
 none. Matching on one half and scoring on the other shows none there, but misses some where it is
@@ -26,7 +28,9 @@ def overlap_observables(model: Model) -> dict[str, Callable[[Weights, Weights, D
     signs = _free_signs(model)
 
     def overlap(weights: Weights, teacher: Weights, _: Data, *, own: bool, halved: bool) -> Array:
-        W, W_teacher = weights.W / model.d, teacher.W
+        W, W_teacher = (
+            x.W / jnp.linalg.norm(x.W, axis=1, keepdims=True) for x in (weights, teacher)
+        )
         first, second = (W[:, k::2] @ W_teacher[:, k::2].T for k in range(2))
         Q = first + second
         # Side information says which unit is which.

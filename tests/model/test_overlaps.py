@@ -8,6 +8,11 @@ from tests.helpers import make_model
 from tests.oracles import Known, assert_agrees, mean_of
 
 
+def cosines(*both):
+    student, teacher = (W / np.linalg.norm(W, axis=-1, keepdims=True) for W in both)
+    return student @ teacher.mT
+
+
 def overlaps(W, W_teacher, **options):
     functions = overlap_observables(make_model(d=W.shape[-1], p=W.shape[-2], **options)).values()
 
@@ -22,7 +27,7 @@ def test_they_ignore_the_order_of_the_units_and_the_signs_that_are_free(second_l
     rng = np.random.default_rng(0)
     teacher = rng.normal(size=(20, 3, 400))
     student = 0.6 * teacher + 0.8 * rng.normal(size=teacher.shape)
-    plain = student @ teacher.mT / 400
+    plain = cosines(student, teacher)
     own = np.trace(plain, axis1=1, axis2=2)
     shuffled = np.array([rng.permutation(each) for each in student])
     if second_layer == "gaussian":
@@ -40,8 +45,9 @@ def test_a_fixed_layer_makes_a_negated_unit_a_wrong_one():
 def test_units_that_are_alike_show_no_specialisation():
     rng = np.random.default_rng(2)
     student, teacher = 0.5 * rng.normal(size=(4000, 1, 16)) + rng.normal(size=(2, 4000, 2, 16))
-    for values in overlaps(student, teacher, second_layer="ones")[:2]:
-        assert_agrees(mean_of(values), Known(0.25), max_se=0.005)
+    own, cross, upper, _ = overlaps(student, teacher, second_layer="ones")
+    assert_agrees(mean_of(own - cross), Known(0), max_se=0.005)
+    assert upper.mean() > own.mean() + 0.05 > 0.2
 
 
 def test_a_weak_specialisation_lies_between_the_estimates_and_their_bounds():
@@ -49,12 +55,12 @@ def test_a_weak_specialisation_lies_between_the_estimates_and_their_bounds():
     teacher, noise = rng.normal(size=(2, 4000, 2, 20))
     student = np.array([[0.45, 0.25], [0.25, 0.45]]) @ teacher + 0.85 * noise
     own, cross, upper, lower = overlaps(student, teacher, second_layer="ones").mean(axis=1)
-    assert 0.38 < own < 0.45 < upper < 0.5
-    assert 0.2 < lower < 0.25 < cross < 0.32
+    true_own, true_cross = cosines(student, teacher)[:, 0].mean(axis=0)
+    assert lower < true_cross < cross < own < true_own < upper
 
 
 def test_side_information_needs_no_matching():
-    teacher, noise = np.random.default_rng(4).normal(size=(2, 200, 16, 16))
-    own, cross = overlaps(0.5 * teacher + 0.85 * noise, teacher, side_information=1)
-    assert_agrees(mean_of(own), Known(0.5), max_se=0.006)
-    assert_agrees(mean_of(cross), Known(0), max_se=0.002)
+    teacher, noise = np.random.default_rng(4).normal(size=(2, 20, 16, 16))
+    own, _ = overlaps(teacher + 2 * noise, teacher, side_information=1)
+    exact = np.trace(cosines(teacher + 2 * noise, teacher), axis1=1, axis2=2) / 16
+    assert own == pytest.approx(exact, abs=1e-5)

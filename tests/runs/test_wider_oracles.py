@@ -8,12 +8,12 @@ from scipy import special
 
 import bnn_equiv
 from tests import wider_oracles as known
-from tests.helpers import TINY, thorough
+from tests.helpers import ROOT, TINY, thorough
 from tests.oracles import Known, assert_agrees
 from tests.wider_oracles import Net
 
 COVARIANCE = np.array([[2.4, 0.9], [0.9, 0.6]])
-ROOT = np.linalg.cholesky(COVARIANCE).T
+FACTOR = np.linalg.cholesky(COVARIANCE).T
 ROWS = np.random.default_rng(0).exponential(size=(9, 2))
 
 
@@ -25,7 +25,7 @@ def sound(command, **options):
 
 def mixture(rng, n, test):
     means = 1.5 / np.sqrt(2) * rng.normal(size=(2, 2))
-    return means[rng.integers(2, size=n + test)] + rng.normal(size=(n + test, 2)) @ ROOT
+    return means[rng.integers(2, size=n + test)] + rng.normal(size=(n + test, 2)) @ FACTOR
 
 
 def orthogonal(rng, n, test):
@@ -54,7 +54,7 @@ CASES = {
     "orthogonal": ({"inputs": "orthogonal", "d": 3}, orthogonal, Net((3,))),
     "all three": (
         {"p": (3, 2), "side_information": 1, "covariance": COVARIANCE},
-        known.gaussian(2, ROOT),
+        known.gaussian(2, FACTOR),
         Net((3, 2), sigma=1, mean_square=1.5),
     ),
 }
@@ -121,3 +121,13 @@ def test_the_sampled_glm_meets_the_replica_formula_for_a_power_law():
     assert 0 < found.se < 0.005 * limit
     assert abs(found.value - limit) < 3 * found.se + 0.01 * limit
     assert limit < 0.9 * bnn_equiv.theory(alpha=1).theory["error"]
+
+
+@pytest.mark.thorough
+def test_the_committee_specialises():
+    """Aubin et al. (2018) have 0.240 and 0.240 at α = 1, and 0.824 and 0.058 at α = 4."""
+    sweep = bnn_equiv.sweep(ROOT / "configs" / "committee.toml", quiet=True)
+    assert sweep.status == "ok", sweep.warnings
+    for result, row in zip(sweep.results.values(), [(0.240, 0.240), (0.824, 0.058)], strict=True):
+        for name, value in zip(("overlap_self", "overlap_cross"), row, strict=True):
+            assert_agrees(result.estimates[name], Known(value), max_se=0.04)
