@@ -34,6 +34,10 @@ _USERS = {
     "damping": ("gamp",),
 }
 """The methods that each setting is for."""
+_OF_CHAINS = (
+    *("sampler", "tempering", "chains", "draws", "warmup", "rungs"),
+    *("step_size", "leapfrog_steps"),
+)
 _TAKEN = ("test", "excess", "network", "glm", "student", "zero")
 _METHOD: Any = one_of(METHODS, or_function=True).func
 
@@ -110,10 +114,15 @@ class TrainConfig(Config):
             raise ConfigError("the GLM's own learners are ridge and gamp", "student_model")
         for name in [] if self.bayes else self.departures("observables", "overlaps"):
             raise ConfigError("these are read from the posterior's draws", name, "bayes")
+        kinds = "error", "excess", "distance"
+        taken = {f"{key}_{kind}" for key in (*self.methods, *_TAKEN) for kind in kinds}
+        for name in sorted(taken & self.observables.keys()):
+            raise ConfigError(f"the name {name!r} is taken; rename it", "observables")
         limited = any(getattr(self, name) for name in BUDGET)
         return Config.completed(self if limited else self.model_copy(update={"datasets": DATASETS}))
 
     def unused(self) -> list[str]:
-        """The settings that were given for methods which are not run."""
+        """The settings that were given for methods, or chains, which are not run."""
         given = [each for each in self.methods.values() if isinstance(each, str)]
-        return [name for name in self.departures(*_USERS) if not {*given} & {*_USERS[name]}]
+        idle = [name for name, users in _USERS.items() if not {*given} & {*users}]
+        return self.departures(*idle, *(() if self.bayes else _OF_CHAINS))

@@ -79,13 +79,15 @@ def curves(records: pd.DataFrame, marks: Mapping[str, Sequence[int]]) -> dict[st
 def summarise(records: pd.DataFrame, name: str) -> dict[str, float]:
     """The shares of datasets that failed, and the medians of what the method chose or found."""
     own = {x.partition(".")[2]: records[x] for x in records if x.rpartition(".")[0] == name}
-    shares = "diverged", "unconverged"
+    shares = "diverged", "unconverged", "stalled"
     found = {key: x.mean() if key in shares else x.median() for key, x in own.items()}
     return {key: float(value) for key, value in found.items() if np.isfinite(value)}
 
 
-def findings(records: pd.DataFrame, name: str) -> Iterator[tuple[bool, str]]:
-    """Whether each makes the run unreliable, and its text."""
+def findings(
+    records: pd.DataFrame, name: str, ranges: Mapping[str, Sequence[float]]
+) -> Iterator[tuple[bool, str]]:
+    """Whether each makes the run unreliable, and its text. `ranges` are those that were tuned in."""
     remedy = _REMEDIES.get(name, "If it takes a penalty, raise that.")
     if len(bad := records.index[records[f"{name}.diverged"] > 0]):
         yield True, f"{name} diverged on {listed(bad)}, and has no estimates. {remedy}"
@@ -94,3 +96,12 @@ def findings(records: pd.DataFrame, name: str) -> Iterator[tuple[bool, str]]:
             len(bad) > TOLERATED * len(records),
             f"{name} had not converged on {listed(bad)}, and is scored where it stopped. {remedy}",
         )
+    elif f"{name}.stalled" in records and len(bad := records.index[records[f"{name}.stalled"] > 0]):
+        yield False, f"{name} stopped at a kink on {listed(bad)}, where its gradient is not 0."
+    for key, ends in ranges.items():
+        for end in ends:
+            if np.isclose(records[f"{name}.{key}"], end, rtol=1e-5, atol=0).mean() > 0.5:
+                yield (
+                    False,
+                    f"{name} mostly chose {key} = {end:.3g}, where its range ends.",
+                )

@@ -11,6 +11,7 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.train import TrainConfig
 from bnn_equiv.learners import descent, gamp, regression
 from bnn_equiv.learners.lesson import Learner, Lesson
+from bnn_equiv.model.activations import constants
 from bnn_equiv.model.gaussian import evaluate, normal_rule
 from bnn_equiv.model.network import Model
 
@@ -37,6 +38,11 @@ def lesson_for(method: str, config: TrainConfig, model: Model) -> Lesson:
         raise ConfigError(f"{method} needs a gradient, and this one jumps", "method", "activation")
     if method == "mean-field" and model.deep:
         raise ConfigError("mean-field is stated for one hidden layer", "method", "depth")
+    offset = constants(model.activation, model.gain).mean
+    if not model.learns_last_layer and (
+        method == "renormalised-kernel" or (method == "nngp" and offset)
+    ):
+        raise ConfigError(f"{method} assumes a Gaussian last layer", "method", "second_layer")
     lesson = Lesson(model, *_linearised(model), {})
     grids = {
         name: values if (given := getattr(config, name)) is None else np.array([given])
@@ -66,7 +72,7 @@ def _linearised(model: Model) -> tuple[float, float, float]:
 
 
 def _grids(method: str, config: TrainConfig, lesson: Lesson) -> dict[str, np.ndarray]:
-    model, decays = lesson.model, np.geomspace(0.01, 1, 5)
+    model, decays = lesson.model, max(lesson.model.noise, 0.1) * np.geomspace(0.1, 10, 5)
     match method:
         case "ridge":
             linear = max(model.rho**2, FAINTEST**2 * model.signal)

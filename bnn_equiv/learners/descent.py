@@ -15,12 +15,16 @@ import optax
 from jax import Array
 
 from bnn_equiv.learners.lesson import Choice, Fit, Lesson, blew_up, follow
+from bnn_equiv.model.channels import CHANNELS, IDENTITY, SIGN, Probit
 from bnn_equiv.model.network import Model
 from bnn_equiv.model.problem import Data
 from bnn_equiv.model.randomness import normals
 
-GRADIENT_TOLERANCE = 1e-6
-"""Beside the gradient at the start."""
+BESIDE_START, BESIDE_DECAY = 1e-6, 1e-3
+"""A gradient has vanished when it is this small beside the first, and beside the weight decay's.
+Without the second, a small decay would never get to act."""
+ROUNDING = 30.0
+"""So many times as much may be left when rounding stops the loss from falling."""
 
 Layers = tuple[Array, ...]
 """Those that are learnt."""
@@ -29,32 +33,44 @@ Layers = tuple[Array, ...]
 def erm(lesson: Lesson, choice: Choice, key: Array, data: Data) -> Fit:
     """By L-BFGS, until the gradient vanishes or, as at a kink, no step lowers the loss."""
     model, (X, y, X_new), solver = lesson.model, data, optax.lbfgs()
-    loss = partial(_loss, model, choice["penalty"] / len(y), X, y)
-    evaluate, first = optax.value_and_grad_from_state(loss), initial(model, key)
-    scale = optax.tree.norm(jax.grad(loss)(first))
+    decay, first = choice["penalty"] / len(y), initial(model, key)
+    loss = partial(_loss, model, decay, X, y)
+    evaluate, scale = optax.value_and_grad_from_state(loss), optax.tree.norm(jax.grad(loss)(first))
 
-    def gradient_left(state: Any) -> Array:
-        return optax.tree.norm(optax.tree.get(state, "grad")) / scale
+    def gradient_left(layers: Layers, state: Any) -> Array:
+        """As a multiple of what is allowed."""
+        pull = jnp.where(decay > 0, decay * jnp.maximum(optax.tree.norm(layers), 1), jnp.inf)
+        allowed = jnp.minimum(BESIDE_START * scale, BESIDE_DECAY * pull)
+        return optax.tree.norm(optax.tree.get(state, "grad")) / allowed
 
     def step(carry: tuple[Layers, Any, Array, Array]) -> tuple[Layers, Any, Array, Array]:
         layers, state, count, _ = carry
-        value, gradient = evaluate(layers, state=state)
-        updates, state = solver.update(
-            gradient, state, layers, value=value, grad=gradient, value_fn=loss
+        value, slope = evaluate(layers, state=state)
+        updates, state = solver.update(slope, state, layers, value=value, grad=slope, value_fn=loss)
+        layers, stalled = (
+            optax.apply_updates(layers, updates),
+            ~(optax.tree.get(state, "value") < value),
         )
-        done = (gradient_left(state) < GRADIENT_TOLERANCE) | ~(
-            optax.tree.get(state, "value") < value
-        )
-        return optax.apply_updates(layers, updates), state, count + 1, done
+        return layers, state, count + 1, stalled | (gradient_left(layers, state) < 1)
 
     start = first, solver.init(first), jnp.zeros((), int), jnp.asarray(False)
-    layers, state, count, done = jax.lax.while_loop(
+    layers, state, count, ended = jax.lax.while_loop(
         lambda carry: ~carry[3] & (carry[2] < lesson.marks[-1]), step, start
     )
-    found = {"gradient": gradient_left(state), "steps": count}
-    return Fit(
-        output(model, layers, X_new)[None], None, ~(loss(layers) <= loss(first)), done, found
+    flat = gradient_left(layers, state) < ROUNDING
+    smooth = model.activation.smooth and model.channel in (
+        IDENTITY,
+        SIGN,
+        Probit(),
+        CHANNELS["tanh"],
     )
+    found = {
+        "gradient": optax.tree.norm(optax.tree.get(state, "grad")) / scale,
+        "steps": count,
+        "stalled": ended & ~flat,
+    }
+    predictions, diverged = output(model, layers, X_new)[None], ~(loss(layers) <= loss(first))
+    return Fit(predictions, None, diverged, ended & (flat | (not smooth)), found)
 
 
 def sgd(lesson: Lesson, choice: Choice, key: Array, data: Data) -> Fit:

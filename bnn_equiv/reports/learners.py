@@ -28,10 +28,15 @@ def plot_learners(
         }
         del names["zero"]
         for name, label in names.items():
+            # Runs of several methods repeat the Bayes error of their datasets.
             rows = {
-                place: (place, estimate, entry.reliable)
+                (place, entry.keys["seed"], entry.keys["first_dataset"]): (
+                    place,
+                    found,
+                    entry.reliable,
+                )
                 for place, entry in zip(series.x, series.entries, strict=True)
-                if (estimate := entry.estimate(f"{name}_error"))
+                if (found := entry.estimate(f"{name}_error"))
             }
             colour, marker = ("black", ".") if name == "network" else next(styles)
             style = _LINES | {"color": colour, "marker": marker, "zorder": 2 + (name == "network")}

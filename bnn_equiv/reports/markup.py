@@ -21,7 +21,6 @@ _HEADLINES = {
     "log_evidence": "ln Z",
     "log_bayes_factor": "ln Bayes factor",
     "test_error": "test error",
-    "excess_error": "excess",
     "preoutput_distance": "distance",
     "remainder_distance": "of the remainder",
     "covariance_error": "covariance error",
@@ -40,6 +39,10 @@ class Number(str):
 def cells(table: pd.DataFrame, keys: Sequence[str]) -> list[list[str]]:
     """A heading, then for each row its keys, main estimates and status."""
     shown = {name: title for name, title in _HEADLINES.items() if name in table}
+    if "zero_error" in table:  # Of train, where each method has a column.
+        own = [x for x in table if x.endswith("_error") and x not in (*shown, "excess_error")]
+        shown |= {name: name.removesuffix("_error").replace("_", " ") for name in own}
+        shown.pop("test_error", None)
     if shown.keys() <= {"theory_error"}:
         shown |= {name: title for name, title in _THEORY.items() if name in table}
     rows = [[*keys, *shown.values(), "status"]]

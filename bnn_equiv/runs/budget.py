@@ -27,6 +27,8 @@ class Budget:
     target_se: float | None = None
     target_rel_se: float | None = None
     time_limit: float | None = None
+    vital: tuple[str, ...] | None = None
+    """The columns without which more datasets are of no use; None for all."""
 
     @classmethod
     def from_config(cls, config: Config, *, with_path: bool) -> "Budget":
@@ -39,7 +41,7 @@ class Budget:
 
     def spent(self, records: pd.DataFrame | None, seconds: float) -> bool:
         """Whether these records need no more added."""
-        if records is None:
+        if records is None or len(records) < 2:
             return False
         return seconds >= (self.time_limit or math.inf) or bool(self.enough(records, len(records)))
 
@@ -51,7 +53,8 @@ class Budget:
             counts >= (self.datasets or np.inf)
         )
         # More datasets cannot mend a run in which most fail.
-        reached |= checked & (np.cumsum(failed(records)) > counts / 2)
+        vital = records if self.vital is None else records[list(self.vital)]
+        reached |= checked & (np.cumsum(failed(vital)) > counts / 2)
         found = counts[reached & (counts >= at_least)]
         return int(found[0]) if len(found) else None
 

@@ -18,6 +18,7 @@ from bnn_equiv.estimators.mismatch import chain_predictions
 from bnn_equiv.estimators.records import observable_columns
 from bnn_equiv.estimators.stages import NETWORK
 from bnn_equiv.formulas.summary import summarise
+from bnn_equiv.learners.lesson import Lesson
 from bnn_equiv.model.problem import Problem
 from bnn_equiv.results.folder import earlier_result
 from bnn_equiv.results.identity import Identity
@@ -56,7 +57,11 @@ def run_train(config: TrainConfig) -> Result:
     known = (engine.experiment if engine else problem).fingerprints
     identity = Identity("train", describe(config), known | fingerprints(classroom.methods, problem))
     limits = {name: getattr(config, name) for name in BUDGET}
-    budget = Budget(("excess_error" if engine else "test_error",), **limits)
+    targets = ("excess_error" if engine else "test_error",)
+    # A method that diverges must not cut the others short, unless nothing else would end the run.
+    budget = Budget(
+        targets, **limits, vital=() if config.datasets or config.time_limit else targets
+    )
     theory, theory_warnings = summarise(problem)
     with keeping(config, identity, clock) as keeper:
         ledger = Ledger(keeper, clock)
@@ -64,7 +69,7 @@ def run_train(config: TrainConfig) -> Result:
         with closing(Progress(quiet=config.quiet)) as progress, threadpool_limits(1):
             plan, records = _gather(config, problem, classroom, engine, budget, ledger, progress)
         verdict = _review(records, plan)
-        notes = [f"{name} is for none of these methods, and is unused." for name in config.unused()]
+        notes = [f"{name} is for nothing that was run, and is unused." for name in config.unused()]
         notes += [*budget.missed(records), *read_inputs(config).notes, *theory_warnings]
         finite = [x for x in averaging.estimate_names(records) if np.isfinite(records[x]).all()]
         result = Result(
@@ -127,10 +132,14 @@ def _gather(
 def _plan(
     config: TrainConfig, classroom: Classroom, engine: Engine | None, problem: Problem
 ) -> dict[str, Any]:
-    marks = {name: getattr(each, "marks", None) for name, each in classroom.methods.items()}
+    lessons = {name: each for name, each in classroom.methods.items() if isinstance(each, Lesson)}
     plan = {
         "methods": list(classroom.methods),
-        "marks": {name: each.tolist() for name, each in marks.items() if each is not None},
+        "marks": {k: x.marks.tolist() for k, x in lessons.items() if x.marks is not None},
+        "ranges": {
+            name: {k: [x.min(), x.max()] for k, x in each.candidates.items() if np.ptp(x)}
+            for name, each in lessons.items()
+        },
         "precision": classroom.hardware.precision,
         "test_points": problem.test_points,
     }
@@ -144,7 +153,9 @@ def _review(records: pd.DataFrame, plan: dict[str, Any]) -> checks.Verdict:
     if "bayes" in plan:
         sampled = records.drop(columns=contest.of_learners(records, plan["methods"]))
         verdict = checks.review(sampled, Plan.from_dict(plan["bayes"]).stages)
+    elif len(records) < checks.FEW_DATASETS:
+        verdict.cautions.append(f"Only {len(records)} datasets: the standard errors are rough.")
     for name in plan["methods"]:
-        for serious, text in contest.findings(records, name):
+        for serious, text in contest.findings(records, name, plan["ranges"].get(name, {})):
             (verdict.alarms if serious else verdict.cautions).append(text)
     return verdict

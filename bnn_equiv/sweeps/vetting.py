@@ -43,12 +43,15 @@ class Vetter:
             config, found = self._with_data(config)
         problem = pose(config, config.test_points, self._activation, self._channel)
         model = problem.student
-        if self._here:
+        samples = getattr(config, "bayes", True)
+        if samples and self._here:
             setup.equip(config, problem)
-        else:
+        elif samples:
             setup.choose_sampler(config, model)
             hardware.choose_precision(config, problem, config.device)
         if isinstance(config, TrainConfig):
+            if self._here:
+                classroom.Classroom(config, problem)
             found = classroom.fingerprints(classroom.prepare_methods(config, problem), problem)
         elif isinstance(config, Config):
             setup.check_estimator(config, model, with_path=self._job == "compare")

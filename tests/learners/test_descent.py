@@ -17,6 +17,13 @@ def test_erm_is_ridge_for_a_linear_network_with_a_fixed_last_layer():
     assert found.predictions[-1] == pytest.approx(ridge(data, 0.5), abs=1e-4)
 
 
+def test_erm_does_not_call_an_interpolator_converged_before_a_small_decay_has_acted():
+    data = dataset(4, 8)
+    found = fit("erm", data, **LINEAR | {"penalty": 1e-7})
+    assert found.converged
+    assert found.predictions[-1] == pytest.approx(ridge(data, 1e-7), abs=0.01)
+
+
 def test_erm_ends_where_the_gradient_vanishes_and_sgd_comes_to_it_at_a_small_step():
     data, options = dataset(20, 5), {"p": 1, "penalty": 0.3}
     best = fit("erm", data, **options)

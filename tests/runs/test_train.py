@@ -65,11 +65,20 @@ def test_on_labels_scaled_by_3_the_renormalised_kernel_beats_the_nngp():
 
 def test_a_method_that_diverges_says_so_and_spares_the_others():
     line = "train --d 4 --method sgd --method ridge --learning-rate 1e3 --no-bayes --json --quiet"
+    line += " --datasets 150 --steps 100 --chains 3"
     done = CliRunner().invoke(main, line.split())
     result = json.loads(done.stdout)
     assert (done.exit_code, result["status"]) == (3, "unreliable")
-    assert "sgd diverged on 24 of the datasets" in result["warnings"][0]
+    assert "sgd diverged on 150 of the datasets" in result["warnings"][0]
+    assert any("chains is for nothing" in text for text in result["warnings"])
     assert set(result["estimates"]) == {"ridge_error", "zero_error"}
+
+
+def test_a_time_limit_still_leaves_two_datasets_for_an_error_bar(monkeypatch):
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    result = bnn_equiv.train(d=4, batch_size=1, time_limit=1e-6, bayes=False, quiet=True)
+    assert len(result.records) == 2
+    assert result.estimates["test_error"].se > 0
 
 
 def test_a_sweep_survives_a_signal_and_its_report_draws_both_figures(tmp_path):
@@ -118,6 +127,8 @@ def test_a_sweep_survives_a_signal_and_its_report_draws_both_figures(tmp_path):
         ({"method": lambda X, y: 1}, "must map"),
         ({"method": lambda X, y: lambda X_new: X_new}, "gave shape"),
         ({"overlaps": True, "bayes": False}, "posterior's draws"),
+        ({"observables": {"ridge_error": len}}, "is taken"),
+        ({"method": "nngp", "activation": "relu", "second_layer": "ones"}, "Gaussian last layer"),
         ({"t_nodes": 2}, "no path"),
     ],
 )
