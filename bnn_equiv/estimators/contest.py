@@ -87,7 +87,7 @@ def summarise(records: pd.DataFrame, name: str) -> dict[str, float]:
 def findings(
     records: pd.DataFrame, name: str, ranges: Mapping[str, Sequence[float]]
 ) -> Iterator[tuple[bool, str]]:
-    """Whether each makes the run unreliable, and its text. `ranges` are those that were tuned in."""
+    """Whether each makes the run unreliable, and its text. It was tuned within `ranges`."""
     remedy = _REMEDIES.get(name, "If it takes a penalty, raise that.")
     if len(bad := records.index[records[f"{name}.diverged"] > 0]):
         yield True, f"{name} diverged on {listed(bad)}, and has no estimates. {remedy}"

@@ -38,8 +38,12 @@ def plot_learners(
                 for place, entry in zip(series.x, series.entries, strict=True)
                 if (found := entry.estimate(f"{name}_error"))
             }
-            colour, marker = ("black", ".") if name == "network" else next(styles)
-            style = _LINES | {"color": colour, "marker": marker, "zorder": 2 + (name == "network")}
+            colour, marker = (THEORY, ".") if name == "network" else next(styles)
+            style = _LINES | {
+                "color": colour,
+                "marker": marker,
+            }
+            style |= {"linewidth": 5, "alpha": 0.5} if name == "network" else {}
             label = ", ".join(filter(None, (label, series.label)))
             marks.points(ax, [*rows.values()], label=label, **style)
     marks.label_x(ax, x, [place for series in every for place in series.x])

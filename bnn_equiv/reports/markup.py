@@ -41,6 +41,7 @@ def cells(table: pd.DataFrame, keys: Sequence[str]) -> list[list[str]]:
     shown = {name: title for name, title in _HEADLINES.items() if name in table}
     if "zero_error" in table:  # Of train, where each method has a column.
         own = [x for x in table if x.endswith("_error") and x not in (*shown, "excess_error")]
+        own = [name for name in own if not name.startswith("theory_")]
         shown |= {name: name.removesuffix("_error").replace("_", " ") for name in own}
         shown.pop("test_error", None)
     if shown.keys() <= {"theory_error"}:
