@@ -1,5 +1,6 @@
 """Trains the methods of `train` on batches of datasets."""
 
+import math
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -66,7 +67,7 @@ class Classroom:
                 calls[name] = _train, (LEARNERS[name.replace("_", "-")],), (lesson, batch, data)
 
         def build(program: Any, static: tuple, arguments: tuple, _: threading.Event) -> Any:
-            options = hardware.compiler_options(self.hardware.device, False)
+            options = hardware.compiler_options(self.hardware.device, math.inf)
             return partial(program.lower(*static, *arguments).compile(options), arguments[0])
 
         built = self._map([partial(build, *call) for call in calls.values()])

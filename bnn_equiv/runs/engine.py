@@ -18,7 +18,7 @@ from bnn_equiv.estimators.readings import Experiment, prepare
 from bnn_equiv.estimators.replicas import Replicas
 from bnn_equiv.estimators.stages import NETWORK
 from bnn_equiv.runs.costs import Batching, Costs
-from bnn_equiv.runs.hardware import Hardware, compiler_options, out_of_memory
+from bnn_equiv.runs.hardware import LARGE_STEP, Hardware, compiler_options, out_of_memory
 from bnn_equiv.runs.workers import run_tasks
 from bnn_equiv.sampling.driver import PROGRAMS, Bookmark, Call, Driver
 from bnn_equiv.sampling.kernel import Kernel
@@ -29,8 +29,6 @@ from bnn_equiv.sampling.walker import Walker
 
 CHUNK_OPERATIONS = 1e10
 """A call on a CPU returns after about this many, so that progress shows and can be saved."""
-SMALL_STEP, LARGE_STEP = 5e5, 1e7
-"""Where a CPU compiles and runs a program differently, in operations."""
 
 Key = TypeVar("Key", bound=Hashable)
 Outcome = TypeVar("Outcome")
@@ -107,7 +105,7 @@ class Engine:
             self.batching, compiled = smaller, False
 
     def _compile(self) -> None:
-        options = compiler_options(self.hardware.device, self.costs.step < SMALL_STEP)
+        options = compiler_options(self.hardware.device, self.costs.step)
         (lowered,) = self._map([lambda _: self.lower()])
         begin, advance, *rest = self._map([lambda _, x=x: x.compile(options) for x in lowered])
         self._driver = Driver(begin, advance)

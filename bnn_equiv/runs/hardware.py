@@ -28,6 +28,13 @@ MOST_NUMPYRO_UNKNOWNS = 10**5
 
 CPU_COMPILER_OPTIONS = {"xla_backend_optimization_level": 1}
 """LLVM's higher levels take longer to compile these programs and do not make them faster."""
+ONE_THREAD_OPTIONS = {
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+"""Each core has a batch of its own, and sharing out short operations only makes them all wait."""
+SMALL_STEP, LARGE_STEP = 5e5, 1e7
+"""Where a CPU compiles and runs a program differently, in operations."""
 SMALL_PROGRAM_OPTIONS = {"xla_cpu_use_fusion_emitters": False}
 """This nearly halves the time to compile, but slows the steps of all but small problems."""
 
@@ -78,8 +85,13 @@ def find_devices(kind: str) -> tuple[Any, ...]:
         raise ConfigError(f"JAX finds no {name}. {remedy}", "device") from error
 
 
+def compiler_options(device: Any, step: float) -> dict[str, Any]:
+    """For steps of so many operations."""
+    return _known_options(device, step < SMALL_STEP, step <= LARGE_STEP)
+
+
 @cache
-def compiler_options(device: Any, small: bool) -> dict[str, Any]:
+def _known_options(device: Any, small: bool, alone: bool) -> dict[str, Any]:
     """Without those that this release of XLA does not know."""
 
     def known(name: str, value: Any) -> bool:
@@ -90,7 +102,8 @@ def compiler_options(device: Any, small: bool) -> dict[str, Any]:
             return False
         return True
 
-    wanted = CPU_COMPILER_OPTIONS | (SMALL_PROGRAM_OPTIONS if small else {})
+    wanted: dict[str, Any] = {**CPU_COMPILER_OPTIONS, **(SMALL_PROGRAM_OPTIONS if small else {})}
+    wanted |= ONE_THREAD_OPTIONS if alone else {}
     return {k: x for k, x in wanted.items() if device.platform == "cpu" and known(k, x)}
 
 

@@ -118,7 +118,9 @@ def test_the_batch_fits_the_memory_whatever_the_draws(monkeypatch):
 def test_a_compiler_option_that_xla_has_dropped_is_left_out(monkeypatch):
     wanted = {"xla_backend_optimization_level": 1}
     monkeypatch.setattr(hardware, "CPU_COMPILER_OPTIONS", wanted | {"xla_long_gone": True})
-    assert hardware.compiler_options.__wrapped__(hardware.find_devices("cpu")[0], False) == wanted
+    assert (
+        hardware._known_options.__wrapped__(hardware.find_devices("cpu")[0], False, False) == wanted
+    )
 
 
 def test_a_jobs_memory_limit_counts(monkeypatch, tmp_path):
