@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -93,3 +94,18 @@ def test_the_run_script_works_from_any_folder_and_through_a_link(tmp_path):
     (tmp_path / "click.py").write_text("raise SystemExit('a library was shadowed')")
     (tmp_path / "link").symlink_to(ROOT / "scripts" / "run")
     assert call(tmp_path / "link", "--version", cwd=tmp_path).startswith("bnn-equiv, version")
+
+
+def test_each_package_imports_only_those_above_it_in_the_manual():
+    """Imports inside a function are left out: they are how a result reaches its figure."""
+    manual = (ROOT / "docs" / "development.md").read_text(encoding="utf-8")
+    order = re.findall(r"^\| `(\w+)` \|", manual, re.MULTILINE)
+    files = list((ROOT / "bnn_equiv").glob("*/*.py"))
+    assert {file.parent.name for file in files} == set(order)
+    upward = [
+        (file.parent.name, file.name, imported)
+        for file in files
+        for imported in re.findall(r"^from bnn_equiv\.(\w+)", file.read_text("utf-8"), re.MULTILINE)
+        if order.index(imported) > order.index(file.parent.name)
+    ]
+    assert upward == []

@@ -11,6 +11,8 @@ from bnn_equiv.config.values import Function, named_functions, one_of, positive,
 
 SAMPLERS = ("auto", "collapsed", "sites", "rotation", "guided", "blocks", "crank", "nuts", "hmc")
 ESTIMATORS = ("auto", "gp", "general", "annealing")
+OVERLAPS = ("overlap_self", "overlap_cross", "overlap_self_upper", "overlap_cross_lower")
+"""The estimates that the option `overlaps` adds."""
 
 
 class SamplingOptions(ProblemOptions):

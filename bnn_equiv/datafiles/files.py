@@ -4,6 +4,8 @@ import io
 import os
 import zipfile
 import zlib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO
@@ -44,7 +46,7 @@ def from_file(file: str | os.PathLike[str], *, alone: bool = False) -> Sheet:
         return _from_npz(raw, alone)
     if alone and raw.startswith(b"\x93NUMPY"):
         try:
-            return from_arrays(_array(io.BytesIO(raw), "x"))
+            return from_arrays(_array(partial(io.BytesIO, raw), "x"))
         except _DAMAGE as error:
             raise ConfigError(f"this array is damaged ({error}); save or copy it again") from None
     for starts, reason in _OTHER_FORMATS.items():
@@ -105,13 +107,13 @@ def _load(archive: zipfile.ZipFile, keys: list[str], name: str) -> np.ndarray | 
         raise ConfigError(f"the arrays {listed(found)} could each be {name}; keep one")
     if not found:
         return None
-    with archive.open(f"{found[0]}.npy") as stream:
-        return _array(stream, found[0])
+    return _array(partial(archive.open, f"{found[0]}.npy"), found[0])
 
 
-def _array(stream: IO[bytes], name: str) -> np.ndarray:
+def _array(opened: Callable[[], IO[bytes]], name: str) -> np.ndarray:
     try:
-        return np.lib.format.read_array(stream, allow_pickle=False)
+        with opened() as stream:
+            return np.lib.format.read_array(stream, allow_pickle=False)
     except ValueError as error:
         raise ConfigError(
             f"{name} is damaged or holds Python objects, which are never unpickled ({error}); "

@@ -13,13 +13,6 @@ MOST_INPUTS = 64
 MOST_FEATURES = 2**22
 """Held at once."""
 ROUNDING = 1e-12
-QUANTITIES = {
-    "preoutput_distance": "distance of the pre-output",
-    "remainder_distance": "distance of its nonlinear part",
-    "derivative_error": "error in E φ′",
-    "square_error": "error in E φ²",
-    "covariance_error": "error in E φφ",
-}
 
 
 def distances(model: Model, weights: Weights, X: np.ndarray, xi: np.ndarray) -> dict[str, float]:

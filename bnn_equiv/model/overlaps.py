@@ -15,12 +15,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bnn_equiv.config.sampling import OVERLAPS
 from bnn_equiv.model.activations import constants
 from bnn_equiv.model.gaussian import evaluate, normal_rule
 from bnn_equiv.model.network import Model, Weights
 from bnn_equiv.model.problem import Data
-
-NAMES = "overlap_self", "overlap_cross", "overlap_self_upper", "overlap_cross_lower"
 
 
 def overlap_observables(model: Model) -> dict[str, Callable[[Weights, Weights, Data], Array]]:
@@ -40,7 +39,7 @@ def overlap_observables(model: Model) -> dict[str, Callable[[Weights, Weights, D
             Q = _arranged(Q, Q, signs)
         return jnp.trace(Q) / len(Q) if own else (Q.sum() - jnp.trace(Q)) / (Q.size - len(Q))
 
-    kinds = zip(NAMES, product((True, False), repeat=2), strict=True)
+    kinds = zip(OVERLAPS, product((True, False), repeat=2), strict=True)
     return {
         name: partial(overlap, own=own, halved=halved)
         for name, (halved, own) in kinds

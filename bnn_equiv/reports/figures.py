@@ -5,11 +5,10 @@ from collections.abc import Callable
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bnn_equiv.estimators.equivalence import QUANTITIES
 from bnn_equiv.reports.colours import GLM, NETWORK, THEORY
 from bnn_equiv.reports.learners import plot_curves
 from bnn_equiv.reports.sample import plot_predictions, plot_trace
-from bnn_equiv.reports.text import error_name, title, with_error
+from bnn_equiv.reports.text import GEP_LABELS, error_name, title, with_error
 from bnn_equiv.reports.theory import plot_theory, theory_title
 from bnn_equiv.reports.train import named
 from bnn_equiv.results.result import Result
@@ -74,7 +73,7 @@ def plot_errors(result: Result, ax: Axes) -> None:
 
 def plot_estimates(result: Result, ax: Axes) -> None:
     """Each on a row of its own."""
-    labels = QUANTITIES
+    labels = GEP_LABELS
     if result.command == "train":
         labels = {f"{name}_error": label for name, label in named(result.plan).items()}
         ax.set_xlabel("test error")

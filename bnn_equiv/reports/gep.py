@@ -2,17 +2,17 @@
 
 from matplotlib.axes import Axes
 
-from bnn_equiv.estimators.equivalence import QUANTITIES
 from bnn_equiv.reports import marks
 from bnn_equiv.reports.gap import Scaling, draw_scaling, scalings
 from bnn_equiv.reports.needs import usable
 from bnn_equiv.reports.series import Keys
 from bnn_equiv.reports.sources import Source
+from bnn_equiv.reports.text import GEP_LABELS
 
 
 def gep_scalings(results: Source, x: str | None, group_by: Keys) -> dict[str, list[Scaling]]:
     entries = usable(results, "gep")
-    present = [name for name in QUANTITIES if any(each.estimate(name) for each in entries)]
+    present = [name for name in GEP_LABELS if any(each.estimate(name) for each in entries)]
     return {name: scalings(entries, name, x, group_by) for name in present}
 
 
@@ -26,7 +26,7 @@ def plot_gep(
     )
     ax.set_yscale("log")
     for each, (colour, marker) in zip(found, marks.styles(), strict=False):
-        name = ", ".join(filter(None, (QUANTITIES[each.quantity], each.series.label)))
+        name = ", ".join(filter(None, (GEP_LABELS[each.quantity], each.series.label)))
         draw_scaling(ax, each._replace(series=each.series._replace(label=name)), colour, marker)
     marks.label_x(ax, found[0].x, [size for each in found for size in each.series.x], log=True)
     return marks.finish(ax, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0.2)

@@ -4,10 +4,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from bnn_equiv.estimators.averaging import TERMS
-from bnn_equiv.estimators.equivalence import QUANTITIES
-from bnn_equiv.model.overlaps import NAMES
 from bnn_equiv.reports.sample import sample_table
-from bnn_equiv.reports.text import bounds, columns, hardware, title, with_error
+from bnn_equiv.reports.text import (
+    GEP_LABELS,
+    bounds,
+    columns,
+    hardware,
+    observables,
+    title,
+    with_error,
+)
 from bnn_equiv.reports.theory import theory_table
 from bnn_equiv.reports.train import train_table
 from bnn_equiv.results.result import Result
@@ -34,13 +40,13 @@ def table(result: Result) -> str:
     }
     if own := tables.get(result.command):
         return own(result)
-    blocks = [[title(result)], _estimates(result), _observables(result), _path(result)]
+    blocks = [[title(result)], _estimates(result), observables(result), _path(result)]
     blocks += [list(_theory(result)), list(_run(result))]
     return "\n\n".join("\n".join(lines) for lines in blocks if lines)
 
 
 def _gep_table(result: Result) -> str:
-    rows = [[QUANTITIES[name], with_error(each)] for name, each in result.estimates.items()]
+    rows = [[GEP_LABELS[name], with_error(each)] for name, each in result.estimates.items()]
     run = f"run: {len(result.records)} networks, {result.plan['test_points']} inputs each"
     return "\n".join([title(result), "", *columns(rows), "", run, f"status: {result.status}"])
 
@@ -63,12 +69,6 @@ def _teachers(config: dict[str, Any]) -> str:
     if (teacher := config.get("teacher_model", student)) == student:
         return "Each learns from a teacher of its own kind."
     return f"Both learn from the labels of one {'GLM' if teacher == 'glm' else teacher}."
-
-
-def _observables(result: Result) -> list[str]:
-    own = {*result.config["observables"], *NAMES}
-    estimates = result.estimates.items()
-    return columns([[k, with_error(e)] for k, e in estimates if k.partition("[")[0] in own])
 
 
 def _path(result: Result) -> list[str]:

@@ -5,9 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from bnn_equiv.config.problem import ProblemOptions
+from bnn_equiv.config.sampling import OVERLAPS
 from bnn_equiv.estimators.averaging import Estimate
 from bnn_equiv.results.result import Result
 
+GEP_LABELS = {
+    "preoutput_distance": "distance of the pre-output",
+    "remainder_distance": "distance of its nonlinear part",
+    "derivative_error": "error in E φ′",
+    "square_error": "error in E φ²",
+    "covariance_error": "error in E φφ",
+}
 _DEPARTURES = (
     "side_information",
     "inputs",
@@ -73,6 +81,11 @@ def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     cells = [[row[0], *(c if c.startswith("-") else f" {c}" for c in row[1:])] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def observables(result: Result) -> list[str]:
+    own, estimates = {*result.config["observables"], *OVERLAPS}, result.estimates.items()
+    return columns([[k, with_error(e)] for k, e in estimates if k.partition("[")[0] in own])
 
 
 def bounds(theory: Mapping[str, Any], points: Sequence[Mapping[str, Any]]) -> Iterator[str]:

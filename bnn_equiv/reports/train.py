@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from bnn_equiv.model.overlaps import NAMES
-from bnn_equiv.reports.text import columns, hardware, title, with_error
+from bnn_equiv.reports.text import columns, hardware, observables, title, with_error
 from bnn_equiv.results.result import Result
 
 _CHOICES = "penalty", "learning_rate", "Q"
@@ -19,9 +18,7 @@ def train_table(result: Result) -> str:
         choices = ", ".join(f"{key} {found[key]:.3g}" for key in _CHOICES if key in found)
         cells = [with_error(estimates.get(f"{name}_{kind}")) for kind in kinds]
         rows.append([label, cells[0] or "diverged", *cells[1:], choices])
-    own = {*result.config["observables"], *NAMES}
-    more = columns([[k, with_error(e)] for k, e in estimates.items() if k.partition("[")[0] in own])
-    blocks = [title(result)], columns(rows), more, list(_run(result))
+    blocks = [title(result)], columns(rows), observables(result), list(_run(result))
     return "\n\n".join("\n".join(lines) for lines in blocks if lines)
 
 

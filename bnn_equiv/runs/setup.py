@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.sampling import Config, SamplingOptions
+from bnn_equiv.config.sampling import OVERLAPS, Config, SamplingOptions
 from bnn_equiv.estimators.readings import Experiment
 from bnn_equiv.model.kernels import KernelTable, kernel_table
 from bnn_equiv.model.network import Model
 from bnn_equiv.model.observables import Observable, get_observables
-from bnn_equiv.model.overlaps import NAMES, overlap_observables
+from bnn_equiv.model.overlaps import overlap_observables
 from bnn_equiv.model.problem import Problem
 from bnn_equiv.runs import hardware
 from bnn_equiv.runs.costs import Batching, Costs, choose_batching
@@ -154,7 +154,7 @@ def observables_of(config: SamplingOptions, problem: Problem) -> tuple[Observabl
 
 def check_names(config: SamplingOptions, taken: re.Pattern[str] = _TAKEN) -> None:
     for name in config.observables:
-        if taken.fullmatch(name) or (config.overlaps and name in NAMES):
+        if taken.fullmatch(name) or (config.overlaps and name in OVERLAPS):
             raise ConfigError(f"the name {name!r} is taken; rename it", "observables")
 
 
