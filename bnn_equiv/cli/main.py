@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bnn_equiv import __version__
-from bnn_equiv.cli import outcome, parameters, studies
+from bnn_equiv.cli import outcome, parameters
+from bnn_equiv.cli.report import report
+from bnn_equiv.cli.sweep import sweep, task
 from bnn_equiv.config.commands import OPTIONS
 from bnn_equiv.config.resolve import resolve
 
@@ -78,5 +80,5 @@ for _name, _help in _COMMANDS.items():
     main.add_command(
         click.Command(_name, callback=_execute, params=_params, help=_help, epilog=_EPILOG)
     )
-for _command in studies.sweep, studies.report, studies.task:
+for _command in sweep, report, task:
     main.add_command(_command)

@@ -1,4 +1,4 @@
-"""The commands for many results: `sweep`, `report`, and the task that Slurm runs."""
+"""The command `sweep`, and the task that Slurm runs for it."""
 
 import os
 import signal
@@ -11,7 +11,6 @@ import click
 from bnn_equiv.cli import outcome, parameters
 from bnn_equiv.config.commands import OPTIONS
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.report import ReportConfig
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sweep import SweepConfig, read_request
 from bnn_equiv.sweeps import slurm
@@ -61,28 +60,6 @@ def sweep(file: str, **options: Any) -> None:
     if runs_here:
         sys.exit(code)
     sys.exit(code if config.status and code != outcome.CODES["incomplete"] else 0)
-
-
-@click.command(
-    params=[
-        click.Argument(["paths"], nargs=-1, required=True, metavar="PATH..."),
-        *parameters.options(ReportConfig.by_name()),
-    ],
-    epilog="""PATH is the folder of a result or of a sweep, or a folder of such folders.
-
-Exit codes: 0 done, 1 not saved, 2 bad input.""",
-)
-def report(paths: tuple[str, ...], **options: Any) -> None:
-    """Make figures and tables from stored results."""
-    with outcome.refusing():
-        config = resolve(None, parameters.given(options), ReportConfig)
-
-    def work() -> "Result":
-        from bnn_equiv.reports.command import run_report
-
-        return run_report(paths, config)
-
-    sys.exit(outcome.conclude(work, as_json=config.as_json, advice=""))
 
 
 @click.command(hidden=True)
