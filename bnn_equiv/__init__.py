@@ -49,8 +49,8 @@ if TYPE_CHECKING:
     from bnn_equiv.reports.path import plot_path, plot_terms
     from bnn_equiv.results.folder import load
     from bnn_equiv.results.result import Result
-    from bnn_equiv.results.survey import SweepResult
-    from bnn_equiv.runs.commands import compare, error
+    from bnn_equiv.results.sweep_result import SweepResult
+    from bnn_equiv.runs.compare import compare, error
     from bnn_equiv.runs.doctor import doctor
     from bnn_equiv.runs.gep import gep
     from bnn_equiv.runs.sample import sample
@@ -63,10 +63,10 @@ _HOMES = {
     "ConfigError": "config.errors",
     "Result": "results.result",
     "SaveError": "config.errors",
-    "SweepResult": "results.survey",
-    "compare": "runs.commands",
+    "SweepResult": "results.sweep_result",
+    "compare": "runs.compare",
     "doctor": "runs.doctor",
-    "error": "runs.commands",
+    "error": "runs.compare",
     "fit_power_law": "estimators.power_law",
     "gep": "runs.gep",
     "load": "results.folder",

@@ -17,9 +17,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bnn_equiv.formulas.catalogue import law_of
 from bnn_equiv.formulas.fixed_points import root, stable_points
 from bnn_equiv.formulas.law import GLM, Spectrum
-from bnn_equiv.formulas.laws import law_of
 from bnn_equiv.formulas.prediction import predictor
 from bnn_equiv.model.channels import Additive
 from bnn_equiv.model.quadrature import Unresolved

@@ -16,8 +16,8 @@ from bnn_equiv.results.checkpoint import CHECKPOINT
 from bnn_equiv.results.folder import RESULT, load, load_json
 from bnn_equiv.results.identity import same_values
 from bnn_equiv.results.result import Result
-from bnn_equiv.results.survey import SweepResult
 from bnn_equiv.results.sweep import FINISHED, MANIFEST, point_folder
+from bnn_equiv.results.sweep_result import SweepResult
 
 Source = Any
 """A result, a sweep's result, the folder of either, a folder of such folders, or a list of them."""

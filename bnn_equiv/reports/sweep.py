@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from bnn_equiv.reports import markup
-from bnn_equiv.results.survey import SweepResult
+from bnn_equiv.results.sweep_result import SweepResult
 
 
 def sweep_table(sweep: SweepResult) -> str:

@@ -26,7 +26,7 @@ def load(folder: Folder) -> Result:
     """Read the result or the sweep in a folder. No code of the user's is imported."""
     path = Path(folder).expanduser()
     if not (path / RESULT).exists() and (path / "sweep.json").exists():
-        from bnn_equiv.results.survey import SweepResult
+        from bnn_equiv.results.sweep_result import SweepResult
 
         return SweepResult.read(path)
     return _read(path, lambda stream: netcdf.decode(stream.read()))

@@ -13,7 +13,7 @@ from bnn_equiv.estimators.cases import Source
 from bnn_equiv.estimators.harvest import exact_glm
 from bnn_equiv.estimators.stages import NETWORK
 from bnn_equiv.reports.text import with_error
-from bnn_equiv.runs.commands import run
+from bnn_equiv.runs.compare import run_comparison
 from bnn_equiv.runs.engine import Engine, Job
 from bnn_equiv.runs.setup import build_engine
 from bnn_equiv.sampling.schedule import Schedule
@@ -59,7 +59,7 @@ def doctor(device: str = "auto", precision: str = "auto", quiet: bool = False) -
     """Run a small problem with a known answer on `device`, and time one step. Check `status`."""
     options = PROBLEM | {"device": device, "precision": precision, "quiet": quiet}
     config = resolve(None, options, Config)
-    result, engine = run("error", config), build_engine(config)
+    result, engine = run_comparison("error", config), build_engine(config)
     engine.compile()
     sampled, exact = result.estimates.get("glm_error"), exact_glm(engine.experiment).error
     right = sampled is not None and abs(sampled.value - exact) < 4 * sampled.se < 4 * LARGEST_SE

@@ -23,6 +23,6 @@ def run_job(command: str, config: Any) -> Result:
         from bnn_equiv.runs.sample import run_sample
 
         return run_sample(config)
-    from bnn_equiv.runs.commands import run
+    from bnn_equiv.runs.compare import run_comparison
 
-    return run(command, config)
+    return run_comparison(command, config)

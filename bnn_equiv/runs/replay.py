@@ -13,7 +13,7 @@ from bnn_equiv.results import draws
 from bnn_equiv.results.folder import load, store
 from bnn_equiv.results.forecast import digest, forecast_from
 from bnn_equiv.results.result import Result
-from bnn_equiv.runs.study import EACH_PREDICTION
+from bnn_equiv.runs.inference import EACH_PREDICTION
 
 
 def replay(config: SampleConfig) -> Result:

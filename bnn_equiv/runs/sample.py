@@ -30,11 +30,11 @@ from bnn_equiv.runs import annealing, hardware, setup
 from bnn_equiv.runs.clock import Clock
 from bnn_equiv.runs.engine import Engine
 from bnn_equiv.runs.environment import describe_environment
+from bnn_equiv.runs.inference import Inference
 from bnn_equiv.runs.keeper import Keeper, keeping
 from bnn_equiv.runs.problems import pose, read_inputs, sized
 from bnn_equiv.runs.progress import Progress
 from bnn_equiv.runs.replay import replay
-from bnn_equiv.runs.study import Study
 from bnn_equiv.runs.subject import Subject
 from bnn_equiv.runs.walk import CHAINS
 
@@ -66,10 +66,10 @@ def run_sample(config: SampleConfig) -> Result:
     config, problem, subject = load_subject(config)
     experiment = _experiment(config, problem, subject)
     with keeping(config, identify(config, experiment, subject), clock) as keeper:
-        return keeper.finish(_study(config, experiment, subject, clock, keeper), keep=True)
+        return keeper.finish(_infer(config, experiment, subject, clock, keeper), keep=True)
 
 
-def _study(
+def _infer(
     config: SampleConfig, experiment: Experiment, subject: Subject, clock: Clock, keeper: Keeper
 ) -> Result:
     model, chooses_noise = experiment.problem.student, config.noise == "auto"
@@ -97,15 +97,15 @@ def _study(
         keeper.watch(engine)
         clock.compile(engine.compile, progress)
         done = earlier.plan if earlier else {}
-        study = Study(engine, config, subject, clock, progress, keeper, done)
-        walked = study.run()
+        inference = Inference(engine, config, subject, clock, progress, keeper, done)
+        walked = inference.run()
 
     forecast = Forecast(model, subject.units, subject.queries, walked.predictions)
     observables = engine.experiment.observables
-    estimates = study.estimates | forecast.scores | draws.averages(walked.draws, observables)
+    estimates = inference.estimates | forecast.scores | draws.averages(walked.draws, observables)
     if chooses_noise:
         estimates["noise"] = Estimate(model.noise * forecast.noise_unit, 0.0)
-    alarms = [*study.alarms, *forecast.alarms]
+    alarms = [*inference.alarms, *forecast.alarms]
     plan = {"sampler": setup.choose_sampler(config, model), "precision": engine.hardware.precision}
     groups = draws.chain_groups(walked.draws, subject.units, observables)
     if walked.weights:
@@ -116,13 +116,13 @@ def _study(
     return Result(
         command="sample",
         status="unreliable" if alarms else "ok",
-        warnings=[*alarms, *cautions, *study.cautions],
+        warnings=[*alarms, *cautions, *inference.cautions],
         estimates=estimates,
         path=[],
         theory={"rho": model.rho, "epsilon": model.epsilon},
         records=pd.DataFrame([{k: e.value for k, e in estimates.items()}]).rename_axis("dataset"),
         config=identity.config,
-        plan=json_data(plan | study.plan),
+        plan=json_data(plan | inference.plan),
         diagnostics={"network": walked.diagnostics},
         timing=clock.timing(),
         environment=describe_environment(engine.hardware.device),

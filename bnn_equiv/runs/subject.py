@@ -1,4 +1,4 @@
-"""The one dataset that `sample` studies: the user's, or a teacher's."""
+"""The one dataset of `sample`: the user's, or a teacher's."""
 
 import math
 from dataclasses import dataclass

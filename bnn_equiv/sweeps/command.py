@@ -12,7 +12,6 @@ from bnn_equiv.config.errors import ConfigError, SaveError
 from bnn_equiv.config.resolve import File
 from bnn_equiv.config.sweep import Request, read_request
 from bnn_equiv.results.files import held
-from bnn_equiv.results.survey import SweepResult
 from bnn_equiv.results.sweep import (
     FINISHED,
     POINTS,
@@ -22,6 +21,7 @@ from bnn_equiv.results.sweep import (
     point_folder,
     standing,
 )
+from bnn_equiv.results.sweep_result import SweepResult
 from bnn_equiv.runs import signals
 from bnn_equiv.sweeps import slurm, submission
 from bnn_equiv.sweeps.folder import reconcile, remove_point

@@ -13,7 +13,7 @@ from bnn_equiv.results.identity import Fingerprints, changed
 from bnn_equiv.results.result import Result
 from bnn_equiv.results.sweep import FAILURE, FINISHED, Point, Standing, point_folder, standing
 from bnn_equiv.runs import classroom, signals
-from bnn_equiv.runs.commands import run
+from bnn_equiv.runs.compare import run_comparison
 from bnn_equiv.runs.engine import forget_programs
 from bnn_equiv.runs.jobs import run_job
 from bnn_equiv.sweeps import parts
@@ -92,7 +92,7 @@ class Runner:
     def _run_part(self, folder: Path, config: Any, part: parts.Part) -> None:
         """The last to finish joins them all."""
         own = parts.part_options(part) | {"out": str(parts.part_folder(folder, part))}
-        run(self.job, config.model_copy(update=own))
+        run_comparison(self.job, config.model_copy(update=own))
         # Whoever holds the folder now may have looked before this part was there.
         for _ in range(JOIN_ATTEMPTS):
             signals.check()
@@ -107,7 +107,7 @@ class Runner:
         with held(folder):
             (folder / FAILURE).unlink(missing_ok=True)
             if work := parts.joined(folder, getattr(config, "first_dataset", 0)):
-                last = run(self.job, config, work).records.index[-1]
+                last = run_comparison(self.job, config, work).records.index[-1]
                 remove_parts(folder, parts.covered(folder, last))
             else:
                 run_job(self.job, config)

@@ -7,8 +7,8 @@ from bnn_equiv.config.commands import OPTIONS
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.results.folder import SUMMARY
-from bnn_equiv.results.survey import SweepResult
 from bnn_equiv.results.sweep import FAILURE, Manifest, point_folder
+from bnn_equiv.results.sweep_result import SweepResult
 from bnn_equiv.runs import signals
 from bnn_equiv.sweeps.runner import Runner
 from bnn_equiv.sweeps.submission import read_tasks

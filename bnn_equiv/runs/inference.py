@@ -35,7 +35,7 @@ EACH_PREDICTION = "each prediction"
 
 
 @dataclass
-class Study:
+class Inference:
     engine: Engine
     config: SampleConfig
     subject: Subject

@@ -42,15 +42,15 @@ def compare(config: str | os.PathLike[str] | None = None, **options: Any) -> Res
     `config` is a TOML file. The options are those of `bnn-equiv compare --help` with `_` for `-`,
     and win over the file. Bad input raises ConfigError. Check the result's `status`.
     """
-    return run("compare", resolve(config, options))
+    return run_comparison("compare", resolve(config, options))
 
 
 def error(config: str | os.PathLike[str] | None = None, **options: Any) -> Result:
     """Measure the Bayes errors of the network and its GLM alone. Called like `compare`."""
-    return run("error", resolve(config, options))
+    return run_comparison("error", resolve(config, options))
 
 
-def run(command: str, config: Config, head_start: Work | None = None) -> Result:
+def run_comparison(command: str, config: Config, head_start: Work | None = None) -> Result:
     """`head_start` is work on this problem that was done in other folders."""
     clock, config = Clock(), sized(config)
     engine = build_engine(config, with_path=command == "compare")
