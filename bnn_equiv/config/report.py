@@ -8,7 +8,7 @@ from bnn_equiv.config.options import Options, option
 from bnn_equiv.config.values import folder, one_of, switch
 
 FIGURES = ("error", "gap", "error_gap", "path", "terms", "diagnostics", "learners", "curves", "gep")
-IMAGES, TABLES = ("pdf", "svg", "png"), ("md", "csv", "tex")
+IMAGE_FORMATS, TABLE_FORMATS = ("pdf", "svg", "png"), ("md", "csv", "tex")
 
 
 def _keys(value: object) -> str:

@@ -17,7 +17,7 @@ from bnn_equiv.config.toml_file import anchored, read_tables
 from bnn_equiv.config.values import is_list, one_of, switch
 
 MAX_POINTS = 100_000
-TABLES = ("grid", "points", "slurm")
+HEADINGS = ("grid", "points", "slurm")
 
 
 class SweepConfig(Options):
@@ -73,7 +73,9 @@ def read_request(file: File, options: Mapping[str, Any]) -> Request:
     if (config.status or (config.slurm and not config.dry_run)) and config.out is None:
         raise ConfigError("name the sweep's folder", "out")
 
-    base, over = ({k: x for k, x in d.items() if k not in {*own, *TABLES}} for d in (stored, given))
+    base, over = (
+        {k: x for k, x in d.items() if k not in {*own, *HEADINGS}} for d in (stored, given)
+    )
     try:
         _check_keys(base, config.job, "")
         rows = _rows((stored | given).get("grid"), (stored | given).get("points"), config.job)
@@ -120,10 +122,10 @@ def _rows(grid: Any, points: Any, job: str) -> list[dict[str, Any]]:
 def _check_keys(options: Mapping[str, Any], job: str, where: str) -> None:
     known, own = OPTIONS[job].by_name().keys(), SweepConfig.by_name().keys()
     for key in map(str, options):
-        if key in {*own, *TABLES}:
+        if key in {*own, *HEADINGS}:
             raise ConfigError(f"{where}{key}: this holds for the whole sweep; put it at the top")
         if key in ("from", "from_"):
             raise ConfigError(f"{where}from: a sweep samples; predict from stored weights apart")
         if key not in known and key.removeprefix("no_") not in known:
-            hint = suggestion(key, [*known, *own, *TABLES])
+            hint = suggestion(key, [*known, *own, *HEADINGS])
             raise ConfigError(f"{where}{key}: {job} has no such option.{hint}")

@@ -15,10 +15,10 @@ def diagnostic_columns(harvest: Harvest) -> Columns:
         matched = harvest.experiment.problem.matched
         found |= contrasts.nishimori(replicas) if matched else _among_themselves(harvest, stage)
         if stage.audit_only:
-            found = harvest.spread(found, harvest.audits)
+            found = harvest.padded(found, harvest.audits)
         if stage in harvest.from_prior:
             rows = harvest.layout.from_prior(stage, harvest.indices)
-            found |= harvest.spread(_audit(harvest, stage, rows), rows)
+            found |= harvest.padded(_audit(harvest, stage, rows), rows)
         columns |= {f"{stage.name}/{name}": values for name, values in found.items()}
     return columns
 

@@ -60,7 +60,7 @@ class Harvest:
     def points(self, stage: Stage) -> Points:
         return stage.points(self.model, self.source.uniforms(stage, self.indices))
 
-    def spread(self, columns: Columns, rows: np.ndarray) -> Columns:
+    def padded(self, columns: Columns, rows: np.ndarray) -> Columns:
         """Columns of some datasets, with NaN for the others."""
         full = {name: np.full(len(self.indices), np.nan) for name in columns}
         for name, values in columns.items():

@@ -131,7 +131,7 @@ def _terms(harvest: Harvest) -> Columns:
         else:
             terms = general.terms(harvest.from_teacher[node], node.low)
         columns |= {f"{node.name}.{name}": values for name, values in terms.items()}
-    return harvest.spread(columns, harvest.audits)
+    return harvest.padded(columns, harvest.audits)
 
 
 def observable_columns(harvest: Harvest) -> Columns:

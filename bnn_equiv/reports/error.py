@@ -108,11 +108,12 @@ def _solve(
     alphas: np.ndarray, readout: str, rho: float, epsilon: float, noise: float, flip: float
 ) -> np.ndarray:
     # Imported late, as no other figure needs JAX.
-    from bnn_equiv.formulas.law import GLM as Law
+    from bnn_equiv.formulas import law
     from bnn_equiv.formulas.replica import Replica
     from bnn_equiv.formulas.summary import attempt
     from bnn_equiv.model.readouts import get_channel
 
-    replica = Replica(Law(get_channel(readout, noise, flips=flip > 0), rho, epsilon, noise, flip))
+    channel = get_channel(readout, noise, flips=flip > 0)
+    replica = Replica(law.GLM(channel, rho, epsilon, noise, flip))
     solved = (attempt(replica.solve, float(alpha)) for alpha in alphas)
     return np.array([np.nan if failure else values["error"] for values, failure in solved])

@@ -10,7 +10,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from bnn_equiv.config.errors import ConfigError, SaveError
-from bnn_equiv.config.report import IMAGES, TABLES
+from bnn_equiv.config.report import IMAGE_FORMATS, TABLE_FORMATS
 from bnn_equiv.reports import markup
 from bnn_equiv.results.files import check_writable, replace
 from bnn_equiv.results.spreadsheet import to_csv
@@ -25,20 +25,22 @@ _CSV_MARK = b",status,source\r\n"
 def write(report: "Report", out: str | os.PathLike[str], *, overwrite: bool) -> list[str]:
     path = Path(out).expanduser()
     if (kind := path.suffix[1:].lower()) in _OTHER_FORMATS and not path.is_dir():
-        kinds = ", ".join(f".{each}" for each in (*IMAGES, *TABLES))
+        kinds = ", ".join(f".{each}" for each in (*IMAGE_FORMATS, *TABLE_FORMATS))
         raise ConfigError(f"a report is written as {kinds}, or into a folder", "out")
-    if kind in (*IMAGES, *TABLES) and not path.is_dir():
+    if kind in (*IMAGE_FORMATS, *TABLE_FORMATS) and not path.is_dir():
         files = {path: tuple(report.drawings)}
     else:
-        files = {path / f"{name}.{kind}": (name,) for name in report.drawings for kind in IMAGES}
-        files |= {path / f"table.{kind}": () for kind in TABLES}
+        files = {
+            path / f"{name}.{kind}": (name,) for name in report.drawings for kind in IMAGE_FORMATS
+        }
+        files |= {path / f"table.{kind}": () for kind in TABLE_FORMATS}
     for file in files:
         check_writable(file.parent)
         if file.exists() and not (file.is_file() and (overwrite or _is_ours(file))):
             raise ConfigError(
                 f"{file} is there already, and no report wrote it", "out", "overwrite"
             )
-    if kind in IMAGES and not report.drawings:
+    if kind in IMAGE_FORMATS and not report.drawings:
         raise ConfigError("these results allow no figure; write a table", "out")
 
     figure, rows = cache(report.figure), markup.cells(report.records, report.keys)

@@ -24,7 +24,7 @@ from bnn_equiv.runs.keeper import Keeper, keeping
 from bnn_equiv.runs.ledger import Ledger, Work
 from bnn_equiv.runs.pilot import make_plan
 from bnn_equiv.runs.plan import Plan
-from bnn_equiv.runs.problems import read_inputs, sized
+from bnn_equiv.runs.problems import load_law, sized
 from bnn_equiv.runs.progress import Progress
 from bnn_equiv.runs.recorder import engine_layout
 from bnn_equiv.runs.rounds import Rounds
@@ -57,7 +57,7 @@ def run_comparison(command: str, config: Config, head_start: Work | None = None)
     identity = Identity(command, describe(config), engine.experiment.fingerprints)
     budget = Budget.from_config(config, with_path=command == "compare")
     theory, theory_warnings = summarise(engine.experiment.problem)
-    notes = [*read_inputs(config).notes, *theory_warnings]
+    notes = [*load_law(config).notes, *theory_warnings]
     with keeping(config, identity, clock) as keeper:
         earlier = earlier_result(config.out, identity, overwrite=config.overwrite)
         Ledger(keeper, clock).adopt(earlier, head_start)

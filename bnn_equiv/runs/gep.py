@@ -26,7 +26,7 @@ from bnn_equiv.runs.environment import describe_environment
 from bnn_equiv.runs.hardware import host_memory
 from bnn_equiv.runs.keeper import keeping
 from bnn_equiv.runs.ledger import Ledger
-from bnn_equiv.runs.problems import count_test_points, read_inputs, sized
+from bnn_equiv.runs.problems import count_test_points, load_law, sized
 from bnn_equiv.runs.progress import Progress
 
 TEST_POINTS, BLOCK = 4096, 8
@@ -78,7 +78,7 @@ def run_gep(config: GepConfig) -> Result:
         result = Result(
             command="gep",
             status="unreliable" if alarms else "ok",
-            warnings=[*alarms, *read_inputs(config).notes],
+            warnings=[*alarms, *load_law(config).notes],
             estimates=averaging.estimates(records),
             path=[],
             theory={"rho": model.rho, "epsilon": model.epsilon},
@@ -94,7 +94,7 @@ def run_gep(config: GepConfig) -> Result:
 
 
 def gep_problem(config: GepConfig) -> Problem:
-    law = read_inputs(config).law
+    law = load_law(config).law
     model = Model.from_config(config, mean_square=law.mean_square(config.d))
     rows = count_test_points(config, law, config.test_points, TEST_POINTS)
     if rows < 2:

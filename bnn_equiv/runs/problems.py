@@ -25,7 +25,7 @@ USUAL_MEAN_SQUARES = 0.1, 10.0
 Kind = TypeVar("Kind", bound=ModelOptions)
 
 
-class Reading(NamedTuple):
+class LoadedLaw(NamedTuple):
     law: Inputs
     notes: tuple[str, ...] = ()
     """What the user should know of how a table was read."""
@@ -40,7 +40,7 @@ def sized(config: Kind) -> Kind:
     return config.model_copy(update={"d": d}).completed()
 
 
-def read_inputs(config: ModelOptions) -> Reading:
+def load_law(config: ModelOptions) -> LoadedLaw:
     law, notes = _read(config, config.d)
     if config.input_kind == "mixture":
         law = replace(law, components=config.components, separation=config.separation)
@@ -50,7 +50,7 @@ def read_inputs(config: ModelOptions) -> Reading:
             f"The inputs have a mean square of {mean_square:.3g}, and are used as they are. The "
             "weights' prior suits about 1.",
         )
-    return Reading(replace(law, kind=config.input_kind), notes)
+    return LoadedLaw(replace(law, kind=config.input_kind), notes)
 
 
 def pose(
@@ -60,7 +60,7 @@ def pose(
     get_channel: Callable[..., Channel] = get_channel,
 ) -> Problem:
     """For a config that is `sized`. Each model stands at the t of its kind."""
-    law = read_inputs(config).law
+    law = load_law(config).law
 
     def model(options: ModelOptions, kind: str) -> Model:
         made = Model.from_config(options, get_activation, get_channel, law.mean_square(config.d))
@@ -111,17 +111,17 @@ def _of_teacher() -> Iterator[None]:
         raise ConfigError(error.reason, *names) from error
 
 
-def _read(config: ModelOptions, d: int | None) -> Reading:
+def _read(config: ModelOptions, d: int | None) -> LoadedLaw:
     if config.input_kind == "rows":
         return _unless_known(_rows, config.inputs, d)
     if config.exponent is not None:
-        return Reading(Inputs(root=np.sqrt(power_law(config.d, config.exponent))))
+        return LoadedLaw(Inputs(root=np.sqrt(power_law(config.d, config.exponent))))
     if config.covariance is not None:
         return _unless_known(_covariance, config.covariance, d)
-    return Reading(Inputs())
+    return LoadedLaw(Inputs())
 
 
-def _unless_known(read: Callable[..., Reading], source: Any, d: int | None) -> Reading:
+def _unless_known(read: Callable[..., LoadedLaw], source: Any, d: int | None) -> LoadedLaw:
     """A sweep asks for one file at every point."""
     if not isinstance(source, str) or not (file := Path(source).expanduser()).is_file():
         return read(source, d)
@@ -132,17 +132,17 @@ def _unless_known(read: Callable[..., Reading], source: Any, d: int | None) -> R
 
 
 @lru_cache(maxsize=4)
-def _remembered(read: Callable[..., Reading], source: str, d: int | None, _: object) -> Reading:
+def _remembered(read: Callable[..., LoadedLaw], source: str, d: int | None, _: object) -> LoadedLaw:
     return read(source, d)
 
 
-def _rows(source: Any, d: int | None) -> Reading:
+def _rows(source: Any, d: int | None) -> LoadedLaw:
     rows, notes = read_rows(source)
     if d not in (None, rows.shape[1]):
         raise ConfigError(f"the rows have {rows.shape[1]} entries; leave d out", "inputs", "d")
-    return Reading(Inputs(rows=rows, digests=(("inputs", tuple(digest(rows))),)), tuple(notes))
+    return LoadedLaw(Inputs(rows=rows, digests=(("inputs", tuple(digest(rows))),)), tuple(notes))
 
 
-def _covariance(source: Any, d: int | None) -> Reading:
+def _covariance(source: Any, d: int | None) -> LoadedLaw:
     given, root = read_covariance(source, d)
-    return Reading(Inputs(root=root, digests=(("covariance", tuple(digest(given))),)))
+    return LoadedLaw(Inputs(root=root, digests=(("covariance", tuple(digest(given))),)))

@@ -32,7 +32,7 @@ from bnn_equiv.runs.engine import Engine
 from bnn_equiv.runs.environment import describe_environment
 from bnn_equiv.runs.inference import Inference
 from bnn_equiv.runs.keeper import Keeper, keeping
-from bnn_equiv.runs.problems import pose, read_inputs, sized
+from bnn_equiv.runs.problems import load_law, pose, sized
 from bnn_equiv.runs.progress import Progress
 from bnn_equiv.runs.replay import replay
 from bnn_equiv.runs.subject import Subject
@@ -73,7 +73,7 @@ def _infer(
     config: SampleConfig, experiment: Experiment, subject: Subject, clock: Clock, keeper: Keeper
 ) -> Result:
     model, chooses_noise = experiment.problem.student, config.noise == "auto"
-    cautions = [*subject.warnings(model), *read_inputs(config).notes]
+    cautions = [*subject.warnings(model), *load_law(config).notes]
     # Data of the wrong scale makes a slow run, which the user may want to stop.
     for text in [] if config.quiet else cautions:
         print(f"warning: {text}", file=sys.stderr, flush=True)

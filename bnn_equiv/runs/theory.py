@@ -23,13 +23,13 @@ from bnn_equiv.runs import signals
 from bnn_equiv.runs.clock import Clock
 from bnn_equiv.runs.environment import describe_environment
 from bnn_equiv.runs.keeper import keeping
-from bnn_equiv.runs.problems import read_inputs, sized
+from bnn_equiv.runs.problems import load_law, sized
 from bnn_equiv.runs.progress import Progress
 
 SILENT_SECONDS = 3.0
 
 
-class Subject(NamedTuple):
+class Formula(NamedTuple):
     """A model, as far as the command needs to know it."""
 
     constants: Values
@@ -57,14 +57,14 @@ def theory(config: File = None, **options: Any) -> Result:
 
 def run_theory(config: TheoryConfig) -> Result:
     clock, config = Clock(), sized(config)
-    subject = _committee() if config.model == "committee" else _glm(config)
-    identity = Identity("theory", describe(config), subject.fingerprints)
+    formula = _committee() if config.model == "committee" else _glm(config)
+    identity = Identity("theory", describe(config), formula.fingerprints)
     with keeping(config, identity, clock) as keeper:
         earlier_result(config.out, identity, overwrite=config.overwrite)
-        return keeper.finish(_solve(config, subject, identity, clock))
+        return keeper.finish(_solve(config, formula, identity, clock))
 
 
-def _solve(config: TheoryConfig, subject: Subject, identity: Identity, clock: Clock) -> Result:
+def _solve(config: TheoryConfig, formula: Formula, identity: Identity, clock: Clock) -> Result:
     points: list[Values] = []
     failures: dict[str, list[str]] = {}
     # The matrices are small, and BLAS threads would only wait for each other.
@@ -73,8 +73,8 @@ def _solve(config: TheoryConfig, subject: Subject, identity: Identity, clock: Cl
             signals.check()
             if clock.run_s() > SILENT_SECONDS:
                 progress.show("solving", f"point {len(points) + 1} of {len(config.alphas)}")
-            values, failure = summary.attempt(subject.solve, alpha)
-            points.append({"alpha": alpha} | values | subject.rates(alpha))
+            values, failure = summary.attempt(formula.solve, alpha)
+            points.append({"alpha": alpha} | values | formula.rates(alpha))
             if failure:
                 failures.setdefault(failure, []).append(f"{alpha:g}")
 
@@ -88,10 +88,10 @@ def _solve(config: TheoryConfig, subject: Subject, identity: Identity, clock: Cl
     return Result(
         command="theory",
         status="unreliable" if alarms else "ok",
-        warnings=[*alarms, *subject.notes],
+        warnings=[*alarms, *formula.notes],
         estimates={},
         path=[],
-        theory=subject.constants | (columns if isinstance(config.alpha, tuple) else points[0]),
+        theory=formula.constants | (columns if isinstance(config.alpha, tuple) else points[0]),
         records=pd.DataFrame(numbers, dtype=float).rename_axis("point"),
         config=identity.config,
         plan={},
@@ -102,14 +102,14 @@ def _solve(config: TheoryConfig, subject: Subject, identity: Identity, clock: Cl
     )
 
 
-def _committee() -> Subject:
-    return Subject(
+def _committee() -> Formula:
+    return Formula(
         {"specialisation_alpha": specialisation_alpha()}, committee, lambda _: {}, [], {}
     )
 
 
-def _glm(config: TheoryConfig) -> Subject:
-    law = read_inputs(config).law
+def _glm(config: TheoryConfig) -> Formula:
+    law = load_law(config).law
     model = Model.from_config(config, mean_square=(mean_square := law.mean_square(config.d)))
     rho, epsilon = deep_constants(model.activation, config.gain, len(config.widths), mean_square)
     model = replace(model, rho=rho, epsilon=epsilon)
@@ -122,7 +122,7 @@ def _glm(config: TheoryConfig) -> Subject:
     network, glm = summary.described(model, law)
     constants = {"rho": rho, "epsilon": epsilon} | summary.assumptions(network, glm)
     note = summary.outside_both(constants)
-    return Subject(
+    return Formula(
         constants,
         summary.solver(model, law),
         lambda alpha: summary.proved_rates(network, alpha * config.d),

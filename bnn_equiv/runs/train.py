@@ -32,7 +32,7 @@ from bnn_equiv.runs.keeper import keeping
 from bnn_equiv.runs.ledger import Ledger
 from bnn_equiv.runs.pilot import make_plan
 from bnn_equiv.runs.plan import Plan
-from bnn_equiv.runs.problems import pose, read_inputs, sized
+from bnn_equiv.runs.problems import load_law, pose, sized
 from bnn_equiv.runs.progress import Progress
 from bnn_equiv.runs.recorder import reap
 from bnn_equiv.runs.setup import build_predictor
@@ -70,7 +70,7 @@ def run_train(config: TrainConfig) -> Result:
             plan, records = _gather(config, problem, classroom, engine, budget, ledger, progress)
         verdict = _review(records, plan)
         notes = [f"{name} is for nothing that was run, and is unused." for name in config.unused()]
-        notes += [*budget.missed(records), *read_inputs(config).notes, *theory_warnings]
+        notes += [*budget.missed(records), *load_law(config).notes, *theory_warnings]
         finite = [x for x in averaging.estimate_names(records) if np.isfinite(records[x]).all()]
         result = Result(
             command="train",

@@ -20,7 +20,7 @@ from bnn_equiv.model.readouts import get_channel
 from bnn_equiv.results.identity import Fingerprints
 from bnn_equiv.runs import classroom, hardware, setup
 from bnn_equiv.runs.gep import gep_problem
-from bnn_equiv.runs.problems import pose, read_inputs
+from bnn_equiv.runs.problems import load_law, pose
 from bnn_equiv.runs.sample import TAKEN, load_subject
 
 
@@ -77,7 +77,7 @@ class Vetter:
         activation = self._activation(config.activation)
         constants(activation, config.gain)
         channel = self._channel(config.readout, config.noise, flips=config.flip > 0)
-        tables = {name: list(values) for name, values in read_inputs(config).law.digests}
+        tables = {name: list(values) for name, values in load_law(config).law.digests}
         return own_fingerprints(activation, channel) | tables
 
     def _with_data(self, config: SampleConfig) -> tuple[SampleConfig, Fingerprints]:
