@@ -13,7 +13,7 @@ from bnn_equiv.estimators.stages import Layout, Stage, default_nodes
 from bnn_equiv.runs.engine import Engine
 from bnn_equiv.runs.plan import Plan
 from bnn_equiv.runs.recorder import engine_layout
-from bnn_equiv.runs.setup import choose_sampler
+from bnn_equiv.runs.samplers import choose_sampler
 from bnn_equiv.runs.slopes import error_slopes, path_slopes, process_slopes
 from bnn_equiv.runs.tuner import LEAST_DRAWS_PER_TAU, Trials, Tuned, Tuner, run_side_by_side
 

@@ -1,7 +1,6 @@
 """The command `sample`."""
 
 import math
-import re
 import sys
 from contextlib import closing
 from dataclasses import replace
@@ -32,9 +31,11 @@ from bnn_equiv.runs.engine import Engine
 from bnn_equiv.runs.environment import describe_environment
 from bnn_equiv.runs.inference import Inference
 from bnn_equiv.runs.keeper import Keeper, keeping
+from bnn_equiv.runs.observables import check_names, observables_of
 from bnn_equiv.runs.problems import load_law, pose, sized
 from bnn_equiv.runs.progress import Progress
 from bnn_equiv.runs.replay import replay
+from bnn_equiv.runs.samplers import choose_form, choose_sampler
 from bnn_equiv.runs.subject import Subject
 from bnn_equiv.runs.walk import CHAINS
 
@@ -42,10 +43,6 @@ WATCHED_ROWS = 128
 """The first rows to predict on are also watched for convergence, and their draws are stored."""
 LEAST_NOISE = 0.01
 """That `auto` chooses, as a share of Eφ²."""
-TAKEN = re.compile(
-    r"chain|draw|row|dataset|column|loss|weight_norm|prediction|noise|log_bayes_factor|test_\w+"
-    r"|(glm_)?log_evidence\w*"
-)
 
 
 def sample(config: File = None, **options: Any) -> Result:
@@ -106,7 +103,7 @@ def _infer(
     if chooses_noise:
         estimates["noise"] = Estimate(model.noise * forecast.noise_unit, 0.0)
     alarms = [*inference.alarms, *forecast.alarms]
-    plan = {"sampler": setup.choose_sampler(config, model), "precision": engine.hardware.precision}
+    plan = {"sampler": choose_sampler(config, model), "precision": engine.hardware.precision}
     groups = draws.chain_groups(walked.draws, subject.units, observables)
     if walked.weights:
         of_glm = (config.teacher_model or config.student_model) == "glm"
@@ -165,14 +162,12 @@ def _best_noise(
 
 def _experiment(config: SampleConfig, problem: Problem, subject: Subject) -> Experiment:
     watched = subject.units.inputs(subject.queries.x[:WATCHED_ROWS])
-    setup.check_names(config, TAKEN)
+    check_names(config)
     # The dataset is drawn already.
     problem = replace(problem, test_points=len(watched), law=Inputs(digests=problem.law.digests))
     given = Given(Data._make([subject.X, subject.y, watched]), subject.teacher, subject.hints)
-    form, observables = (
-        setup.choose_form(config, problem.student),
-        setup.observables_of(config, problem),
-    )
+    form = choose_form(config, problem.student)
+    observables = observables_of(config, problem)
     return Experiment(form, observables, problem, None, given, config.student_model == "glm")
 
 

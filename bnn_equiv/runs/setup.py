@@ -1,87 +1,31 @@
 """From a config to an engine. Every refusal that needs JAX happens here, before any sampling."""
 
-import re
 from dataclasses import replace
 from typing import NamedTuple
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.sampling import OVERLAPS, Config, SamplingOptions
+from bnn_equiv.config.sampling import Config, SamplingOptions
 from bnn_equiv.estimators.readings import Experiment
 from bnn_equiv.model.kernels import KernelTable, kernel_table
 from bnn_equiv.model.network import Model
-from bnn_equiv.model.observables import Observable, get_observables
-from bnn_equiv.model.overlaps import overlap_observables
 from bnn_equiv.model.problem import Problem
 from bnn_equiv.runs import hardware
 from bnn_equiv.runs.costs import Batching, Costs, choose_batching
 from bnn_equiv.runs.engine import Engine
+from bnn_equiv.runs.observables import check_names, observables_of
 from bnn_equiv.runs.problems import pose, sized
-from bnn_equiv.sampling.blocks import BLOCKS
-from bnn_equiv.sampling.crank import CRANK
-from bnn_equiv.sampling.guided import GUIDED
+from bnn_equiv.runs.samplers import (
+    choose_form,
+    choose_sampler,
+    get_kernel,
+)
 from bnn_equiv.sampling.kernel import Kernel
 from bnn_equiv.sampling.mirror import with_mirror
-from bnn_equiv.sampling.rotation import ROTATION
 
 CHAINS, MISMATCHED_CHAINS = 2, 4
 MOST_GP_SAMPLES = 5000
 """Past this n, `auto` forms no n×n kernel."""
-FEW_UNITS = 4
-"""Of so few units that jump, two must often change sides together, which `blocks` cannot do."""
 RECORD_BYTES = 4000
-SITES_WIDTH, FEWEST_SITES_WEIGHTS = 4, 2000
-"""Sites pay once p is this many times n, unless the problem is so small that a factorisation's
-fixed cost rules."""
-
-_KERNELS = dict.fromkeys(("collapsed", "sites", "rotation"), ROTATION) | {
-    "guided": GUIDED,
-    "blocks": BLOCKS,
-    "crank": CRANK,
-}
-_QUANTITIES = "error|gibbs_error|misclassification|mutual_information|free_entropy"
-_TAKEN = re.compile(
-    rf"audited|dataset|student_error|(network|glm)_({_QUANTITIES})(_lower|_upper|_variance)?|({_QUANTITIES})_gap"
-)
-
-
-def choose_sampler(config: SamplingOptions, model: Model) -> str:
-    """`auto` takes the first that the model allows."""
-    if config.sampler == "blocks" and model.deep:
-        raise ConfigError("blocks needs one hidden layer; use crank", "sampler", "depth")
-    committee = not model.learns_last_layer and model.p <= FEW_UNITS
-    allowed = ["crank", "blocks"] if model.deep or committee else ["blocks", "crank"]
-    lacking = "activation"
-    if model.activation.has_gradient:
-        allowed, lacking = ["guided", *allowed], "readout"
-    if model.has_gradient:
-        allowed = [*["collapsed"] * model.linear, "rotation", "hmc", "nuts", *allowed]
-    if model.has_gradient and model.learns_last_layer and not model.many_modes:
-        pays = not model.linear and model.p >= SITES_WIDTH * config.samples
-        allowed.insert(0 if pays and model.unknowns(0) >= FEWEST_SITES_WEIGHTS else 1, "sites")
-    elif config.sampler == "sites" and model.has_gradient:
-        reason = "sites needs a learnt second layer and a channel with one mode; use rotation"
-        raise ConfigError(reason, "sampler")
-    if config.sampler == "auto":
-        return allowed[0]
-    if config.sampler not in allowed:
-        reason = f"{config.sampler} needs a gradient, and this {lacking} jumps; use {allowed[0]}"
-        raise ConfigError(reason, "sampler", lacking)
-    return config.sampler
-
-
-def choose_form(config: SamplingOptions, model: Model) -> str:
-    """Of the posterior that is sampled."""
-    sampler = choose_sampler(config, model)
-    return sampler if sampler in ("collapsed", "sites") else "plain"
-
-
-def get_kernel(sampler: str) -> Kernel:
-    if sampler in _KERNELS:
-        return _KERNELS[sampler]
-    # Imported on demand, so that a JAX release that breaks NumPyro leaves the rest working.
-    from bnn_equiv.sampling.numpyro_kernels import HMC, NUTS
-
-    return NUTS if sampler == "nuts" else HMC
 
 
 class Rig(NamedTuple):
@@ -145,17 +89,6 @@ def build_predictor(config: Config, problem: Problem) -> Engine:
     check_names(config)
     observables = observables_of(config, problem)
     return Engine(Experiment(rig.costs.form, observables, problem, None, predicts_only=True), *rig)
-
-
-def observables_of(config: SamplingOptions, problem: Problem) -> tuple[Observable, ...]:
-    built_in = overlap_observables(problem.student) if config.overlaps else {}
-    return get_observables(config.observables | built_in, problem)
-
-
-def check_names(config: SamplingOptions, taken: re.Pattern[str] = _TAKEN) -> None:
-    for name in config.observables:
-        if taken.fullmatch(name) or (config.overlaps and name in OVERLAPS):
-            raise ConfigError(f"the name {name!r} is taken; rename it", "observables")
 
 
 def check_estimator(config: Config, model: Model, *, with_path: bool) -> None:

@@ -20,8 +20,10 @@ from bnn_equiv.model.readouts import get_channel
 from bnn_equiv.results.identity import Fingerprints
 from bnn_equiv.runs import classroom, hardware, setup
 from bnn_equiv.runs.gep import gep_problem
+from bnn_equiv.runs.observables import check_names
 from bnn_equiv.runs.problems import load_law, pose
-from bnn_equiv.runs.sample import TAKEN, load_subject
+from bnn_equiv.runs.sample import load_subject
+from bnn_equiv.runs.samplers import choose_sampler
 
 
 class Vetter:
@@ -47,7 +49,7 @@ class Vetter:
         if samples and self._here:
             setup.equip(config, problem)
         elif samples:
-            setup.choose_sampler(config, model)
+            choose_sampler(config, model)
             hardware.choose_precision(config, problem, config.device)
         if isinstance(config, TrainConfig):
             if self._here:
@@ -105,7 +107,7 @@ class Vetter:
             )
             return list(get_observables({name: spec}, problem)[0].fingerprint)
 
-        setup.check_names(config, *[TAKEN] * isinstance(config, SampleConfig))
+        check_names(config)
         shape = repr(sizes), config.second_layer, config.test_points, taught
         return {
             f"observables.{name}": self._once(partial(load, name, spec), "observable", spec, *shape)

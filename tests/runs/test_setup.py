@@ -10,7 +10,8 @@ from bnn_equiv import ConfigError
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.runs import hardware
 from bnn_equiv.runs.engine import Engine
-from bnn_equiv.runs.setup import build_engine, choose_sampler
+from bnn_equiv.runs.samplers import choose_sampler
+from bnn_equiv.runs.setup import build_engine
 from tests.helpers import TINY, make_engine, make_model, make_problem
 
 
