@@ -20,6 +20,7 @@ from bnn_equiv.learners.lesson import Fit, Learner, Lesson, learn
 from bnn_equiv.learners.own import OwnLearner
 from bnn_equiv.model.problem import Data, Problem
 from bnn_equiv.runs import hardware
+from bnn_equiv.runs.compiler import compiler_options
 from bnn_equiv.runs.costs import MEMORY_SHARE, Batching
 from bnn_equiv.runs.engine import cut_into_batches, join
 from bnn_equiv.runs.workers import run_tasks
@@ -67,7 +68,7 @@ class Classroom:
                 calls[name] = _train, (LEARNERS[name.replace("_", "-")],), (lesson, batch, data)
 
         def build(program: Any, static: tuple, arguments: tuple, _: threading.Event) -> Any:
-            options = hardware.compiler_options(self.hardware.device, math.inf)
+            options = compiler_options(self.hardware.device, math.inf)
             return partial(program.lower(*static, *arguments).compile(options), arguments[0])
 
         built = self._map([partial(build, *call) for call in calls.values()])

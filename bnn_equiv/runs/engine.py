@@ -17,8 +17,9 @@ from bnn_equiv.estimators.process import measure_inputs
 from bnn_equiv.estimators.readings import Experiment, prepare
 from bnn_equiv.estimators.replicas import Replicas
 from bnn_equiv.estimators.stages import NETWORK
+from bnn_equiv.runs.compiler import LARGE_STEP, compiler_options
 from bnn_equiv.runs.costs import Batching, Costs
-from bnn_equiv.runs.hardware import LARGE_STEP, Hardware, compiler_options, out_of_memory
+from bnn_equiv.runs.hardware import Hardware, out_of_memory
 from bnn_equiv.runs.workers import run_tasks
 from bnn_equiv.sampling.driver import PROGRAMS, Bookmark, Call, Driver
 from bnn_equiv.sampling.kernel import Kernel

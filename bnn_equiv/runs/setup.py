@@ -13,6 +13,7 @@ from bnn_equiv.runs import hardware
 from bnn_equiv.runs.costs import Batching, Costs, choose_batching
 from bnn_equiv.runs.engine import Engine
 from bnn_equiv.runs.observables import check_names, observables_of
+from bnn_equiv.runs.precision import choose_precision
 from bnn_equiv.runs.problems import pose, sized
 from bnn_equiv.runs.samplers import (
     choose_form,
@@ -59,7 +60,7 @@ def equip(
         process=process,
         teacher_widths=teacher.widths if problem.mismatched else (),
     )
-    precision = hardware.choose_precision(config, problem, platform, largest)
+    precision = choose_precision(config, problem, platform, largest)
     cores = max(hardware.cores() // len(devices), 1) if platform == "cpu" else None
     case_bytes = costs.case_bytes(kernel.copies, itemsize=8 if precision == "float64" else 4)
     size, workers = choose_batching(

@@ -18,9 +18,10 @@ from bnn_equiv.model.observables import get_observables
 from bnn_equiv.model.problem import Problem
 from bnn_equiv.model.readouts import get_channel
 from bnn_equiv.results.identity import Fingerprints
-from bnn_equiv.runs import classroom, hardware, setup
+from bnn_equiv.runs import classroom, setup
 from bnn_equiv.runs.gep import gep_problem
 from bnn_equiv.runs.observables import check_names
+from bnn_equiv.runs.precision import choose_precision
 from bnn_equiv.runs.problems import load_law, pose
 from bnn_equiv.runs.sample import load_subject
 from bnn_equiv.runs.samplers import choose_sampler
@@ -50,7 +51,7 @@ class Vetter:
             setup.equip(config, problem)
         elif samples:
             choose_sampler(config, model)
-            hardware.choose_precision(config, problem, config.device)
+            choose_precision(config, problem, config.device)
         if isinstance(config, TrainConfig):
             if self._here:
                 classroom.Classroom(config, problem)

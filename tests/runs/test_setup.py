@@ -8,8 +8,9 @@ import threadpoolctl
 import bnn_equiv
 from bnn_equiv import ConfigError
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.runs import hardware
+from bnn_equiv.runs import compiler, hardware
 from bnn_equiv.runs.engine import Engine
+from bnn_equiv.runs.precision import choose_precision
 from bnn_equiv.runs.samplers import choose_sampler
 from bnn_equiv.runs.setup import build_engine
 from tests.helpers import TINY, make_engine, make_model, make_problem
@@ -20,7 +21,7 @@ def engine(**options):
 
 
 def precision(platform="cpu", **options):
-    return hardware.choose_precision(resolve(None, options), make_problem(**options), platform)
+    return choose_precision(resolve(None, options), make_problem(**options), platform)
 
 
 ILL_CONDITIONED = {"n": 400, "d": 20, "activation": "linear", "noise": 1e-5}
@@ -118,9 +119,9 @@ def test_the_batch_fits_the_memory_whatever_the_draws(monkeypatch):
 
 def test_a_compiler_option_that_xla_has_dropped_is_left_out(monkeypatch):
     wanted = {"xla_backend_optimization_level": 1}
-    monkeypatch.setattr(hardware, "CPU_COMPILER_OPTIONS", wanted | {"xla_long_gone": True})
+    monkeypatch.setattr(compiler, "CPU_COMPILER_OPTIONS", wanted | {"xla_long_gone": True})
     assert (
-        hardware._known_options.__wrapped__(hardware.find_devices("cpu")[0], False, False) == wanted
+        compiler._known_options.__wrapped__(hardware.find_devices("cpu")[0], False, False) == wanted
     )
 
 

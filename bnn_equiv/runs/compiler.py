@@ -1,0 +1,43 @@
+"""The options with which XLA compiles a run's programs."""
+
+from functools import cache
+from typing import Any
+
+import jax
+
+CPU_COMPILER_OPTIONS = {"xla_backend_optimization_level": 1}
+"""LLVM's higher levels take longer to compile these programs and do not make them faster."""
+ONE_THREAD_OPTIONS = {
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+"""Each core has a batch of its own, and sharing out short operations only makes them all wait."""
+SMALL_STEP, LARGE_STEP = 5e5, 1e7
+"""Where a CPU compiles and runs a program differently, in operations."""
+SMALL_PROGRAM_OPTIONS = {"xla_cpu_use_fusion_emitters": False}
+"""This nearly halves the time to compile, but slows the steps of all but small problems."""
+
+
+def compiler_options(device: Any, step: float) -> dict[str, Any]:
+    """For steps of so many operations."""
+    return _known_options(device, step < SMALL_STEP, step <= LARGE_STEP)
+
+
+@cache
+def _known_options(device: Any, small: bool, alone: bool) -> dict[str, Any]:
+    """Without those that this release of XLA does not know."""
+
+    def known(name: str, value: Any) -> bool:
+        try:
+            with jax.default_device(device):
+                jax.jit(lambda: None).lower().compile({name: value})
+        except (RuntimeError, ValueError):
+            return False
+        return True
+
+    wanted: dict[str, Any] = dict(CPU_COMPILER_OPTIONS)
+    if small:
+        wanted |= SMALL_PROGRAM_OPTIONS
+    if alone:
+        wanted |= ONE_THREAD_OPTIONS
+    return {k: x for k, x in wanted.items() if device.platform == "cpu" and known(k, x)}
