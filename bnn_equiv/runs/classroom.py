@@ -20,9 +20,9 @@ from bnn_equiv.learners.lesson import Fit, Learner, Lesson, learn
 from bnn_equiv.learners.own import OwnLearner
 from bnn_equiv.model.problem import Data, Problem
 from bnn_equiv.runs import hardware
+from bnn_equiv.runs.batches import cut_into_batches, join
 from bnn_equiv.runs.compiler import compiler_options
 from bnn_equiv.runs.costs import MEMORY_SHARE, Batching
-from bnn_equiv.runs.engine import cut_into_batches, join
 from bnn_equiv.runs.workers import run_tasks
 from bnn_equiv.sampling.sharding import Spread
 

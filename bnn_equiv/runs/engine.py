@@ -1,4 +1,4 @@
-"""Cuts lists of cases into batches of one shape, and runs them on the device."""
+"""Compiles a run's programs, and runs batches of cases through them."""
 
 import hashlib
 import threading
@@ -17,6 +17,7 @@ from bnn_equiv.estimators.process import measure_inputs
 from bnn_equiv.estimators.readings import Experiment, prepare
 from bnn_equiv.estimators.replicas import Replicas
 from bnn_equiv.estimators.stages import NETWORK
+from bnn_equiv.runs.batches import cut_into_batches, join, split_by_job
 from bnn_equiv.runs.compiler import LARGE_STEP, compiler_options
 from bnn_equiv.runs.costs import Batching, Costs
 from bnn_equiv.runs.hardware import Hardware, out_of_memory
@@ -146,11 +147,12 @@ class Engine:
 
         tasks = [partial(run, cases, each) for each in schedules for cases in batches[each]]
         finished = iter(self._map(tasks))
-        return {
-            key: Replicas(rows[0], rows[1], each)
-            for each in schedules
-            for key, rows in _split([next(finished) for _ in batches[each]], groups[each]).items()
-        }
+        replicas = {}
+        for schedule in schedules:
+            outcomes = [next(finished) for _ in batches[schedule]]
+            for key, (tally, reference) in split_by_job(outcomes, groups[schedule]).items():
+                replicas[key] = Replicas(tally, reference, schedule)
+        return replicas
 
     def walkers(
         self, job: Job, first: int, bookmarks: Mapping[str, Bookmark | None]
@@ -177,13 +179,15 @@ class Engine:
 
     def _measure(self, jobs: Mapping[Key, Cases]) -> dict[Key, Measured]:
         def run(cases: Cases, _: threading.Event) -> Any:
-            if (measured := self._recall(name := self._name(cases, "inputs"))) is None:
+            name = self._name(cases, "inputs")
+            if (measured := self._recall(name)) is None:
                 measured = self._measure_inputs(self._shared.problem, self._shared.table, cases)
-                self._note(name, measured := jax.tree.map(np.asarray, measured))
+                measured = jax.tree.map(np.asarray, measured)
+                self._note(name, measured)
             return measured
 
         tasks = [partial(run, cases) for cases in self._batches(join(jobs.values()))]
-        return _split(self._map(tasks), jobs)
+        return split_by_job(self._map(tasks), jobs)
 
     def _name(self, cases: Cases, work: object) -> str:
         """Within one problem, a batch's outcome follows from this alone."""
@@ -214,24 +218,3 @@ def forget_programs(*others: Any) -> None:
     programs: list[Any] = [*PROGRAMS, measure_inputs, *others]
     for program in programs:
         program.clear_cache()
-
-
-def cut_into_batches(cases: Cases, size: int) -> list[Cases]:
-    """The last batch is filled with copies of the last case."""
-    count = len(cases.t)
-    rows = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
-    return [Cases(*(column[batch] for column in cases)) for batch in rows]
-
-
-def join(trees: Iterable[Any]) -> Any:
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *trees)
-
-
-def _split(batches: list[Any], jobs: Mapping[Key, Cases]) -> dict[Key, Any]:
-    """Give each job its own rows of the batches, in float64."""
-    joined, first, rows = join(batches), 0, {}
-    for key, cases in jobs.items():
-        own = slice(first, first + len(cases.t))
-        rows[key] = jax.tree.map(lambda x, own=own: x[own].astype(np.float64), joined)
-        first = own.stop
-    return rows
