@@ -7,7 +7,7 @@ import numpy as np
 
 from bnn_equiv.estimators import gp
 from bnn_equiv.estimators.cases import Source
-from bnn_equiv.estimators.readings import Experiment
+from bnn_equiv.estimators.experiment import Experiment
 from bnn_equiv.estimators.replicas import Replicas
 from bnn_equiv.estimators.stages import Layout, Points, Stage
 from bnn_equiv.formulas.finite_glm import FiniteGLM, finite_glm

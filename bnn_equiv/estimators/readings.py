@@ -31,7 +31,6 @@ On a given dataset the weights are read too; see `prediction.Networks`.
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -40,15 +39,15 @@ from jax import Array
 from bnn_equiv.estimators import gp_controls
 from bnn_equiv.estimators.cases import Cases
 from bnn_equiv.estimators.controls import Guide, read_controls
+from bnn_equiv.estimators.experiment import Experiment, Given
 from bnn_equiv.estimators.gp_controls import Centre, whitened
 from bnn_equiv.estimators.path_controls import read_path_controls
 from bnn_equiv.estimators.prediction import Networks
 from bnn_equiv.estimators.process import path_process
 from bnn_equiv.estimators.tilting import choose_teacher
-from bnn_equiv.model.kernels import KernelTable
 from bnn_equiv.model.network import STATIC, Weights
 from bnn_equiv.model.observables import Observable
-from bnn_equiv.model.problem import Data, Problem
+from bnn_equiv.model.problem import Data
 from bnn_equiv.model.randomness import normals
 from bnn_equiv.model.shortcuts import only_where
 from bnn_equiv.posteriors.collapsed import Collapsed, Conditional
@@ -56,65 +55,6 @@ from bnn_equiv.posteriors.plain import Plain
 from bnn_equiv.posteriors.sites import Sites
 from bnn_equiv.sampling.driver import Start
 from bnn_equiv.sampling.tally import Readings
-
-
-class Given(NamedTuple):
-    data: Data
-    teacher: Weights | None
-    hints: tuple[Array, ...] = ()
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Experiment:
-    """All that the cases of a run have in common."""
-
-    form: str = field(metadata=STATIC)
-    """Of the posterior that is sampled: plain, collapsed or sites."""
-    observables: tuple[Observable, ...] = field(metadata=STATIC)
-    problem: Problem
-    table: KernelTable | None
-    """Present for the gp estimator."""
-    given: Given | None = None
-    """The dataset of every case, if they do not draw their own."""
-    of_glm: bool = field(default=False, metadata=STATIC)
-    """Whether the student of a given dataset is the GLM."""
-    predicts_only: bool = field(default=False, metadata=STATIC)
-    """Whether nothing is wanted but the network's predictions."""
-
-    @property
-    def integrates(self) -> bool:
-        """Whether free entropies come from thermodynamic integration, and not from annealing."""
-        return self.given is None and not (self.problem.coupled or self.predicts_only)
-
-    @property
-    def controlled(self) -> bool:
-        """Whether the errors have controls. Those factor a d×d matrix, which must be cheap."""
-        model = self.problem.student
-        cheap = model.d <= max(64, 4 * min(self.problem.n, model.p))
-        return self._steers and self.problem.law.standard and cheap and not model.many_modes
-
-    @property
-    def path_controlled(self) -> bool:
-        """Whether df/dθ has controls. They divide by each input's length."""
-        return self._steers and self.integrates and self.problem.law.kind != "rows"
-
-    @property
-    def _steers(self) -> bool:
-        model, general = self.problem.student, self.given is None and self.table is None
-        matched = self.problem.matched and not self.predicts_only
-        return general and matched and model.simple and model.has_gradient
-
-    @property
-    def readings_version(self) -> int:
-        """Raise it when a reading or a chain's state changes its meaning. A checkpoint's batches of
-        another version are then made again."""
-        return 2 if self.controlled else 1
-
-    @property
-    def fingerprints(self) -> dict[str, list[float]]:
-        own = {f"observables.{each.name}": list(each.fingerprint) for each in self.observables}
-        return self.problem.fingerprints | own
 
 
 @jax.tree_util.register_dataclass
@@ -204,11 +144,8 @@ class Reader:
         monitor = prediction - self.centre.prediction
         delta = whitened(collapsed, given.residual - self.centre.residual)
         readings, model = {"monitor": monitor, "delta": delta}, collapsed.model
-        if (
-            model.has_gradient
-            and model.simple
-            and min(model.d, model.p) >= gp_controls.SMALLEST_SIZE
-        ):
+        large = min(model.d, model.p) >= gp_controls.SMALLEST_SIZE
+        if model.has_gradient and model.simple and large:
             draw = collapsed, self.centre, q, given.gradient
             readings |= only_where(model.t > 0, partial(gp_controls.read_for_delta, *draw, delta))
             readings |= only_where(
@@ -238,14 +175,18 @@ def prepare(experiment: Experiment, case: Cases) -> Start:
     # Without a teacher of the student's kind, a draw from the prior gives the reference its shapes.
     teacher = problem.guess(teacher_key) if problem.mismatched else teacher
     conditions = experiment.form == "collapsed" or table is not None
-    forms: dict[str, Any] = {"plain": Plain, "sites": Sites.build, "collapsed": lambda *_: None}
+    plain: Plain | Sites | None = None
+    if experiment.form == "plain":
+        plain = Plain(model, data)
+    elif experiment.form == "sites":
+        plain = Sites.build(model, data)
     reader = Reader(
         integrates=experiment.integrates,
         path_controlled=experiment.path_controlled,
         shows_weights=experiment.given is not None,
         of_glm=experiment.of_glm,
         observables=experiment.observables,
-        plain=forms[experiment.form](model, data),
+        plain=plain,
         collapsed=Collapsed.build(model, data) if conditions else None,
         centre=centre,
         guide=Guide.build(model, data) if experiment.controlled else None,

@@ -12,9 +12,10 @@ import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.estimators.cases import Cases, Source
+from bnn_equiv.estimators.experiment import Experiment
 from bnn_equiv.estimators.gp import Measured
 from bnn_equiv.estimators.process import measure_inputs
-from bnn_equiv.estimators.readings import Experiment, prepare
+from bnn_equiv.estimators.readings import prepare
 from bnn_equiv.estimators.replicas import Replicas
 from bnn_equiv.estimators.stages import NETWORK
 from bnn_equiv.runs.batches import cut_into_batches, join, split_by_job

@@ -16,8 +16,8 @@ from bnn_equiv.config.resolve import File, describe, resolve
 from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.datafiles.read import read_training
 from bnn_equiv.estimators.averaging import Estimate
+from bnn_equiv.estimators.experiment import Experiment, Given
 from bnn_equiv.estimators.glm_evidence import GaussianEvidence
-from bnn_equiv.estimators.readings import Experiment, Given
 from bnn_equiv.model.inputs import Inputs
 from bnn_equiv.model.problem import Data, Problem
 from bnn_equiv.results import draws

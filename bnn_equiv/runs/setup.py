@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.sampling import Config, SamplingOptions
-from bnn_equiv.estimators.readings import Experiment
+from bnn_equiv.estimators.experiment import Experiment
 from bnn_equiv.model.kernels import KernelTable, kernel_table
 from bnn_equiv.model.network import Model
 from bnn_equiv.model.problem import Problem
