@@ -6,8 +6,9 @@ from typing import NamedTuple
 import jax
 from jax import Array
 
+from bnn_equiv.model.arrays import STATIC
 from bnn_equiv.model.kernels import KernelTable
-from bnn_equiv.model.network import STATIC, Weights
+from bnn_equiv.model.network import Weights
 from bnn_equiv.model.observables import Observable
 from bnn_equiv.model.problem import Data, Problem
 

@@ -45,10 +45,11 @@ from bnn_equiv.estimators.path_controls import read_path_controls
 from bnn_equiv.estimators.prediction import Networks
 from bnn_equiv.estimators.process import path_process
 from bnn_equiv.estimators.tilting import choose_teacher
-from bnn_equiv.model.network import STATIC, Weights
+from bnn_equiv.model.arrays import STATIC
+from bnn_equiv.model.network import Weights
 from bnn_equiv.model.observables import Observable
 from bnn_equiv.model.problem import Data
-from bnn_equiv.model.randomness import normals
+from bnn_equiv.model.randomness import aside, normals
 from bnn_equiv.model.shortcuts import only_where
 from bnn_equiv.posteriors.collapsed import Collapsed, Conditional
 from bnn_equiv.posteriors.plain import Plain
@@ -197,7 +198,7 @@ def prepare(experiment: Experiment, case: Cases) -> Start:
     if problem.mismatched and known:
         reference["prediction"], reference["floor"] = problem.answers(test_key, known, data.X_test)
     if isinstance(posterior := reader.posterior, Sites):
-        position = posterior.start(teacher, jax.random.fold_in(test_key, 2**32 - 1))
+        position = posterior.start(teacher, aside(test_key))
     else:
         position = posterior.position(teacher)
     return Start(reader, chain_key, position, reference)

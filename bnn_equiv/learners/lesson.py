@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bnn_equiv.model.network import STATIC, Model, Scalar
+from bnn_equiv.model.arrays import STATIC, Scalar
+from bnn_equiv.model.network import Model
 from bnn_equiv.model.problem import Data
 from bnn_equiv.sampling.sharding import Spread
 

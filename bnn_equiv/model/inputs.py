@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bnn_equiv.model.arrays import STATIC, Scalar
 from bnn_equiv.model.linalg import orthonormal_rows
-from bnn_equiv.model.network import STATIC, Scalar
-from bnn_equiv.model.randomness import normals
+from bnn_equiv.model.randomness import aside, normals
 
 
 @jax.tree_util.register_dataclass
@@ -70,9 +70,7 @@ class Inputs:
         if self.root is not None:
             x = x * self.root if self.root.ndim == 1 else x @ self.root
         if self.separation is not None:
-            means, tosses = normals(
-                jax.random.fold_in(key, 2**32 - 1), (self.components, d), (len(x),)
-            )
+            means, tosses = normals(aside(key), (self.components, d), (len(x),))
             cluster = (self.components * jax.scipy.special.ndtr(tosses)).astype(int)
             x += self.separation / math.sqrt(d) * means[jnp.minimum(cluster, self.components - 1)]
         return x[:n] / math.sqrt(d), x[n:] / math.sqrt(d)

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,21 +19,14 @@ from jax.scipy.special import ndtr
 
 from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.model.activations import Activation, constants, get_activation
+from bnn_equiv.model.arrays import STATIC, Scalar, Shape, split_vector
 from bnn_equiv.model.channels import IDENTITY, SIGN, Additive, Channel
 from bnn_equiv.model.depth import deep_constants
 from bnn_equiv.model.readouts import get_channel
 
-Scalar = Any
-"""A float on the host, a traced scalar in a compiled program."""
-
-Shape = tuple[int, ...]
-
 BLUR_NODES = 240
 TALL = 8192
 """With more rows than this, XLA's products on a CPU are faster with the rows first."""
-
-STATIC = {"static": True}
-"""Marks a dataclass field that shapes the compiled program instead of being an argument to it."""
 
 
 class Weights(NamedTuple):
@@ -71,13 +64,6 @@ def own_fingerprints(activation: Activation, channel: Channel) -> dict[str, list
     """Values of the user's own functions."""
     own = {"activation": activation, "readout": channel}
     return {k: list(x) for k, each in own.items() if (x := getattr(each, "fingerprint", ()))}
-
-
-def split_vector(vector: Array, shapes: tuple[Shape, ...]) -> tuple[Array, ...]:
-    """Cut the front of a vector into arrays of these shapes."""
-    ends = [sum(map(math.prod, shapes[:k])) for k in range(len(shapes) + 1)]
-    cuts = zip(pairwise(ends), shapes, strict=True)
-    return tuple(vector[start:stop].reshape(shape) for (start, stop), shape in cuts)
 
 
 @jax.tree_util.register_dataclass

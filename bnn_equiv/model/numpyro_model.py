@@ -14,7 +14,8 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.values import Function
-from bnn_equiv.model.network import Model, Scalar, Weights, layer_name
+from bnn_equiv.model.arrays import Scalar
+from bnn_equiv.model.network import Model, Weights, layer_name
 
 
 def numpyro_model(

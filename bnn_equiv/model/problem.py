@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bnn_equiv.model.arrays import STATIC, Scalar
 from bnn_equiv.model.inputs import Inputs
-from bnn_equiv.model.network import STATIC, Model, Scalar, Weights
-from bnn_equiv.model.randomness import normals
+from bnn_equiv.model.network import Model, Weights
+from bnn_equiv.model.randomness import aside, normals
 
-_HINTS, _GUESS = 2**32 - 1, 2**32 - 2
-"""No other use of a key counts this far."""
+_HINTS, _GUESS = range(2)
+"""The keys that are set `aside` from the teacher's."""
 
 
 class Data(NamedTuple):
@@ -80,11 +81,11 @@ class Problem:
         """The noise in the side information, if there is any."""
         if self.student.doubt is None:
             return ()
-        return normals(jax.random.fold_in(teacher_key, _HINTS), *self.student.hidden_shapes)
+        return normals(aside(teacher_key, _HINTS), *self.student.hidden_shapes)
 
     def guess(self, teacher_key: Array) -> Weights:
         """A draw from the student's prior."""
-        key, student = jax.random.fold_in(teacher_key, _GUESS), self.student
+        key, student = aside(teacher_key, _GUESS), self.student
         return student.unpack(normals(key, (student.unknowns(self.n),))[0], self.n)
 
     def truth(self, test_key: Array, teacher: Weights, X_test: Array) -> Array:

@@ -13,8 +13,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bnn_equiv.model.arrays import Shape, split_vector
 from bnn_equiv.model.linalg import add_to_diagonal, symmetric_product, whitener
-from bnn_equiv.model.network import Model, Shape, Weights, split_vector
+from bnn_equiv.model.network import Model, Weights
 from bnn_equiv.model.problem import Data
 from bnn_equiv.model.shortcuts import shortcut
 

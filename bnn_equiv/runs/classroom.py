@@ -19,6 +19,7 @@ from bnn_equiv.learners.catalogue import LEARNERS, lesson_for
 from bnn_equiv.learners.lesson import Fit, Learner, Lesson, learn
 from bnn_equiv.learners.own import OwnLearner
 from bnn_equiv.model.problem import Data, Problem
+from bnn_equiv.model.randomness import aside
 from bnn_equiv.runs import hardware
 from bnn_equiv.runs.batches import cut_into_batches, join
 from bnn_equiv.runs.compiler import compiler_options
@@ -156,7 +157,7 @@ def _draw(spread: Spread, problem: Problem, cases: Cases) -> tuple[Data, Array, 
 @partial(jax.jit, static_argnums=0)
 def _train(learner: Learner, lesson: Lesson, cases: Cases, data: Data) -> Fit:
     def one(lesson: Lesson, case: Cases, data: Data) -> Fit:
-        key = jax.random.fold_in(case.keys()[3], 2**32 - 1)  # No chain counts this far.
+        key = aside(case.keys()[3])
         return jax.tree.map(jnp.asarray, learn(learner, lesson, key, data))
 
     return lesson.spread.over_devices(one, (None, 0, 0))(lesson, cases, data)

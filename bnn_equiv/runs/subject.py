@@ -13,7 +13,7 @@ from bnn_equiv.estimators.cases import Source
 from bnn_equiv.model.gaussian import evaluate, normal_rule, on_host
 from bnn_equiv.model.network import Model, Weights
 from bnn_equiv.model.problem import Problem
-from bnn_equiv.model.randomness import normals
+from bnn_equiv.model.randomness import aside, normals
 from bnn_equiv.results.forecast import digest
 
 
@@ -47,7 +47,7 @@ class Subject:
         def draw() -> tuple:
             input_key, teacher_key, test_key, spare_key = Source(config.seed).keys(model, 0)
             data, teacher = problem.draw(input_key, teacher_key)
-            s = problem.truth(jax.random.fold_in(spare_key, 2**32 - 1), teacher, data.X_test)
+            s = problem.truth(aside(spare_key), teacher, data.X_test)
             y_test = master.labels(s, *normals(test_key, s.shape, s.shape))
             return data, y_test, teacher, problem.hints(teacher_key)
 

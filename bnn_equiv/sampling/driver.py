@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bnn_equiv.model.randomness import normals
+from bnn_equiv.model.randomness import aside, normals
 from bnn_equiv.sampling.kernel import Kernel, State, Tempered
 from bnn_equiv.sampling.schedule import EXCURSIONS, MOVE, SLOTS, Schedule
 from bnn_equiv.sampling.sharding import Spread
@@ -260,7 +260,7 @@ def _transition(
 def _settle(chain: Chain, move_key: Array) -> Chain:
     """End a tempered transition."""
     acceptance = jnp.nan_to_num(jnp.exp(jnp.minimum(chain.work, 0)))
-    key = jax.random.fold_in(move_key, 2**32 - 1)  # No kernel counts this far.
+    key = aside(move_key)
     accepted = jax.random.uniform(key, dtype=jnp.float32) < acceptance
     events = jnp.stack([acceptance, accepted, 0, 0])
     return chain._replace(

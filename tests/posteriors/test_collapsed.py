@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from bnn_equiv.model.network import split_vector
+from bnn_equiv.model.arrays import split_vector
 from bnn_equiv.model.problem import Problem
 from bnn_equiv.posteriors.collapsed import Collapsed
 from tests.helpers import make_model
