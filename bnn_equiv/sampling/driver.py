@@ -119,24 +119,6 @@ class Driver(NamedTuple):
     begin: Any
     advance: Any
 
-    @classmethod
-    def lower(
-        cls,
-        kernel: Kernel,
-        prepare: Callable[..., Start],
-        chains: int,
-        shared: Any,
-        cases: Any,
-        spread: Spread | None = None,
-    ) -> "Driver":
-        """The programs, yet to be compiled, for arguments shaped like `shared` and `cases`.
-
-        `cases` is a pytree with one row a posterior and a field `step_size`, and
-        `prepare(shared, row)` makes that posterior's Start.
-        """
-        calls = cls.calls(kernel, prepare, chains, shared, cases, spread or Spread())
-        return cls(*(program.lower(*arguments) for program, arguments in calls))
-
     @staticmethod
     def calls(
         kernel: Kernel,
@@ -146,6 +128,11 @@ class Driver(NamedTuple):
         cases: Any,
         spread: Spread,
     ) -> list[Call]:
+        """The programs, yet to be compiled, with arguments shaped like `shared` and `cases`.
+
+        `cases` is a pytree with one row a posterior and a field `step_size`, and
+        `prepare(shared, row)` makes that posterior's Start.
+        """
         begin = spread, prepare, chains, shared, cases, np.False_
         targets, states, _ = _begin.trace(*begin).out_info
         chunk = Chunk.of(Schedule(1, 0, 1), 0, 1, cases.step_size.dtype)

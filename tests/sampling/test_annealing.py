@@ -15,6 +15,7 @@ from bnn_equiv.sampling.driver import Driver, Start
 from bnn_equiv.sampling.ladder import Ladder
 from bnn_equiv.sampling.rotation import ROTATION
 from bnn_equiv.sampling.schedule import NO_POWER, Schedule
+from bnn_equiv.sampling.sharding import Spread
 from tests.oracles import Known, assert_agrees, mean_of
 
 CENTRES, NOISE = np.array([-1.5, 0.8]), 0.01
@@ -59,8 +60,8 @@ def prepare(noise, row):
 
 @cache
 def driver():
-    lowered = Driver.lower(ROTATION, prepare, 2, np.float32(NOISE), ROWS)
-    return Driver(*(program.compile() for program in lowered))
+    calls = Driver.calls(ROTATION, prepare, 2, np.float32(NOISE), ROWS, Spread())
+    return Driver(*(program.lower(*arguments).compile() for program, arguments in calls))
 
 
 def run(schedule, chunk=1000):

@@ -13,6 +13,7 @@ from bnn_equiv.sampling.driver import Driver, Start
 from bnn_equiv.sampling.numpyro_kernels import NUTS
 from bnn_equiv.sampling.rotation import ROTATION
 from bnn_equiv.sampling.schedule import Schedule
+from bnn_equiv.sampling.sharding import Spread
 from bnn_equiv.sampling.tally import TRACE_LENGTH
 from tests.oracles import Known, assert_agrees, mean_of
 
@@ -52,8 +53,8 @@ def rows(step_size):
 
 @cache
 def driver(kernel):
-    lowered = Driver.lower(kernel, prepare, 2, np.float32(0), rows(0))
-    return Driver(*(program.compile() for program in lowered))
+    calls = Driver.calls(kernel, prepare, 2, np.float32(0), rows(0), Spread())
+    return Driver(*(program.lower(*arguments).compile() for program, arguments in calls))
 
 
 def sample(schedule, *, kernel=ROTATION, stiffness=8, step_size=0.2, chunk=1000):
