@@ -85,6 +85,10 @@ class SampleConfig(SamplingOptions):
                 raise ConfigError(reason, name, "data")
         return SamplingOptions.completed(config.model_copy(update={"n": n, "alpha": None}))
 
+    def with_first_noise(self) -> Self:
+        """With a number for the noise: `auto` sets out from the default."""
+        return self.model_copy(update={"noise": 0.1} if self.noise == "auto" else {})
+
     def _for_stored_weights(self) -> Self:
         if self.predict is None:
             raise ConfigError("give the inputs to predict on", "predict", "from")

@@ -13,7 +13,7 @@ from bnn_equiv.estimators.averaging import TERMS
 from bnn_equiv.estimators.classification import misclassification
 from bnn_equiv.estimators.evidence import WIDE, Bracket, log_weights
 from bnn_equiv.estimators.harvest import Columns, Harvest, sides
-from bnn_equiv.model.channels import Additive
+from bnn_equiv.formulas.law import normal_entropy
 
 
 def make_records(harvest: Harvest) -> pd.DataFrame:
@@ -74,7 +74,7 @@ def _evidences(harvest: Harvest) -> Columns:
         bracket = Bracket.of(forward, log_weights(chains))
         (lower, upper), value = bracket, bracket.value
         own = chains.teacher["log_likelihood"]
-        control = own + n * Additive.entropy(model.noise) if model.additive else 0
+        control = own + n * normal_entropy(model.noise) if model.additive else 0
         free_entropy[name], information[name] = (value - control) / n, (own - value) / n
         if stage in harvest.layout.nodes:
             columns[f"{name}.free_entropy"] = free_entropy[name]
@@ -91,7 +91,7 @@ def _evidences(harvest: Harvest) -> Columns:
 
 def _free_entropies(harvest: Harvest) -> Columns:
     layout, model, chains = harvest.layout, harvest.model, harvest.from_teacher
-    entropy = Additive.entropy(model.noise)
+    entropy = normal_entropy(model.noise)
     if layout.cooling:
         steps = [general.information_rise(chains[s], harvest.points(s)) for s in layout.cooling]
         glm = -entropy - np.sum(steps, axis=0)

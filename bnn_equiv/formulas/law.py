@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnn_equiv.model.channels import SIGN, Channel
+from bnn_equiv.model.channels import Channel, gives_signs
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class GLM(NamedTuple):
 
     @property
     def classifies(self) -> bool:
-        return self.channel == SIGN or self.channel.outcomes == (-1, 1)
+        return gives_signs(self.channel)
 
 
 class Integrals(NamedTuple):

@@ -1,6 +1,5 @@
 """Channels P_out(y | s): how a pre-output s becomes a label."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -72,11 +71,6 @@ class Additive(Channel):
     def moments(self, s: Array, noise: ArrayLike) -> tuple[Array, Array]:
         return self.function(s), jnp.full_like(s, noise)
 
-    @staticmethod
-    def entropy(noise: float) -> float:
-        """−E ln P_out(y | s)."""
-        return math.log(2 * math.pi * math.e * noise) / 2
-
 
 @dataclass(frozen=True)
 class Probit(Channel):
@@ -110,3 +104,8 @@ CHANNELS: dict[str, Channel] = {
     "sign": SIGN,
     "probit": Probit(),
 }
+
+
+def gives_signs(channel: Channel) -> bool:
+    """Whether the labels are signs, possibly with noise added."""
+    return channel == SIGN or channel.outcomes == (-1, 1)

@@ -34,6 +34,10 @@ class Inputs:
         return self.kind == "gaussian" and self.root is None
 
     @property
+    def fingerprints(self) -> dict[str, list[float]]:
+        return {option: list(values) for option, values in self.digests}
+
+    @property
     def spectrum(self) -> np.ndarray | None:
         """The covariance's eigenvalues, if one was given. Like the next two, on the host only."""
         if self.root is None:

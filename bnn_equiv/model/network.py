@@ -20,7 +20,7 @@ from jax.scipy.special import ndtr
 from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.model.activations import Activation, constants, get_activation
 from bnn_equiv.model.arrays import STATIC, Scalar, Shape, split_vector
-from bnn_equiv.model.channels import IDENTITY, SIGN, Additive, Channel
+from bnn_equiv.model.channels import IDENTITY, Additive, Channel, gives_signs
 from bnn_equiv.model.depth import deep_constants
 from bnn_equiv.model.readouts import get_channel
 
@@ -157,8 +157,7 @@ class Model:
 
     @property
     def classifies(self) -> bool:
-        """Whether the labels are signs, possibly with noise added."""
-        return self.channel == SIGN or self.channel.outcomes == (-1, 1)
+        return gives_signs(self.channel)
 
     @property
     def fingerprints(self) -> dict[str, list[float]]:

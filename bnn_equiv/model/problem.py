@@ -48,9 +48,14 @@ class Problem:
         return self.teacher is not None and not self.mismatched
 
     @property
+    def labeller(self) -> Model:
+        """The teacher, or the student in place of none."""
+        return self.teacher or self.student
+
+    @property
     def fingerprints(self) -> dict[str, list[float]]:
         """Of the user's functions and tables, by option."""
-        found = self.student.fingerprints | {k: list(x) for k, x in self.law.digests}
+        found = self.student.fingerprints | self.law.fingerprints
         teacher = self.teacher.fingerprints if self.teacher and self.mismatched else {}
         return found | {f"teacher_{name}": values for name, values in teacher.items()}
 
@@ -68,8 +73,8 @@ class Problem:
         return self.law.draw(key, self.student.d, self.n, self.test_points)
 
     def label(self, key: Array, X: Array) -> tuple[Array, Weights]:
-        """The labels of a fresh teacher, and its weights. The student stands in for none."""
-        teacher, n = self.teacher or self.student, self.n
+        """The labels of a fresh teacher, and its weights."""
+        teacher, n = self.labeller, self.n
         shapes = [(teacher.unknowns(n),), (n,)] + [(n,)] * (teacher.flip is not None)
         vector, z, *toss = normals(key, *shapes)
         weights = teacher.unpack(vector, n)
@@ -91,12 +96,12 @@ class Problem:
     def truth(self, test_key: Array, teacher: Weights, X_test: Array) -> Array:
         """The teacher's pre-output at the test inputs, each with a fresh ξ."""
         (xi,) = normals(test_key, X_test.shape[:1])
-        return (self.teacher or self.student).preoutput(teacher._replace(xi=xi), X_test)
+        return self.labeller.preoutput(teacher._replace(xi=xi), X_test)
 
     def answers(self, test_key: Array, teacher: Weights, X_test: Array) -> tuple[Array, Array]:
         """The teacher's E[y | s] at the test inputs, and the mean of Var(y | s) there."""
         s = self.truth(test_key, teacher, X_test)
-        means, variances = (self.teacher or self.student).moments(s)
+        means, variances = self.labeller.moments(s)
         return means, variances.mean()
 
     def draw(self, input_key: Array, teacher_key: Array) -> tuple[Data, Weights]:

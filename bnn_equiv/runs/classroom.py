@@ -127,9 +127,7 @@ class Classroom:
 def _bytes(name: str, method: Lesson | OwnLearner, problem: Problem) -> int:
     """A generous bound for one dataset."""
     model, n, rows = problem.student, problem.n, problem.n + problem.test_points
-    largest = max(
-        each.unknowns(n) + rows * sum(each.widths) for each in (model, problem.teacher or model)
-    )
+    largest = max(each.unknowns(n) + rows * sum(each.widths) for each in (model, problem.labeller))
     shared = 6 * rows * model.d + 4 * largest
     if isinstance(method, OwnLearner):
         return 8 * shared

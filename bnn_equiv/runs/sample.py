@@ -132,9 +132,7 @@ def _infer(
 def load_subject(config: SampleConfig) -> tuple[SampleConfig, Problem, Subject]:
     table = None if config.data is None else read_training(config.data, config.target)
     config = sized(config) if table is None else config.sized(*table.x.shape)
-    # `auto` sets out from the default.
-    first = config.model_copy(update={"noise": 0.1} if config.noise == "auto" else {})
-    problem = pose(first, config.test_points)
+    problem = pose(config.with_first_noise(), config.test_points)
     if table is not None:
         subject = Subject.of_table(config, problem.student, table)
         return config, replace(problem, teacher=None), subject

@@ -46,7 +46,7 @@ def equip(
 ) -> Rig:
     """`largest` is a variance that given data shows. If only so many `cases` run at a time, they
     are shared among the cores."""
-    model, teacher = problem.student, problem.teacher or problem.student
+    model, teacher = problem.student, problem.labeller
     devices, sampler = hardware.find_devices(config.device), choose_sampler(config, model)
     kernel, platform = get_kernel(sampler), devices[0].platform
     kernel = kernel if model.flip is None else with_mirror(kernel)

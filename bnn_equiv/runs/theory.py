@@ -127,5 +127,5 @@ def _glm(config: TheoryConfig) -> Formula:
         summary.solver(model, law),
         lambda alpha: summary.proved_rates(network, alpha * config.d),
         [f"{note} The values are the GLM's, and the network need not share them."] if note else [],
-        model.fingerprints | {name: list(values) for name, values in law.digests},
+        model.fingerprints | law.fingerprints,
     )

@@ -80,8 +80,7 @@ class Vetter:
         activation = self._activation(config.activation)
         constants(activation, config.gain)
         channel = self._channel(config.readout, config.noise, flips=config.flip > 0)
-        tables = {name: list(values) for name, values in load_law(config).law.digests}
-        return own_fingerprints(activation, channel) | tables
+        return own_fingerprints(activation, channel) | load_law(config).law.fingerprints
 
     def _with_data(self, config: SampleConfig) -> tuple[SampleConfig, Fingerprints]:
         def read() -> tuple[tuple[int, ...], Fingerprints]:
@@ -93,7 +92,7 @@ class Vetter:
             tables = config.data, config.predict, config.target, config.standardize
             shape, digests = self._once(read, "tables", *tables, config.readout, config.d)
             config = config if config.data is None else config.sized(*shape)
-        return config.model_copy(update={"noise": 0.1} if config.noise == "auto" else {}), digests
+        return config.with_first_noise(), digests
 
     def _observables(self, config: SamplingOptions) -> Fingerprints:
         """They are tried on the default model of the point's sizes."""
