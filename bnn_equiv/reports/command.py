@@ -175,7 +175,7 @@ def _drawing(name: str, entries: list[Entry], config: ReportConfig) -> Drawing:
         plot = partial(diagnostics.plot_diagnostics, entries, **axis)
         return Drawing([partial(plot, metric=metric) for metric in diagnostics.METRICS])
     if name == "gep":
-        fits = [s for each in gep.gep_scalings(entries, **axis).values() for s in each]
+        fits = gep.gep_scalings(entries, **axis)
         return Drawing([partial(gep.plot_gep, entries, **axis)], fits)
     if name == "learners":
         return Drawing([partial(learners.plot_learners, entries, **axis)])

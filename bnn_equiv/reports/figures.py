@@ -1,4 +1,4 @@
-"""A result as a figure."""
+"""One result as a figure. The public `plot_` functions, which join several, are elsewhere."""
 
 from collections.abc import Callable
 
@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from bnn_equiv.reports.colours import GLM, NETWORK, THEORY
 from bnn_equiv.reports.learners import plot_curves
+from bnn_equiv.reports.path import FREE_ENTROPY_LABEL, T_LABEL
 from bnn_equiv.reports.sample import plot_predictions, plot_trace
 from bnn_equiv.reports.text import GEP_LABELS, error_name, title, with_error
 from bnn_equiv.reports.theory import plot_theory, theory_title
@@ -43,23 +44,23 @@ def _panels(result: Result) -> list[Callable[[Result, Axes], None]]:
     if result.command == "theory":
         return [plot_theory]
     if result.command in ("gep", "train"):
-        return [plot_estimates, _plot_curves] if result.curves else [plot_estimates]
-    return [plot_path, plot_errors] if result.path else [plot_errors]
+        return [_estimates_panel, _curves_panel] if result.curves else [_estimates_panel]
+    return [_path_panel, _errors_panel] if result.path else [_errors_panel]
 
 
-def plot_path(result: Result, ax: Axes) -> None:
+def _path_panel(result: Result, ax: Axes) -> None:
     """f(t), from the network to the GLM."""
     t = [point["t"] for point in result.path]
     f = [point["free_entropy"] for point in result.path]
     values, errors = [each.value for each in f], [each.se for each in f]
     ax.errorbar(t, values, errors, fmt="o-", color=NETWORK, capsize=3, label="measured ± 1 s.e.")
     ax.plot(t[-1], values[-1], "s", color=GLM, zorder=3)
-    ax.set_xlabel("t   (0: network, 1: GLM)")
-    ax.set_ylabel("free entropy f(t), nats a sample")
+    ax.set_xlabel(T_LABEL)
+    ax.set_ylabel(FREE_ENTROPY_LABEL)
     _finish(result, ax, "free_entropy")
 
 
-def plot_errors(result: Result, ax: Axes) -> None:
+def _errors_panel(result: Result, ax: Axes) -> None:
     """The Bayes errors of the network and the GLM."""
     sides = ("network_error", NETWORK, "o"), ("glm_error", GLM, "s")
     for x, (name, colour, marker) in enumerate(sides):
@@ -71,7 +72,7 @@ def plot_errors(result: Result, ax: Axes) -> None:
     _finish(result, ax, "error")
 
 
-def plot_estimates(result: Result, ax: Axes) -> None:
+def _estimates_panel(result: Result, ax: Axes) -> None:
     """Each on a row of its own."""
     labels = GEP_LABELS
     if result.command == "train":
@@ -79,14 +80,14 @@ def plot_estimates(result: Result, ax: Axes) -> None:
         ax.set_xlabel("test error")
     else:
         ax.set_xscale("symlog", linthresh=1e-5)
-    for name in filter(result.estimates.__contains__, reversed(labels)):
+    for name in [each for each in reversed(labels) if each in result.estimates]:
         value, se = result.estimates[name].values()
         ax.errorbar(value, [labels[name]], xerr=se, fmt="o", color=NETWORK)
-    ax.set_title("UNRELIABLE" * (result.status != "ok"), fontsize="medium")
+    ax.set_title("" if result.status == "ok" else "UNRELIABLE", fontsize="medium")
     ax.spines[["top", "right"]].set_visible(False)
 
 
-def _plot_curves(result: Result, ax: Axes) -> None:
+def _curves_panel(result: Result, ax: Axes) -> None:
     plot_curves(result, ax)
 
 

@@ -10,20 +10,17 @@ from bnn_equiv.reports.sources import Source
 from bnn_equiv.reports.text import GEP_LABELS
 
 
-def gep_scalings(results: Source, x: str | None, group_by: Keys) -> dict[str, list[Scaling]]:
+def gep_scalings(results: Source, x: str | None, group_by: Keys) -> list[Scaling]:
     entries = usable(results, "gep")
     present = [name for name in GEP_LABELS if any(each.estimate(name) for each in entries)]
-    return {name: scalings(entries, name, x, group_by) for name in present}
+    return [each for name in present for each in scalings(entries, name, x, group_by)]
 
 
 def plot_gep(
     results: Source, ax: Axes | None = None, *, x: str | None = None, group_by: Keys = None
 ) -> Axes:
     """Both distances and the three errors against a size, each with its fitted power law."""
-    ax, found = (
-        marks.axes(ax),
-        [s for each in gep_scalings(results, x, group_by).values() for s in each],
-    )
+    ax, found = marks.axes(ax), gep_scalings(results, x, group_by)
     ax.set_yscale("log")
     for each, (colour, marker) in zip(found, marks.styles(), strict=False):
         name = ", ".join(filter(None, (GEP_LABELS[each.quantity], each.series.label)))

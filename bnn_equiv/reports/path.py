@@ -10,6 +10,8 @@ from bnn_equiv.reports.series import labels
 from bnn_equiv.reports.sources import Entry, Source
 
 TERMS = {"A1": "A₁", "A2": "A₂", "A3": "A₃", "B": "B", "df_dt": "df/dt"}
+T_LABEL = "t   (0: network, 1: GLM)"
+FREE_ENTROPY_LABEL = "free entropy f(t), nats a sample"
 _DASHES = "-", "--", ":", "-."
 
 
@@ -24,7 +26,7 @@ def plot_path(results: Source, ax: Axes | None = None) -> Axes:
     if len(limits := {each.data["theory"].get("free_entropy") for each in entries}) == 1:
         for limit in limits - {None}:
             ax.axhline(limit, color=THEORY, linestyle="--", linewidth=1, label="replica formula")
-    ax.set_ylabel("free entropy f(t), nats a sample")
+    ax.set_ylabel(FREE_ENTROPY_LABEL)
     ax.ticklabel_format(axis="y", useOffset=False)
     return _finish(ax)
 
@@ -50,6 +52,6 @@ def _along(ax: Axes, entry: Entry, key: str, **style: str) -> None:
 
 
 def _finish(ax: Axes) -> Axes:
-    ax.set_xlabel("t   (0: network, 1: GLM)")
+    ax.set_xlabel(T_LABEL)
     ax.set_xlim(-0.04, 1.04)
     return marks.finish(ax)

@@ -8,7 +8,7 @@ import numpy as np
 from bnn_equiv.estimators.averaging import Estimate
 from bnn_equiv.estimators.prediction import Z_95
 from bnn_equiv.reports.colours import NETWORK, THEORY
-from bnn_equiv.reports.text import columns, hardware, title, with_error
+from bnn_equiv.reports.text import columns, hardware, paragraphs, title, with_error
 from bnn_equiv.results.result import Result
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ _LABELS = {
 def sample_table(result: Result) -> str:
     estimates = [[_LABELS.get(k, k), with_error(e)] for k, e in result.estimates.items()]
     blocks = [[title(result)], columns(estimates), _predictions(result), list(_run(result))]
-    return "\n\n".join("\n".join(lines) for lines in blocks if lines)
+    return paragraphs(blocks)
 
 
 def _predictions(result: Result) -> list[str]:

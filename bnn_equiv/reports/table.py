@@ -11,6 +11,7 @@ from bnn_equiv.reports.text import (
     columns,
     hardware,
     observables,
+    paragraphs,
     title,
     with_error,
 )
@@ -42,7 +43,7 @@ def table(result: Result) -> str:
         return own(result)
     blocks = [[title(result)], _estimates(result), observables(result), _path(result)]
     blocks += [list(_theory(result)), list(_run(result))]
-    return "\n\n".join("\n".join(lines) for lines in blocks if lines)
+    return paragraphs(blocks)
 
 
 def _gep_table(result: Result) -> str:

@@ -83,6 +83,11 @@ def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
+def paragraphs(blocks: Sequence[Sequence[str]]) -> str:
+    """Blocks of lines, with an empty line between those that have any."""
+    return "\n\n".join("\n".join(lines) for lines in blocks if lines)
+
+
 def observables(result: Result) -> list[str]:
     own, estimates = {*result.config["observables"], *OVERLAPS}, result.estimates.items()
     return columns([[k, with_error(e)] for k, e in estimates if k.partition("[")[0] in own])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from bnn_equiv.reports.colours import GAMP, GLM, THEORY
-from bnn_equiv.reports.text import bounds, columns, departures, listed_widths
+from bnn_equiv.reports.text import bounds, columns, departures, listed_widths, paragraphs
 from bnn_equiv.results.result import Result
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def theory_table(result: Result) -> str:
     points = _points(result)
     values = _one_point(points[0]) if len(points) == 1 else _several_points(points)
     blocks = [theory_title(result)], columns(values), list(_notes(result, points))
-    return "\n\n".join("\n".join(lines) for lines in blocks)
+    return paragraphs(blocks)
 
 
 def _points(result: Result) -> list[dict[str, Any]]:

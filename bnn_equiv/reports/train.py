@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from bnn_equiv.reports.text import columns, hardware, observables, title, with_error
+from bnn_equiv.reports.text import columns, hardware, observables, paragraphs, title, with_error
 from bnn_equiv.results.result import Result
 
 _CHOICES = "penalty", "learning_rate", "Q"
@@ -19,7 +19,7 @@ def train_table(result: Result) -> str:
         cells = [with_error(estimates.get(f"{name}_{kind}")) for kind in kinds]
         rows.append([label, cells[0] or "diverged", *cells[1:], choices])
     blocks = [title(result)], columns(rows), observables(result), list(_run(result))
-    return "\n\n".join("\n".join(lines) for lines in blocks if lines)
+    return paragraphs(blocks)
 
 
 def named(plan: dict) -> dict[str, str]:
