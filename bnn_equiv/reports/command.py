@@ -59,11 +59,9 @@ class Report(Result):
     def figure(self, *names: str) -> Figure:
         """These figures, or all, as the panels of one."""
         panels = [panel for name in names or self.drawings for panel in self.drawings[name].panels]
-        across = len(panels) if len(panels) <= 3 else 2 if len(panels) == 4 else 3
-        down, (width, height) = (
-            math.ceil(len(panels) / across),
-            (6.4, 4.2) if across == 1 else (5, 3.8),
-        )
+        across = 2 if len(panels) == 4 else min(len(panels), 3)
+        down = math.ceil(len(panels) / across)
+        width, height = (6.4, 4.2) if across == 1 else (5, 3.8)
         canvas = Figure(figsize=(width * across, height * down), layout="constrained")
         for k, panel in enumerate(panels, start=1):
             panel(canvas.add_subplot(down, across, k))

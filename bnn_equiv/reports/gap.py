@@ -65,7 +65,7 @@ def scalings(
 def _notes(series: Series, x: str, law: PowerLaw | None, used: np.ndarray) -> list[str]:
     if law is None:
         many = len(np.unique(series.x)) > 1
-        return ["no exponent, as too few reliable points are told from 0."] * many
+        return ["no exponent, as too few reliable points are told from 0."] if many else []
     notes = []
     if law.p_value is not None and law.p_value < POOR_FIT:
         notes.append(f"no power law fits (P = {law.p_value:.1g}); its exponent is a mean slope.")
@@ -138,9 +138,9 @@ def _proved_rates(ax: Axes, scaling: Scaling) -> None:
         if np.ptp(series.x) > 0:
             slope = np.polyfit(np.log(series.x), np.log(rates), 1)[0]
             covered = scaling.quantity == "free_entropy_gap" and not theories[0][f"outside_{year}"]
-            name = f"rate proved in {year}, slope {slope:.2f}" + " (not for this case)" * (
-                not covered
-            )
+            name = f"rate proved in {year}, slope {slope:.2f}"
+            if not covered:
+                name += " (not for this case)"
             start = max(abs(first.value), first.se)
             ax.plot(
                 series.x, start * rates / rates[0], dashes, color=THEORY, linewidth=1, label=name

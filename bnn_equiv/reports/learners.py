@@ -29,20 +29,13 @@ def plot_learners(
         del names["zero"]
         for name, label in names.items():
             # Runs of several methods repeat the Bayes error of their datasets.
-            rows = {
-                (place, entry.keys["seed"], entry.keys["first_dataset"]): (
-                    place,
-                    found,
-                    entry.reliable,
-                )
-                for place, entry in zip(series.x, series.entries, strict=True)
-                if (found := entry.estimate(f"{name}_error"))
-            }
+            rows = {}
+            for place, entry in zip(series.x, series.entries, strict=True):
+                if found := entry.estimate(f"{name}_error"):
+                    datasets = place, entry.keys["seed"], entry.keys["first_dataset"]
+                    rows[datasets] = place, found, entry.reliable
             colour, marker = (THEORY, ".") if name == "network" else next(styles)
-            style = _LINES | {
-                "color": colour,
-                "marker": marker,
-            }
+            style = _LINES | {"color": colour, "marker": marker}
             style |= {"linewidth": 5, "alpha": 0.5} if name == "network" else {}
             label = ", ".join(filter(None, (label, series.label)))
             marks.points(ax, [*rows.values()], label=label, **style)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from bnn_equiv.reports.command import Report
 
 _OTHER_FORMATS = {"jpg", "jpeg", "eps", "ps", "tif", "tiff", "gif", "html", "txt", "xlsx", "json"}
-_CSV_MARK = b",status,source\r\n"
+_CSV_MARK = b",status,source\r"
 
 
 def write(report: "Report", out: str | os.PathLike[str], *, overwrite: bool) -> list[str]:
@@ -45,10 +45,10 @@ def write(report: "Report", out: str | os.PathLike[str], *, overwrite: bool) -> 
 
     figure, rows = cache(report.figure), markup.cells(report.records, report.keys)
     tables = {"md": markup.markdown(rows), "csv": to_csv(report.records), "tex": markup.latex(rows)}
-    contents = {
-        file: tables.get(kind := file.suffix[1:].lower()) or _image(figure(*names), kind)
-        for file, names in files.items()
-    }
+    contents = {}
+    for file, names in files.items():
+        kind = file.suffix[1:].lower()
+        contents[file] = tables.get(kind) or _image(figure(*names), kind)
     try:
         for file, content in contents.items():
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -70,7 +70,7 @@ def _is_ours(file: Path) -> bool:
     """A table of ours that the user has built a text around is theirs."""
     content, mark, kind = file.read_bytes(), markup.MARK.encode(), file.suffix[1:].lower()
     if kind == "csv":
-        return content.partition(b"\n")[0].endswith(_CSV_MARK[:-1])
+        return content.partition(b"\n")[0].endswith(_CSV_MARK)
     if kind == "md":
         return content.startswith(b"| ") and content.endswith(mark + b" -->\n")
     if kind == "tex":

@@ -44,8 +44,9 @@ def _predictions(result: Result) -> list[str]:
     ]
     at_training = "data" in result.config and "predict" not in result.config
     lines = columns([["training row" if at_training else "row", "prediction", "spread"], *rows])
-    hidden = len(result.predictions) - len(shown)
-    return lines + [f"... and {hidden:,} more, in the JSON and in predictions.csv"] * (hidden > 0)
+    if hidden := len(result.predictions) - len(shown):
+        lines.append(f"... and {hidden:,} more, in the JSON and in predictions.csv")
+    return lines
 
 
 def _run(result: Result) -> Iterator[str]:

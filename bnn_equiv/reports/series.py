@@ -53,7 +53,8 @@ def choose_x(entries: Sequence[Entry], x: str | None, preferred: Sequence[str]) 
     found = varying(entries)
     own = [key for key in found if key not in _NEVER_SPLIT]
     numeric = [k for k in own if all(isinstance(e.keys.get(k), int | float) for e in entries)]
-    return next(iter([key for key in preferred if key in found] + numeric + own), preferred[0])
+    candidates = [key for key in preferred if key in found] + numeric + own
+    return candidates[0] if candidates else preferred[0]
 
 
 def check_key(entries: Sequence[Entry], key: str, option: str) -> str:

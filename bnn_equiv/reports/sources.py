@@ -92,9 +92,8 @@ def collect(source: Source) -> tuple[list[Entry], list[str]]:
         name = json.dumps(
             [entry.data["command"], problem, entry.data["fingerprints"]], sort_keys=True
         )
-        if name not in unique or entry.data.get("datasets", 0) > unique[name].data.get(
-            "datasets", 0
-        ):
+        datasets = entry.data.get("datasets", 0)
+        if name not in unique or datasets > unique[name].data.get("datasets", 0):
             unique[name] = entry
     if len(unique) < len(found):
         notes.append(f"{len(found) - len(unique)} results repeat a longer run, and are left out.")

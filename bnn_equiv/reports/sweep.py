@@ -21,11 +21,12 @@ def _footer(sweep: SweepResult) -> Iterator[str]:
     yield f"{sweep.manifest.job} at {_count(len(sweep.records), 'point')}: {states}"
     if "to_run" in plan:
         work = f"would run {_count(plan['to_run'], 'point')}"
-        work += f" of {_count(plan['shapes'], 'shape')}" * bool(plan["shapes"])
-        work += f" in {_count(plan['tasks'], 'Slurm task')}" if "tasks" in plan else ""
-        work += f", and remove the work of {_count(plan['to_remove'], 'point')}" * bool(
-            plan["to_remove"]
-        )
+        if plan["shapes"]:
+            work += f" of {_count(plan['shapes'], 'shape')}"
+        if "tasks" in plan:
+            work += f" in {_count(plan['tasks'], 'Slurm task')}"
+        if plan["to_remove"]:
+            work += f", and remove the work of {_count(plan['to_remove'], 'point')}"
         yield f"dry run: {work}"
         return
     if "job_id" in plan:

@@ -53,7 +53,7 @@ def _gep_table(result: Result) -> str:
 
 
 def _estimates(result: Result) -> list[str]:
-    rows = [["", "network", "GLM", "gap", "replica limit" * ("error" in result.theory)]]
+    rows = [["", "network", "GLM", "gap", "replica limit" if "error" in result.theory else ""]]
     matched = result.plan["estimator"] != "mismatch"
     for quantity, label in _ROWS.items():
         if f"network_{quantity}" in result.estimates:

@@ -33,10 +33,12 @@ def title(result: Result) -> str:
         text = "d = {d}, p = {p}, {activation} activation".format(**config)
     if config["gain"] != 1:
         text += f" at gain {config['gain']:g}"
-    text += f", {config['readout']} readout" * (result.command != "gep")
+    if result.command != "gep":
+        text += f", {config['readout']} readout"
     if config.get("flip"):
         text += f", flip {config['flip']:g}"
-    text += ", second layer of ones" if config["second_layer"] == "ones" else ""
+    if config["second_layer"] == "ones":
+        text += ", second layer of ones"
     return "\n".join(filter(None, (text, departures(config))))
 
 

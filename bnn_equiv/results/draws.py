@@ -82,8 +82,10 @@ def weight_groups(
 def _with_axes(named: Mapping[str, np.ndarray], *leading: str) -> dict[str, Any]:
     """The units of the hidden layers are `unit`, `unit2`, and so on."""
     axes, last = {"v": ["input"]}, "input"
-    for name in filter(lambda name: name.startswith("W"), named):
-        axes[name], last = [f"unit{name[1:]}", last], f"unit{name[1:]}"
+    for name in named:
+        if name.startswith("W"):
+            units = f"unit{name[1:]}"
+            axes[name], last = [units, last], units
     return {name: ([*leading, *axes.get(name, [last])], x) for name, x in named.items()}
 
 

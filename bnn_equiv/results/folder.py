@@ -42,7 +42,7 @@ def _read(path: Path, decode: Callable[[BinaryIO], Decoded]) -> Decoded:
     try:
         stream = file.open("rb")
     except OSError as error:
-        unfinished = "; its run is unfinished" * (path / CHECKPOINT).exists()
+        unfinished = "; its run is unfinished" if (path / CHECKPOINT).exists() else ""
         raise ConfigError(f"{file}: cannot read a result: {error.strerror}{unfinished}") from None
     try:
         with stream:
@@ -89,7 +89,8 @@ def another_problem(folder: Path, what: str, differences: list[str]) -> ConfigEr
 
 
 def _files(command: str) -> tuple[str, ...]:
-    return RESULT, SUMMARY, FIGURE, *[PREDICTIONS] * (command == "sample")
+    always = RESULT, SUMMARY, FIGURE
+    return (*always, PREDICTIONS) if command == "sample" else always
 
 
 def store(result: Result, config: Options) -> Result:

@@ -34,9 +34,15 @@ def flat_row(result: dict[str, Any]) -> dict[str, Any]:
 
 def frame(rows: list[dict[str, Any]], last: tuple[str, ...]) -> pd.DataFrame:
     """Whole numbers stay whole beside gaps, lists become text, and the `last` columns come last."""
+
+    def rank(name: str) -> int:
+        if name in last:
+            return 2 + last.index(name)
+        return 1 if name.startswith("theory_") else 0
+
     names = dict.fromkeys(name for row in rows for name in row)
     columns = {}
-    for name in sorted(names, key=lambda x: last.index(x) + 2 if x in last else x[:7] == "theory_"):
+    for name in sorted(names, key=rank):
         cells = [row.get(name) for row in rows]
         cells = [str(x) if isinstance(x, list | dict) else x for x in cells]
         gappy = {type(x) for x in cells} == {int, type(None)}

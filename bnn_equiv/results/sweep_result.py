@@ -51,9 +51,10 @@ class SweepResult(Result):
     ) -> "SweepResult":
         states = {each.state for each in standings}
         worst = [state for state in ("failed", "unreliable") if state in states]
+        otherwise = "ok" if states == {"ok"} else "incomplete"
         return cls(
             command="sweep",
-            status=worst[0] if worst else "ok" if states == {"ok"} else "incomplete",
+            status=worst[0] if worst else otherwise,
             warnings=_warnings(standings),
             estimates={},
             path=[],
