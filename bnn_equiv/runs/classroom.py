@@ -30,6 +30,8 @@ from bnn_equiv.sampling.sharding import Spread
 CPU_BATCHES, ACCELERATOR_BATCH = (4, 64), 32
 CPU_OPERATIONS = 2e5
 """Small datasets are batched until one pass over them takes this many."""
+_DRAW = ""
+"""The name of the program that draws the datasets, which no method can have."""
 
 
 def prepare_methods(config: TrainConfig, problem: Problem) -> dict[str, Lesson | OwnLearner]:
@@ -60,7 +62,7 @@ class Classroom:
         problem, spread = cast(self._problem), Spread(self.hardware.devices)
         # L-BFGS takes its own number of steps on each dataset, and a CPU gains nothing by waiting.
         patient = spread._replace(in_turn=self.hardware.device.platform == "cpu")
-        calls: dict[str, Any] = {"": (_draw, (spread,), (problem, batch))}
+        calls: dict[str, Any] = {_DRAW: (_draw, (spread,), (problem, batch))}
         with self.hardware.active():
             data = _draw.trace(spread, problem, batch).out_info[0]
         for name, lesson in self.methods.items():
@@ -78,21 +80,22 @@ class Classroom:
     def teach(self, cases: Cases) -> tuple[dict[str, Fit], np.ndarray, np.ndarray]:
         """Each method's fits, the teacher's E[y | s] at the test inputs, and the noise about it."""
 
-        def call(name: str, *arguments: Any) -> Any:
-            return jax.tree.map(np.asarray, self._programs[name](*arguments[:-1]))
+        def call(name: str, arguments: tuple, _: threading.Event) -> Any:
+            return jax.tree.map(np.asarray, self._programs[name](*arguments))
 
         def joined(parts: list[Any]) -> Any:
             return jax.tree.map(lambda x: x[: len(cases.t)], join(parts))
 
         batches, fits = self._batches(cases), {}
-        drawn = self._map([partial(call, "", batch) for batch in batches])
+        drawn = self._map([partial(call, _DRAW, (batch,)) for batch in batches])
         data, truth, floor = joined(drawn)
         for name, method in self.methods.items():
             if isinstance(method, OwnLearner):
                 fits[name] = self._teach_own(method, data)
             else:
                 pairs = zip(batches, drawn, strict=True)
-                fits[name] = joined(self._map([partial(call, name, a, b[0]) for a, b in pairs]))
+                tasks = [partial(call, name, (batch, own[0])) for batch, own in pairs]
+                fits[name] = joined(self._map(tasks))
         return fits, truth.astype(float), floor.astype(float)
 
     def _teach_own(self, learner: OwnLearner, data: Data) -> Fit:

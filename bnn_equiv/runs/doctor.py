@@ -66,7 +66,7 @@ def doctor(device: str = "auto", precision: str = "auto", quiet: bool = False) -
     wrong = "The sampled GLM misses its closed form: trust no result from this device."
     return Checkup(
         status="ok" if right and result.status == "ok" else "unreliable",
-        warnings=result.warnings + [wrong] * (not right),
+        warnings=result.warnings + ([] if right else [wrong]),
         versions=result.environment["versions"],
         devices=[f"{each.device_kind} ({each})" for each in engine.hardware.devices],
         precision=engine.hardware.precision,

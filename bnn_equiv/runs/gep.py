@@ -46,7 +46,8 @@ def gep(config: File = None, **options: Any) -> Result:
 
 
 def run_gep(config: GepConfig) -> Result:
-    clock, problem = Clock(), gep_problem(config := sized(config))
+    clock, config = Clock(), sized(config)
+    problem = gep_problem(config)
     identity = Identity("gep", describe(config), problem.fingerprints)
     model, source = problem.student, Source(config.seed)
 
@@ -73,8 +74,9 @@ def run_gep(config: GepConfig) -> Result:
         with closing(Progress(quiet=config.quiet)) as progress:
             budget = Budget(("preoutput_distance",), config.datasets)
             records = ledger.fill(make, BLOCK, budget, progress)
-        alarms = ["Some values are not finite; check your own activation."]
-        alarms *= bool(averaging.failed(records).any())
+        alarms = []
+        if averaging.failed(records).any():
+            alarms.append("Some values are not finite; check your own activation.")
         result = Result(
             command="gep",
             status="unreliable" if alarms else "ok",

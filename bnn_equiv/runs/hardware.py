@@ -61,10 +61,11 @@ def find_devices(kind: str) -> tuple[Any, ...]:
 
 def cores() -> int:
     """The cores that this process may use, which under a scheduler are fewer than the node has."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    found = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    allowed = found or 1
     # Not every Slurm confines a task to the cores that it gave it.
     granted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE", "")
-    return min(allowed or 1, int(granted) or 1) if granted.isdecimal() else allowed or 1
+    return min(allowed, int(granted) or 1) if granted.isdecimal() else allowed
 
 
 def host_memory() -> int:

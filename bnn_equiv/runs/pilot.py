@@ -23,7 +23,9 @@ MOST_DRAWS_PER_TAU = 64
 def make_plan(engine: Engine, config: Config, *, with_path: bool) -> Plan:
     problem, costs = engine.experiment.problem, engine.costs
     model, anneals = problem.student, with_path and not engine.experiment.integrates
-    t_nodes = (config.t_nodes or (1 if anneals else default_nodes(model))) if with_path else None
+    t_nodes = None
+    if with_path:
+        t_nodes = config.t_nodes or (1 if anneals else default_nodes(model))
     stages, source = engine_layout(engine, t_nodes), Source(config.seed, pilot=True)
 
     def tune(stage: Stage) -> Trials[Tuned]:
@@ -41,11 +43,12 @@ def make_plan(engine: Engine, config: Config, *, with_path: bool) -> Plan:
         draws = math.ceil(LEAST_DRAWS_PER_TAU * tuning.autocorrelation_time)
         tunings[node] = replace(tuning, draws=config.draws or min(draws, tuning.draws))
     if costs.process:
+        estimator = "gp"
         input_sets, slopes = process_slopes(engine, source, stages, tuned)
     else:
+        estimator = "annealing" if anneals else "general"
         trials = engine, source, stages, tuned
         input_sets, slopes = 0, error_slopes(*trials) | path_slopes(*trials)
-    estimator = "gp" if costs.process else "annealing" if anneals else "general"
     return Plan(
         sampler=choose_sampler(config, model),
         estimator="mismatch" if problem.mismatched else estimator,

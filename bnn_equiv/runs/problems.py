@@ -71,11 +71,16 @@ def pose(
         with _of_teacher():
             teacher = model(config.of_teacher, config.teacher_model or config.student_model)
         _check_labels(teacher, student)
-    sizes = (
-        config.samples,
-        count_test_points(config, law, test_points, min(max(4 * config.d, 32), 256)),
+    usual = min(max(4 * config.d, 32), 256)
+    return Problem(
+        n=config.samples,
+        test_points=count_test_points(config, law, test_points, usual),
+        teacher=teacher,
+        student=student,
+        law=law,
+        mismatched=config.mismatched,
+        crossed=config.crossed,
     )
-    return Problem(*sizes, teacher, student, False, law, config.mismatched, config.crossed)
 
 
 def count_test_points(config: ModelOptions, law: Inputs, given: int | None, usual: int) -> int:
@@ -89,7 +94,7 @@ def count_test_points(config: ModelOptions, law: Inputs, given: int | None, usua
             "held out to test on",
             "inputs",
             "n",
-            *["test_points"] * bool(given),
+            *(["test_points"] if given else []),
         )
     return min(wanted, spare)
 

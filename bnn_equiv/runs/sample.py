@@ -72,8 +72,9 @@ def _infer(
     model, chooses_noise = experiment.problem.student, config.noise == "auto"
     cautions = [*subject.warnings(model), *load_law(config).notes]
     # Data of the wrong scale makes a slow run, which the user may want to stop.
-    for text in [] if config.quiet else cautions:
-        print(f"warning: {text}", file=sys.stderr, flush=True)
+    if not config.quiet:
+        for text in cautions:
+            print(f"warning: {text}", file=sys.stderr, flush=True)
     with closing(Progress(quiet=config.quiet)) as progress, threadpool_limits(1):
         if chooses_noise:
             earlier_result(config.out, Identity("sample", {}, {}), overwrite=True)
@@ -86,10 +87,8 @@ def _infer(
                     f"The GLM's evidence favours less noise than auto allows, {model.noise:.2g}. "
                     "That is used; give noise yourself to go lower."
                 )
-        engine, identity = (
-            _engine(config, experiment, subject),
-            identify(config, experiment, subject),
-        )
+        engine = _engine(config, experiment, subject)
+        identity = identify(config, experiment, subject)
         earlier = earlier_result(config.out, identity, overwrite=config.overwrite)
         keeper.watch(engine)
         clock.compile(engine.compile, progress)
@@ -152,7 +151,8 @@ def _best_noise(
     lowest = LEAST_NOISE * model.signal
     if model.linear:
         return GaussianEvidence(model, subject.X, subject.y).best_noise(lowest)
-    keeper.watch(engine := _engine(config, experiment, subject))
+    engine = _engine(config, experiment, subject)
+    keeper.watch(engine)
     clock.compile(engine.compile, progress)
     show = partial(progress.show, "choosing noise")
     return annealing.best_noise(engine, config, keeper, lowest, show)

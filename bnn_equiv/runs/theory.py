@@ -110,7 +110,8 @@ def _committee() -> Formula:
 
 def _glm(config: TheoryConfig) -> Formula:
     law = load_law(config).law
-    model = Model.from_config(config, mean_square=(mean_square := law.mean_square(config.d)))
+    mean_square = law.mean_square(config.d)
+    model = Model.from_config(config, mean_square=mean_square)
     rho, epsilon = deep_constants(model.activation, config.gain, len(config.widths), mean_square)
     model = replace(model, rho=rho, epsilon=epsilon)
     if config.side_information and not summary.has_features_limit(model, law):

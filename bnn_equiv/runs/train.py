@@ -143,9 +143,9 @@ def _plan(
         "precision": classroom.hardware.precision,
         "test_points": problem.test_points,
     }
-    return plan | (
-        {"bayes": make_plan(engine, config, with_path=False).to_dict()} if engine else {}
-    )
+    if engine:
+        plan["bayes"] = make_plan(engine, config, with_path=False).to_dict()
+    return plan
 
 
 def _review(records: pd.DataFrame, plan: dict[str, Any]) -> checks.Verdict:

@@ -149,7 +149,8 @@ class Walk:
     def _jobs(self) -> list[tuple[Job, int]]:
         """If there is a teacher, half of the chains start there, in what may be another mode."""
         problem, jobs = self.engine.experiment.problem, []
-        from_teacher, stage = self.chains // 2 * problem.matched, NETWORK.at(problem.student.t)
+        from_teacher = self.chains // 2 if problem.matched else 0
+        stage = NETWORK.at(problem.student.t)
         for from_prior, count in (True, self.chains - from_teacher), (False, from_teacher):
             if count:
                 indices = np.arange(math.ceil(count / self.engine.costs.chains))

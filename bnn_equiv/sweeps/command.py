@@ -52,7 +52,8 @@ def run_sweep(request: Request) -> SweepResult:
     config, (planned, notes) = request.config, plan_points(request)
     folder = None if config.out is None else Path(config.out).expanduser()
     manifest = _vetted(request, planned)
-    if stored := None if folder is None else Manifest.read(folder):
+    stored = None if folder is None else Manifest.read(folder)
+    if stored:
         names = stored_names(manifest, stored)
         planned = [x._replace(point=replace(x.point, name=names[x.point.name])) for x in planned]
         fingerprints = {names[name]: each for name, each in manifest.fingerprints.items()}

@@ -17,7 +17,8 @@ def reconcile(folder: Path, wanted: Manifest, *, overwrite: bool) -> tuple[Manif
     """
     check_writable(folder)
     stored = Manifest.read(folder)
-    for name in [RESULT, CHECKPOINT] + [TABLE] * (stored is None):
+    foreign = (RESULT, CHECKPOINT, TABLE) if stored is None else (RESULT, CHECKPOINT)
+    for name in foreign:
         if (folder / name).exists():
             reason = f"{folder / name} is not part of a sweep; move it or choose another folder"
             raise ConfigError(reason, "out")

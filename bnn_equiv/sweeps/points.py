@@ -37,7 +37,8 @@ def plan_points(request: Request) -> tuple[list[Planned], list[str]]:
         with blaming(request.source, str(draft)):
             config = _config(request, draft)
         described = describe(config)
-        others = namesakes.setdefault(name := _name(job, described), [])
+        name = _name(job, described)
+        others = namesakes.setdefault(name, [])
         if (contents := _contents(config)) in others:
             repeated.append(str(draft))
             continue
@@ -46,8 +47,9 @@ def plan_points(request: Request) -> tuple[list[Planned], list[str]]:
         stated = {OPTIONS[job].model_fields[k].alias or k for k in config.model_fields_set}
         options = {key: value for key, value in described.items() if key in stated}
         values = {key: x for key in keys if (x := _value(key, draft, described)) is not None}
-        for key in (key for key in values if is_own(draft.written.get(key))):
-            values[key] = _told_apart(str(values[key]), draft.written[key], objects)
+        for key in values:
+            if is_own(draft.written.get(key)):
+                values[key] = _told_apart(str(values[key]), draft.written[key], objects)
         ratios = {key: float(draft.options[key]) for key in RATIOS.values() if key in draft.options}
         planned.append(Planned(Point(name, values, options, ratios), config))
     note = "{:,} points repeat an earlier one once the sizes are rounded, and are left out: {}."

@@ -81,11 +81,9 @@ def missing(
         if each.state in FINISHED or None in taken or (each.state == "running" and not taken):
             continue
         unit, own = Unit(point, manifest.fingerprints[point.name]), point_folder(folder, point)
-        split = (
-            size
-            and parts.can_split(manifest.job, point, size)
-            and parts.missing_parts(own, each, size)
-        )
+        split = []
+        if size and parts.can_split(manifest.job, point, size):
+            split = parts.missing_parts(own, each, size)
         if split:
             yield from (unit._replace(part=part) for part in split if part[0] not in taken)
         elif not taken:
@@ -94,7 +92,8 @@ def missing(
 
 def pack(units: Sequence[Unit], cluster: SlurmOptions, limit: int) -> list[list[Unit]]:
     """Neighbouring points share a task, as they often share a compilation. Parts are dealt out."""
-    wholes, pieces = ([x for x in units if bool(x.part) == split] for split in (False, True))
+    wholes = [unit for unit in units if not unit.part]
+    pieces = [unit for unit in units if unit.part]
     if (most := min(cluster.max_tasks, limit)) < 1:
         raise ConfigError("this cluster allows no job arrays (MaxArraySize is 0)", "slurm")
     shared = min(math.ceil(len(wholes) / cluster.points_per_task), most)
