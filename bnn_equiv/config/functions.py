@@ -72,4 +72,6 @@ def _import(name: str) -> ModuleType:
     try:
         return import_module(name)
     finally:
-        del sys.path[len(sys.path) - 1 - sys.path[::-1].index(here)]
+        # The folder may have been on the path already, and that entry must keep its place.
+        last = len(sys.path) - 1 - sys.path[::-1].index(here)
+        del sys.path[last]

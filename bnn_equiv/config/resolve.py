@@ -22,7 +22,8 @@ def resolve(file: File, options: Mapping[str, Any], kind: type[Kind] = Config) -
     known = kind.by_name()
     stored = {} if file is None else read_options(file)
     try:
-        _validate(stored := _respelt(stored, kind), kind)
+        stored = _respelt(stored, kind)
+        _validate(stored, kind)
     except ConfigError as error:
         raise ConfigError(f"{file}: {error}") from None
 
@@ -45,7 +46,8 @@ def _respelt(options: Mapping[str, Any], kind: type[Options]) -> dict[str, Any]:
         if key == "from_" and "from" in known:
             name = "from"
         elif key not in known and positive and isinstance(positive.default, bool):
-            name, value = key.removeprefix("no_"), not value if isinstance(value, bool) else value
+            name = key.removeprefix("no_")
+            value = not value if isinstance(value, bool) else value
         if name != key and name in options:
             raise ConfigError("give one of the two, not both", key, name)
         respelt[name] = value

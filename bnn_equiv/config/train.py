@@ -112,8 +112,9 @@ class TrainConfig(Config):
             raise ConfigError("train follows no path and has one estimator; leave it out", name)
         if self.student_model == "glm":
             raise ConfigError("the GLM's own learners are ridge and gamp", "student_model")
-        for name in [] if self.bayes else self.departures("observables", "overlaps"):
-            raise ConfigError("these are read from the posterior's draws", name, "bayes")
+        if not self.bayes:
+            for name in self.departures("observables", "overlaps"):
+                raise ConfigError("these are read from the posterior's draws", name, "bayes")
         kinds = "error", "excess", "distance"
         taken = {f"{key}_{kind}" for key in (*self.methods, *_TAKEN) for kind in kinds}
         for name in sorted(taken & self.observables.keys()):

@@ -80,7 +80,8 @@ def scale_warnings(
     overall = np.sqrt(np.mean(sizes**2))
     odd = np.flatnonzero((sizes > 4) | ((sizes > 0) & (sizes < 0.1)))
     if len(odd) or not 0.4 < overall < 2.5:
-        k = odd[0] if len(odd) else np.argmax(sizes) if overall > 1 else np.argmin(sizes)
+        extreme = np.argmax(sizes) if overall > 1 else np.argmin(sizes)
+        k = odd[0] if len(odd) else extreme
         name = repr(table.columns[k]) if table.columns else k + 1
         yield (
             f"The inputs' scale is far from the model's, which is 1: input {name} has a root mean "

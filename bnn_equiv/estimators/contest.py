@@ -66,7 +66,8 @@ def curves(records: pd.DataFrame, marks: Mapping[str, Sequence[int]]) -> dict[st
         return {kind: average(records[f"{name}.{kind}.{k}"].to_numpy()) for kind in kinds}
 
     def sound(name: str) -> bool:
-        own = records[[x for x in records if x.startswith(f"{name}.t")]]
+        starts = f"{name}.test_error.", f"{name}.training_error."
+        own = records[[x for x in records if x.startswith(starts)]]
         return not own.empty and bool(np.isfinite(own).all(axis=None))
 
     return {

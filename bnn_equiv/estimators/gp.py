@@ -62,14 +62,11 @@ def terms(
     replicas: Replicas, t: float, model: Model, process: Measured, slopes: list[float]
 ) -> dict[str, np.ndarray]:
     """A₁, A₂, A₃, B and df/dt at an inner node, from E⟨r⟩⟨r⟩ᵀ = C_t⁻¹ + E δδᵀ."""
-    signal, own = (
-        x.sum(axis=1) for x in np.split(_squares(replicas, "delta", slopes), [model.d], axis=1)
-    )
+    squares = _squares(replicas, "delta", slopes)
+    signal, own = squares[:, : model.d].sum(axis=1), squares[:, model.d :].sum(axis=1)
     slope = process["slope"] - (signal + own) / (1 - t)
-    A2, A3 = (
-        process["A2"] - signal,
-        process["A3"] - own * model.epsilon / (model.epsilon + model.noise),
-    )
+    A2 = process["A2"] - signal
+    A3 = process["A3"] - own * model.epsilon / (model.epsilon + model.noise)
     B = replicas.weight * term_b(replicas, t)
     return {"df_dt": slope, "A1": A2 + A3 - slope, "A2": A2, "A3": A3, "B": B}
 

@@ -44,11 +44,8 @@ class Networks(NamedTuple):
 
     def named(self) -> dict[str, Any]:
         hidden = {layer_name(k): W for k, W in enumerate((self.W, *self.deeper))}
-        return (
-            hidden
-            | {"a": self.a, "a_mean": self.a_mean}
-            | ({} if self.v is None else {"v": self.v})
-        )
+        glm = {} if self.v is None else {"v": self.v}
+        return hidden | {"a": self.a, "a_mean": self.a_mean} | glm
 
 
 class Predictions(NamedTuple):
@@ -127,9 +124,6 @@ def held_out(model: Model, found: Predictions, y: np.ndarray, scale: float) -> d
         scores["test_misclassification"] = (1 - np.sign(y) * np.sign(found.mean)) / 2
     elif model.channel.outcomes is None:
         scores["test_coverage"] = 1.0 * (abs(y - found.mean) <= Z_95 * found.sd)
+    means = {k: average(x) for k, x in scores.items() if len(y) > 1 and np.isfinite(x).all()}
     # Rows that all score alike do not make a share exact.
-    return {
-        name: Estimate(each.value, each.se or 1 / len(y))
-        for name, values in scores.items()
-        if len(y) > 1 and np.isfinite(values).all() and (each := average(values))
-    }
+    return {name: Estimate(each.value, each.se or 1 / len(y)) for name, each in means.items()}

@@ -47,10 +47,8 @@ def erm(lesson: Lesson, choice: Choice, key: Array, data: Data) -> Fit:
         layers, state, count, _ = carry
         value, slope = evaluate(layers, state=state)
         updates, state = solver.update(slope, state, layers, value=value, grad=slope, value_fn=loss)
-        layers, stalled = (
-            optax.apply_updates(layers, updates),
-            ~(optax.tree.get(state, "value") < value),
-        )
+        layers = optax.apply_updates(layers, updates)
+        stalled = ~(optax.tree.get(state, "value") < value)
         return layers, state, count + 1, stalled | (gradient_left(layers, state) < 1)
 
     start = first, solver.init(first), jnp.zeros((), int), jnp.asarray(False)
@@ -58,12 +56,8 @@ def erm(lesson: Lesson, choice: Choice, key: Array, data: Data) -> Fit:
         lambda carry: ~carry[3] & (carry[2] < lesson.marks[-1]), step, start
     )
     flat = gradient_left(layers, state) < ROUNDING
-    smooth = model.activation.smooth and model.channel in (
-        IDENTITY,
-        SIGN,
-        Probit(),
-        CHANNELS["tanh"],
-    )
+    without_kinks = IDENTITY, SIGN, Probit(), CHANNELS["tanh"]
+    smooth = model.activation.smooth and model.channel in without_kinks
     found = {
         "gradient": optax.tree.norm(optax.tree.get(state, "grad")) / scale,
         "steps": count,

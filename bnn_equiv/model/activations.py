@@ -127,11 +127,10 @@ def _rule_for_jumps(activation: Activation, gain: float) -> quadrature.Rule:
 @lru_cache(maxsize=64)
 def constants(activation: Activation, gain: float) -> Constants:
     """ρ = E[Zφ] and ε = Eφ² − ρ², by quadrature."""
-    z, w = (
-        normal_rule()
-        if activation.has_gradient or activation.kernel
-        else _rule_for_jumps(activation, gain)
-    )
+    if activation.has_gradient or activation.kernel:
+        z, w = normal_rule()
+    else:
+        z, w = _rule_for_jumps(activation, gain)
     values = evaluate(activation.function, gain * z)
     with np.errstate(over="ignore", invalid="ignore"):
         mass = w * values**2

@@ -54,7 +54,8 @@ def _try(name: str, function: Callable[..., Array], problem: Problem) -> Observa
         return jnp.asarray(function(weights, known, data))
 
     demand = "must be a jax.numpy function of (weights, teacher, data) that returns an array"
-    demand += " (with your own data, teacher is None)" * (problem.teacher is None)
+    if problem.teacher is None:
+        demand += " (with your own data, teacher is None)"
     with blaming("observables", f"{name} {demand}"), on_host():
         value = np.asarray(jax.jit(example)(jax.random.key(0, impl="threefry2x32")))
     if np.iscomplexobj(value) or not np.isfinite(value).all():

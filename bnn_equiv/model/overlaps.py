@@ -51,10 +51,8 @@ def _free_signs(model: Model) -> str:
     """Whether each unit can be negated alone; or all together, as where the labels cannot tell s
     from −s; or none."""
     phi, z = model.activation.function, model.gain * normal_rule()[0]
-    odd, even = (
-        constants(model.activation, model.gain).odd,
-        np.allclose(evaluate(phi, z), evaluate(phi, -z)),
-    )
+    odd = constants(model.activation, model.gain).odd
+    even = np.allclose(evaluate(phi, z), evaluate(phi, -z))
     if even or (odd and model.learns_last_layer):
         return "each"
     return "all" if odd and model.many_modes else "none"

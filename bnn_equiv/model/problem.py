@@ -75,8 +75,8 @@ class Problem:
     def label(self, key: Array, X: Array) -> tuple[Array, Weights]:
         """The labels of a fresh teacher, and its weights."""
         teacher, n = self.labeller, self.n
-        shapes = [(teacher.unknowns(n),), (n,)] + [(n,)] * (teacher.flip is not None)
-        vector, z, *toss = normals(key, *shapes)
+        for_flips = [] if teacher.flip is None else [(n,)]
+        vector, z, *toss = normals(key, (teacher.unknowns(n),), (n,), *for_flips)
         weights = teacher.unpack(vector, n)
         if self.coupled and not teacher.deep:
             weights = _turned(weights, teacher.t)

@@ -37,8 +37,10 @@ class Spread(NamedTuple):
 
         def mapped(*arguments: Any) -> Any:
             rows = {k: arguments[k] for k, axis in enumerate(axes) if axis is not None}
-            return jax.lax.map(
-                lambda row: function(*(dict(enumerate(arguments)) | row).values()), rows
-            )
+
+            def one(row: dict[int, Any]) -> Any:
+                return function(*(row.get(k, shared) for k, shared in enumerate(arguments)))
+
+            return jax.lax.map(one, rows)
 
         return mapped
