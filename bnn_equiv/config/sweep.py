@@ -73,9 +73,9 @@ def read_request(file: File, options: Mapping[str, Any]) -> Request:
     if (config.status or (config.slurm and not config.dry_run)) and config.out is None:
         raise ConfigError("name the sweep's folder", "out")
 
-    base, over = (
-        {k: x for k, x in d.items() if k not in {*own, *HEADINGS}} for d in (stored, given)
-    )
+    of_sweep = {*own, *HEADINGS}
+    base = {key: value for key, value in stored.items() if key not in of_sweep}
+    over = {key: value for key, value in given.items() if key not in of_sweep}
     try:
         _check_keys(base, config.job, "")
         rows = _rows((stored | given).get("grid"), (stored | given).get("points"), config.job)

@@ -1,4 +1,4 @@
-"""One result as a figure. The public `plot_` functions, which join several, are elsewhere."""
+"""One result as the figure that `Result.plot` draws and its folder holds."""
 
 from collections.abc import Callable
 
@@ -49,7 +49,7 @@ def _panels(result: Result) -> list[Callable[[Result, Axes], None]]:
 
 
 def _path_panel(result: Result, ax: Axes) -> None:
-    """f(t), from the network to the GLM."""
+    """f(t), from the network to the GLM, headed by the gap. `path.plot_path` joins several."""
     t = [point["t"] for point in result.path]
     f = [point["free_entropy"] for point in result.path]
     values, errors = [each.value for each in f], [each.se for each in f]

@@ -15,11 +15,7 @@ from bnn_equiv.runs.engine import Engine
 from bnn_equiv.runs.observables import check_names, observables_of
 from bnn_equiv.runs.precision import choose_precision
 from bnn_equiv.runs.problems import pose, sized
-from bnn_equiv.runs.samplers import (
-    choose_form,
-    choose_sampler,
-    get_kernel,
-)
+from bnn_equiv.runs.samplers import choose_form, choose_sampler, get_kernel
 from bnn_equiv.sampling.kernel import Kernel
 from bnn_equiv.sampling.mirror import with_mirror
 
