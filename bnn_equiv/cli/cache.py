@@ -23,7 +23,7 @@ def use_cache() -> None:
     if chosen == "off" or os.environ.get("JAX_COMPILATION_CACHE_DIR"):
         return
     try:
-        folder = Path(chosen or user_cache_path("bnn-equiv")) / _processor()
+        folder = Path(chosen or user_cache_path("bnn-equiv")).expanduser() / _processor()
         # Whoever can write here can run code as this user.
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if hasattr(os, "getuid") and folder.stat().st_uid != os.getuid():

@@ -40,9 +40,9 @@ interrupted (the same command goes on).""",
 )
 def sweep(file: str, **options: Any) -> None:
     """Run a command at every point of a grid, here or on Slurm."""
-    given, request = parameters.given(options), None
+    given, request, path = parameters.given(options), None, Path(file).expanduser()
     with outcome.refusing():
-        if not (given.get("status") and Path(file).is_dir()):
+        if not (given.get("status") and path.is_dir()):
             request = read_request(file, given)
         config = request.config if request else resolve(None, given, SweepConfig)
 
@@ -52,7 +52,7 @@ def sweep(file: str, **options: Any) -> None:
 
         if runs_here:
             use_cache()
-        return run_sweep(request) if request else folder_status(Path(file))
+        return run_sweep(request) if request else folder_status(path)
 
     runs_here = not (config.status or config.slurm or config.dry_run)
     advice = outcome.RESUME if config.out else outcome.NO_FOLDER

@@ -37,7 +37,8 @@ def choose_precision(
     condition = 1 + max(top, largest) / model.noise
     if condition > CONDITION_LIMITS["float64"]:
         reason = f"too small beside the signal, even for float64 (condition {condition:.0e})"
-        raise ConfigError(reason + "; standardize the data" * (largest > 10 * top), "noise")
+        advice = "; standardize the data" if largest > 10 * top else ""
+        raise ConfigError(reason + advice, "noise")
 
     objection = None
     if condition > CONDITION_LIMITS["float32"]:

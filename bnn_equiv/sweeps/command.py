@@ -43,8 +43,9 @@ def sweep(config: File = None, **options: Any) -> SweepResult:
     a table of options; all other options go to the job. Calling it again runs what is missing.
     Bad input raises ConfigError before any point runs. Check the result's `status`.
     """
-    if options.get("status") and isinstance(config, str | os.PathLike) and Path(config).is_dir():
-        return folder_status(Path(config))
+    path = Path(config).expanduser() if isinstance(config, str | os.PathLike) else None
+    if options.get("status") and path and path.is_dir():
+        return folder_status(path)
     return run_sweep(read_request(config, options))
 
 

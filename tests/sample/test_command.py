@@ -182,3 +182,10 @@ def test_bad_input_names_its_cause_and_writes_nothing(
     assert (done.exit_code, done.stdout) == (2, "")
     assert message in done.stderr
     assert not Path("result").exists()
+
+
+@pytest.mark.parametrize(("scale", "noise", "end"), [(1e4, 1e-6, "the data"), (1, 1e-12, r"\d\)")])
+def test_data_too_sharp_for_float64_is_refused(scale, noise, end):
+    x = np.random.default_rng(0).normal(size=(6, 2))
+    with pytest.raises(ConfigError, match=f"even for float64.*{end}$"):
+        bnn_equiv.sample(data=(scale * x, x[:, 0]), noise=noise, quiet=True)

@@ -277,3 +277,10 @@ def test_a_sweep_of_format_1_goes_on(tmp_path):
     first = load(tmp_path).records["error_gap"][0]
     result = sweep(**TINY, job="error", grid={"gain": [1, 2]}, datasets=4, out=tmp_path)
     assert (result.counts, result.records["error_gap"][0]) == ({"ok": 2}, first)
+
+
+def test_a_tilde_stands_for_the_home_folder_in_a_status(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    sweep(**THEORY, grid={"alpha": [1]}, out="~/study")
+    assert sweep("~/study", status=True).counts == {"ok": 1}
+    assert command("~/study", "--status").exit_code == 0
