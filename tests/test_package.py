@@ -9,9 +9,6 @@ import sys
 
 import pytest
 
-from bnn_equiv.config.commands import OPTIONS
-from bnn_equiv.config.report import ReportConfig
-from bnn_equiv.config.sweep import SweepConfig
 from tests.helpers import ROOT, TINY_FLAGS, run_python, thorough
 
 
@@ -39,21 +36,6 @@ def test_importing_changes_no_setting_of_jax_and_only_two_modules_need_numpyro()
         "print(before[0].items() <= jax.config.values.items(), before[1] == os.environ)"
     )
     assert printed.split() == ["2", "False", "True", "True"]
-
-
-KINDS = OPTIONS | {"sweep": SweepConfig, "report": ReportConfig}
-
-
-@pytest.mark.parametrize("command", KINDS)
-def test_the_manual_lists_every_option(command):
-    pages = {"usage", "models", command, f"{command}s"} & {
-        page.stem for page in (ROOT / "docs").glob("*.md")
-    }
-    manual = "".join((ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8") for page in pages)
-    manual = manual.replace("--no-", "--")
-    assert [
-        name for name in KINDS[command].by_name() if f"`--{name.replace('_', '-')}`" not in manual
-    ] == []
 
 
 def call(*command, **options):

@@ -148,7 +148,7 @@ def test_a_function_that_cannot_be_found_is_named(reference, message):
 
 def test_the_shipped_configs_are_valid():
     files = {file.stem: file for file in (ROOT / "configs").glob("*.toml")}
-    for name, points in {"sizes": 6, "committee": 2, "gep": 12, "learners": 4}.items():
+    for name, points in {"sizes": 6, "committee": 2, "gep": 12}.items():
         assert len(sweep(files.pop(name), dry_run=True).records) == points
     configs = {name: resolve(file, {}) for name, file in files.items()}
     assert configs["nuts"].sampler == "nuts"

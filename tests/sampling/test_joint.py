@@ -36,12 +36,12 @@ def wrong_kernel(transition):
     return rotation.ROTATION._replace(transition=transition)
 
 
-def deviations(sampler, t, excursion=None, **options):
+def deviations(sampler, t, excursion=None, steps=3, **options):
     """Known means of the joint law, as distances in standard errors. The step is coarse on
     purpose, so that the accept step has work to do."""
     engine = make_engine(**TINY, **options, sampler=sampler)
     step_size = 0.8 if sampler == "collapsed" else 0.45
-    schedule = Schedule(3, 9, 1, excursion=excursion)
+    schedule = Schedule(steps, 9, 1, excursion=excursion)
     chains = sample_at(engine, schedule, datasets=20_000, step_size=step_size, t=t)
     last = {name: value[:, 0] for name, value in chains.tally.last.items()}
     statistics = [
@@ -81,7 +81,7 @@ def test_a_wrong_kernel_fails(monkeypatch, transition):
 
 
 def test_the_random_walk_passes_on_deep_sign_units():
-    for value, se in deviations("crank", 0.2, activation="sign", depth=2):
+    for value, se in deviations("crank", 0.2, steps=9, activation="sign", depth=2):
         assert abs(value) < 4 * se < 0.04
 
 

@@ -1,0 +1,66 @@
+"""Rerun a study of docs/studies.md, draw its figure, and compare it with the stored table.
+Interrupt it at any time: the same command goes on. It exits with 1 if the two disagree."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+import pandas as pd
+
+import bnn_equiv
+from bnn_equiv.cli import outcome
+from bnn_equiv.cli.cache import use_cache
+from studies import NAMES, tables
+
+MOST_DEVIATION = 4.0
+"""In standard errors of a difference."""
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("scripts/study", description=__doc__)
+    parser.add_argument("study", choices=NAMES)
+    size = parser.add_mutually_exclusive_group()
+    size.add_argument("--up-to", type=int, metavar="D", help="leave out the points with a larger d")
+    size.add_argument("--toy", action="store_true", help="a few tiny datasets; nothing is compared")
+    size.add_argument("--stored", action="store_true", help="draw the stored table; run nothing")
+    parser.add_argument("--seed", type=int, default=0, help="0 repeats the stored datasets")
+    parser.add_argument("--device", choices=("auto", "cpu", "gpu", "tpu"), default="auto")
+    parser.add_argument("--out", type=Path, default=Path("results/studies"), metavar="FOLDER")
+    return parser
+
+
+def run(arguments: Sequence[str]) -> int:
+    options = parser().parse_args(arguments)
+    study, found = import_module(f"studies.{options.study}"), {}
+    folder = options.out / "toy" if options.toy else options.out
+    for name, columns in study.SWEEPS.items():
+        if options.stored:
+            found[name] = tables.stored(name)
+            continue
+        more = tables.TOY if options.toy else tables.up_to(name, options.up_to)
+        more = more | {"seed": options.seed, "device": options.device, "out": folder / name}
+        sweep = bnn_equiv.sweep(tables.config(name), **more)
+        outcome.warn(sweep.warnings)
+        if len(sweep.results) < len(sweep.records):
+            print(f"error: not all points of {name} are finished", file=sys.stderr)
+            return 1
+        tables.write(tables.condense(sweep, columns), file := folder / f"{name}.csv")
+        found[name] = pd.read_csv(file)  # As it is stored, with "inf" as a number.
+
+    folder.mkdir(parents=True, exist_ok=True)
+    study.draw(**found).savefig(figure := folder / f"{options.study}.png", dpi=130)
+    print(*study.findings(**found), f"{tables.cost(found.values())} Drew {figure}.", sep="\n\n")
+    if options.toy or options.stored:
+        return 0
+    deviations = [z for name, table in found.items() for z in tables.deviations(name, table)]
+    worst = max(map(abs, deviations), default=0.0)
+    print(f"{len(deviations)} estimates lie within {worst:.1f} standard errors of the stored ones.")
+    return int(worst > MOST_DEVIATION)
+
+
+if __name__ == "__main__":
+    use_cache()
+    with outcome.refusing(), outcome.interruptible(lambda _: outcome.RESUME):
+        sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,16 @@
+"""The manual's pages, and the code in them."""
+
+import re
+
+from tests.helpers import ROOT
+
+PAGES = {file.stem: file for file in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+
+
+def text(page):
+    return PAGES[page].read_text(encoding="utf-8")
+
+
+def examples(page):
+    """Each block's language and code, in order."""
+    return re.findall(r"^```(sh|python)\n(.*?)^```", text(page), re.MULTILINE | re.DOTALL)

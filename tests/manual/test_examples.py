@@ -1,0 +1,76 @@
+"""The manual's examples and the studies run, at a toy size. Options are checked as they are
+written, and only then is the problem shrunk, so that all share a few compiled programs."""
+
+import shlex
+
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from matplotlib import pyplot
+
+import studies
+from bnn_equiv.cli.main import main
+from bnn_equiv.config.model import ModelOptions
+from studies.__main__ import run as run_study
+from studies.tables import TOY, stored
+from tests.helpers import ROOT
+from tests.manual.pages import PAGES, examples
+
+NOT_RUN = "scripts/test", "scripts/benchmark"
+"""The one is running, and the other has tests of its own."""
+
+
+@pytest.fixture
+def shrunk(monkeypatch, tmp_path):
+    completed = ModelOptions.completed
+
+    def toy(self):
+        config = completed(self)
+        if not hasattr(config, "seed"):
+            return config
+        if getattr(config, "data", None) is not None:
+            return config.model_copy(update={"p": TOY["p"], "time_limit": 1.0})
+        return config.model_copy(update=TOY)
+
+    monkeypatch.setattr(ModelOptions, "completed", toy)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", "")  # No example may reach a cluster.
+    (tmp_path / "configs").symlink_to(ROOT / "configs")
+    yield
+    pyplot.close("all")
+
+
+def run_line(program, *arguments):
+    if program == "scripts/study":
+        assert run_study(arguments) == 0
+        return
+    assert program in ("bnn-equiv", "scripts/run")
+    if "--dry-run" not in arguments:  # tests/sweeps submits to a real Slurm.
+        arguments = [each for each in arguments if each != "--slurm"]
+    done = CliRunner().invoke(main, arguments, catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+
+
+@pytest.mark.filterwarnings(r"ignore:\s*ArviZ is undergoing:FutureWarning")
+@pytest.mark.filterwarnings("ignore::matplotlib.MatplotlibDeprecationWarning")  # ArviZ's own.
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
+def test_the_examples_of_a_page_run_in_an_empty_folder(page, shrunk):
+    for language, code in examples(page):
+        if language == "python":
+            exec(compile(code, f"{page}.md", "exec"), {"__name__": "__main__"})
+            continue
+        for line in code.replace("\\\n", " ").splitlines():
+            if (words := shlex.split(line, comments=True))[0] not in NOT_RUN:
+                run_line(*words)
+
+
+@pytest.mark.parametrize("name", studies.NAMES)
+def test_a_study_runs_at_a_toy_size(name, tmp_path):
+    assert run_study([name, "--toy", "--out", str(tmp_path)]) == 0
+    assert (tmp_path / "toy" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+    files = list(tmp_path.glob("toy/*.csv"))
+    assert files
+    for file in files:
+        table = pd.read_csv(file)
+        assert set(table) == set(stored(file.stem))
+        assert set(table["datasets"]) == {TOY["datasets"]}

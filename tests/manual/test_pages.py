@@ -1,0 +1,66 @@
+"""What the manual says of the code is still so."""
+
+import ast
+import pkgutil
+import re
+
+import pytest
+
+from scripts import options
+from tests.helpers import ROOT
+from tests.manual.pages import PAGES, text
+
+
+def anchors(file):
+    headings = re.findall(r"^#+ (.*)", file.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text(page))
+    targets = [(PAGES[page].parent / (name or PAGES[page].name), anchor) for name, anchor in links]
+    assert [file for file, _ in targets if not file.exists()] == []
+    assert [anchor for file, anchor in targets if anchor and anchor not in anchors(file)] == []
+
+
+def test_the_readme_leads_to_every_page():
+    assert {page for page in PAGES if f"(docs/{page}.md)" not in text("README")} == {"README"}
+
+
+def test_the_page_of_options_is_what_the_configs_make():
+    assert text("options") == options.page(), "run scripts/python scripts/options.py"
+
+
+@pytest.mark.parametrize("command", options.COMMANDS)
+def test_every_option_is_explained_beside_its_command(command):
+    pages = {"usage", "models", command, f"{command}s"} & PAGES.keys()
+    manual = "".join(map(text, pages)).replace("--no-", "--")
+    names = options.COMMANDS[command].by_name()
+    assert [name for name in names if f"`--{name.replace('_', '-')}`" not in manual] == []
+
+
+def test_each_formula_has_its_function():
+    names = re.findall(r"`([a-z]+\.[\w.]+)`", text("formulas"))
+    assert len(names) > 30
+    assert [name for name in names if not callable(pkgutil.resolve_name(f"bnn_equiv.{name}"))] == []
+
+
+def test_the_source_files_that_are_named_exist():
+    named = {x for page in PAGES for x in re.findall(r"`(\w+/[\w/]+\.\w+)`", text(page))}
+    named = {name for name in named if name.endswith((".py", ".toml"))}
+    assert len(named) > 10
+    assert [
+        x for x in named if not ((ROOT / x).exists() or (ROOT / "bnn_equiv" / x).exists())
+    ] == []
+
+
+def test_each_entry_of_troubleshooting_quotes_a_message():
+    trees = [ast.parse(file.read_bytes()) for file in ROOT.glob("bnn_equiv/*/*.py")]
+    constants = [x.value for tree in trees for x in ast.walk(tree) if isinstance(x, ast.Constant)]
+    messages = "\n".join(each for each in constants if isinstance(each, str))
+    warnings = text("troubleshooting").partition("## No warning")[0]
+    cells = re.findall(r"^\| (?!---|the warning says)(.*?) \|", warnings, re.MULTILINE)
+    quotes = [quote.strip("*") for cell in cells for quote in re.split("[,;] ", cell)]
+    assert len(quotes) > 70
+    assert [quote for quote in quotes if quote not in messages] == []

@@ -1,0 +1,84 @@
+"""The studies' page, tables and configs agree, and their fits are right."""
+
+from importlib import import_module
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bnn_equiv
+import studies
+from studies import fits, limits, tables, widths
+from studies.__main__ import run
+from tests.manual.pages import text
+
+SWEEPS = [x for name in studies.NAMES for x in import_module(f"studies.{name}").SWEEPS]
+
+
+@pytest.mark.parametrize("name", studies.NAMES)
+def test_the_page_shows_what_the_stored_tables_give(name, tmp_path, capsys):
+    assert run([name, "--stored", "--out", str(tmp_path)]) == 0
+    *findings, last = capsys.readouterr().out.split("\n\n")
+    assert findings
+    assert [x for x in (*findings, last.partition(" Drew")[0]) if x not in text("studies")] == []
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+def test_a_config_makes_the_points_of_its_stored_table(name):
+    planned = bnn_equiv.sweep(tables.config(name), dry_run=True).manifest.points
+    stored = tables.stored(name)
+    assert {(x.options["seed"], x.options["datasets"]) for x in planned} == set(
+        zip(stored["seed"], stored["datasets"], strict=True)
+    )
+
+
+def test_up_to_keeps_the_small_points_of_a_grid_or_a_list():
+    for name, sizes in ("headline", {8, 16}), ("inputs", {16}), ("readouts", {24}):
+        more = tables.up_to(name, max(sizes) + 1)
+        assert set(bnn_equiv.sweep(tables.config(name), dry_run=True, **more).records["d"]) == sizes
+    for name in "headline", "inputs", "readouts":
+        with pytest.raises(bnn_equiv.ConfigError, match="no point with d of 7 or less"):
+            tables.up_to(name, 7)
+
+
+def test_a_shifted_estimate_shows_as_a_deviation():
+    table = tables.stored("path")
+    assert set(tables.deviations("path", table)) == {0}
+    table.loc[2, "A1"] += 10 * table.loc[2, "A1_se"]
+    assert sorted(tables.deviations("path", table))[-2:] == pytest.approx([0, 10 / 2**0.5])
+
+
+def test_a_sum_is_fitted_as_numpy_fits_a_polynomial_and_leaves_unreliable_rows_out():
+    random = np.random.default_rng(0)
+    x, errors = np.arange(1.0, 10), random.uniform(0.1, 0.3, 9)
+    y = 2 - x + 3 * errors * random.normal(size=9)
+    table = pd.DataFrame({"y": y, "y_se": errors, "status": [*["ok"] * 8, "unreliable"]})
+    fit = fits.sum_of({"slope": x, "offset": x**0}, table, "y")
+    best, covariance = np.polyfit(x[:8], y[:8], 1, w=1 / errors[:8], cov=True)
+    assert fit.chi2 > fit.dof == 6
+    assert [each.value for each in fit.coefficients.values()] == pytest.approx(best)
+    assert [each.se**2 for each in fit.coefficients.values()] == pytest.approx(np.diag(covariance))
+    assert fits.sum_of({"slope": x, "twice": 2 * x}, table, "y") is None
+
+
+def test_the_centred_glm_is_linear_regression_with_the_rest_of_relu_as_noise():
+    relu, noise = tables.stored("relu").head(1), 0.1 + 1 / 4 - 1 / (2 * np.pi)
+    n, d = relu.loc[0, ["n", "d"]]
+    X = np.random.default_rng(0).normal(size=(20_000, n, d)) / np.sqrt(d)
+    spectrum = np.linalg.eigvalsh(X.mT @ X) / 4 / noise
+    samples = {
+        "error": noise + np.mean(1 / (1 + spectrum), axis=1) / 4,
+        "free_entropy": -np.log(2 * np.pi * np.e * noise) / 2 - np.log1p(spectrum).sum(1) / 2 / n,
+    }
+    row = limits.centred(relu).iloc[0]
+    for name, values in samples.items():
+        glm, se = row[f"network_{name}"] - row[f"{name}_gap"], values.std() / len(values) ** 0.5
+        assert abs(glm - values.mean()) < 4 * se < 0.002
+
+
+@pytest.mark.parametrize("alpha", [0.5, 1, 4])
+def test_kappa_is_that_of_large_random_inputs(alpha):
+    X = np.random.default_rng(0).normal(size=(int(200 * alpha), 200)) / 200**0.5
+    values = 0.6**2 * np.linalg.eigvalsh(X @ X.T) + 0.03
+    expected = np.mean((values / (values + 0.1)) ** 2)
+    assert widths.kappa(alpha, 0.6, 0.03, 0.1) == pytest.approx(expected, abs=1 / 200)
