@@ -1,9 +1,10 @@
 """Rerun a study of docs/studies.md, draw its figure, and compare it with the stored table.
-Interrupt it at any time: the same command goes on. It exits with 1 if the two disagree."""
+Interrupt it at any time: the same command goes on. It exits with 1 if the two disagree, and
+with 3 if a point is unreliable."""
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 
@@ -33,31 +34,41 @@ def parser() -> argparse.ArgumentParser:
 
 def run(arguments: Sequence[str]) -> int:
     options = parser().parse_args(arguments)
-    study, found = import_module(f"studies.{options.study}"), {}
+    study = import_module(f"studies.{options.study}")
     folder = options.out / "toy" if options.toy else options.out
-    for name, columns in study.SWEEPS.items():
-        if options.stored:
-            found[name] = tables.stored(name)
-            continue
-        more = tables.TOY if options.toy else tables.up_to(name, options.up_to)
-        more = more | {"seed": options.seed, "device": options.device, "out": folder / name}
-        sweep = bnn_equiv.sweep(tables.config(name), **more)
-        outcome.warn(sweep.warnings)
-        if len(sweep.results) < len(sweep.records):
-            print(f"error: not all points of {name} are finished", file=sys.stderr)
-            return 1
-        tables.write(tables.condense(sweep, columns), file := folder / f"{name}.csv")
-        found[name] = pd.read_csv(file)  # As it is stored, with "inf" as a number.
-
+    if options.stored:
+        found = {name: tables.stored(name) for name in study.SWEEPS}
+    else:
+        found = _measure(study.SWEEPS, options, folder)
     folder.mkdir(parents=True, exist_ok=True)
     study.draw(**found).savefig(figure := folder / f"{options.study}.png", dpi=130)
     print(*study.findings(**found), f"{tables.cost(found.values())} Drew {figure}.", sep="\n\n")
-    if options.toy or options.stored:
-        return 0
+    return 0 if options.toy or options.stored else judge(found)
+
+
+def _measure(
+    sweeps: Mapping[str, Sequence[str]], options: argparse.Namespace, folder: Path
+) -> dict[str, pd.DataFrame]:
+    sizes = {k: tables.TOY if options.toy else tables.up_to(k, options.up_to) for k in sweeps}
+    shared, found = {"seed": options.seed, "device": options.device}, {}
+    for name, columns in sweeps.items():
+        sweep = bnn_equiv.sweep(tables.config(name), out=folder / name, **sizes[name], **shared)
+        outcome.warn(sweep.warnings)
+        if len(sweep.results) < len(sweep.records):
+            outcome.fail(f"not all points of {name} are finished", outcome.FAILED)
+        tables.write(tables.condense(sweep, columns), file := folder / f"{name}.csv")
+        found[name] = pd.read_csv(file)  # As it is stored, with "inf" as a number.
+    return found
+
+
+def judge(found: Mapping[str, pd.DataFrame]) -> int:
+    """The exit code."""
     deviations = [z for name, table in found.items() for z in tables.deviations(name, table)]
     worst = max(map(abs, deviations), default=0.0)
     print(f"{len(deviations)} estimates lie within {worst:.1f} standard errors of the stored ones.")
-    return int(worst > MOST_DEVIATION)
+    if any((table["status"] != "ok").any() for table in found.values()):
+        return outcome.UNRELIABLE
+    return outcome.FAILED if worst > MOST_DEVIATION else 0
 
 
 if __name__ == "__main__":

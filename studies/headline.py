@@ -14,6 +14,8 @@ from studies.page import GAPS, SIZES
 
 _LIMIT = "network_free_entropy", "network_error", "theory_free_entropy", "theory_error"
 SWEEPS = {"headline": (*SIZES, *GAPS, *_LIMIT, "theory_rate_2023", "theory_rate_2025")}
+SETTLED = 16
+"""The smallest d from which a power law fits."""
 
 
 def findings(headline: pd.DataFrame) -> list[str]:
@@ -46,14 +48,19 @@ def draw(headline: pd.DataFrame) -> Figure:
     styles = {"color": NETWORK, "marker": "o"}, {"color": GLM, "marker": "s"}
     labels = "free entropy: network − GLM", "Bayes error: GLM − network"
     for name, sign, label, style in zip(GAPS, (1, -1), labels, styles, strict=True):
-        page.plot_law(gaps, headline, name, sign, label=label, **style)
+        page.plot(gaps, headline, "d", name, sign, label=label, **style)
+        if law := _from(headline, name, SETTLED):
+            d = headline["d"]
+            gaps.plot(d, sign * law(d), color=style["color"], linewidth=1)
         laws = [(d, _from(headline, name, d)) for d in headline["d"]]
         rows = [(d, law.exponent, True) for d, law in laws if law]
         marks.points(slopes, rows, label=label.partition(":")[0], **style)
     _proved_rates(gaps, headline)
-    gaps.set_ylabel("gap")
+    gaps.plot([], [], color=THEORY, linewidth=1, label=f"power law, fitted from d = {SETTLED}")
+    gaps.set(yscale="log", ylabel="gap")
+    marks.label_x(gaps, "d", list(headline["d"]), log=True)
     marks.finish(gaps, loc="lower left")
-    slopes.axhline(-0.5, color=THEORY, linestyle="--", linewidth=1, label="proved in 2025")
+    slopes.axhline(-0.5, color=THEORY, linestyle="--", linewidth=1, label="proved for f in 2025")
     slopes.axhline(-1, color=THEORY, linewidth=0.5)
     marks.label_x(slopes, "smallest d fitted", list(headline["d"]), log=True)
     slopes.set_ylabel("exponent of d")

@@ -30,6 +30,11 @@ def centred(relu: pd.DataFrame) -> pd.DataFrame:
     return relu.assign(**{f"{name}_gap": relu[f"network_{name}"] - glms[name] for name in glms})
 
 
+def _both(relu: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """By the GLM's noise."""
+    return {"ε": relu, "ε − (Eφ)²": centred(relu)}
+
+
 def findings(specialisation: pd.DataFrame, relu: pd.DataFrame) -> list[str]:
     rows = [
         [
@@ -39,12 +44,15 @@ def findings(specialisation: pd.DataFrame, relu: pd.DataFrame) -> list[str]:
         for _, row in specialisation.iterrows()
     ]
     header = ["n/pd", "network's error", "GLM's error", "own overlap", "at most", "cross overlap"]
-    gaps = [
-        [label, *(page.cell(table.iloc[k], name) for name in GAPS for k in (0, -1))]
-        for label, table in (("ε", relu), ("ε − (Eφ)²", centred(relu)))
-    ]
-    columns = [f"{label}, d = {relu['d'].iloc[k]}" for label in GAPS.values() for k in (0, -1)]
-    return [page.markdown(header, rows), page.markdown(["the GLM's noise", *columns], gaps)]
+    gaps = {
+        f"{label.removeprefix('gap in ')}, to {noise}": [
+            page.cell(x, name) for _, x in table.iterrows()
+        ]
+        for noise, table in _both(relu).items()
+        for name, label in GAPS.items()
+    }
+    sizes = ["ReLU's gap in", *(f"d = {d}" for d in relu["d"])]
+    return [page.markdown(header, rows), page.markdown(sizes, [[k, *x] for k, x in gaps.items()])]
 
 
 def draw(specialisation: pd.DataFrame, relu: pd.DataFrame) -> Figure:
@@ -71,7 +79,7 @@ def draw(specialisation: pd.DataFrame, relu: pd.DataFrame) -> Figure:
 
 
 def _relu(ax: Axes, relu: pd.DataFrame) -> None:
-    for noise, table, fill in ("ε", relu, "full"), ("ε − (Eφ)²", centred(relu), "none"):
+    for (noise, table), fill in zip(_both(relu).items(), ("full", "none"), strict=True):
         for (name, label), colour, marker in zip(GAPS.items(), (NETWORK, GLM), "os", strict=True):
             style = _line(colour, marker, f"{label.removeprefix('gap in ')}, {noise}")
             page.plot(ax, table, "d", name, fillstyle=fill, **style)

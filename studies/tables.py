@@ -84,14 +84,17 @@ def estimate(row: Any, name: str) -> Estimate:
 
 
 def deviations(name: str, table: pd.DataFrame) -> list[float]:
-    """From the stored table, for each sampled estimate, in standard errors of the difference."""
+    """From the stored table, for each sampled estimate, in standard errors of the difference.
+    One that is stored and now missing is infinitely far."""
     keys = [key for key in SETTINGS if key in table]
-    rounded = (each.round({"t": 6}) for each in (table, stored(name)))
+    before = stored(name)
+    rounded = (each.round({"t": 6}) for each in (table.reindex(columns=before.columns), before))
     both = pd.merge(*rounded, on=keys, suffixes=("", "_stored"))
     found = []
-    for error in table.filter(regex="_se$"):
+    for error in before.filter(regex="_se$"):
         value, se = error.removesuffix("_se"), np.hypot(both[error], both[f"{error}_stored"])
-        found += list(((both[value] - both[f"{value}_stored"]) / se)[se > 0])
+        distances = ((both[value] - both[f"{value}_stored"]) / se).fillna(np.inf)
+        found += list(distances[both[f"{error}_stored"] > 0])
     return found
 
 

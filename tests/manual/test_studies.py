@@ -9,7 +9,7 @@ import pytest
 import bnn_equiv
 import studies
 from studies import fits, limits, tables, widths
-from studies.__main__ import run
+from studies.__main__ import judge, run
 from tests.manual.pages import text
 
 SWEEPS = [x for name in studies.NAMES for x in import_module(f"studies.{name}").SWEEPS]
@@ -46,6 +46,14 @@ def test_a_shifted_estimate_shows_as_a_deviation():
     assert set(tables.deviations("path", table)) == {0}
     table.loc[2, "A1"] += 10 * table.loc[2, "A1_se"]
     assert sorted(tables.deviations("path", table))[-2:] == pytest.approx([0, 10 / 2**0.5])
+
+
+def test_a_rerun_fails_if_an_estimate_is_off_or_lost_or_unreliable():
+    table = tables.stored("headline")
+    off = table.assign(error_gap=table["error_gap"] + 6 * table["error_gap_se"])
+    lost = table.drop(columns=["error_gap", "error_gap_se"])
+    reruns = table, off, lost, table.assign(error_gap_se=np.nan), table.assign(status="unreliable")
+    assert [judge({"headline": each}) for each in reruns] == [0, 1, 1, 1, 3]
 
 
 def test_a_sum_is_fitted_as_numpy_fits_a_polynomial_and_leaves_unreliable_rows_out():

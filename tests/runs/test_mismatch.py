@@ -26,7 +26,9 @@ CASES = {
 @pytest.mark.parametrize("name", ["another network", *map(thorough, list(CASES)[1:])])
 def test_both_students_match_brute_force(name):
     options, teachers = CASES[name]
-    result = bnn_equiv.compare(**TINY, **options, datasets=3072)
+    result = bnn_equiv.compare(
+        **TINY, **options, datasets=3072 if name == "another network" else 12288
+    )
     assert result.status == "ok", result.warnings
     for side, teacher in zip(("network", "glm"), teachers, strict=True):
         student = Net((3,), glm=side == "glm")

@@ -55,6 +55,7 @@ def test_the_tanh_readout_matches_brute_force():
         assert_agrees(information, Known(-value - entropy, se), max_se=0.004)
 
 
+@pytest.mark.thorough
 def test_so_do_sites():
     result = compare(**TINY | {"noise": 0.1}, readout="tanh", sampler="sites", datasets=3072)
     assert result.plan["sampler"] == "sites"

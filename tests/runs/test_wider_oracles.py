@@ -58,10 +58,9 @@ CASES = {
         Net((3, 2), sigma=1, mean_square=1.5),
     ),
 }
-USUAL = "informed", "mixture", "all three"
 
 
-@pytest.mark.parametrize("name", [k if k in USUAL else thorough(k) for k in CASES])
+@pytest.mark.parametrize("name", [k if k == "all three" else thorough(k) for k in CASES])
 def test_a_tiny_model_matches_brute_force(name):
     options, inputs, net = CASES[name]
     more = 4 if name == "rows" else 1  # Its rows differ most in length.
