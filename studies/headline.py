@@ -40,6 +40,8 @@ def _limits(table: pd.DataFrame) -> str:
     for name, label in GAPS.items():
         if fit := fits.sum_of({"g∞": d**0, "c₁": 1 / d, "c₂": 1 / d**2}, table, name):
             rows.append([label, *map(with_error, fit.coefficients.values()), page.quality(fit)])
+    if not rows:
+        return "There are too few sizes to fit g∞ + c₁/d + c₂/d²."
     return page.markdown(["g∞ + c₁/d + c₂/d²", "g∞", "c₁", "c₂", "χ²/dof"], rows)
 
 

@@ -101,7 +101,6 @@ def deviations(name: str, table: pd.DataFrame) -> list[float]:
 def cost(tables: Iterable[pd.DataFrame]) -> str:
     points = pd.concat([table.drop_duplicates("seed") for table in tables])
     unreliable = (points["status"] != "ok").sum()
-    return (
-        f"{len(points)} points, {unreliable or 'none'} of them unreliable, in "
-        f"{points['seconds'].sum() / 60:.0f} minutes."
-    )
+    seconds = points["seconds"].sum()
+    time = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} minutes"
+    return f"{len(points)} points, {unreliable or 'none'} of them unreliable, in {time}."

@@ -47,8 +47,9 @@ def findings(widths: pd.DataFrame) -> list[str]:
     for name, label in GAPS.items():
         for alpha, table in widths.groupby("alpha"):
             row = [label.removeprefix("gap in "), f"{alpha:g}"]
-            for fit in filter(None, (_plain(table, name), _refined(table, name))):
-                row += [*(with_error(fit.coefficients[k]) for k in "ab"), page.quality(fit)]
+            for fit in _plain(table, name), _refined(table, name):
+                row += [with_error(fit.coefficients[k]) if fit else "unresolved" for k in "ab"]
+                row.append(page.quality(fit))
             rows.append(row)
     header = ["gap in", "α", "plain a", "plain b", "χ²/dof", "refined a", "refined b", "χ²/dof"]
     return [page.markdown(header, rows)]

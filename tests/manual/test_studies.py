@@ -8,7 +8,7 @@ import pytest
 
 import bnn_equiv
 import studies
-from studies import fits, limits, tables, widths
+from studies import fits, headline, limits, tables, widths
 from studies.__main__ import judge, run
 from tests.manual.pages import text
 
@@ -39,6 +39,12 @@ def test_up_to_keeps_the_small_points_of_a_grid_or_a_list():
     for name in "headline", "inputs", "readouts":
         with pytest.raises(bnn_equiv.ConfigError, match="no point with d of 7 or less"):
             tables.up_to(name, 7)
+
+
+def test_too_few_points_for_a_fit_are_said_to_be_so():
+    assert "too few sizes" in headline.findings(tables.stored("headline").head(2))[-1]
+    (table,) = widths.findings(tables.stored("widths").head(1))
+    assert [line.count("unresolved") for line in table.splitlines()] == [0, 0, 4, 4]
 
 
 def test_a_shifted_estimate_shows_as_a_deviation():
