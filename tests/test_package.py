@@ -25,15 +25,21 @@ def test_help_and_a_typo_need_no_jax():
 
 def test_importing_changes_no_setting_of_jax_and_only_two_modules_need_numpyro():
     printed = run_python(
-        "import os, pkgutil, sys, importlib, jax, bnn_equiv\n"
-        "before = dict(jax.config.values), dict(os.environ)\n"
+        "import os, pkgutil, sys, importlib, jax\n"
+        # A variable that an import sets would be inherited from pytest, which has imported all.
+        "os.environ.clear()\n"
+        "before = dict(jax.config.values)\n"
+        "import bnn_equiv\n"
         "modules = pkgutil.walk_packages(bnn_equiv.__path__, 'bnn_equiv.')\n"
         "names = [m.name for m in modules if '__' not in m.name]\n"
         "late = [name for name in names if 'numpyro' in name]\n"
         "[importlib.import_module(name) for name in names if name not in late]\n"
-        "print(len(late), 'numpyro' in sys.modules)\n"
+        # ArviZ may leave an empty, lazy module under the name of the package itself.
+        "print(len(late), 'numpyro.infer' in sys.modules)\n"
         "[importlib.import_module(name) for name in late]\n"
-        "print(before[0].items() <= jax.config.values.items(), before[1] == os.environ)"
+        "print('numpyro.infer' in sys.modules)\n"
+        "print(before.items() <= jax.config.values.items())\n"
+        "print(*os.environ.keys() - {'KMP_DUPLICATE_LIB_OK'})"  # threadpoolctl sets this one.
     )
     assert printed.split() == ["2", "False", "True", "True"]
 

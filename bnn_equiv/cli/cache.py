@@ -11,9 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jaxlib
 from platformdirs import user_cache_path
 
 MOST_BYTES = 10**9
+NOISY_JAXLIBS = "0.10.0", "0.10.1"
+"""On loading a program, these print screens of false errors about the processor's features."""
 _DAMAGED = re.compile(r"Error reading persistent compilation cache entry for '(\w+)'")
 
 
@@ -21,6 +24,8 @@ def use_cache() -> None:
     """A cache only saves time, so a folder that cannot be used is passed over in silence."""
     chosen = os.environ.get("BNN_EQUIV_CACHE")
     if chosen == "off" or os.environ.get("JAX_COMPILATION_CACHE_DIR"):
+        return
+    if jaxlib.__version__ in NOISY_JAXLIBS:
         return
     try:
         folder = Path(chosen or user_cache_path("bnn-equiv")).expanduser() / _processor()

@@ -6,9 +6,11 @@ import subprocess
 import sys
 
 import jax
+import jaxlib
 import pytest
 
 from bnn_equiv.cli import cache
+from bnn_equiv.runs import compiler
 from tests.helpers import ROOT, TINY_FLAGS
 
 COUNTING = """
@@ -20,6 +22,13 @@ counted = "cache_hits", "compile_requests_use_cache"
 atexit.register(lambda: print([events.count(x) for x in counted], file=sys.stderr))
 main()
 """
+
+
+def refused_options():
+    """Trying an option that this XLA lacks asks the cache for a program, but compiles none."""
+    tried = compiler.CPU_COMPILER_OPTIONS | compiler.SMALL_PROGRAM_OPTIONS
+    tried |= compiler.ONE_THREAD_OPTIONS
+    return len(tried) - len(compiler.compiler_options(jax.devices("cpu")[0], 0))
 
 
 def error(folder, *flags):
@@ -39,9 +48,11 @@ def error(folder, *flags):
     environment = os.environ | {"BNN_EQUIV_CACHE": str(folder)}
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)["estimates"], *json.loads(done.stderr)
+    found, asked = json.loads(done.stderr)
+    return json.loads(done.stdout)["estimates"], found, asked - refused_options()
 
 
+@pytest.mark.skipif(jaxlib.__version__ in cache.NOISY_JAXLIBS, reason="this jaxlib gets no cache")
 def test_a_second_run_compiles_nothing_and_a_damaged_entry_is_replaced_in_silence(tmp_path):
     first, found, needed = error(tmp_path)
     assert found == 0 < needed
@@ -71,3 +82,12 @@ def test_without_a_folder_the_run_goes_on_uncached(tmp_path, monkeypatch, settin
     cache.use_cache()
     assert jax.config.values == before
     assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_a_jaxlib_that_loads_programs_noisily_gets_no_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("BNN_EQUIV_CACHE", str(tmp_path))
+    monkeypatch.setattr(jaxlib, "__version__", "0.10.1")
+    before = dict(jax.config.values)
+    cache.use_cache()
+    assert jax.config.values == before
+    assert not list(tmp_path.iterdir())
