@@ -73,21 +73,17 @@ def test_the_oldest_entries_go_first(tmp_path, monkeypatch):
     assert {path.name for path in tmp_path.iterdir()} == {"new-cache", "middle-cache", "notes"}
 
 
-@pytest.mark.parametrize("setting", ["off", "a file"])
-def test_without_a_folder_the_run_goes_on_uncached(tmp_path, monkeypatch, setting):
+@pytest.mark.parametrize(
+    ("setting", "version"), [("off", "0.10.2"), ("a file", "0.10.2"), ("a folder", "0.10.1")]
+)
+def test_without_a_folder_or_a_quiet_jaxlib_the_run_goes_on_uncached(
+    tmp_path, monkeypatch, setting, version
+):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "a file").touch()
     monkeypatch.setenv("BNN_EQUIV_CACHE", setting)
+    monkeypatch.setattr(jaxlib, "__version__", version)
     before = dict(jax.config.values)
     cache.use_cache()
     assert jax.config.values == before
     assert len(list(tmp_path.iterdir())) == 1
-
-
-def test_a_jaxlib_that_loads_programs_noisily_gets_no_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("BNN_EQUIV_CACHE", str(tmp_path))
-    monkeypatch.setattr(jaxlib, "__version__", "0.10.1")
-    before = dict(jax.config.values)
-    cache.use_cache()
-    assert jax.config.values == before
-    assert not list(tmp_path.iterdir())
