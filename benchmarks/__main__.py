@@ -62,7 +62,7 @@ def main() -> int:
 def _measure(part: str, device: str, repeats: int, folder: Path) -> None:
     import jax
 
-    from bnn_equiv.runs.hardware import find_devices
+    from bnn_equiv.execution.hardware import find_devices
 
     module, function, cores = PARTS[part]
     if cores == 1:  # The others start processes of their own, which need the device free.

@@ -49,8 +49,8 @@ def _running_means(
         state, advance, position = peers.nuts(energy, data.teacher, key, step_size, depth)
         steps = DISCARDED + draws
         positions = jax.lax.scan(lambda s, _: (s := advance(s), position(s)), state, length=steps)
-        readings = jax.lax.map(read, positions[1][DISCARDED:])
-        return jax.tree.map(lambda x: (x.cumsum(0).T / jnp.arange(1, draws + 1)).T, readings)
+        statistics = jax.lax.map(read, positions[1][DISCARDED:])
+        return jax.tree.map(lambda x: (x.cumsum(0).T / jnp.arange(1, draws + 1)).T, statistics)
 
     return peers.each(run, jax.random.split(chain_key))
 

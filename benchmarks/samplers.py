@@ -16,12 +16,12 @@ from benchmarks.figures import Figure
 from benchmarks.handwritten import Dataset, Setting
 from benchmarks.sheet import Sheet
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.estimators.cases import Source
 from bnn_equiv.estimators.gp_controls import controlled_means
 from bnn_equiv.estimators.readings import prepare
-from bnn_equiv.estimators.stages import NETWORK
-from bnn_equiv.runs.engine import Job
-from bnn_equiv.runs.pilot import make_plan
+from bnn_equiv.execution.engine import Job
+from bnn_equiv.pilot.planning import make_plan
+from bnn_equiv.problems.cases import Source
+from bnn_equiv.problems.stages import NETWORK
 from bnn_equiv.runs.setup import build_engine
 
 SETTINGS = [

@@ -7,8 +7,8 @@ import numpy as np
 
 from benchmarks.figures import Figure
 from benchmarks.sheet import Sheet
+from bnn_equiv.commands.doctor import step_seconds
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.runs.doctor import step_seconds
 from bnn_equiv.runs.setup import build_engine
 
 D, P, N = 400, 400, 800

@@ -36,10 +36,12 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from bnn_equiv.api import compare, error, gep, sample, theory, train
+    from bnn_equiv.commands.doctor import doctor
     from bnn_equiv.config.errors import ConfigError, SaveError
-    from bnn_equiv.estimators.power_law import fit_power_law
     from bnn_equiv.model.channels import Channel
-    from bnn_equiv.model.numpyro_model import numpyro_model
+    from bnn_equiv.problems.numpyro_model import numpyro_model
+    from bnn_equiv.records.power_law import fit_power_law
     from bnn_equiv.reports.command import report
     from bnn_equiv.reports.diagnostics import plot_diagnostics
     from bnn_equiv.reports.error import plot_error
@@ -50,12 +52,6 @@ if TYPE_CHECKING:
     from bnn_equiv.results.folder import load
     from bnn_equiv.results.result import Result
     from bnn_equiv.results.sweep_result import SweepResult
-    from bnn_equiv.runs.compare import compare, error
-    from bnn_equiv.runs.doctor import doctor
-    from bnn_equiv.runs.gep import gep
-    from bnn_equiv.runs.sample import sample
-    from bnn_equiv.runs.theory import theory
-    from bnn_equiv.runs.train import train
     from bnn_equiv.sweeps.command import sweep
 
 _HOMES = {
@@ -64,13 +60,13 @@ _HOMES = {
     "Result": "results.result",
     "SaveError": "config.errors",
     "SweepResult": "results.sweep_result",
-    "compare": "runs.compare",
-    "doctor": "runs.doctor",
-    "error": "runs.compare",
-    "fit_power_law": "estimators.power_law",
-    "gep": "runs.gep",
+    "compare": "api",
+    "doctor": "commands.doctor",
+    "error": "api",
+    "fit_power_law": "records.power_law",
+    "gep": "api",
     "load": "results.folder",
-    "numpyro_model": "model.numpyro_model",
+    "numpyro_model": "problems.numpyro_model",
     "plot_curves": "reports.learners",
     "plot_diagnostics": "reports.diagnostics",
     "plot_error": "reports.error",
@@ -80,10 +76,10 @@ _HOMES = {
     "plot_path": "reports.path",
     "plot_terms": "reports.path",
     "report": "reports.command",
-    "sample": "runs.sample",
+    "sample": "api",
     "sweep": "sweeps.command",
-    "theory": "runs.theory",
-    "train": "runs.train",
+    "theory": "api",
+    "train": "api",
 }
 
 

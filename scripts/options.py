@@ -6,11 +6,12 @@ from pathlib import Path
 from pydantic.fields import FieldInfo
 
 from bnn_equiv.cli.outcome import flag
-from bnn_equiv.config.commands import OPTIONS
+from bnn_equiv.config.commands import COMMANDS as JOBS
 from bnn_equiv.config.report import ReportConfig
 from bnn_equiv.config.sweep import SweepConfig
 
-COMMANDS = OPTIONS | {"sweep": SweepConfig, "report": ReportConfig}
+COMMANDS = {name: job.options for name, job in JOBS.items()}
+COMMANDS |= {"sweep": SweepConfig, "report": ReportConfig}
 HEAD = """# Options
 
 <!-- Written by scripts/options.py. -->

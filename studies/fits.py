@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from scipy.special import chdtrc
 
 from bnn_equiv import fit_power_law
-from bnn_equiv.estimators.averaging import Estimate
-from bnn_equiv.estimators.power_law import PowerLaw
+from bnn_equiv.records.averaging import Estimate
+from bnn_equiv.records.power_law import PowerLaw
 
 
 class Sum(NamedTuple):

@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bnn_equiv.estimators.averaging import Estimate
-from bnn_equiv.estimators.power_law import PowerLaw
+from bnn_equiv.records.averaging import Estimate
+from bnn_equiv.records.power_law import PowerLaw
 from bnn_equiv.reports import marks
 from bnn_equiv.reports.text import with_error
 from studies import fits

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bnn_equiv import ConfigError, Result, SweepResult
-from bnn_equiv.estimators.averaging import Estimate
+from bnn_equiv.records.averaging import Estimate
 
 ROOT = Path(__file__).parent.parent
 TOY = {"d": 3, "p": 2, "n": 3, "datasets": 8}

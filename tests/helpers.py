@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.estimators.cases import Source
+from bnn_equiv.execution.engine import Job
 from bnn_equiv.model.network import Model
-from bnn_equiv.runs.engine import Job
-from bnn_equiv.runs.problems import pose, sized
+from bnn_equiv.problems.building import build_problem, sized
+from bnn_equiv.problems.cases import Source
 from bnn_equiv.runs.recorder import engine_layout
 from bnn_equiv.runs.setup import build_engine
 
@@ -49,7 +49,7 @@ def make_model(**options):
 
 
 def make_problem(**options):
-    return pose(sized(resolve(None, options)), None)
+    return build_problem(sized(resolve(None, options)), None)
 
 
 def make_engine(**options):

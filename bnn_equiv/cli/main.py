@@ -9,23 +9,12 @@ from bnn_equiv import __version__
 from bnn_equiv.cli import outcome, parameters
 from bnn_equiv.cli.report import report
 from bnn_equiv.cli.sweep import sweep, task
-from bnn_equiv.config.commands import OPTIONS
+from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.resolve import resolve
 
 if TYPE_CHECKING:
     from bnn_equiv.results.result import Result
 
-_PILOT = "in about a minute at most. A pilot chooses the sampling options that are not given."
-_GAPS = f"With no limit given, it aims for 5% of each gap, {_PILOT}"
-_COMMANDS = {
-    "compare": f"Measure the gaps in error, free entropy and mutual information.\n\n{_GAPS}",
-    "error": f"Measure the Bayes errors alone.\n\n{_GAPS}",
-    "sample": "Predict from the posterior of one dataset, and weigh its evidence.\n\n"
-    f"With no limit given, it aims for both default targets, {_PILOT}",
-    "theory": "Compute the limit formulas, with no sampling.",
-    "train": "Measure how far practical learners are from the Bayes error.",
-    "gep": "Measure how far a network's pre-output is from its Gaussian stand-in.",
-}
 _EPILOG = """FILE is a flat TOML file of these options, with _ for -. Options win over the file.
 
 Exit codes: 0 done, 1 done but not saved, 2 bad input, 3 done but unreliable, 75 interrupted (the
@@ -39,17 +28,16 @@ def main() -> None:
 
 
 def _execute(file: str | None, **options: Any) -> None:
-    command = click.get_current_context().command.name or ""
+    command = COMMANDS[click.get_current_context().command.name or ""]
     with outcome.refusing():
-        config = resolve(file, parameters.given(options), OPTIONS[command])
+        config = resolve(file, parameters.given(options), command.options)
 
     def work() -> "Result":
         from bnn_equiv.cli.cache import use_cache
-        from bnn_equiv.runs.jobs import run_job
 
-        if command != "theory":
+        if command.compiles:
             use_cache()
-        return run_job(command, config)
+        return command.run(config)
 
     advice = outcome.RESUME if config.out else outcome.NO_FOLDER
     sys.exit(outcome.conclude(work, as_json=config.as_json, advice=advice))
@@ -65,7 +53,7 @@ def doctor(as_json: bool, **options: Any) -> None:
     with outcome.refusing(), outcome.interruptible(lambda _: ""):
         resolve(None, options)
         from bnn_equiv.cli.cache import use_cache
-        from bnn_equiv.runs.doctor import doctor as examine
+        from bnn_equiv.commands.doctor import doctor as examine
 
         use_cache()
         checkup = examine(**options)
@@ -74,11 +62,11 @@ def doctor(as_json: bool, **options: Any) -> None:
     sys.exit(outcome.CODES[checkup.status])
 
 
-for _name, _help in _COMMANDS.items():
-    _options = parameters.options(OPTIONS[_name].by_name())
+for _name, _job in COMMANDS.items():
+    _options = parameters.options(_job.options.by_name())
     _params = [click.Argument(["file"], required=False), *_options]
     main.add_command(
-        click.Command(_name, callback=_execute, params=_params, help=_help, epilog=_EPILOG)
+        click.Command(_name, callback=_execute, params=_params, help=_job.help, epilog=_EPILOG)
     )
 for _command in sweep, report, task:
     main.add_command(_command)

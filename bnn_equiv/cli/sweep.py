@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bnn_equiv.cli import outcome, parameters
-from bnn_equiv.config.commands import OPTIONS
+from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sweep import SweepConfig, read_request
@@ -22,7 +22,9 @@ MOST_RESTARTS = 100
 """A task whose time limit is too short for any progress must not come back for ever."""
 
 _OWN = SweepConfig.by_name()
-_OF_JOBS = {k: x for kind in OPTIONS.values() for k, x in kind.by_name().items() if k not in _OWN}
+_OF_JOBS = {
+    k: x for job in COMMANDS.values() for k, x in job.options.by_name().items() if k not in _OWN
+}
 
 
 @click.command(

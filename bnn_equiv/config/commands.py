@@ -1,17 +1,68 @@
-"""Each command's options."""
+"""The registry of commands. The command line, sweeps and the page of options all read it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bnn_equiv.config.gep import GepConfig
 from bnn_equiv.config.options import Options
 from bnn_equiv.config.sample import SampleConfig
-from bnn_equiv.config.sampling import Config
+from bnn_equiv.config.sampling import CompareConfig, ErrorConfig
 from bnn_equiv.config.theory import TheoryConfig
 from bnn_equiv.config.train import TrainConfig
 
-OPTIONS: dict[str, type[Options]] = {
-    "compare": Config,
-    "error": Config,
-    "sample": SampleConfig,
-    "theory": TheoryConfig,
-    "train": TrainConfig,
-    "gep": GepConfig,
+if TYPE_CHECKING:
+    from bnn_equiv.results.result import Result
+
+
+class Command(NamedTuple):
+    options: type[Options]
+    module: str
+    """It has `run(config)` and `vet(config, loader)`. It is imported only when it is needed, since
+    start-up is much of a short run."""
+    help: str
+    compiles: bool = True
+    """Whether it has compiled programs that are worth keeping between runs."""
+
+    def run(self, config: Any) -> "Result":
+        return import_module(self.module).run(config)
+
+    def vet(self, config: Any, loader: Any) -> dict[str, list[float]]:
+        """Refuse what `run` would refuse, and fingerprint the user's functions and files."""
+        return import_module(self.module).vet(config, loader)
+
+
+_PILOT = "in about a minute at most. A pilot chooses the sampling options that are not given."
+_GAPS = f"With no limit given, it aims for 5% of each gap, {_PILOT}"
+
+COMMANDS = {
+    "compare": Command(
+        CompareConfig,
+        "bnn_equiv.commands.compare",
+        f"Measure the gaps in error, free entropy and mutual information.\n\n{_GAPS}",
+    ),
+    "error": Command(
+        ErrorConfig, "bnn_equiv.commands.compare", f"Measure the Bayes errors alone.\n\n{_GAPS}"
+    ),
+    "sample": Command(
+        SampleConfig,
+        "bnn_equiv.commands.sample.command",
+        "Predict from the posterior of one dataset, and weigh its evidence.\n\n"
+        f"With no limit given, it aims for both default targets, {_PILOT}",
+    ),
+    "theory": Command(
+        TheoryConfig,
+        "bnn_equiv.commands.theory",
+        "Compute the limit formulas, with no sampling.",
+        compiles=False,
+    ),
+    "train": Command(
+        TrainConfig,
+        "bnn_equiv.commands.train",
+        "Measure how far practical learners are from the Bayes error.",
+    ),
+    "gep": Command(
+        GepConfig,
+        "bnn_equiv.commands.gep",
+        "Measure how far a network's pre-output is from its Gaussian stand-in.",
+    ),
 }

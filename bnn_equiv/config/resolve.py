@@ -10,14 +10,14 @@ from pydantic import ValidationError
 from bnn_equiv.config.errors import ConfigError, suggestion
 from bnn_equiv.config.functions import name_of
 from bnn_equiv.config.options import RATIOS, TABLES, Options
-from bnn_equiv.config.sampling import Config
+from bnn_equiv.config.sampling import CompareConfig
 from bnn_equiv.config.toml_file import read_options
 
 Kind = TypeVar("Kind", bound=Options)
 File = str | os.PathLike[str] | None
 
 
-def resolve(file: File, options: Mapping[str, Any], kind: type[Kind] = Config) -> Kind:  # type: ignore[assignment]
+def resolve(file: File, options: Mapping[str, Any], kind: type[Kind] = CompareConfig) -> Kind:  # type: ignore[assignment]
     """Validate the file's options and `options`, which win. None means not given."""
     known = kind.by_name()
     stored = {} if file is None else read_options(file)

@@ -1,6 +1,6 @@
 """The options of `compare` and `error`, with those that every command that samples shares."""
 
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import PlainValidator
 
@@ -78,8 +78,11 @@ class SamplingOptions(ProblemOptions):
             raise ConfigError(reason, name, "flip" if self.flip else "readout")
 
 
-class Config(SamplingOptions):
-    """The options of `compare` and `error`."""
+class CompareConfig(SamplingOptions):
+    """The options of `compare`."""
+
+    with_path: ClassVar[bool] = True
+    """Whether the free entropies are measured, along the path, as well as the errors."""
 
     datasets: Annotated[int | None, whole(2)] = option(None, "Stop after this many datasets.")
     target_se: Annotated[float | None, positive()] = option(
@@ -106,3 +109,9 @@ class Config(SamplingOptions):
         if self.mismatched and self.estimator in ("gp", "general"):
             reason = f"{self.estimator} needs a teacher like the student; use auto"
             raise ConfigError(reason, "estimator")
+
+
+class ErrorConfig(CompareConfig):
+    """The options of `error`."""
+
+    with_path = False

@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import PlainValidator
 
-from bnn_equiv.config.commands import OPTIONS
+from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError, suggestion
 from bnn_equiv.config.options import Options, option
 from bnn_equiv.config.resolve import File, layered, resolve
@@ -23,8 +23,8 @@ HEADINGS = ("grid", "points", "slurm")
 class SweepConfig(Options):
     """The sweep's own options. All others go to its job."""
 
-    job: Annotated[str, one_of(tuple(OPTIONS))] = option(
-        "compare", f"The command to run at each point: {', '.join(OPTIONS)}."
+    job: Annotated[str, one_of(tuple(COMMANDS))] = option(
+        "compare", f"The command to run at each point: {', '.join(COMMANDS)}."
     )
     slurm: Annotated[bool, PlainValidator(switch)] = option(
         False, "Submit what is missing to Slurm, and return."
@@ -120,7 +120,7 @@ def _rows(grid: Any, points: Any, job: str) -> list[dict[str, Any]]:
 
 
 def _check_keys(options: Mapping[str, Any], job: str, where: str) -> None:
-    known, own = OPTIONS[job].by_name().keys(), SweepConfig.by_name().keys()
+    known, own = COMMANDS[job].options.by_name().keys(), SweepConfig.by_name().keys()
     for key in map(str, options):
         if key in {*own, *HEADINGS}:
             raise ConfigError(f"{where}{key}: this holds for the whole sweep; put it at the top")

@@ -6,7 +6,7 @@ from pydantic import PlainValidator
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.options import BUDGET, option
-from bnn_equiv.config.sampling import Config
+from bnn_equiv.config.sampling import ErrorConfig
 from bnn_equiv.config.values import (
     Function,
     between,
@@ -75,7 +75,7 @@ def _split(item: Any) -> list[Any]:
     return [first, *_split(",".join(others))] if others and is_reference(first) else [item.strip()]
 
 
-class TrainConfig(Config):
+class TrainConfig(ErrorConfig):
     method: Annotated[Any, PlainValidator(_methods)] = option(
         "ridge", f"{', '.join(METHODS)}, or your own as file.py:name; commas for several."
     )
@@ -120,7 +120,9 @@ class TrainConfig(Config):
         for name in sorted(taken & self.observables.keys()):
             raise ConfigError(f"the name {name!r} is taken; rename it", "observables")
         limited = any(getattr(self, name) for name in BUDGET)
-        return Config.completed(self if limited else self.model_copy(update={"datasets": DATASETS}))
+        return ErrorConfig.completed(
+            self if limited else self.model_copy(update={"datasets": DATASETS})
+        )
 
     def unused(self) -> list[str]:
         """The settings that were given for methods, or chains, which are not run."""

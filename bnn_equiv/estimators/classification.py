@@ -9,14 +9,14 @@ import math
 
 import numpy as np
 
-from bnn_equiv.estimators.replicas import Replicas
 from bnn_equiv.model.channels import SIGN
 from bnn_equiv.model.network import Model
+from bnn_equiv.sampling.replicas import Replicas
 
 
 def misclassification(replicas: Replicas, model: Model) -> tuple[np.ndarray, np.ndarray]:
     """The rate of each dataset, and how far the chains' noise moves either of its two halves."""
-    own = faithfulness(model) * replicas.tally.mean["prediction"]
+    own = faithfulness(model) * replicas.summary.mean["prediction"]
     others = (own.sum(axis=1, keepdims=True) - own) / (own.shape[1] - 1)
     high, low = (np.mean(np.sign(own) * each, axis=(1, 2)) for each in (own, others))
     return (1 - (high + low) / 2) / 2, (high - low) / 4

@@ -12,12 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bnn_equiv.estimators.replicas import Replicas
 from bnn_equiv.model.channels import CHANNELS
-from bnn_equiv.model.linalg import add_to_diagonal, whitener
-from bnn_equiv.model.network import Model, Weights
-from bnn_equiv.model.problem import Data
-from bnn_equiv.sampling.tally import Readings
+from bnn_equiv.model.network import Data, Model, Weights
+from bnn_equiv.numerics.linalg import add_to_diagonal, whitener
+from bnn_equiv.sampling.replicas import Replicas
+from bnn_equiv.sampling.summary import Statistics
 
 COUNT = 7
 _Z, _WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
@@ -57,7 +56,7 @@ class Guide(NamedTuple):
 
 def read_controls(
     model: Model, data: Data, guide: Guide, weights: Weights, s: Array, test_s: Array
-) -> Readings:
+) -> Statistics:
     """Stein's identity along u, Cov(g, z) = E ∂g/∂u, follows the chains' own noise: to first order
     with g = E[y | s], and to second with a g that copies z. The rest follow the luck of the teacher
     and of the inputs."""

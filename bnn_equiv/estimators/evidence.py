@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from bnn_equiv.estimators.averaging import Estimate
-from bnn_equiv.estimators.replicas import Replicas
+from bnn_equiv.records.averaging import Estimate
+from bnn_equiv.sampling.replicas import Replicas
 
 WIDE = 4.0
 """Chance seldom puts the bounds more nats apart. Past that, the midpoint cannot be trusted."""
@@ -18,7 +18,7 @@ WIDE = 4.0
 
 def log_weights(replicas: Replicas) -> np.ndarray:
     """Of shape (dataset, chain), for chains that were annealed in one direction."""
-    work = replicas.tally.work.sum(axis=-1)
+    work = replicas.summary.work.sum(axis=-1)
     return -work if replicas.schedule.reverse else work
 
 

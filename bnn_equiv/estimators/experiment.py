@@ -6,11 +6,11 @@ from typing import NamedTuple
 import jax
 from jax import Array
 
-from bnn_equiv.model.arrays import STATIC
 from bnn_equiv.model.kernels import KernelTable
-from bnn_equiv.model.network import Weights
-from bnn_equiv.model.observables import Observable
-from bnn_equiv.model.problem import Data, Problem
+from bnn_equiv.model.network import Data, Weights
+from bnn_equiv.numerics.arrays import STATIC
+from bnn_equiv.problems.observables import Observable
+from bnn_equiv.problems.problem import Problem
 
 
 class Given(NamedTuple):

@@ -9,8 +9,8 @@ import numpy as np
 
 from bnn_equiv.estimators import controls
 from bnn_equiv.estimators.path_controls import turn_and_controls
-from bnn_equiv.estimators.replicas import Replicas
-from bnn_equiv.estimators.stages import Points
+from bnn_equiv.problems.stages import Points
+from bnn_equiv.sampling.replicas import Replicas
 
 
 def error_parts(replicas: Replicas, slopes: Mapping[str, list[float]]) -> dict[str, np.ndarray]:

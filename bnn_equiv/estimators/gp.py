@@ -10,9 +10,9 @@ import numpy as np
 
 from bnn_equiv.estimators.general import term_b
 from bnn_equiv.estimators.gp_controls import controlled_means
-from bnn_equiv.estimators.replicas import Replicas
-from bnn_equiv.estimators.stages import Points
 from bnn_equiv.model.network import Model
+from bnn_equiv.problems.stages import Points
+from bnn_equiv.sampling.replicas import Replicas
 
 QUANTITIES = ("error_gap", "free_entropy_gap", "slope", "A2", "A3")
 GLM_QUANTITIES = ("glm_error", "glm_free_entropy")

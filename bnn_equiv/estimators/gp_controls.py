@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bnn_equiv.estimators.replicas import Replicas
 from bnn_equiv.posteriors.collapsed import Collapsed
-from bnn_equiv.sampling.tally import Readings
+from bnn_equiv.sampling.replicas import Replicas
+from bnn_equiv.sampling.summary import Statistics
 
 SMALLEST_SIZE = 16
 """Below this d or p they save little variance, and make the records more skewed."""
@@ -30,7 +30,7 @@ class Centre(NamedTuple):
 
 def read_for_delta(
     posterior: Collapsed, centre: Centre, q: Array, slope: Array, delta: Array
-) -> Readings:
+) -> Statistics:
     """`slope` is ∂ℓ/∂F."""
     copies = _copies(posterior, centre, q, slope, posterior.data.X)
     return _readings("delta", delta, whitened(posterior, copies @ centre.precision))
@@ -38,14 +38,14 @@ def read_for_delta(
 
 def read_for_monitor(
     posterior: Collapsed, centre: Centre, q: Array, slope: Array, monitor: Array
-) -> Readings:
+) -> Statistics:
     X, _, X_test = posterior.data
     copies = _copies(posterior, centre, q, slope, jnp.concatenate([X, X_test]))
     fitted = copies[:, : len(X)] @ centre.precision @ centre.test_covariance.T
     return _readings("monitor", monitor, copies[:, len(X) :] - fitted)
 
 
-def _readings(name: str, own: Array, controls: Array) -> Readings:
+def _readings(name: str, own: Array, controls: Array) -> Statistics:
     moments = controls @ jnp.vstack([own, controls]).T
     return {f"{name}_controls": controls, f"{name}_moments": moments}
 
@@ -94,5 +94,5 @@ def fit(trial: Replicas, name: str) -> list[float]:
 
 def controlled_means(replicas: Replicas, name: str, slopes: list[float]) -> np.ndarray:
     """Each chain's mean of the reading, less its regression."""
-    means = replicas.tally.mean
+    means = replicas.summary.mean
     return means[name] - slopes @ means[f"{name}_controls"] if slopes else means[name]

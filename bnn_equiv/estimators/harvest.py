@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from bnn_equiv.estimators import gp
-from bnn_equiv.estimators.cases import Source
 from bnn_equiv.estimators.experiment import Experiment
-from bnn_equiv.estimators.replicas import Replicas
-from bnn_equiv.estimators.stages import Layout, Points, Stage
+from bnn_equiv.estimators.stages import Layout
 from bnn_equiv.formulas.finite_glm import FiniteGLM, finite_glm
 from bnn_equiv.model.network import Model
+from bnn_equiv.problems.cases import Source
+from bnn_equiv.problems.stages import Points, Stage
+from bnn_equiv.sampling.replicas import Replicas
 
 Columns = dict[str, np.ndarray]
 

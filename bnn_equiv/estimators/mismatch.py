@@ -9,9 +9,9 @@ import numpy as np
 from bnn_equiv.estimators.classification import faithfulness
 from bnn_equiv.estimators.evidence import jackknifed, log_weights
 from bnn_equiv.estimators.harvest import Columns, Harvest, sides
-from bnn_equiv.estimators.replicas import Replicas
 from bnn_equiv.model.network import Model
-from bnn_equiv.model.problem import Problem
+from bnn_equiv.problems.problem import Problem
+from bnn_equiv.sampling.replicas import Replicas
 
 MOST_BIAS = 1.0
 """In nats. So large a correction means that one chain outweighs the rest, and cannot be trusted."""
@@ -28,7 +28,7 @@ def estimates(harvest: Harvest) -> Columns:
 
 def chain_predictions(replicas: Replicas, student: Model) -> np.ndarray:
     """Each chain's mean of a new label, of shape (dataset, chain, test)."""
-    return replicas.tally.mean["monitor" if student.linear else "prediction"]
+    return replicas.summary.mean["monitor" if student.linear else "prediction"]
 
 
 def distance(point: np.ndarray, predictions: np.ndarray) -> np.ndarray:

@@ -12,10 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bnn_equiv.estimators.replicas import Replicas
-from bnn_equiv.model.network import Model, Weights
-from bnn_equiv.model.problem import Data
-from bnn_equiv.sampling.tally import Readings
+from bnn_equiv.model.network import Data, Model, Weights
+from bnn_equiv.sampling.replicas import Replicas
+from bnn_equiv.sampling.summary import Statistics
 
 DEGREE = 5
 """Of the Hermite series that stands for the activation."""
@@ -23,7 +22,7 @@ _Z, _WEIGHTS = np.polynomial.hermite_e.hermegauss(40)
 _PROJECTIONS = np.polynomial.hermite_e.hermevander(_Z, DEGREE).T * _WEIGHTS / _WEIGHTS.sum()
 
 
-def read_path_controls(model: Model, data: Data, weights: Weights, s: Array) -> Readings:
+def read_path_controls(model: Model, data: Data, weights: Weights, s: Array) -> Statistics:
     X, y, _ = data
     sin, cos, a = jnp.sqrt(model.t), jnp.sqrt(1 - model.t), weights.a
     fit, slope = jax.jvp(lambda s: model.moments(s)[0], (s,), (jnp.ones_like(s),))

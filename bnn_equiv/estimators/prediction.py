@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bnn_equiv.estimators.averaging import Estimate, average
 from bnn_equiv.model.network import BLUR_NODES, Model, layer_name
+from bnn_equiv.records.averaging import Estimate, average
 
 MOST_FEATURES = 2**22
 """In one device call, over all draws and rows."""

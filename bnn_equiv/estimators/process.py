@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bnn_equiv.estimators.cases import Cases
 from bnn_equiv.model.kernels import KernelTable, network_moments
-from bnn_equiv.model.linalg import Whitener, add_to_diagonal, whitener
 from bnn_equiv.model.network import Model
-from bnn_equiv.model.problem import Problem
+from bnn_equiv.numerics.linalg import Whitener, add_to_diagonal, whitener
+from bnn_equiv.problems.cases import Cases
+from bnn_equiv.problems.problem import Problem
 from bnn_equiv.sampling.sharding import Spread
 
 

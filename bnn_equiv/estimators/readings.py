@@ -37,7 +37,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from bnn_equiv.estimators import gp_controls
-from bnn_equiv.estimators.cases import Cases
 from bnn_equiv.estimators.controls import Guide, read_controls
 from bnn_equiv.estimators.experiment import Experiment, Given
 from bnn_equiv.estimators.gp_controls import Centre, whitened
@@ -45,17 +44,17 @@ from bnn_equiv.estimators.path_controls import read_path_controls
 from bnn_equiv.estimators.prediction import Networks
 from bnn_equiv.estimators.process import path_process
 from bnn_equiv.estimators.tilting import choose_teacher
-from bnn_equiv.model.arrays import STATIC
-from bnn_equiv.model.network import Weights
-from bnn_equiv.model.observables import Observable
-from bnn_equiv.model.problem import Data
-from bnn_equiv.model.randomness import aside, normals
-from bnn_equiv.model.shortcuts import only_where
+from bnn_equiv.model.network import Data, Weights
+from bnn_equiv.numerics.arrays import STATIC
+from bnn_equiv.numerics.randomness import aside, normals
+from bnn_equiv.numerics.shortcuts import only_where
 from bnn_equiv.posteriors.collapsed import Collapsed, Conditional
-from bnn_equiv.posteriors.plain import Plain
-from bnn_equiv.posteriors.sites import Sites
+from bnn_equiv.posteriors.joint import Joint
+from bnn_equiv.posteriors.preconditioned import Preconditioned
+from bnn_equiv.problems.cases import Cases
+from bnn_equiv.problems.observables import Observable
 from bnn_equiv.sampling.driver import Start
-from bnn_equiv.sampling.tally import Readings
+from bnn_equiv.sampling.summary import Statistics
 
 
 @jax.tree_util.register_dataclass
@@ -68,7 +67,7 @@ class Reader:
     shows_weights: bool = field(metadata=STATIC)
     of_glm: bool = field(metadata=STATIC)
     observables: tuple[Observable, ...] = field(metadata=STATIC)
-    plain: Plain | Sites | None
+    plain: Joint | Preconditioned | None
     """The posterior that is sampled; if None, the collapsed one is."""
     collapsed: Collapsed | None
     centre: Centre | None
@@ -77,12 +76,12 @@ class Reader:
     weight: Array
 
     @property
-    def posterior(self) -> Plain | Sites | Collapsed:
+    def posterior(self) -> Joint | Preconditioned | Collapsed:
         posterior = self.collapsed if self.plain is None else self.plain
         assert posterior is not None
         return posterior
 
-    def read(self, key: Array, q: Array) -> Readings:
+    def read(self, key: Array, q: Array) -> Statistics:
         posterior, test_shape = self.posterior, self.posterior.data.X_test.shape[:1]
         if not isinstance(posterior, Collapsed):
             return self.read_weights(posterior.weights(q), normals(key, test_shape)[0])
@@ -92,13 +91,13 @@ class Reader:
 
     def read_weights(
         self, weights: Weights, test_xi: Array, given: Conditional | None = None
-    ) -> Readings:
+    ) -> Statistics:
         model, data = self.posterior.model, self.posterior.data
         parts = model.parts(weights, data.X)
         s = model.mix(parts)
         test_parts = model.parts(weights._replace(xi=test_xi), data.X_test)
         prediction, noise = model.moments(model.mix(test_parts))
-        readings = {
+        statistics = {
             "weight": self.weight,
             "prediction": prediction,
             "floor": noise.mean(),
@@ -108,34 +107,36 @@ class Reader:
         }
         fit = model.moments(s)[0]
         if model.additive:
-            readings["loss"] = jnp.mean((data.y - fit) ** 2) / model.noise
+            statistics["loss"] = jnp.mean((data.y - fit) ** 2) / model.noise
         else:
-            readings["loss"] = -readings["log_likelihood"] / len(s)
+            statistics["loss"] = -statistics["log_likelihood"] / len(s)
         if self.integrates:
             residual = (data.y - fit) / model.noise
             tangents = jax.grad(lambda s: model.moments(s)[0].sum())(s) * parts
             work = jnp.mean(residual * tangents, axis=1)
-            readings |= {"fit": fit, "residual": residual, "tangents": tangents, "work": work}
+            statistics |= {"fit": fit, "residual": residual, "tangents": tangents, "work": work}
         inner = (model.t > 0) & (model.t < 1)
         if self.path_controlled:
-            readings |= only_where(inner, partial(read_path_controls, model, data, weights, s))
+            statistics |= only_where(inner, partial(read_path_controls, model, data, weights, s))
         if self.guide is not None:
             draw = weights, s, model.mix(test_parts)
-            readings |= only_where(~inner, partial(read_controls, model, data, self.guide, *draw))
+            statistics |= only_where(~inner, partial(read_controls, model, data, self.guide, *draw))
         actual = weights._replace(layers=(*model.actual(weights.layers[:-1]), weights.a))
         if self.shows_weights:
-            readings |= Networks.from_weights(actual, of_glm=self.of_glm).named()
+            statistics |= Networks.from_weights(actual, of_glm=self.of_glm).named()
         if self.collapsed is not None:
-            readings |= self._read_means(self.collapsed, weights, given)
+            statistics |= self._read_means(self.collapsed, weights, given)
         if self.observables:
             values = [observable(actual, self.teacher, data) for observable in self.observables]
-            readings["observables"] = jnp.concatenate(values)
+            statistics["observables"] = jnp.concatenate(values)
         scale = jnp.mean(test_parts[0] ** 2)
-        return readings | {"probes": jnp.stack([readings["loss"], readings["monitor"][0], scale])}
+        return statistics | {
+            "probes": jnp.stack([statistics["loss"], statistics["monitor"][0], scale])
+        }
 
     def _read_means(
         self, collapsed: Collapsed, weights: Weights, given: Conditional | None
-    ) -> Readings:
+    ) -> Statistics:
         q = collapsed.position(weights)
         given = collapsed.given(q) if given is None else given
         prediction = collapsed.predict(q, given)
@@ -144,15 +145,15 @@ class Reader:
             return shown | {"monitor": prediction}
         monitor = prediction - self.centre.prediction
         delta = whitened(collapsed, given.residual - self.centre.residual)
-        readings, model = {"monitor": monitor, "delta": delta}, collapsed.model
+        statistics, model = {"monitor": monitor, "delta": delta}, collapsed.model
         large = min(model.d, model.p) >= gp_controls.SMALLEST_SIZE
         if model.has_gradient and model.simple and large:
             draw = collapsed, self.centre, q, given.gradient
-            readings |= only_where(model.t > 0, partial(gp_controls.read_for_delta, *draw, delta))
-            readings |= only_where(
+            statistics |= only_where(model.t > 0, partial(gp_controls.read_for_delta, *draw, delta))
+            statistics |= only_where(
                 model.t == 0, partial(gp_controls.read_for_monitor, *draw, monitor)
             )
-        return readings
+        return statistics
 
 
 def prepare(experiment: Experiment, case: Cases) -> Start:
@@ -176,11 +177,11 @@ def prepare(experiment: Experiment, case: Cases) -> Start:
     # Without a teacher of the student's kind, a draw from the prior gives the reference its shapes.
     teacher = problem.guess(teacher_key) if problem.mismatched else teacher
     conditions = experiment.form == "collapsed" or table is not None
-    plain: Plain | Sites | None = None
+    plain: Joint | Preconditioned | None = None
     if experiment.form == "plain":
-        plain = Plain(model, data)
+        plain = Joint(model, data)
     elif experiment.form == "sites":
-        plain = Sites.build(model, data)
+        plain = Preconditioned.build(model, data)
     reader = Reader(
         integrates=experiment.integrates,
         path_controlled=experiment.path_controlled,
@@ -197,7 +198,7 @@ def prepare(experiment: Experiment, case: Cases) -> Start:
     reference = reader.read_weights(teacher, normals(test_key, (problem.test_points,))[0])
     if problem.mismatched and known:
         reference["prediction"], reference["floor"] = problem.answers(test_key, known, data.X_test)
-    if isinstance(posterior := reader.posterior, Sites):
+    if isinstance(posterior := reader.posterior, Preconditioned):
         position = posterior.start(teacher, aside(test_key))
     else:
         position = posterior.position(teacher)

@@ -9,11 +9,11 @@ import pandas as pd
 
 from bnn_equiv.estimators import general, gp, mismatch
 from bnn_equiv.estimators.audits import diagnostic_columns
-from bnn_equiv.estimators.averaging import TERMS
 from bnn_equiv.estimators.classification import misclassification
 from bnn_equiv.estimators.evidence import WIDE, Bracket, log_weights
 from bnn_equiv.estimators.harvest import Columns, Harvest, sides
 from bnn_equiv.formulas.law import normal_entropy
+from bnn_equiv.records.averaging import TERMS
 
 
 def make_records(harvest: Harvest) -> pd.DataFrame:

@@ -9,57 +9,17 @@ Along the path t = sin²θ, which removes the poles at both ends, and θ = θ₀
 """
 
 import math
-from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from bnn_equiv.model.network import Model
-from bnn_equiv.model.problem import Problem
+from bnn_equiv.problems.problem import Problem
+from bnn_equiv.problems.stages import NETWORK, Stage, path_length, t_of
 
 STRETCH = 0.8
 """The widest stretch by default, in u."""
-
-
-class Points(NamedTuple):
-    """Where each of some datasets samples a stage."""
-
-    t: np.ndarray
-    noise: np.ndarray
-    weight: np.ndarray
-    """The quadrature weight: of dθ on the path, of d(1/Δ) in cooling."""
-
-
-@dataclass(frozen=True)
-class Stage:
-    name: str
-    kind: Literal["station", "path", "cooling"]
-    stream: int
-    """Numbers its random draws, which are independent of those of any other number."""
-    low: float
-    high: float
-    """Its range of u; for a station, `low` and `high` are both its t."""
-    audit_only: bool = False
-
-    def at(self, t: float) -> "Stage":
-        """This station, moved along the path."""
-        return replace(self, low=t, high=t)
-
-    def points(self, model: Model, uniforms: np.ndarray) -> Points:
-        """`uniforms` has one number in (0, 1] for each dataset."""
-        ones = np.ones_like(uniforms)
-        width = self.high - self.low
-        u = self.low + width * uniforms
-        if self.kind == "station":
-            return Points(u, model.noise * ones, ones)
-        if self.kind == "path":
-            return Points(_t(model, u), model.noise * ones, width * _layer(model) * np.cosh(u))
-        # The GLM is cooled from infinite noise to Δ, with u = ln(1 + Eφ²/noise).
-        return Points(ones, model.signal / np.expm1(u), width * np.exp(u) / model.signal)
-
-
-NETWORK = Stage("network", "station", 0, 0.0, 0.0)
 
 
 class Layout(NamedTuple):
@@ -98,7 +58,7 @@ class Layout(NamedTuple):
 
 
 def default_nodes(model: Model) -> int:
-    return max(3, math.ceil(_path_length(model) / STRETCH) - 1)
+    return max(3, math.ceil(path_length(model) / STRETCH) - 1)
 
 
 def layout(problem: Problem, nodes: int | None, *, sample_glm: bool) -> Layout:
@@ -113,10 +73,10 @@ def layout(problem: Problem, nodes: int | None, *, sample_glm: bool) -> Layout:
         inner = enumerate(np.linspace(0, 1, nodes + 2)[1:-1].tolist(), start=1)
         stations = tuple(Stage(f"node{k}", "station", 0, t, t) for k, t in inner)
         return Layout(NETWORK, glm, stations, (), (), audits_all)
-    edges = np.linspace(0, _path_length(model), nodes + 2)
+    edges = np.linspace(0, path_length(model), nodes + 2)
     stations = tuple(
         Stage(f"node{k}", "station", 1000 + k, t, t, audit_only=True)
-        for k, t in enumerate(_t(model, edges[1:-1]).tolist(), start=1)
+        for k, t in enumerate(t_of(model, edges[1:-1]).tolist(), start=1)
     )
     path = tuple(
         Stage(f"path{k}", "path", 2000 + k, *ends)
@@ -130,15 +90,3 @@ def layout(problem: Problem, nodes: int | None, *, sample_glm: bool) -> Layout:
         Stage(f"cooling{k}", "cooling", 3000 + k, *ends) for k, ends in enumerate(pairwise(rungs))
     )
     return Layout(NETWORK, glm, stations, path, cooling, audits_all)
-
-
-def _layer(model: Model) -> float:
-    return math.sqrt(model.noise / model.signal)
-
-
-def _path_length(model: Model) -> float:
-    return math.asinh(math.pi / 2 / _layer(model))
-
-
-def _t(model: Model, u: np.ndarray) -> np.ndarray:
-    return np.sin(_layer(model) * np.sinh(u)) ** 2

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from bnn_equiv.estimators.process import Process
-from bnn_equiv.model.linalg import Whitener
-from bnn_equiv.model.problem import Problem
-from bnn_equiv.model.randomness import normals
+from bnn_equiv.numerics.linalg import Whitener
+from bnn_equiv.numerics.randomness import normals
+from bnn_equiv.problems.problem import Problem
 
 FEWEST_CANDIDATES, MOST_CANDIDATES = 32, 128
 DEAR_TEACHER = 5e8

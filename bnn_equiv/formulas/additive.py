@@ -14,7 +14,7 @@ from bnn_equiv.formulas.closed_forms import flipped_normal
 from bnn_equiv.formulas.host import call
 from bnn_equiv.formulas.law import GLM, Integrals, normal_entropy
 from bnn_equiv.formulas.smoothing import Table, Tabulated, entries, flipped, matrix
-from bnn_equiv.model.quadrature import (
+from bnn_equiv.numerics.quadrature import (
     PANEL,
     REACH,
     Unresolved,

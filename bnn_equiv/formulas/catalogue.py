@@ -14,7 +14,7 @@ from bnn_equiv.formulas.law import GLM, Law
 from bnn_equiv.formulas.own_channel import OwnLaw
 from bnn_equiv.formulas.two_sided import NoisyAbs, NoisySign
 from bnn_equiv.model.channels import CHANNELS, IDENTITY, SIGN, Additive, Probit
-from bnn_equiv.model.quadrature import normal, refine, unlike_polynomial
+from bnn_equiv.numerics.quadrature import normal, refine, unlike_polynomial
 
 
 def law_of(glm: GLM, order: int) -> Law:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import entr, expit, log_ndtr, logit
 
 from bnn_equiv.formulas.law import Integrals, Law, normal_entropy
-from bnn_equiv.model.quadrature import normal
+from bnn_equiv.numerics.quadrature import normal
 
 _NEAR_ZERO = np.arange(-10.0, 11.0)
 

@@ -18,7 +18,7 @@ from scipy.special import entr, ndtr, owens_t
 
 from bnn_equiv.formulas.fixed_points import root
 from bnn_equiv.formulas.replica import distance
-from bnn_equiv.model.quadrature import Unresolved, gauss
+from bnn_equiv.numerics.quadrature import Unresolved, gauss
 
 ORDERS = 8, 12
 _EDGES = np.linspace(-7.5, 7.5, 7)

@@ -22,7 +22,7 @@ from bnn_equiv.formulas.fixed_points import root, stable_points
 from bnn_equiv.formulas.law import GLM, Spectrum
 from bnn_equiv.formulas.prediction import predictor
 from bnn_equiv.model.channels import Additive
-from bnn_equiv.model.quadrature import Unresolved
+from bnn_equiv.numerics.quadrature import Unresolved
 
 LOWEST, USUAL_TOP, HIGHEST, HIGHEST_NOISELESS = -12.0, 16.0, 180.0, 28.0
 """The range of u that is searched. Below it the map is linear in q̂."""

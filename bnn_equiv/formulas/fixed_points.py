@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from scipy.optimize import brentq, minimize_scalar
 
-from bnn_equiv.model.quadrature import Unresolved
+from bnn_equiv.numerics.quadrature import Unresolved
 
 STEP = 0.5
 """The spacing of the search. The ends of its range are multiples of it."""

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bnn_equiv.model.gaussian import on_host
+from bnn_equiv.numerics.gaussian import on_host
 
 CHUNK = 2**13
 """Adaptive rules change size all the time, and JAX would compile anew for each size."""

@@ -7,7 +7,7 @@ import numpy as np
 from bnn_equiv.formulas.host import call
 from bnn_equiv.formulas.law import GLM
 from bnn_equiv.formulas.smoothing import Table, Tabulated, entries, flipped, matrix
-from bnn_equiv.model.quadrature import (
+from bnn_equiv.numerics.quadrature import (
     Rule,
     Unresolved,
     between,

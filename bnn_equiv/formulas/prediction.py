@@ -11,7 +11,7 @@ from bnn_equiv.formulas.host import call
 from bnn_equiv.formulas.law import GLM
 from bnn_equiv.formulas.smoothing import entries, features, lattice, smoother
 from bnn_equiv.model.channels import IDENTITY, SIGN, Probit
-from bnn_equiv.model.quadrature import (
+from bnn_equiv.numerics.quadrature import (
     REACH,
     Unresolved,
     gauss,
@@ -82,8 +82,8 @@ class _ByQuadrature:
             sure = abs(mean) > 1e-7  # The sign of a smaller mean may be the quadrature's.
             kinks = self._zeros(omega[sure], mean[sure], lacking)
             omega, weights = normal(known, np.append(edges, kinks), self.order)
-            doubt = 1 - kept * abs(self._moments(omega, lacking)[0])
-            errors["misclassification"] = float(weights @ doubt) / 2
+            posterior_sd = 1 - kept * abs(self._moments(omega, lacking)[0])
+            errors["misclassification"] = float(weights @ posterior_sd) / 2
         return errors
 
     def _moments(self, omega: np.ndarray, lacking: float) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 
 from bnn_equiv.formulas.evolution import Branch, Evolution, Orthogonal
 from bnn_equiv.formulas.law import GLM
-from bnn_equiv.model.quadrature import Unresolved
+from bnn_equiv.numerics.quadrature import Unresolved
 
 ORDERS = 8, 12, 20, 32, 48
 """Nodes a panel. Each order is checked by the next, until two agree to TARGET."""

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from bnn_equiv.formulas.law import GLM, Integrals, Law
-from bnn_equiv.model.quadrature import (
+from bnn_equiv.numerics.quadrature import (
     PANEL,
     REACH,
     Rule,

@@ -11,8 +11,8 @@ from bnn_equiv.formulas.replica import Replica
 from bnn_equiv.model.activations import BUILT_IN, constants
 from bnn_equiv.model.inputs import Inputs
 from bnn_equiv.model.network import Model
-from bnn_equiv.model.problem import Problem
-from bnn_equiv.model.quadrature import Unresolved
+from bnn_equiv.numerics.quadrature import Unresolved
+from bnn_equiv.problems.problem import Problem
 
 TOLERANCE = 1e-5
 """A value whose `accuracy` is worse than this has not converged."""
@@ -54,7 +54,7 @@ def described(model: Model, law: Inputs) -> tuple[rates.Network, GLM]:
     spectrum = None if (values := law.spectrum) is None else Spectrum.of(values)
     glm = GLM(model.channel, *map(float, numbers))  # type: ignore[arg-type]
     sizes = model.d, model.widths, model.activation, float(model.gain), model.learns_last_layer
-    network = rates.Network(*sizes, law.standard, side_information=model.doubt is not None)
+    network = rates.Network(*sizes, law.standard, side_information=model.posterior_sd is not None)
     return network, glm._replace(spectrum=spectrum, orthogonal=law.kind == "orthogonal")
 
 
@@ -78,7 +78,13 @@ def solver(model: Model, law: Inputs) -> Solver:
 def has_features_limit(model: Model, law: Inputs) -> bool:
     isotropic = law.root is None and law.kind in ("gaussian", "rademacher")
     centred = constants(model.activation, model.gain).mean == 0
-    return model.doubt == 0 and isotropic and centred and model.learns_last_layer and not model.deep
+    return (
+        model.posterior_sd == 0
+        and isotropic
+        and centred
+        and model.learns_last_layer
+        and not model.deep
+    )
 
 
 def _is_committee(model: Model, law: Inputs) -> bool:

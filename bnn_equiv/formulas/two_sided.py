@@ -9,7 +9,7 @@ from scipy.special import erfcx, ndtr
 
 from bnn_equiv.formulas.closed_forms import Linear, flipped_normal
 from bnn_equiv.formulas.law import Integrals, Law, normal_entropy
-from bnn_equiv.model.quadrature import REACH, gauss, normal
+from bnn_equiv.numerics.quadrature import REACH, gauss, normal
 
 SIDES = np.array([1.0, -1.0])[:, None, None]
 _BELL = np.linspace(-REACH, REACH, 11)

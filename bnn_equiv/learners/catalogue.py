@@ -10,10 +10,10 @@ import numpy as np
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.train import TrainConfig
 from bnn_equiv.learners import descent, gamp, regression
-from bnn_equiv.learners.lesson import Learner, Lesson
+from bnn_equiv.learners.learner import Learner, Settings
 from bnn_equiv.model.activations import constants
-from bnn_equiv.model.gaussian import evaluate, normal_rule
 from bnn_equiv.model.network import Model
+from bnn_equiv.numerics.gaussian import evaluate, normal_rule
 
 LEARNERS: dict[str, Learner] = {
     "ridge": regression.ridge,
@@ -32,7 +32,7 @@ FAINTEST = 1e-6
 """A slope of 0, as an even function has, counts as this."""
 
 
-def lesson_for(method: str, config: TrainConfig, model: Model) -> Lesson:
+def settings_for(method: str, config: TrainConfig, model: Model) -> Settings:
     """Raises ConfigError if the method cannot learn this model."""
     if method in ("ntk", "erm", "sgd", "mean-field") and not model.activation.has_gradient:
         raise ConfigError(f"{method} needs a gradient, and this one jumps", "method", "activation")
@@ -43,20 +43,20 @@ def lesson_for(method: str, config: TrainConfig, model: Model) -> Lesson:
         method == "renormalised-kernel" or (method == "nngp" and offset)
     ):
         raise ConfigError(f"{method} assumes a Gaussian last layer", "method", "second_layer")
-    lesson = Lesson(model, *_linearised(model), {})
+    settings = Settings(model, *_linearised(model), {})
     grids = {
         name: values if (given := getattr(config, name)) is None else np.array([given])
-        for name, values in _grids(method, config, lesson).items()
+        for name, values in _grids(method, config, settings).items()
     }
     table = np.array(list(itertools.product(*grids.values())))
     if len(table) > 1 and config.samples < 2:
         raise ConfigError(f"one sample leaves {method} none to validate on; give these", *grids)
-    lesson = replace(lesson, candidates=dict(zip(grids, table.T, strict=True)))
+    settings = replace(settings, candidates=dict(zip(grids, table.T, strict=True)))
     if method not in STEPS:
-        return lesson
+        return settings
     marks = np.unique([0, *np.rint(np.geomspace(1, config.steps or STEPS[method], MARKS))])
-    settings = {name: getattr(config, name) for name in ("damping", "minibatch", "optimizer")}
-    return replace(lesson, marks=marks.astype(np.int32), **settings)
+    iterative = {name: getattr(config, name) for name in ("damping", "minibatch", "optimizer")}
+    return replace(settings, marks=marks.astype(np.int32), **iterative)
 
 
 def _linearised(model: Model) -> tuple[float, float, float]:
@@ -71,14 +71,14 @@ def _linearised(model: Model) -> tuple[float, float, float]:
     return offset, rest / scale**2, scale
 
 
-def _grids(method: str, config: TrainConfig, lesson: Lesson) -> dict[str, np.ndarray]:
-    model, decays = lesson.model, max(lesson.model.noise, 0.1) * np.geomspace(0.1, 10, 5)
+def _grids(method: str, config: TrainConfig, settings: Settings) -> dict[str, np.ndarray]:
+    model, decays = settings.model, max(settings.model.noise, 0.1) * np.geomspace(0.1, 10, 5)
     match method:
         case "ridge":
             linear = max(model.rho**2, FAINTEST**2 * model.signal)
-            return {"penalty": np.array([(lesson.noise + model.epsilon) / linear])}
+            return {"penalty": np.array([(settings.noise + model.epsilon) / linear])}
         case "nngp":
-            return {"penalty": np.array([lesson.noise])}
+            return {"penalty": np.array([settings.noise])}
         case "random-features" | "ntk":
             return {"penalty": model.signal * np.geomspace(1e-4, 1e2, 13)}
         case "erm":

@@ -14,11 +14,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from bnn_equiv.learners.lesson import Choice, Fit, Lesson, blew_up, follow
+from bnn_equiv.learners.learner import Choice, Fit, Settings, blew_up, follow
 from bnn_equiv.model.channels import CHANNELS, IDENTITY, SIGN, Probit
-from bnn_equiv.model.network import Model
-from bnn_equiv.model.problem import Data
-from bnn_equiv.model.randomness import normals
+from bnn_equiv.model.network import Data, Model
+from bnn_equiv.numerics.randomness import normals
 
 BESIDE_START, BESIDE_DECAY = 1e-6, 1e-3
 """A gradient has vanished when it is this small beside the first, and beside the weight decay's.
@@ -30,9 +29,9 @@ Layers = tuple[Array, ...]
 """Those that are learnt."""
 
 
-def erm(lesson: Lesson, choice: Choice, key: Array, data: Data) -> Fit:
+def erm(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
     """By L-BFGS, until the gradient vanishes or, as at a kink, no step lowers the loss."""
-    model, (X, y, X_new), solver = lesson.model, data, optax.lbfgs()
+    model, (X, y, X_new), solver = settings.model, data, optax.lbfgs()
     decay, first = choice["penalty"] / len(y), initial(model, key)
     loss = partial(_loss, model, decay, X, y)
     evaluate, scale = optax.value_and_grad_from_state(loss), optax.tree.norm(jax.grad(loss)(first))
@@ -53,7 +52,7 @@ def erm(lesson: Lesson, choice: Choice, key: Array, data: Data) -> Fit:
 
     start = first, solver.init(first), jnp.zeros((), int), jnp.asarray(False)
     layers, state, count, ended = jax.lax.while_loop(
-        lambda carry: ~carry[3] & (carry[2] < lesson.marks[-1]), step, start
+        lambda carry: ~carry[3] & (carry[2] < settings.marks[-1]), step, start
     )
     flat = gradient_left(layers, state) < ROUNDING
     without_kinks = IDENTITY, SIGN, Probit(), CHANNELS["tanh"]
@@ -67,32 +66,32 @@ def erm(lesson: Lesson, choice: Choice, key: Array, data: Data) -> Fit:
     return Fit(predictions, None, diverged, ended & (flat | (not smooth)), found)
 
 
-def sgd(lesson: Lesson, choice: Choice, key: Array, data: Data) -> Fit:
+def sgd(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
     """At a constant rate, on minibatches that are drawn with replacement."""
-    model, (X, y, _) = lesson.model, data
-    solver = {"sgd": optax.sgd, "adam": optax.adam}[lesson.optimizer](choice["learning_rate"])
+    model, (X, y, _) = settings.model, data
+    solver = {"sgd": optax.sgd, "adam": optax.adam}[settings.optimizer](choice["learning_rate"])
 
     def loss(k: Array, layers: Layers) -> Array:
         rows: Any = slice(None)
-        if lesson.minibatch < len(y):
+        if settings.minibatch < len(y):
             rows = jax.random.randint(
-                jax.random.fold_in(key, k), (lesson.minibatch,), 0, len(y), jnp.int32
+                jax.random.fold_in(key, k), (settings.minibatch,), 0, len(y), jnp.int32
             )
         return _loss(model, choice["penalty"] / len(y), X[rows], y[rows], layers)
 
-    return _descend(lesson, solver, loss, partial(output, model), key, data)
+    return _descend(settings, solver, loss, partial(output, model), key, data)
 
 
-def mean_field(lesson: Lesson, choice: Choice, key: Array, data: Data) -> Fit:
+def mean_field(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
     """The p units of (1/p) Σ a φ(w·x/√d) are particles of ∂μ/∂τ = 2∇·(μ∇(V + ∫U dμ)), with V and U
     averaged over the training data (Mei, Montanari and Nguyen 2018). A step is Euler's in τ."""
-    model, (X, y, _) = lesson.model, data
+    model, (X, y, _) = settings.model, data
     predict = partial(output, model, shrink=1 / math.sqrt(model.p))
 
     def loss(_: Array, layers: Layers) -> Array:
         return model.p * jnp.mean((y - predict(layers, X)) ** 2)
 
-    return _descend(lesson, optax.sgd(choice["learning_rate"]), loss, predict, key, data)
+    return _descend(settings, optax.sgd(choice["learning_rate"]), loss, predict, key, data)
 
 
 def initial(model: Model, key: Array) -> Layers:
@@ -112,7 +111,7 @@ def _loss(model: Model, decay: Array, X: Array, y: Array, layers: Layers) -> Arr
 
 
 def _descend(
-    lesson: Lesson,
+    settings: Settings,
     solver: optax.GradientTransformation,
     loss: Callable[[Array, Layers], Array],
     predict: Callable[[Layers, Array], Array],
@@ -126,9 +125,9 @@ def _descend(
     def read(carry: tuple[Layers, Any]) -> tuple[Array, Array]:
         return predict(carry[0], data.X_test), jnp.mean((predict(carry[0], data.X) - data.y) ** 2)
 
-    first = initial(lesson.model, key)
+    first = initial(settings.model, key)
     (layers, _), (predictions, errors) = follow(
-        step, read, (first, solver.init(first)), lesson.marks
+        step, read, (first, solver.init(first)), settings.marks
     )
     # A bounded readout hides weights that have run away.
     ran_away = ~(optax.tree.norm(layers) < 1e4 * optax.tree.norm(first))

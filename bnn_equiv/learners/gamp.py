@@ -11,11 +11,10 @@ from jax import Array
 from jax.scipy.special import log_ndtr
 from jax.scipy.stats import norm
 
-from bnn_equiv.learners.lesson import Choice, Fit, Lesson, blew_up, follow
+from bnn_equiv.learners.learner import Choice, Fit, Settings, blew_up, follow
 from bnn_equiv.model.channels import CHANNELS, IDENTITY, SIGN, Probit
-from bnn_equiv.model.network import Model
-from bnn_equiv.model.problem import Data
-from bnn_equiv.model.randomness import normals
+from bnn_equiv.model.network import Data, Model
+from bnn_equiv.numerics.randomness import normals
 from bnn_equiv.posteriors.propagation import tilted
 
 NODES = 256
@@ -34,8 +33,8 @@ class Messages(NamedTuple):
     change: Array
 
 
-def gamp(lesson: Lesson, choice: Choice, key: Array, data: Data) -> Fit:
-    model, (X, y, X_new), keep = lesson.model, data, lesson.damping
+def gamp(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
+    model, (X, y, X_new), keep = settings.model, data, settings.damping
 
     def step(k: Array, old: Messages) -> Messages:
         new = iterate(model, X, y, old)
@@ -51,7 +50,7 @@ def gamp(lesson: Lesson, choice: Choice, key: Array, data: Data) -> Fit:
 
     mean = NUDGE * model.many_modes * normals(key, (model.d,))[0]
     first = Messages(mean, jnp.ones_like(mean), jnp.zeros_like(y), jnp.zeros((), y.dtype))
-    last, (predictions, errors) = follow(step, read, first, lesson.marks)
+    last, (predictions, errors) = follow(step, read, first, settings.marks)
     diverged = blew_up(errors, y) | ~(jnp.mean(last.mean**2) < 1e4)
     return Fit(predictions, errors, diverged, last.change < TOLERANCE)
 

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from bnn_equiv.model.network import Model
-from bnn_equiv.model.quadrature import gauss
+from bnn_equiv.numerics.quadrature import gauss
 
 TERMS = 64
 """Of Mehler's series, where there is no closed form. Each input's own entry is exact."""

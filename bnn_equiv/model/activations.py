@@ -13,10 +13,10 @@ from jax import Array
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.functions import find, name_of
 from bnn_equiv.config.values import Function
-from bnn_equiv.model import quadrature
 from bnn_equiv.model.channels import sign
 from bnn_equiv.model.elementwise import try_elementwise
-from bnn_equiv.model.gaussian import REACH, evaluate, normal_rule
+from bnn_equiv.numerics import quadrature
+from bnn_equiv.numerics.gaussian import REACH, evaluate, normal_rule
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.model.activations import Activation, constants
-from bnn_equiv.model.gaussian import evaluate
-from bnn_equiv.model.quadrature import Unresolved, gauss, refine, unlike_polynomial
+from bnn_equiv.numerics.gaussian import evaluate
+from bnn_equiv.numerics.quadrature import Unresolved, gauss, refine, unlike_polynomial
 
 SIGNAL_RANGE = 1e-30, 1e30
 

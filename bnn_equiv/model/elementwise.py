@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.model.gaussian import evaluate, normal_rule, on_host
+from bnn_equiv.numerics.gaussian import evaluate, normal_rule, on_host
 
 
 class Elementwise(NamedTuple):

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bnn_equiv.model.arrays import STATIC, Scalar
-from bnn_equiv.model.linalg import orthonormal_rows
-from bnn_equiv.model.randomness import aside, normals
+from bnn_equiv.numerics.arrays import STATIC, Scalar
+from bnn_equiv.numerics.linalg import orthonormal_rows
+from bnn_equiv.numerics.randomness import aside, normals
 
 
 @jax.tree_util.register_dataclass

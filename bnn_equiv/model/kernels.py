@@ -14,9 +14,9 @@ from jax import Array
 from scipy.special import gammainccinv, gammaincinv, gammaln, softmax
 
 from bnn_equiv.model.activations import Activation
-from bnn_equiv.model.gaussian import evaluate, normal_rule
 from bnn_equiv.model.inputs import Inputs
 from bnn_equiv.model.network import Model
+from bnn_equiv.numerics.gaussian import evaluate, normal_rule
 
 TERMS = 256
 BLOCK = 8

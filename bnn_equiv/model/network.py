@@ -19,10 +19,10 @@ from jax.scipy.special import ndtr
 
 from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.model.activations import Activation, constants, get_activation
-from bnn_equiv.model.arrays import STATIC, Scalar, Shape, split_vector
 from bnn_equiv.model.channels import IDENTITY, Additive, Channel, gives_signs
 from bnn_equiv.model.depth import deep_constants
 from bnn_equiv.model.readouts import get_channel
+from bnn_equiv.numerics.arrays import STATIC, Scalar, Shape, split_vector
 
 BLUR_NODES = 240
 TALL = 8192
@@ -83,7 +83,7 @@ class Model:
     t: Scalar
     mean_square: Scalar | None = None
     """m₀ = E|x|²/d; None in place of 1."""
-    doubt: Scalar | None = None
+    posterior_sd: Scalar | None = None
     """1/√(1+σ), the spread that side information leaves in a hidden weight; None in place of 1."""
     centres: tuple[Array, ...] | None = None
     """The hidden weights' means, given the side information. A position then holds
@@ -114,7 +114,7 @@ class Model:
             flip=config.flip or None,
             t=0.0,
             mean_square=None if mean_square == 1 else mean_square,
-            doubt=(1 + config.side_information) ** -0.5 if config.side_information else None,
+            posterior_sd=(1 + config.side_information) ** -0.5 if config.side_information else None,
         )
 
     @property
@@ -135,7 +135,7 @@ class Model:
     @property
     def simple(self) -> bool:
         """Whether it has one hidden layer and no side information, as the controls assume."""
-        return not self.deep and self.doubt is None
+        return not self.deep and self.posterior_sd is None
 
     @property
     def additive(self) -> bool:
@@ -187,18 +187,23 @@ class Model:
     def informed(self, teacher: Weights, hints: tuple[Array, ...]) -> tuple["Model", Weights]:
         """The student who has seen √σ W + hint for each of the teacher's hidden layers, and the
         teacher in that student's coordinates."""
-        if self.doubt is None:
+        if self.posterior_sd is None:
             return self, teacher
-        trust, pairs = jnp.sqrt(1 - self.doubt**2), list(zip(teacher.layers, hints, strict=False))
-        centres = tuple(trust * (trust * W + self.doubt * Z) for W, Z in pairs)
-        layers = *(self.doubt * W - trust * Z for W, Z in pairs), teacher.a
+        trust, pairs = (
+            jnp.sqrt(1 - self.posterior_sd**2),
+            list(zip(teacher.layers, hints, strict=False)),
+        )
+        centres = tuple(trust * (trust * W + self.posterior_sd * Z) for W, Z in pairs)
+        layers = *(self.posterior_sd * W - trust * Z for W, Z in pairs), teacher.a
         return replace(self, centres=centres), teacher._replace(layers=layers)
 
     def actual(self, hidden: tuple[Array, ...]) -> tuple[Array, ...]:
         """The hidden layers that a position stands for."""
-        if self.centres is None or self.doubt is None:
+        if self.centres is None or self.posterior_sd is None:
             return hidden
-        return tuple(mean + self.doubt * U for mean, U in zip(self.centres, hidden, strict=True))
+        return tuple(
+            mean + self.posterior_sd * U for mean, U in zip(self.centres, hidden, strict=True)
+        )
 
     def features(self, hidden: tuple[Array, ...], X: Array) -> Array:
         """Φ = φ(XWᵀ)/√p, of shape (rows, p)."""
@@ -259,3 +264,11 @@ class Model:
         weights = jax.nn.softmax(-(z**2) / 2)
         mean, variance = self.moments(centre + jnp.sqrt(spread) * z[:, None])
         return weights @ mean, weights @ (variance + jnp.square(mean - weights @ mean))
+
+
+class Data(NamedTuple):
+    """What a student sees. The rows of X and X_test are x/√d."""
+
+    X: Array
+    y: Array
+    X_test: Array

@@ -13,11 +13,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bnn_equiv.model.arrays import Shape, split_vector
-from bnn_equiv.model.linalg import add_to_diagonal, symmetric_product, whitener
-from bnn_equiv.model.network import Model, Weights
-from bnn_equiv.model.problem import Data
-from bnn_equiv.model.shortcuts import shortcut
+from bnn_equiv.model.network import Data, Model, Weights
+from bnn_equiv.numerics.arrays import Shape, split_vector
+from bnn_equiv.numerics.linalg import add_to_diagonal, symmetric_product, whitener
+from bnn_equiv.numerics.shortcuts import shortcut
 
 
 def glm_covariance(model: Model, X: Array) -> Array:

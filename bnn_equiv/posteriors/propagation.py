@@ -7,9 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bnn_equiv.model.linalg import add_to_diagonal, whitener
-from bnn_equiv.model.network import Model
-from bnn_equiv.model.problem import Data
+from bnn_equiv.model.network import Data, Model
+from bnn_equiv.numerics.linalg import add_to_diagonal, whitener
 
 SWEEPS = 8
 DAMPING = 0.7

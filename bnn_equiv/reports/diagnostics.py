@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.estimators.averaging import Estimate, average
+from bnn_equiv.records.averaging import Estimate, average
 from bnn_equiv.reports import marks
 from bnn_equiv.reports.needs import usable
 from bnn_equiv.reports.series import Keys, choose_x, split

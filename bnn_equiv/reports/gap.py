@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.options import RATIOS
-from bnn_equiv.estimators.averaging import Estimate
-from bnn_equiv.estimators.power_law import PowerLaw, fit_power_law
+from bnn_equiv.records.averaging import Estimate
+from bnn_equiv.records.power_law import PowerLaw, fit_power_law
 from bnn_equiv.reports import marks
 from bnn_equiv.reports.colours import THEORY
 from bnn_equiv.reports.series import Keys, Series, choose_x, mixes_problems, split, varying

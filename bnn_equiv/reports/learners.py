@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from matplotlib.axes import Axes
 
-from bnn_equiv.estimators.averaging import Estimate
+from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.reports import marks
 from bnn_equiv.reports.colours import THEORY
 from bnn_equiv.reports.needs import usable

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from bnn_equiv.estimators.averaging import Estimate
+from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.reports.text import columns, with_error
 
 MARK = "bnn_equiv report"

@@ -2,7 +2,7 @@
 
 from matplotlib.axes import Axes
 
-from bnn_equiv.estimators.averaging import Estimate
+from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.reports import marks
 from bnn_equiv.reports.colours import THEORY
 from bnn_equiv.reports.needs import usable

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bnn_equiv.estimators.averaging import Estimate
 from bnn_equiv.estimators.prediction import Z_95
+from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.reports.colours import NETWORK, THEORY
 from bnn_equiv.reports.text import columns, hardware, paragraphs, title, with_error
 from bnn_equiv.results.result import Result

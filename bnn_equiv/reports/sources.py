@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bnn_equiv.config.commands import OPTIONS
+from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.options import BUDGET, CIRCUMSTANCES, FUNCTIONS, RATIOS, TABLES
-from bnn_equiv.estimators.averaging import Estimate
+from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.results.checkpoint import CHECKPOINT
 from bnn_equiv.results.folder import RESULT, load, load_json
 from bnn_equiv.results.identity import same_values
@@ -74,7 +74,7 @@ class Entry:
 
 def _with_defaults(data: dict[str, Any]) -> dict[str, Any]:
     """A result that is older than an option was made with that option's default."""
-    options = OPTIONS[data["command"]].by_name().items()
+    options = COMMANDS[data["command"]].by_name().items()
     defaults = {name: each.default for name, each in options if each.default is not None}
     return data["config"] | {k: x for k, x in defaults.items() if k not in data["config"]}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from bnn_equiv.estimators.averaging import TERMS
+from bnn_equiv.records.averaging import TERMS
 from bnn_equiv.reports.sample import sample_table
 from bnn_equiv.reports.text import (
     GEP_LABELS,

@@ -6,7 +6,7 @@ from typing import Any
 
 from bnn_equiv.config.problem import ProblemOptions
 from bnn_equiv.config.sampling import OVERLAPS
-from bnn_equiv.estimators.averaging import Estimate
+from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.results.result import Result
 
 GEP_LABELS = {

@@ -10,13 +10,13 @@ import xarray as xr
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.datafiles import matrices
-from bnn_equiv.datafiles.read import Table, read_inputs
-from bnn_equiv.datafiles.units import Units, check_table
-from bnn_equiv.estimators.averaging import Estimate
+from bnn_equiv.data import matrices
+from bnn_equiv.data.read import Table, read_inputs
+from bnn_equiv.data.units import Units, check_table
 from bnn_equiv.estimators.prediction import Networks, Predictions, Predictor, held_out
-from bnn_equiv.model.gaussian import on_host
 from bnn_equiv.model.network import Model
+from bnn_equiv.numerics.gaussian import on_host
+from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.results.identity import same_values
 from bnn_equiv.results.result import Result
 

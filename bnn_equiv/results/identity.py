@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bnn_equiv.config.commands import OPTIONS
+from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.options import BUDGET, CIRCUMSTANCES
 from bnn_equiv.results.result import Result
 
@@ -27,7 +27,9 @@ class Identity(NamedTuple):
         ignored = {*BUDGET, *CIRCUMSTANCES, "observables", *(mine.keys() & theirs.keys())}
         names = {"command"} if self.command != other.command else set()
         # A result that is older than an option was made with that option's default.
-        defaults = {name: each.default for name, each in OPTIONS[self.command].by_name().items()}
+        defaults = {
+            name: each.default for name, each in COMMANDS[self.command].options.by_name().items()
+        }
         for name in (self.config.keys() | other.config.keys()) - ignored:
             default = defaults.get(name)
             if self.config.get(name, default) != other.config.get(name, default):

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bnn_equiv.config.options import BUDGET
-from bnn_equiv.config.sampling import Config
-from bnn_equiv.estimators.averaging import failed
+from bnn_equiv.config.sampling import CompareConfig
+from bnn_equiv.records.averaging import failed
 
 DEFAULT_SECONDS = 40.0
 """With start-up and compilation, about a minute."""
@@ -31,7 +31,7 @@ class Budget:
     """The columns without which more datasets are of no use; None for all."""
 
     @classmethod
-    def from_config(cls, config: Config, *, with_path: bool) -> "Budget":
+    def from_config(cls, config: CompareConfig, *, with_path: bool) -> "Budget":
         gaps = ("error_gap", "free_entropy_gap") if with_path else ("error_gap",)
         own = f"{config.student_model}_error"
         limits = {name: getattr(config, name) for name in BUDGET}

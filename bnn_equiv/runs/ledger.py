@@ -11,8 +11,8 @@ import pandas as pd
 from bnn_equiv.results.checkpoint import records_from_data, records_to_data
 from bnn_equiv.results.result import Result
 from bnn_equiv.runs.budget import Budget
+from bnn_equiv.runs.checkpointer import Checkpointer
 from bnn_equiv.runs.clock import Clock
-from bnn_equiv.runs.keeper import Keeper
 from bnn_equiv.runs.progress import Progress
 
 
@@ -29,20 +29,22 @@ class Work(NamedTuple):
 
 
 class Ledger(NamedTuple):
-    keeper: Keeper
+    checkpointer: Checkpointer
     clock: Clock
 
     @property
     def records(self) -> pd.DataFrame | None:
-        kept = self.keeper.state.get("records")
+        kept = self.checkpointer.state.get("records")
         return records_from_data(kept) if kept else None
 
     def adopt(self, *earlier: Work | Result | None) -> None:
         """Go on from this work, unless the checkpoint is as far."""
         for each in filter(None, earlier):
             work = Work.of(each) if isinstance(each, Result) else each
-            if len(work.records) > len(self.keeper.state.get("records", {}).get("datasets", ())):
-                self.keeper.settle(plan=work.plan, records=records_to_data(work.records))
+            if len(work.records) > len(
+                self.checkpointer.state.get("records", {}).get("datasets", ())
+            ):
+                self.checkpointer.settle(plan=work.plan, records=records_to_data(work.records))
                 self.clock.earlier_s = work.run_s
 
     def fill(
@@ -62,7 +64,7 @@ class Ledger(NamedTuple):
             fresh = make(np.arange(first, int(min(first + block, budget.datasets or math.inf))))
             records = fresh if records is None else pd.concat([records, fresh.iloc[done - first :]])
             records = records.iloc[: budget.enough(records, at_least=done + 1)]
-            self.keeper.settle(records=partial(records_to_data, records))
-            self.keeper.tick()
+            self.checkpointer.settle(records=partial(records_to_data, records))
+            self.checkpointer.tick()
         assert records is not None
         return records

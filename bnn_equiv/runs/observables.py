@@ -5,9 +5,9 @@ import re
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.config.sampling import OVERLAPS, SamplingOptions
-from bnn_equiv.model.observables import Observable, get_observables
-from bnn_equiv.model.overlaps import overlap_observables
-from bnn_equiv.model.problem import Problem
+from bnn_equiv.problems.observables import Observable, get_observables
+from bnn_equiv.problems.overlaps import overlap_observables
+from bnn_equiv.problems.problem import Problem
 
 _QUANTITIES = "error|gibbs_error|misclassification|mutual_information|free_entropy"
 _TAKEN_BY_RECORDS = re.compile(

@@ -7,16 +7,17 @@ import numpy as np
 import pandas as pd
 
 from bnn_equiv.estimators import gp
-from bnn_equiv.estimators.cases import Cases, Source
 from bnn_equiv.estimators.evidence import log_weights
 from bnn_equiv.estimators.harvest import Harvest, known_means
+from bnn_equiv.estimators.plan import Plan
 from bnn_equiv.estimators.records import make_records
-from bnn_equiv.estimators.replicas import Replicas
-from bnn_equiv.estimators.stages import Layout, Stage, layout
+from bnn_equiv.estimators.stages import Layout, layout
+from bnn_equiv.execution.engine import Engine, Job
 from bnn_equiv.model.network import Model
-from bnn_equiv.runs.engine import Engine, Job
-from bnn_equiv.runs.plan import Plan
+from bnn_equiv.problems.cases import Cases, Source
+from bnn_equiv.problems.stages import Stage
 from bnn_equiv.sampling.adaptation import Tuning
+from bnn_equiv.sampling.replicas import Replicas
 from bnn_equiv.sampling.schedule import Schedule
 
 _INPUT_STREAMS = 10_000
@@ -90,12 +91,12 @@ def _roles(
     audited = stages.audited(indices)
     if engine.experiment.problem.mismatched:
         return {"teacher": (audited, tuning.schedule(from_prior=True))}
-    own = tuning.schedule()._replace(reverse=tuning.ladder if stages.anneals else None)
+    own = tuning.schedule()._replace(reverse=tuning.temperatures if stages.anneals else None)
     roles = {"teacher": (audited | (not stage.audit_only), own)}
     if stage.kind == "station":
         roles["prior"] = stages.from_prior(stage, indices), tuning.schedule(from_prior=True)
     if stages.anneals:
-        roles["annealed"] = ~audited, Schedule(1, 0, 0, forward=tuning.ladder)
+        roles["annealed"] = ~audited, Schedule(1, 0, 0, forward=tuning.temperatures)
     return roles
 
 

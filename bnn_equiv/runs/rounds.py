@@ -9,12 +9,12 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from bnn_equiv.estimators.cases import Source
+from bnn_equiv.estimators.plan import Plan
+from bnn_equiv.execution.engine import Engine
+from bnn_equiv.problems.cases import Source
 from bnn_equiv.results.checkpoint import records_to_data
 from bnn_equiv.runs.budget import Budget
-from bnn_equiv.runs.engine import Engine
-from bnn_equiv.runs.keeper import Keeper
-from bnn_equiv.runs.plan import Plan
+from bnn_equiv.runs.checkpointer import Checkpointer
 from bnn_equiv.runs.progress import Progress
 from bnn_equiv.runs.recorder import operations, record
 
@@ -27,9 +27,9 @@ class Rounds:
     operation counts set the rounds, and the clock can only cut the last one short."""
 
     def __init__(
-        self, engine: Engine, budget: Budget, clock: Callable[[], float], keeper: Keeper
+        self, engine: Engine, budget: Budget, clock: Callable[[], float], checkpointer: Checkpointer
     ) -> None:
-        self._engine, self._budget, self._clock, self._keeper = engine, budget, clock, keeper
+        self._engine, self._budget, self._clock, self._keeper = engine, budget, clock, checkpointer
 
     def gather(
         self,

@@ -4,20 +4,20 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.sampling import Config, SamplingOptions
+from bnn_equiv.config.sampling import CompareConfig, SamplingOptions
 from bnn_equiv.estimators.experiment import Experiment
+from bnn_equiv.execution import hardware
+from bnn_equiv.execution.costs import Batching, Costs, choose_batching
+from bnn_equiv.execution.engine import Engine
+from bnn_equiv.execution.precision import choose_precision
 from bnn_equiv.model.kernels import KernelTable, kernel_table
 from bnn_equiv.model.network import Model
-from bnn_equiv.model.problem import Problem
-from bnn_equiv.runs import hardware
-from bnn_equiv.runs.costs import Batching, Costs, choose_batching
-from bnn_equiv.runs.engine import Engine
+from bnn_equiv.problems.building import build_problem, sized
+from bnn_equiv.problems.problem import Problem
 from bnn_equiv.runs.observables import check_names, observables_of
-from bnn_equiv.runs.precision import choose_precision
-from bnn_equiv.runs.problems import pose, sized
-from bnn_equiv.runs.samplers import choose_form, choose_sampler, get_kernel
 from bnn_equiv.sampling.kernel import Kernel
 from bnn_equiv.sampling.mirror import with_mirror
+from bnn_equiv.sampling.samplers import choose_form, choose_sampler, get_kernel
 
 CHAINS, MISMATCHED_CHAINS = 2, 4
 MOST_GP_SAMPLES = 5000
@@ -25,21 +25,21 @@ MOST_GP_SAMPLES = 5000
 RECORD_BYTES = 4000
 
 
-class Rig(NamedTuple):
+class Resources(NamedTuple):
     kernel: Kernel
     costs: Costs
     hardware: hardware.Hardware
     batching: Batching
 
 
-def equip(
+def allocate(
     config: SamplingOptions,
     problem: Problem,
     *,
     process: bool = False,
     largest: float = 0.0,
     cases: int | None = None,
-) -> Rig:
+) -> Resources:
     """`largest` is a variance that given data shows. If only so many `cases` run at a time, they
     are shared among the cores."""
     model, teacher = problem.student, problem.labeller
@@ -65,36 +65,41 @@ def equip(
     if cases and not config.batch_size:
         size = min(size, -(-cases // ((cores or 1) * len(devices))))
     batching = Batching(size * len(devices), workers)
-    return Rig(kernel, costs, hardware.Hardware(devices, precision), batching)
+    return Resources(kernel, costs, hardware.Hardware(devices, precision), batching)
 
 
-def build_engine(config: Config, *, with_path: bool = False) -> Engine:
+def build_engine(config: CompareConfig, *, with_path: bool = False) -> Engine:
     config = sized(config)
-    problem = pose(config, config.test_points)
+    problem = build_problem(config, config.test_points)
     check_estimator(config, problem.student, with_path=with_path)
     problem = replace(problem, coupled=_anneals(config, problem.student))
     table = choose_table(config, problem)
-    rig = equip(config, problem, process=table is not None)
+    resources = allocate(config, problem, process=table is not None)
     _check_records_fit(config)
     check_names(config)
-    return Engine(Experiment(rig.costs.form, observables_of(config, problem), problem, table), *rig)
+    return Engine(
+        Experiment(resources.costs.form, observables_of(config, problem), problem, table),
+        *resources,
+    )
 
 
-def build_predictor(config: Config, problem: Problem) -> Engine:
+def build_predictor(config: CompareConfig, problem: Problem) -> Engine:
     """An engine for the network's predictions alone."""
-    rig = equip(config, problem)
+    resources = allocate(config, problem)
     check_names(config)
     observables = observables_of(config, problem)
-    return Engine(Experiment(rig.costs.form, observables, problem, None, predicts_only=True), *rig)
+    return Engine(
+        Experiment(resources.costs.form, observables, problem, None, predicts_only=True), *resources
+    )
 
 
-def check_estimator(config: Config, model: Model, *, with_path: bool) -> None:
+def check_estimator(config: CompareConfig, model: Model, *, with_path: bool) -> None:
     if with_path and config.estimator == "general" and _anneals(config, model):
         reason = "general needs a smooth readout with additive noise and no flips; use annealing"
         raise ConfigError(reason, "estimator")
 
 
-def _anneals(config: Config, model: Model) -> bool:
+def _anneals(config: CompareConfig, model: Model) -> bool:
     """Integrating along t needs a smooth readout. With many modes it is far dearer than annealing,
     as every point of the path would need tempering."""
     smooth = model.additive and model.channel.has_gradient
@@ -103,7 +108,7 @@ def _anneals(config: Config, model: Model) -> bool:
     return config.estimator == "annealing" or not smooth
 
 
-def choose_table(config: Config, problem: Problem) -> KernelTable | None:
+def choose_table(config: CompareConfig, problem: Problem) -> KernelTable | None:
     """The kernel for the gp estimator, or None for another one."""
     model = problem.student
     if config.estimator in ("general", "annealing") or not model.linear or problem.mismatched:
@@ -119,7 +124,7 @@ def choose_table(config: Config, problem: Problem) -> KernelTable | None:
     raise ConfigError(f"{reason}; use general", "estimator")
 
 
-def _check_records_fit(config: Config) -> None:
+def _check_records_fit(config: CompareConfig) -> None:
     only_limit = not (config.time_limit or config.target_se or config.target_rel_se)
     room = hardware.host_memory() // RECORD_BYTES
     if only_limit and (config.datasets or 0) > room:

@@ -6,12 +6,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from bnn_equiv.estimators import controls, general, gp, gp_controls
-from bnn_equiv.estimators.cases import Source
 from bnn_equiv.estimators.harvest import known_means
-from bnn_equiv.estimators.stages import Layout, Stage
-from bnn_equiv.runs.engine import Engine, Job
+from bnn_equiv.estimators.stages import Layout
+from bnn_equiv.execution.engine import Engine, Job
+from bnn_equiv.pilot.tuner import Tuned
+from bnn_equiv.problems.cases import Source
+from bnn_equiv.problems.stages import Stage
 from bnn_equiv.runs.recorder import input_cases
-from bnn_equiv.runs.tuner import Tuned
 
 MOST_INPUT_SETS = 64
 DATASETS_PER_SLOPE = 5

@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Generator, Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 import numpy as np
 
 from bnn_equiv.config.options import MAX_STEPS
-from bnn_equiv.sampling.ladder import Ladder
 from bnn_equiv.sampling.schedule import Schedule
-from bnn_equiv.sampling.tally import Tally
+from bnn_equiv.sampling.summary import ChainSummary
+from bnn_equiv.sampling.temperatures import Temperatures
 
 LOWEST_ACCEPTANCE = 0.6
 """On any trial dataset, as a fraction of the mean that the kernel aims for."""
+_STORED = {"annealed_burn_in": "approach", "temperatures": "ladder", "tempered": "excursion"}
+"""The keys of a stored tuning that differ from its fields' names."""
 
 
 @dataclass(frozen=True)
@@ -24,37 +26,45 @@ class Tuning:
     leapfrog_steps: int
     warmup: int
     draws: int
-    approach: int
+    annealed_burn_in: int
     """The extra transitions of a chain from the prior."""
     autocorrelation_time: float
     resolved: bool
     """False if the pilot's chains were too short to measure the autocorrelation time."""
-    ladder: Ladder | None = None
+    temperatures: Temperatures | None = None
     """For annealing. Chains from the prior take it in place of the approach."""
-    excursion: Ladder | None = None
+    tempered: Temperatures | None = None
     """For tempered transitions, if they are in use."""
 
     def schedule(self, *, from_prior: bool = False) -> Schedule:
-        schedule = Schedule(self.leapfrog_steps, self.warmup, self.draws, excursion=self.excursion)
+        schedule = Schedule(self.leapfrog_steps, self.warmup, self.draws, tempered=self.tempered)
         if not from_prior:
             return schedule
-        return schedule._replace(forward=self.ladder, approach=0 if self.ladder else self.approach)
+        return schedule._replace(
+            forward=self.temperatures,
+            annealed_burn_in=0 if self.temperatures else self.annealed_burn_in,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {_STORED.get(name, name): value for name, value in asdict(self).items()}
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Tuning":
-        ladders: dict[str, Any] = {
-            name: Ladder.from_dict(each) for name, each in data.items() if isinstance(each, dict)
+        stored = {each.name: data.get(_STORED.get(each.name, each.name)) for each in fields(cls)}
+        values: dict[str, Any] = {
+            name: Temperatures.from_dict(value) if isinstance(value, dict) else value
+            for name, value in stored.items()
         }
-        return cls(**data | ladders)
+        return cls(**values)
 
 
-def accepts_enough(tally: Tally, transitions: int, aim: float) -> bool:
+def accepts_enough(summary: ChainSummary, transitions: int, aim: float) -> bool:
     """Whether trial chains moved well on average, and on their hardest datasets too."""
-    by_dataset = tally.acceptance.mean(axis=1) / transitions
+    by_dataset = summary.acceptance.mean(axis=1) / transitions
     return bool(
         by_dataset.mean() >= aim
         and by_dataset.min() >= LOWEST_ACCEPTANCE * aim
-        and tally.divergences.mean() <= 0.002 * transitions
+        and summary.divergences.mean() <= 0.002 * transitions
     )
 
 
@@ -77,25 +87,25 @@ def search_refinement(first: int = 1) -> Generator[int, bool, int]:
     return enough
 
 
-def autocorrelation_time(tally: Tally, name: str, draws: int) -> float:
+def autocorrelation_time(summary: ChainSummary, name: str, draws: int) -> float:
     """τ of one reading, pooled over its entries and all datasets: draws × Var(mean)/Var(draw).
 
     It comes from the spread between chains, so it is at most `draws`, and holds only well below.
     """
-    between = tally.mean[name].var(axis=1, ddof=1).mean()
-    within = tally.scatter[name].mean() / draws
+    between = summary.mean[name].var(axis=1, ddof=1).mean()
+    within = summary.scatter[name].mean() / draws
     total = between + within
     return float(draws * between / total) if np.isfinite(total) and total > 0 else 1.0
 
 
-def slowest(tally: Tally, names: Iterable[str], draws: int) -> float:
+def slowest(summary: ChainSummary, names: Iterable[str], draws: int) -> float:
     """The largest τ of these readings. A scalar's estimate is so noisy that the largest of several
     would mostly measure luck, so each is lowered by about its standard error."""
 
     def lowered(name: str) -> float:
-        datasets, chains, *shape = tally.mean[name].shape
+        datasets, chains, *shape = summary.mean[name].shape
         freedom = datasets * (chains - 1) * math.prod(shape)
-        tau = autocorrelation_time(tally, name, draws)
+        tau = autocorrelation_time(summary, name, draws)
         return tau / (1 + math.sqrt(2 / freedom) * (1 - tau / draws))
 
     return max(map(lowered, names))

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import log_ndtr, ndtr
 
-from bnn_equiv.model.randomness import normals
+from bnn_equiv.numerics.randomness import normals
 from bnn_equiv.posteriors.sums import Blocks
 from bnn_equiv.sampling.kernel import Info, Kernel, State, Tempered
 
@@ -44,7 +44,7 @@ def transition(
         return (jnp.where(accepted, s + change, s), jnp.where(accepted, proposed, value)), accepted
 
     def sweep(k: Array, carry: tuple[Blocks, Array, Array]) -> tuple[Blocks, Array, Array]:
-        (groups, own), terms, tally = carry
+        (groups, own), terms, summary = carry
         shapes = [(len(group), group.shape[1] + 1) for group in groups]
         thresholds, order, for_own, *fresh = normals(
             jax.random.fold_in(key, k + 1), (sum(counts),), (), (3, len(own)), *shapes
@@ -66,7 +66,7 @@ def transition(
         by_group = jnp.split(accepted, [sum(counts[:k]) for k in range(1, len(counts))])
         groups = tuple(map(jnp.where, by_group, proposals, groups))
         rates = jnp.stack([each.mean(dtype=s.dtype) for each in by_group])
-        return Blocks(groups, move_own(own, terms.sum(axis=0), for_own)), terms, tally + rates
+        return Blocks(groups, move_own(own, terms.sum(axis=0), for_own)), terms, summary + rates
 
     terms = rule.terms(blocks.groups)
     (random,) = normals(jax.random.fold_in(key, 0), (3, len(blocks.own)))

@@ -13,18 +13,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bnn_equiv.model.randomness import aside, normals
+from bnn_equiv.numerics.randomness import aside, normals
 from bnn_equiv.sampling.kernel import Kernel, State, Tempered
-from bnn_equiv.sampling.schedule import EXCURSIONS, MOVE, SLOTS, Schedule
+from bnn_equiv.sampling.schedule import MOVE, SLOTS, TEMPERED, Schedule
 from bnn_equiv.sampling.sharding import Spread
-from bnn_equiv.sampling.tally import Moments, Readings, Tally
+from bnn_equiv.sampling.summary import ChainSummary, Moments, Statistics
 
 ROWS = 256
 """The most transitions in one call."""
 
 Call = tuple[Any, tuple[Any, ...]]
 """A jitted function, and arguments of the right shapes."""
-Bookmark = dict[str, Any]
+Snapshot = dict[str, Any]
 """A batch as plain arrays, from which it can go on."""
 
 
@@ -35,7 +35,7 @@ class Target(Protocol):
     def posterior(self) -> Any:
         """Its `evaluate(q)` gives ℓ and the gradient; a kernel may ask for more."""
 
-    def read(self, key: Array, q: Array) -> Readings:
+    def read(self, key: Array, q: Array) -> Statistics:
         """What to average over the draws."""
 
 
@@ -46,7 +46,7 @@ class Start(NamedTuple):
     key: Array
     position: Array
     """Where its chains start, unless they come from the prior."""
-    reference: Readings
+    reference: Statistics
     """The readings there."""
 
 
@@ -87,26 +87,26 @@ class Batch(NamedTuple):
     """Chains on the device, after some transitions."""
 
     chains: Chain
-    reference: Readings
+    reference: Statistics
     schedule: Schedule
     done: int
 
-    def collect(self) -> tuple[Tally, Readings]:
+    def collect(self) -> tuple[ChainSummary, Statistics]:
         reference = {name: np.asarray(x) for name, x in self.reference.items()}
         moments, counts = self.chains.moments, self.chains.counts
-        return Tally.collect(moments, counts, reference, self.schedule.draws), reference
+        return ChainSummary.collect(moments, counts, reference, self.schedule.draws), reference
 
-    def bookmark(self) -> Bookmark:
+    def snapshot(self) -> Snapshot:
         """The keys are left out, as they follow from the cases."""
         return {"done": self.done, "chains": jax.tree.leaves(self.chains[1:])}
 
-    def at(self, bookmark: Bookmark | None) -> "Batch":
+    def at(self, snapshot: Snapshot | None) -> "Batch":
         """A bookmark of chains that are laid out otherwise is of no use, and they start again."""
         own, structure = jax.tree.flatten(self.chains[1:])
-        if not bookmark or _layout(bookmark["chains"]) != _layout(own):
+        if not snapshot or _layout(snapshot["chains"]) != _layout(own):
             return self
-        chains = Chain(self.chains.keys, *jax.tree.unflatten(structure, bookmark["chains"]))
-        return self._replace(chains=chains, done=bookmark["done"])
+        chains = Chain(self.chains.keys, *jax.tree.unflatten(structure, snapshot["chains"]))
+        return self._replace(chains=chains, done=snapshot["done"])
 
 
 def _layout(arrays: Iterable[Any]) -> list[tuple[Any, ...]]:
@@ -145,12 +145,12 @@ class Driver(NamedTuple):
         cases: Any,
         schedule: Schedule,
         chunk: int,
-        bookmark: Bookmark | None = None,
+        snapshot: Snapshot | None = None,
     ) -> Iterator[Batch]:
         """Yield after every `chunk` transitions, or more often."""
         total, chunk = schedule.transitions, min(chunk, ROWS)
         stops = (min(first + chunk, total) for first in range(0, total, chunk))
-        return self.sample_to(shared, cases, schedule, stops, bookmark)
+        return self.sample_to(shared, cases, schedule, stops, snapshot)
 
     def sample_to(
         self,
@@ -158,12 +158,12 @@ class Driver(NamedTuple):
         cases: Any,
         schedule: Schedule,
         stops: Iterable[int],
-        bookmark: Bookmark | None = None,
+        snapshot: Snapshot | None = None,
     ) -> Iterator[Batch]:
         """Yield after each of these numbers of transitions, which are at most ROWS apart. Those
         before the bookmark are skipped."""
         targets, chains, reference = self.begin(shared, cases, np.bool_(schedule.from_prior))
-        batch, sizes = Batch(chains, reference, schedule, 0).at(bookmark), cases.step_size
+        batch, sizes = Batch(chains, reference, schedule, 0).at(snapshot), cases.step_size
         del chains
         for stop in stops:
             if stop > batch.done:
@@ -182,8 +182,8 @@ def _begin(
     shared: Any,
     cases: Any,
     from_prior: Array,
-) -> tuple[Target, Chain, Readings]:
-    def begin_case(shared: Any, case: Any, from_prior: Array) -> tuple[Target, Chain, Readings]:
+) -> tuple[Target, Chain, Statistics]:
+    def begin_case(shared: Any, case: Any, from_prior: Array) -> tuple[Target, Chain, Statistics]:
         target, key, position, reference = prepare(shared, case)
 
         def begin_chain(keys: Array) -> Chain:
@@ -252,5 +252,5 @@ def _settle(chain: Chain, move_key: Array) -> Chain:
     events = jnp.stack([acceptance, accepted, 0, 0])
     return chain._replace(
         state=chain.anchor.unless(accepted, chain.state),
-        counts=chain.counts.at[EXCURSIONS].add(events),
+        counts=chain.counts.at[TEMPERED].add(events),
     )

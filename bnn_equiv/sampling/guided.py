@@ -9,7 +9,7 @@ from functools import partial
 
 from jax import Array
 
-from bnn_equiv.sampling import rotation
+from bnn_equiv.sampling import split_hmc
 from bnn_equiv.sampling.kernel import Info, Kernel, State, Tempered
 
 BLUR = 1.5
@@ -22,7 +22,7 @@ def transition(
     evaluate = partial(target.posterior.evaluate_blurred, target.power, BLUR * step_size)
     # The cached force belongs to another power or blur.
     start = State(state.position, *evaluate(state.position))
-    return rotation.transition(key, start, evaluate, step_size, steps)
+    return split_hmc.transition(key, start, evaluate, step_size, steps)
 
 
 # Rejections fall only slowly with the step, so a high acceptance would cost more than it gains.

@@ -4,19 +4,20 @@ The host writes the table and the device follows it, so one compiled program ser
 chains, for annealing in either direction and for tempered transitions.
 """
 
+from dataclasses import astuple
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from bnn_equiv.sampling.ladder import MOST_SEGMENTS, Ladder
+from bnn_equiv.sampling.temperatures import MOST_SEGMENTS, Temperatures
 
 FIRST_POWER = 1e-3
 """The likelihood's power at which an approach sets out."""
 NO_POWER = 1e-20
 """Stands for 0, by which a cached likelihood could not be divided."""
 
-LOCAL, EXCURSIONS, UNCOUNTED, SEGMENTS = range(4)
+LOCAL, TEMPERED, UNCOUNTED, SEGMENTS = range(4)
 """The slots in which a chain counts what happens. Segment k of a ladder has SEGMENTS + k."""
 SLOTS = SEGMENTS + MOST_SEGMENTS
 
@@ -36,20 +37,32 @@ class Schedule(NamedTuple):
     steps: int
     warmup: int
     draws: int
-    approach: int = 0
+    annealed_burn_in: int = 0
     """If positive, the chains start from the prior and take this many transitions first, in the
     first half of which the likelihood's power rises to 1."""
-    forward: Ladder | None = None
+    forward: Temperatures | None = None
     """If given, the chains start from the prior and are first annealed along it."""
-    reverse: Ladder | None = None
+    reverse: Temperatures | None = None
     """If given, they are annealed back to the prior after their draws."""
-    excursion: Ladder | None = None
+    tempered: Temperatures | None = None
     """If given, each draw follows a tempered transition: to the prior and back, accepted or
     rejected as a whole (Neal 1996)."""
 
     @property
+    def key(self) -> str:
+        """Checkpoints know a batch by a hash of this text, so it must never change."""
+
+        def text(along: Temperatures | None) -> str | None:
+            form = "Ladder(rungs={!r}, steps={!r}, length={!r}, most_steps={!r})"
+            return form.format(*astuple(along)) if along else None
+
+        form = "Schedule(steps={!r}, warmup={!r}, draws={!r}, approach={!r}, "
+        form += "forward={}, reverse={}, excursion={})"
+        return form.format(*self[:4], *map(text, self[4:]))
+
+    @property
     def from_prior(self) -> bool:
-        return self.approach > 0 or self.forward is not None
+        return self.annealed_burn_in > 0 or self.forward is not None
 
     @property
     def rounds(self) -> int:
@@ -91,15 +104,15 @@ class Schedule(NamedTuple):
 @lru_cache(maxsize=64)
 def _parts(schedule: Schedule) -> tuple[Moves, Moves, Moves]:
     """What comes first, what is repeated for each draw, and what comes last."""
-    steps, count = schedule.steps, schedule.approach
+    steps, count = schedule.steps, schedule.annealed_burn_in
     rising = np.maximum(1 - 2 * np.arange(1, count + 1) / max(count, 1), 0)
     before, cycle, after = _table(FIRST_POWER**rising, steps), _table([1], steps), _table([], 0)
     if schedule.forward:
         before = np.concatenate([_forward(schedule.forward), before])
     if schedule.reverse:
         after = _reverse(schedule.reverse)
-    if schedule.excursion:
-        there, back = _reverse(schedule.excursion), _forward(schedule.excursion)
+    if schedule.tempered:
+        there, back = _reverse(schedule.tempered), _forward(schedule.tempered)
         # A local move on either side makes the cycle a palindrome, and so reversible.
         cycle = np.concatenate([cycle, there, back])
         cycle["slot"] = UNCOUNTED
@@ -115,19 +128,19 @@ def _table(powers: np.ndarray | list[float], steps: np.ndarray | int) -> Moves:
     return moves
 
 
-def _forward(ladder: Ladder) -> Moves:
-    powers, segments = ladder.powers()
-    moves = _table(powers, np.array(ladder.steps)[segments])
+def _forward(temperatures: Temperatures) -> Moves:
+    powers, segments = temperatures.powers()
+    moves = _table(powers, np.array(temperatures.steps)[segments])
     moves["rise"], moves["slot"] = np.diff(powers, prepend=0), SEGMENTS + segments
-    moves["step_size"] = ladder.length / moves["steps"]
-    moves["steps"] = np.minimum(moves["steps"], ladder.most_steps)
+    moves["step_size"] = temperatures.length / moves["steps"]
+    moves["steps"] = np.minimum(moves["steps"], temperatures.most_steps)
     return moves
 
 
-def _reverse(ladder: Ladder) -> Moves:
+def _reverse(temperatures: Temperatures) -> Moves:
     """Each fall in power is followed by the move that came before the matching rise."""
-    forward = _forward(ladder)
+    forward = _forward(temperatures)
     moves = np.roll(forward, 1)
-    moves[["power", "step_size", "steps"]][0] = NO_POWER, ladder.length, 1
+    moves[["power", "step_size", "steps"]][0] = NO_POWER, temperatures.length, 1
     moves["rise"], moves["slot"] = -forward["rise"], forward["slot"]
     return moves[::-1]

@@ -24,8 +24,8 @@ from bnn_equiv.results.sweep import (
 from bnn_equiv.results.sweep_result import SweepResult
 from bnn_equiv.runs import signals
 from bnn_equiv.sweeps import slurm, submission
+from bnn_equiv.sweeps.collisions import stored_names
 from bnn_equiv.sweeps.folder import reconcile, remove_point
-from bnn_equiv.sweeps.namesakes import stored_names
 from bnn_equiv.sweeps.points import Planned, blaming, plan_points
 from bnn_equiv.sweeps.runner import Runner, by_shape, shape
 from bnn_equiv.sweeps.script import batch_script

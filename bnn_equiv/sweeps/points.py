@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from bnn_equiv.config.commands import OPTIONS
+from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.options import BUDGET, CIRCUMSTANCES, FUNCTIONS, RATIOS, TABLES, Options
 from bnn_equiv.config.problem import ProblemOptions
@@ -16,9 +16,9 @@ from bnn_equiv.config.resolve import describe, resolve
 from bnn_equiv.config.sweep import Draft, Request
 from bnn_equiv.config.train import key_of
 from bnn_equiv.config.values import is_own
+from bnn_equiv.problems.building import sized
 from bnn_equiv.results.sweep import Point
-from bnn_equiv.runs.problems import sized
-from bnn_equiv.sweeps.namesakes import numbered
+from bnn_equiv.sweeps.collisions import numbered
 
 
 class Planned(NamedTuple):
@@ -44,7 +44,7 @@ def plan_points(request: Request) -> tuple[list[Planned], list[str]]:
             continue
         others.append(contents)
         name = numbered(name, len(others))
-        stated = {OPTIONS[job].model_fields[k].alias or k for k in config.model_fields_set}
+        stated = {COMMANDS[job].options.model_fields[k].alias or k for k in config.model_fields_set}
         options = {key: value for key, value in described.items() if key in stated}
         values = {key: x for key in keys if (x := _value(key, draft, described)) is not None}
         for key in values:
@@ -65,7 +65,7 @@ def blaming(source: str, label: str) -> Iterator[None]:
 
 
 def _config(request: Request, draft: Draft) -> Options:
-    config: Any = resolve(None, draft.options, OPTIONS[request.config.job])
+    config: Any = resolve(None, draft.options, COMMANDS[request.config.job].options)
     config = sized(config)
     if isinstance(getattr(config, "alpha", None), tuple):
         raise ConfigError("a point has one value; list the values in [grid]", "alpha")
@@ -87,7 +87,7 @@ def _config(request: Request, draft: Draft) -> Options:
 def _essence(job: str, described: Mapping[str, Any]) -> dict[str, Any]:
     """What makes the problem. Defaults are left out, so that a new option changes no seed or
     name, and so are folders, so that the user's files can move."""
-    fields, essence = OPTIONS[job].by_name(), {}
+    fields, essence = COMMANDS[job].options.by_name(), {}
     for key, value in described.items():
         # Stored sweeps of theory have their depth in every name.
         stated = value != fields[key].default or (job, key) == ("theory", "depth")

@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from bnn_equiv.commands import compare
+from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError, SaveError
+from bnn_equiv.execution.engine import forget_programs
+from bnn_equiv.learners import trainer
 from bnn_equiv.results.files import Busy, held, replace
 from bnn_equiv.results.identity import Fingerprints, changed
 from bnn_equiv.results.result import Result
 from bnn_equiv.results.sweep import FAILURE, FINISHED, Point, Standing, point_folder, standing
-from bnn_equiv.runs import classroom, signals
-from bnn_equiv.runs.compare import run_comparison
-from bnn_equiv.runs.engine import forget_programs
-from bnn_equiv.runs.jobs import run_job
+from bnn_equiv.runs import signals
 from bnn_equiv.sweeps import parts
 from bnn_equiv.sweeps.folder import remove_parts
 from bnn_equiv.sweeps.vetting import Vetter
@@ -66,14 +67,14 @@ class Runner:
             return found
         self._shapes.add(shape(point))
         if len(self._shapes) > MOST_SHAPES:
-            forget_programs(*classroom.PROGRAMS)
+            forget_programs(*trainer.PROGRAMS)
             self._shapes = {shape(point)}
         try:
             if fingerprints:
                 self._check_unchanged(config, fingerprints)
             config = config.model_copy(update={"quiet": self.quiet})
             if folder is None:
-                result = self.results[point.name] = run_job(self.job, config)
+                result = self.results[point.name] = COMMANDS[self.job].run(config)
                 return Standing(point, result.status, result.to_dict())
             if part is None:
                 self._run_whole(folder, config)
@@ -92,7 +93,7 @@ class Runner:
     def _run_part(self, folder: Path, config: Any, part: parts.Part) -> None:
         """The last to finish joins them all."""
         own = parts.part_options(part) | {"out": str(parts.part_folder(folder, part))}
-        run_comparison(self.job, config.model_copy(update=own))
+        compare.run(config.model_copy(update=own))
         # Whoever holds the folder now may have looked before this part was there.
         for _ in range(JOIN_ATTEMPTS):
             signals.check()
@@ -107,10 +108,10 @@ class Runner:
         with held(folder):
             (folder / FAILURE).unlink(missing_ok=True)
             if work := parts.joined(folder, getattr(config, "first_dataset", 0)):
-                last = run_comparison(self.job, config, work).records.index[-1]
+                last = compare.run(config, work).records.index[-1]
                 remove_parts(folder, parts.covered(folder, last))
             else:
-                run_job(self.job, config)
+                COMMANDS[self.job].run(config)
 
     def _failed(self, point: Point, folder: Path | None, error: Exception) -> Standing:
         expected = isinstance(error, ConfigError | SaveError)

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from bnn_equiv.config.commands import OPTIONS
+from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.results.folder import SUMMARY
@@ -27,7 +27,7 @@ def run_task(file: Path, index: int) -> set[str]:
             detail = f", datasets {part[0]} to {sum(part) - 1}" if part else ""
             runner.announce(number, len(tasks[index]), point.label + detail)
             if unit.wanted_by(Manifest.read(folder)):
-                config = resolve(None, point.options, OPTIONS[job])
+                config = resolve(None, point.options, COMMANDS[job].options)
                 states.add(runner.run(point, config, fingerprints, part).state)
     with suppress(ConfigError, OSError):  # `sweep --status` would say what is wrong.
         _summarise_if_last(folder)

@@ -4,27 +4,28 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
+from bnn_equiv.commands.gep import gep_problem
+from bnn_equiv.commands.sample.command import load_dataset
 from bnn_equiv.config.gep import GepConfig
 from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.config.sample import SampleConfig
-from bnn_equiv.config.sampling import Config, SamplingOptions
+from bnn_equiv.config.sampling import CompareConfig, SamplingOptions
 from bnn_equiv.config.theory import TheoryConfig
 from bnn_equiv.config.train import TrainConfig
 from bnn_equiv.config.values import Function
+from bnn_equiv.execution.precision import choose_precision
+from bnn_equiv.learners import trainer
 from bnn_equiv.model.activations import Activation, constants, get_activation
 from bnn_equiv.model.channels import Channel
 from bnn_equiv.model.network import Model, own_fingerprints
-from bnn_equiv.model.observables import get_observables
-from bnn_equiv.model.problem import Problem
 from bnn_equiv.model.readouts import get_channel
+from bnn_equiv.problems.building import build_problem, load_law
+from bnn_equiv.problems.observables import get_observables
+from bnn_equiv.problems.problem import Problem
 from bnn_equiv.results.identity import Fingerprints
-from bnn_equiv.runs import classroom, setup
-from bnn_equiv.runs.gep import gep_problem
+from bnn_equiv.runs import setup
 from bnn_equiv.runs.observables import check_names
-from bnn_equiv.runs.precision import choose_precision
-from bnn_equiv.runs.problems import load_law, pose
-from bnn_equiv.runs.sample import load_subject
-from bnn_equiv.runs.samplers import choose_sampler
+from bnn_equiv.sampling.samplers import choose_sampler
 
 
 class Vetter:
@@ -44,19 +45,19 @@ class Vetter:
         found: Fingerprints = {}
         if isinstance(config, SampleConfig):
             config, found = self._with_data(config)
-        problem = pose(config, config.test_points, self._activation, self._channel)
+        problem = build_problem(config, config.test_points, self._activation, self._channel)
         model = problem.student
         samples = getattr(config, "bayes", True)
         if samples and self._here:
-            setup.equip(config, problem)
+            setup.allocate(config, problem)
         elif samples:
             choose_sampler(config, model)
             choose_precision(config, problem, config.device)
         if isinstance(config, TrainConfig):
             if self._here:
-                classroom.Classroom(config, problem)
-            found = classroom.fingerprints(classroom.prepare_methods(config, problem), problem)
-        elif isinstance(config, Config):
+                trainer.Trainer(config, problem)
+            found = trainer.fingerprints(trainer.prepare_methods(config, problem), problem)
+        elif isinstance(config, CompareConfig):
             setup.check_estimator(config, model, with_path=self._job == "compare")
             if config.estimator == "gp":  # Only then can the table be refused, and it is dear.
                 setup.choose_table(config, problem)
@@ -84,8 +85,8 @@ class Vetter:
 
     def _with_data(self, config: SampleConfig) -> tuple[SampleConfig, Fingerprints]:
         def read() -> tuple[tuple[int, ...], Fingerprints]:
-            subject = load_subject(config)[2]
-            return subject.training.x.shape, subject.digests(config)
+            dataset = load_dataset(config)[2]
+            return dataset.training.x.shape, dataset.digests(config)
 
         digests: Fingerprints = {}
         if config.data is not None or config.predict is not None:

@@ -10,7 +10,7 @@ import jaxlib
 import pytest
 
 from bnn_equiv.cli import cache
-from bnn_equiv.runs import compiler
+from bnn_equiv.execution import compiler
 from tests.helpers import ROOT, TINY_FLAGS
 
 COUNTING = """

@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from bnn_equiv.cli.main import main
-from bnn_equiv.runs import doctor
+from bnn_equiv.commands import doctor
 
 
 def invoke(*arguments):

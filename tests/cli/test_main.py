@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 import bnn_equiv
 from bnn_equiv.cli.main import main
-from bnn_equiv.runs.engine import Engine
+from bnn_equiv.execution.engine import Engine
 from tests.helpers import STORED, TINY, TINY_FLAGS
 
 

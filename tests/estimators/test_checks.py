@@ -6,12 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bnn_equiv.estimators import averaging
-from bnn_equiv.estimators.checks import review
-from bnn_equiv.estimators.significance import asymmetry, excess
+from bnn_equiv.diagnostics.checks import review
+from bnn_equiv.diagnostics.significance import asymmetry, excess
+from bnn_equiv.records import averaging
 from bnn_equiv.sampling.adaptation import Tuning
 
-TUNING = Tuning(0.3, 5, warmup=8, draws=20, approach=32, autocorrelation_time=2.0, resolved=True)
+TUNING = Tuning(
+    0.3, 5, warmup=8, draws=20, annealed_burn_in=32, autocorrelation_time=2.0, resolved=True
+)
 CONTRASTS = ("start", "nishimori_error", "nishimori_loss", "nishimori_norm", "nishimori_b")
 SOUND = {"acceptance": 0.8, "divergences": 0.0, "frozen": 0.0, "rhat": 1.02, "ess": 15.0}
 

@@ -44,7 +44,7 @@ def test_those_of_the_gp_estimator_follow_the_noise_and_have_no_posterior_mean(a
     engine = make_engine(d=16, n=12, activation=activation)
     for name, t in ("monitor", 0.0), ("delta", 0.3):
         run = sample_at(engine, Schedule(5, 6, 6), datasets=5000, step_size=0.3, t=t)
-        means = run.tally.mean
+        means = run.summary.mean
         one, other = np.moveaxis(means[f"{name}_controls"], 1, 0)
         squares, overlaps = np.sum(one * other, -1), np.sum(one * means[name][:, 1:], -1)
         assert_centred(run.weight[:, None] * np.hstack([squares, overlaps]))

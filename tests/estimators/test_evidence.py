@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bnn_equiv.estimators import averaging
 from bnn_equiv.estimators.evidence import Bracket, log_mean_exp
+from bnn_equiv.records import averaging
 from tests.oracles import Known, assert_agrees, mean_of
 
 SHAPE, SCALE = 8, 0.35

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from bnn_equiv.estimators.cases import Source
 from bnn_equiv.estimators.stages import default_nodes, layout
-from bnn_equiv.model.problem import Problem
+from bnn_equiv.problems.cases import Source
+from bnn_equiv.problems.problem import Problem
 from tests.helpers import make_model
 from tests.oracles import Known, assert_agrees, mean_of
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
+from bnn_equiv.api import theory
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.formulas import replica
 from bnn_equiv.reports.theory import plot_theory, theory_table
-from bnn_equiv.runs.theory import theory
 from tests.formulas import own
 from tests.helpers import run_python
 

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from bnn_equiv.runs.theory import theory
+from bnn_equiv.api import theory
 
 
 @pytest.mark.parametrize(

@@ -9,24 +9,24 @@ import numpy as np
 
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.train import TrainConfig
-from bnn_equiv.learners.catalogue import LEARNERS, lesson_for
-from bnn_equiv.learners.lesson import learn
-from bnn_equiv.model.problem import Data
-from bnn_equiv.runs.problems import pose
+from bnn_equiv.learners.catalogue import LEARNERS, settings_for
+from bnn_equiv.learners.learner import learn
+from bnn_equiv.model.network import Data
+from bnn_equiv.problems.building import build_problem
 
 KEY = jax.random.key(0)
 
 
 def make_lesson(method, **options):
     config = resolve(None, options, TrainConfig)
-    return lesson_for(method, config, pose(config, None).student)
+    return settings_for(method, config, build_problem(config, None).student)
 
 
 def fit(method, data, *, marks=None, **options):
     n, d = data.X.shape
-    lesson = make_lesson(method, d=d, n=n, **options)
-    lesson = lesson if marks is None else replace(lesson, marks=np.array(marks))
-    return jax.tree.map(np.asarray, jax.jit(partial(learn, LEARNERS[method]))(lesson, KEY, data))
+    settings = make_lesson(method, d=d, n=n, **options)
+    settings = settings if marks is None else replace(settings, marks=np.array(marks))
+    return jax.tree.map(np.asarray, jax.jit(partial(learn, LEARNERS[method]))(settings, KEY, data))
 
 
 def dataset(n, d, seed=0, test=50):

@@ -3,7 +3,7 @@ import pytest
 from scipy import special
 from scipy.optimize import least_squares
 
-from bnn_equiv.model.problem import Data
+from bnn_equiv.model.network import Data
 from tests.learners.lessons import dataset, fit, ridge, rms
 
 pytestmark = pytest.mark.usefixtures("float64")

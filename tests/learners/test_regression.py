@@ -10,9 +10,9 @@ from scipy import special, stats
 import bnn_equiv
 from bnn_equiv.learners import regression
 from bnn_equiv.learners.infinite import wide_kernels
-from bnn_equiv.learners.lesson import learn
-from bnn_equiv.model.problem import Data
-from bnn_equiv.model.randomness import normals
+from bnn_equiv.learners.learner import learn
+from bnn_equiv.model.network import Data
+from bnn_equiv.numerics.randomness import normals
 from tests.helpers import make_model, thorough
 from tests.learners.lessons import KEY, dataset, fit, make_lesson, ridge, rms
 from tests.oracles import Known, assert_agrees
@@ -118,11 +118,11 @@ def test_the_renormalised_kernel_is_the_exact_linear_network(widths):
 
 def test_validation_chooses_on_the_last_quarter_and_then_trains_on_all():
     penalties, chosen = np.geomspace(0.01, 100, 9), set()
-    lesson = replace(make_lesson("ridge", d=6), candidates={"penalty": penalties})
+    settings = replace(make_lesson("ridge", d=6), candidates={"penalty": penalties})
     for seed in range(6):
         X, y, _ = data = dataset(20, 6, seed)
         errors = [rms(ridge(Data(X[:15], y[:15], X[15:]), each) - y[15:]) for each in penalties]
-        found = TRAIN_RIDGE(lesson, KEY, data)
+        found = TRAIN_RIDGE(settings, KEY, data)
         chosen.add(best := penalties[np.argmin(errors)])
         assert found.found["penalty"] == best
         np.testing.assert_allclose(found.predictions[0], ridge(data, best))

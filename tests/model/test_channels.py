@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 from bnn_equiv import Channel, ConfigError
-from bnn_equiv.model.problem import Problem
+from bnn_equiv.problems.problem import Problem
 from tests import channel_oracles as laws
 from tests.helpers import make_model
 from tests.oracles import Known, assert_agrees, mean_of

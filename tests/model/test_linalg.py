@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from bnn_equiv.model import linalg
-from bnn_equiv.model.shortcuts import only_where, shortcut
+from bnn_equiv.numerics import linalg
+from bnn_equiv.numerics.shortcuts import only_where, shortcut
 
 
 @pytest.mark.usefixtures("float64")

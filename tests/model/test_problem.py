@@ -4,12 +4,12 @@ import jax
 import numpy as np
 import pytest
 
-from bnn_equiv.model.problem import Problem
+from bnn_equiv.problems.problem import Problem
 from tests.helpers import make_model
 
 
 def draw(model, n=5):
-    return Problem(n, 2, model, model).draw(*jax.random.split(jax.random.key(0)))
+    return Problem(n, 2, model, model).draw_from(*jax.random.split(jax.random.key(0)))
 
 
 @pytest.mark.usefixtures("float64")

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from bnn_equiv.model.arrays import split_vector
-from bnn_equiv.model.problem import Problem
+from bnn_equiv.numerics.arrays import split_vector
 from bnn_equiv.posteriors.collapsed import Collapsed
+from bnn_equiv.problems.problem import Problem
 from tests.helpers import make_model
 
 FORMS = {
@@ -24,7 +24,7 @@ FORMS = {
 @jax.jit
 def fast_and_dense(problem):
     model, n = problem.student, problem.n
-    data, teacher = problem.draw(*jax.random.split(jax.random.key(0)))
+    data, teacher = problem.draw_from(*jax.random.split(jax.random.key(0)))
     posterior = Collapsed.build(model, data)
     q = posterior.position(teacher)
     hidden, linear = q.size, model.unknowns(n) - q.size

@@ -7,9 +7,10 @@ import pytest
 from jax.scipy.stats import multivariate_normal, norm
 from scipy import stats
 
-from bnn_equiv.model.problem import Data, Problem
+from bnn_equiv.model.network import Data
+from bnn_equiv.posteriors.preconditioned import Preconditioned
 from bnn_equiv.posteriors.propagation import fit_sites
-from bnn_equiv.posteriors.sites import Sites
+from bnn_equiv.problems.problem import Problem
 from tests.helpers import make_model
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -18,8 +19,8 @@ pytestmark = pytest.mark.usefixtures("float64")
 @jax.jit
 def fast_and_dense(problem, key):
     model, n, keys = problem.student, problem.n, jax.random.split(key, 3)
-    data, teacher = problem.draw(*keys[:2])
-    sites, hidden = Sites.build(model, data), teacher.W.size
+    data, teacher = problem.draw_from(*keys[:2])
+    sites, hidden = Preconditioned.build(model, data), teacher.W.size
 
     def dense(q):
         def preoutput(b):

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 import bnn_equiv
 from bnn_equiv import ConfigError, report
 from bnn_equiv.cli.main import main
-from bnn_equiv.estimators.averaging import Estimate
+from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.reports.sources import Entry
 from tests.helpers import STORED, run_python
 

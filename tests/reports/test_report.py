@@ -6,9 +6,9 @@ import pytest
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
-from bnn_equiv.estimators.averaging import Estimate
+from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.reports.figures import figure
-from bnn_equiv.reports.table import with_error
+from bnn_equiv.reports.text import with_error
 
 
 @pytest.mark.parametrize(

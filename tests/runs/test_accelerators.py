@@ -11,7 +11,8 @@ import pytest
 
 import bnn_equiv
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.runs import hardware, setup
+from bnn_equiv.execution import hardware
+from bnn_equiv.runs import setup
 from bnn_equiv.sampling.driver import Driver
 from tests.helpers import TINY, make_problem, run_python
 
@@ -89,10 +90,10 @@ def test_a_batch_is_sized_to_the_fullest_device(monkeypatch):
             for x in free
         ]
         monkeypatch.setattr(hardware, "find_devices", lambda kind: tuple(cards))
-        rig = setup.equip(resolve(None, {"d": 64}), make_problem(d=64))
-        each = rig.costs.case_bytes(rig.kernel.copies, 4)
-        assert min(free) / 2 < rig.batching.size / len(free) * each < min(free)
-        return rig.batching.size
+        resources = setup.allocate(resolve(None, {"d": 64}), make_problem(d=64))
+        each = resources.costs.case_bytes(resources.kernel.copies, 4)
+        assert min(free) / 2 < resources.batching.size / len(free) * each < min(free)
+        return resources.batching.size
 
     assert size(10**8, 10**9, 10**9) == 3 * size(10**8)
 

@@ -14,8 +14,8 @@ import pandas as pd
 import pytest
 
 from bnn_equiv import ConfigError, SaveError, compare, load, sample
+from bnn_equiv.execution import engine, workers
 from bnn_equiv.results.checkpoint import read_checkpoint
-from bnn_equiv.runs import engine, workers
 from bnn_equiv.sampling import driver
 from tests.helpers import ROOT, STORED, TINY
 

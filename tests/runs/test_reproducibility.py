@@ -6,8 +6,8 @@ import jax
 import pandas as pd
 
 import bnn_equiv
-from bnn_equiv.estimators.cases import Source
-from bnn_equiv.runs.plan import Plan
+from bnn_equiv.estimators.plan import Plan
+from bnn_equiv.problems.cases import Source
 from bnn_equiv.runs.recorder import record
 from tests.helpers import TINY, compilations, make_engine
 

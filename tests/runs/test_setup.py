@@ -8,11 +8,11 @@ import threadpoolctl
 import bnn_equiv
 from bnn_equiv import ConfigError
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.runs import compiler, hardware
-from bnn_equiv.runs.engine import Engine
-from bnn_equiv.runs.precision import choose_precision
-from bnn_equiv.runs.samplers import choose_sampler
+from bnn_equiv.execution import compiler, hardware
+from bnn_equiv.execution.engine import Engine
+from bnn_equiv.execution.precision import choose_precision
 from bnn_equiv.runs.setup import build_engine
+from bnn_equiv.sampling.samplers import choose_sampler
 from tests.helpers import TINY, make_engine, make_model, make_problem
 
 

@@ -13,8 +13,8 @@ from click.testing import CliRunner
 import bnn_equiv
 from bnn_equiv import ConfigError
 from bnn_equiv.cli.main import main
-from bnn_equiv.runs.engine import Engine
-from bnn_equiv.runs.walk import Walk
+from bnn_equiv.commands.sample.chains import Walk
+from bnn_equiv.execution.engine import Engine
 from tests.oracles import Known, assert_agrees
 from tests.sample.tables import FLAGS, HELD_OUT, INPUTS, OPTIONS, TRAINING
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 
 import bnn_equiv
-from bnn_equiv.estimators.averaging import Estimate
+from bnn_equiv.records.averaging import Estimate
 from tests.channel_oracles import additive, binary, flipped
 from tests.oracles import Known, assert_agrees
 from tests.sample import exact

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import signal
 
-from bnn_equiv.estimators import convergence
+from bnn_equiv.diagnostics import convergence
 from bnn_equiv.estimators.prediction import Networks, Predictor
 from tests.helpers import make_model
 

@@ -12,16 +12,16 @@ from scipy import special, stats
 
 from bnn_equiv.estimators.evidence import Bracket, log_mean_exp
 from bnn_equiv.sampling.driver import Driver, Start
-from bnn_equiv.sampling.ladder import Ladder
-from bnn_equiv.sampling.rotation import ROTATION
 from bnn_equiv.sampling.schedule import NO_POWER, Schedule
 from bnn_equiv.sampling.sharding import Spread
+from bnn_equiv.sampling.split_hmc import SPLIT_HMC
+from bnn_equiv.sampling.temperatures import Temperatures
 from tests.oracles import Known, assert_agrees, mean_of
 
 CENTRES, NOISE = np.array([-1.5, 0.8]), 0.01
 LOG_PARTS = stats.norm.logpdf(CENTRES, scale=np.sqrt(1 + NOISE))
 LOG_Z, LEFT = special.logsumexp(LOG_PARTS), special.softmax(LOG_PARTS)[0]
-LADDER = Ladder((6, 3, 3, 3, 3, 3, 3, 3), (1, 2, 2, 3, 4, 6, 8, 12), np.pi / 2)
+LADDER = Temperatures((6, 3, 3, 3, 3, 3, 3, 3), (1, 2, 2, 3, 4, 6, 8, 12), np.pi / 2)
 
 
 class TwoModes(NamedTuple):
@@ -60,7 +60,7 @@ def prepare(noise, row):
 
 @cache
 def driver():
-    calls = Driver.calls(ROTATION, prepare, 2, np.float32(NOISE), ROWS, Spread())
+    calls = Driver.calls(SPLIT_HMC, prepare, 2, np.float32(NOISE), ROWS, Spread())
     return Driver(*(program.lower(*arguments).compile() for program, arguments in calls))
 
 
@@ -69,14 +69,16 @@ def run(schedule, chunk=1000):
     return batch.collect()
 
 
-def weights(ladder):
-    forward = run(Schedule(2, 0, 0, forward=ladder))[0].work.sum(axis=-1, dtype=float)
-    return forward, -run(Schedule(2, 4, 0, reverse=ladder))[0].work.sum(axis=-1, dtype=float)
+def weights(temperatures):
+    forward = run(Schedule(2, 0, 0, forward=temperatures))[0].work.sum(axis=-1, dtype=float)
+    return forward, -run(Schedule(2, 4, 0, reverse=temperatures))[0].work.sum(axis=-1, dtype=float)
 
 
-@pytest.mark.parametrize("ladder", [LADDER, LADDER.with_total(8), replace(LADDER, most_steps=1)])
-def test_any_ladder_gives_bounds_and_weights_whose_mean_is_z(ladder):
-    forward, reverse = weights(ladder)
+@pytest.mark.parametrize(
+    "temperatures", [LADDER, LADDER.with_total(8), replace(LADDER, most_steps=1)]
+)
+def test_any_ladder_gives_bounds_and_weights_whose_mean_is_z(temperatures):
+    forward, reverse = weights(temperatures)
     assert_agrees(log_mean_exp(forward.ravel()), Known(LOG_Z), max_se=0.02)
     assert forward.mean() + 0.05 < LOG_Z < reverse.mean() - 0.05
 
@@ -91,8 +93,8 @@ def test_excursions_cross_between_modes_and_keep_their_weights():
     local, start = run(Schedule(2, 11, 1))
     np.testing.assert_array_equal(local.last["probes"][:, 0] < 0, start["probes"] < 0)
 
-    tally, start = run(Schedule(2, 11, 1, excursion=LADDER))
-    q = tally.last["probes"][..., 0]
+    summary, start = run(Schedule(2, 11, 1, tempered=LADDER))
+    q = summary.last["probes"][..., 0]
     left, began_left = (q < 0).mean(axis=1), start["probes"][:, 0] < 0
     for each in began_left, ~began_left:
         assert_agrees(mean_of(left[each]), Known(LEFT), max_se=0.007)
@@ -100,7 +102,7 @@ def test_excursions_cross_between_modes_and_keep_their_weights():
 
 
 def test_the_length_of_a_chunk_changes_no_tempered_chain():
-    schedule = Schedule(2, 1, 2, forward=LADDER, excursion=LADDER)
+    schedule = Schedule(2, 1, 2, forward=LADDER, tempered=LADDER)
     jax.tree.map(np.testing.assert_array_equal, run(schedule), run(schedule, chunk=7))
 
 
@@ -108,8 +110,8 @@ def test_the_length_of_a_chunk_changes_no_tempered_chain():
 def test_an_excursion_is_a_palindrome_whose_power_is_the_sum_of_its_rises(seed):
     rng = np.random.default_rng(seed)
     rungs, steps = rng.integers(1, 9, (2, rng.integers(1, 7))).tolist()
-    ladder = Ladder(tuple(rungs), tuple(steps), 1.5, most_steps=5)
-    schedule = Schedule(3, 1, 2, excursion=ladder)
+    temperatures = Temperatures(tuple(rungs), tuple(steps), 1.5, most_steps=5)
+    schedule = Schedule(3, 1, 2, tempered=temperatures)
     moves = schedule.moves(np.arange(schedule.end_of(0), schedule.end_of(1)))
     for column in "power", "step_size", "steps":
         np.testing.assert_array_equal(moves[column], moves[column][::-1])
@@ -120,7 +122,7 @@ def test_an_excursion_is_a_palindrome_whose_power_is_the_sum_of_its_rises(seed):
 
 
 def test_respacing_meets_its_aim_at_less_cost_than_scaling():
-    ladder, variances = Ladder((10, 10, 10), (1, 4, 64), 1.5), np.array([4.0, 1.0, 1.0])
-    respaced = ladder.respaced(variances, 0.5)
-    assert np.sum(variances * ladder.rungs / respaced.rungs) == pytest.approx(0.5, rel=0.02)
-    assert respaced.cost < 0.5 * ladder.scaled(variances.sum() / 0.5).cost
+    temperatures, variances = Temperatures((10, 10, 10), (1, 4, 64), 1.5), np.array([4.0, 1.0, 1.0])
+    respaced = temperatures.respaced(variances, 0.5)
+    assert np.sum(variances * temperatures.rungs / respaced.rungs) == pytest.approx(0.5, rel=0.02)
+    assert respaced.cost < 0.5 * temperatures.scaled(variances.sum() / 0.5).cost

@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from bnn_equiv.sampling import adaptation, diagnostics
+from bnn_equiv.diagnostics import mixing
+from bnn_equiv.sampling import adaptation
 from bnn_equiv.sampling.driver import Driver, Start
 from bnn_equiv.sampling.numpyro_kernels import NUTS
-from bnn_equiv.sampling.rotation import ROTATION
 from bnn_equiv.sampling.schedule import Schedule
 from bnn_equiv.sampling.sharding import Spread
-from bnn_equiv.sampling.tally import TRACE_LENGTH
+from bnn_equiv.sampling.split_hmc import SPLIT_HMC
+from bnn_equiv.sampling.summary import TRACE_LENGTH
 from tests.oracles import Known, assert_agrees, mean_of
 
 
@@ -57,22 +58,24 @@ def driver(kernel):
     return Driver(*(program.lower(*arguments).compile() for program, arguments in calls))
 
 
-def sample(schedule, *, kernel=ROTATION, stiffness=8, step_size=0.2, chunk=1000):
+def sample(schedule, *, kernel=SPLIT_HMC, stiffness=8, step_size=0.2, chunk=1000):
     *_, batch = driver(kernel).sample(np.float32(stiffness), rows(step_size), schedule, chunk)
     return batch.collect()[0]
 
 
 def test_the_length_of_a_chunk_changes_nothing():
-    schedule = Schedule(steps=3, warmup=2, draws=9, approach=6)
+    schedule = Schedule(steps=3, warmup=2, draws=9, annealed_burn_in=6)
     jax.tree.map(np.testing.assert_array_equal, sample(schedule), sample(schedule, chunk=4))
 
 
 def test_the_running_moments_are_those_of_the_draws():
-    tally = sample(Schedule(3, 2, 20))
-    np.testing.assert_allclose(tally.mean["probes"], tally.trace.mean(axis=2), atol=1e-5)
-    np.testing.assert_allclose(tally.scatter["probes"], 20 * tally.trace.var(axis=2), atol=1e-4)
-    q = tally.trace[:, :, -1]
-    np.testing.assert_allclose(tally.last["outer"], q[..., :2, None] * q[..., None, 1:], rtol=1e-6)
+    summary = sample(Schedule(3, 2, 20))
+    np.testing.assert_allclose(summary.mean["probes"], summary.trace.mean(axis=2), atol=1e-5)
+    np.testing.assert_allclose(summary.scatter["probes"], 20 * summary.trace.var(axis=2), atol=1e-4)
+    q = summary.trace[:, :, -1]
+    np.testing.assert_allclose(
+        summary.last["outer"], q[..., :2, None] * q[..., None, 1:], rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize("draws", [65, 130, 1000])
@@ -82,39 +85,41 @@ def test_a_long_chain_keeps_only_a_short_full_trace(draws):
     assert trace.all()
 
 
-@pytest.mark.parametrize("kernel", [ROTATION, NUTS], ids=["rotation", "nuts"])
+@pytest.mark.parametrize("kernel", [SPLIT_HMC, NUTS], ids=["rotation", "nuts"])
 def test_chains_from_the_prior_arrive_while_the_power_changes_under_them(kernel):
-    tally = sample(Schedule(3, 10, 10, approach=20), kernel=kernel)
-    assert_agrees(mean_of(tally.mean["probes"].ravel()), Known(8 / 3), max_se=0.005)
-    assert_agrees(mean_of((tally.last["probes"].ravel() - 8 / 3) ** 2), Known(1 / 9), max_se=0.005)
-    assert tally.moves.min() > 5
+    summary = sample(Schedule(3, 10, 10, annealed_burn_in=20), kernel=kernel)
+    assert_agrees(mean_of(summary.mean["probes"].ravel()), Known(8 / 3), max_se=0.005)
+    assert_agrees(
+        mean_of((summary.last["probes"].ravel() - 8 / 3) ** 2), Known(1 / 9), max_se=0.005
+    )
+    assert summary.moves.min() > 5
 
 
 def test_the_autocorrelation_time_and_memory_of_a_known_process():
     """On the prior a rotation by h is an autoregression with coefficient E cos h."""
     decay = (np.sin(1.2) - np.sin(0.8)) / 0.4
     tau = (1 + decay) / (1 - decay)
-    tally = sample(Schedule(1, 30, 400), stiffness=0, step_size=1.0)
+    summary = sample(Schedule(1, 30, 400), stiffness=0, step_size=1.0)
     relative_se = np.sqrt(2 / 1600)
-    assert adaptation.autocorrelation_time(tally, "probes", 400) == pytest.approx(
+    assert adaptation.autocorrelation_time(summary, "probes", 400) == pytest.approx(
         tau, rel=4 * relative_se
     )
     assert adaptation.memory(tau, 2, 5) == pytest.approx(np.mean(decay ** np.arange(3, 8)))
 
 
 def test_sound_chains_mix_and_slow_ones_do_not():
-    sound = diagnostics.mixing((sample(Schedule(3, 5, 40)),))
-    slow = diagnostics.mixing((sample(Schedule(1, 5, 40), step_size=0.01),))
+    sound = mixing.mixing((sample(Schedule(3, 5, 40)),))
+    slow = mixing.mixing((sample(Schedule(1, 5, 40), step_size=0.01),))
     assert sound["rhat"].max() < 1.2 < slow["rhat"].min()
     assert sound["ess"].min() > 20 > slow["ess"].max()
 
 
 def test_a_chain_that_never_moves_has_no_effective_draws():
-    tally = sample(schedule := Schedule(3, 5, 40), stiffness=1e6, step_size=1.0)
-    assert (diagnostics.movement(tally, schedule)["frozen"] == 1).all()
-    mixing = diagnostics.mixing((tally,))
-    assert (mixing["ess"] == 0).all()
-    assert (mixing["rhat"] == diagnostics.WORST_RHAT).all()
+    summary = sample(schedule := Schedule(3, 5, 40), stiffness=1e6, step_size=1.0)
+    assert (mixing.movement(summary, schedule)["frozen"] == 1).all()
+    found = mixing.mixing((summary,))
+    assert (found["ess"] == 0).all()
+    assert (found["rhat"] == mixing.WORST_RHAT).all()
 
 
 @pytest.mark.parametrize("needed", [1, 2, 3, 7, 50, 700, 5000])

@@ -8,9 +8,9 @@ import pytest
 
 import bnn_equiv
 from bnn_equiv.runs import setup
-from bnn_equiv.sampling import rotation
-from bnn_equiv.sampling.ladder import Ladder
+from bnn_equiv.sampling import split_hmc
 from bnn_equiv.sampling.schedule import Schedule
+from bnn_equiv.sampling.temperatures import Temperatures
 from tests.helpers import TINY, make_engine, sample_at
 from tests.oracles import mean_of
 
@@ -22,28 +22,28 @@ def too_hot(key, state, evaluate, step_size, steps):
         value, gradient = evaluate(q)
         return 0.7 * value, 0.7 * gradient
 
-    start = rotation.State(state.position, *weakened(state.position))
-    return rotation.transition(key, start, weakened, step_size, steps)
+    start = split_hmc.State(state.position, *weakened(state.position))
+    return split_hmc.transition(key, start, weakened, step_size, steps)
 
 
 def never_rejects(key, state, evaluate, step_size, steps):
     start = state._replace(log_likelihood=jnp.full_like(state.log_likelihood, -1e9))
-    return rotation.transition(key, start, evaluate, step_size, steps)
+    return split_hmc.transition(key, start, evaluate, step_size, steps)
 
 
 @cache
 def wrong_kernel(transition):
-    return rotation.ROTATION._replace(transition=transition)
+    return split_hmc.SPLIT_HMC._replace(transition=transition)
 
 
-def deviations(sampler, t, excursion=None, steps=3, **options):
+def deviations(sampler, t, tempered=None, steps=3, **options):
     """Known means of the joint law, as distances in standard errors. The step is coarse on
     purpose, so that the accept step has work to do."""
     engine = make_engine(**TINY, **options, sampler=sampler)
     step_size = 0.8 if sampler == "collapsed" else 0.45
-    schedule = Schedule(steps, 9, 1, excursion=excursion)
+    schedule = Schedule(steps, 9, 1, tempered=tempered)
     chains = sample_at(engine, schedule, datasets=20_000, step_size=step_size, t=t)
-    last = {name: value[:, 0] for name, value in chains.tally.last.items()}
+    last = {name: value[:, 0] for name, value in chains.summary.last.items()}
     statistics = [
         last["norm"] - 1,
         last["loss"] - 1,
@@ -51,7 +51,7 @@ def deviations(sampler, t, excursion=None, steps=3, **options):
         np.mean(last["residual"] * last["fit"], axis=1),
         np.mean(last["fit"] ** 2 - chains.teacher["fit"] ** 2, axis=1),
     ]
-    assert chains.tally.moves.mean() > 6, "the chains must move for this to be a test"
+    assert chains.summary.moves.mean() > 6, "the chains must move for this to be a test"
     return [mean_of(chains.weight * each) for each in statistics]
 
 
@@ -64,7 +64,7 @@ def test_a_correct_kernel_passes(sampler, t):
 
 @pytest.mark.parametrize("sampler", ["rotation", "guided", "blocks"])
 def test_tempered_transitions_pass_on_a_crude_ladder(sampler):
-    for value, se in deviations(sampler, 0.4, Ladder((2, 1), (1, 2), 1.5)):
+    for value, se in deviations(sampler, 0.4, Temperatures((2, 1), (1, 2), 1.5)):
         assert abs(value) < 4 * se < 0.03
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from bnn_equiv.sampling.kernel import State
 from bnn_equiv.sampling.numpyro_kernels import NUTS
-from bnn_equiv.sampling.rotation import ROTATION
+from bnn_equiv.sampling.split_hmc import SPLIT_HMC
 
 
 def flat(q):
@@ -28,7 +28,7 @@ def move(kernel, evaluate, size, step_size, steps):
 
 
 def test_rotation_is_exact_on_the_prior_even_with_many_weights_in_float32():
-    overlap, info = move(ROTATION, flat, 100_000, math.pi / 2, 1)
+    overlap, info = move(SPLIT_HMC, flat, 100_000, math.pi / 2, 1)
     assert (info.acceptance == 1).all()
     assert abs(overlap.mean()) < 4 * overlap.std() / math.sqrt(200) < 0.06
 
@@ -37,7 +37,7 @@ def test_a_trajectory_into_nan_is_a_rejected_divergence():
     def broken(q):
         return jnp.nan * q[0], jnp.nan * q
 
-    overlap, info = move(ROTATION, broken, 1000, 0.5, 2)
+    overlap, info = move(SPLIT_HMC, broken, 1000, 0.5, 2)
     assert info.diverged.all()
     assert not info.acceptance.any()
     assert np.isfinite(overlap).all()

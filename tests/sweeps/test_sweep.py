@@ -12,8 +12,9 @@ from click.testing import CliRunner
 import bnn_equiv
 from bnn_equiv import ConfigError, load, sweep
 from bnn_equiv.cli.main import main
+from bnn_equiv.config.commands import Command
+from bnn_equiv.execution.engine import forget_programs
 from bnn_equiv.results.files import held
-from bnn_equiv.runs.engine import forget_programs
 from bnn_equiv.sweeps import runner
 from tests.helpers import STORED, TINY, compilations
 
@@ -40,8 +41,8 @@ def snapshot(folder):
 @pytest.fixture
 def ran(monkeypatch):
     """The config of each point that is run."""
-    configs, run_job = [], runner.run_job
-    monkeypatch.setattr(runner, "run_job", lambda job, x: configs.append(x) or run_job(job, x))
+    configs, run_job = [], Command.run
+    monkeypatch.setattr(Command, "run", lambda job, x: configs.append(x) or run_job(job, x))
     return configs
 
 
@@ -163,7 +164,7 @@ def test_without_a_folder_nothing_is_written_until_it_is_saved(tmp_path, monkeyp
 
 
 def test_a_failed_point_stops_no_other_and_is_tried_again(tmp_path, monkeypatch):
-    file, run_job = write(tmp_path, "job = 'theory'\n[grid]\nalpha = [1, 2, 3]"), runner.run_job
+    file, run_job = write(tmp_path, "job = 'theory'\n[grid]\nalpha = [1, 2, 3]"), Command.run
     with monkeypatch.context() as patch:
         patch.setattr(runner, "run_job", lambda job, x: 1 / (x.alpha - 2) and run_job(job, x))
         done = command(file, "--out", tmp_path / "out", "--json")

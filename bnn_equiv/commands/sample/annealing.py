@@ -1,0 +1,141 @@
+"""The evidence of one dataset, from as many annealing runs as its target needs."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bnn_equiv.config.sampling import SamplingOptions
+from bnn_equiv.estimators.evidence import effective_runs, log_mean_exp, log_weights
+from bnn_equiv.execution.engine import Engine, Job
+from bnn_equiv.model.network import Model
+from bnn_equiv.pilot.tuner import Tuner, run_side_by_side
+from bnn_equiv.problems.cases import Source
+from bnn_equiv.problems.stages import Stage
+from bnn_equiv.records.averaging import Estimate, average
+from bnn_equiv.runs.checkpointer import Checkpointer
+from bnn_equiv.sampling.adaptation import Tuning
+from bnn_equiv.sampling.schedule import Schedule
+from bnn_equiv.sampling.temperatures import Temperatures
+
+FORWARD = Stage("network", "station", 10, 0.0, 0.0)
+REVERSE = replace(FORWARD, stream=11)
+GLM = Stage("glm", "station", 12, 1.0, 1.0)
+TRIED = replace(GLM, name="tried glm")
+"""The GLM while Δ is being chosen."""
+
+FIRST_CHECK = 64
+"""Runs. Fewer tend to show too small a spread."""
+FIRST_CASES, MOST_CASES = 4, 64
+"""In one round."""
+
+
+class Annealed(NamedTuple):
+    """Log weights."""
+
+    forward: np.ndarray
+    reverse: np.ndarray
+
+    def estimates(self, name: str, shift: float) -> dict[str, Estimate]:
+        if not np.isfinite(np.concatenate(self)).all():
+            return {}
+        found = {name: log_mean_exp(self.forward + shift)}
+        for end, weights in zip(("lower", "upper"), self, strict=True):
+            found |= {f"{name}_{end}": average(weights + shift)} if len(weights) else {}
+        return found
+
+
+def weight_variance(n: int) -> float:
+    """What a ladder aims for. It is also the distance between the two bounds, in nats."""
+    return float(np.clip(0.005 * n, 0.05, 0.5))
+
+
+@dataclass(frozen=True)
+class Annealer:
+    engine: Engine
+    config: SamplingOptions
+    model: Model
+    stage: Stage
+    checkpointer: Checkpointer
+
+    def temperatures(self, variance: float) -> Temperatures:
+        cases = partial(Source(self.config.seed, pilot=True).cases, self.model, self.stage)
+        trials = Tuner(self.engine, self.config, cases).temperatures(variance)
+        name = f"{self.stage.name} ladder at noise {self.model.noise!r}"
+        found = self.checkpointer.once(
+            name, lambda: asdict(run_side_by_side(self.engine, {0: trials})[0])
+        )
+        return Temperatures.from_dict(found)
+
+    def run(
+        self,
+        temperatures: Temperatures,
+        target: float,
+        at_least: int,
+        go_on: Callable[[str], bool],
+        from_teacher: Tuning | None = None,
+    ) -> Annealed:
+        """With `from_teacher`, some chains also forget the teacher and are annealed in reverse."""
+        reverse = REVERSE.at(self.stage.low)
+        plans = {self.stage: (Schedule(1, 0, 0, forward=temperatures), 1)}
+        if from_teacher:
+            plans[reverse] = from_teacher.schedule()._replace(draws=0, reverse=temperatures), 2
+        source, step = Source(self.config.seed), from_teacher.step_size if from_teacher else 1.0
+        name = f"{self.stage.name} annealed at noise {self.model.noise!r}"
+        annealed = Annealed(*self.checkpointer.state.get(name, np.empty((2, 0))))
+        while True:
+            runs = len(annealed.forward)
+            timely = go_on(f"{runs} runs")
+            if runs >= max(at_least, 1) and (not timely or _settled(annealed.forward, target)):
+                return annealed
+            done = runs // self.engine.costs.chains
+            indices = done + np.arange(np.clip(done // 16 * 4, FIRST_CASES, MOST_CASES))
+            jobs = {
+                stage: Job(source.cases(self.model, stage, indices[::stride], step), schedule)
+                for stage, (schedule, stride) in plans.items()
+            }
+            fresh = {k: log_weights(each) for k, each in self.engine.sample(jobs).items()}
+            annealed = Annealed(
+                np.append(annealed.forward, fresh[self.stage]),
+                np.append(annealed.reverse, fresh.get(reverse, [])),
+            )
+            self.checkpointer.settle(**{name: list(annealed)})
+
+
+def _settled(forward: np.ndarray, target: float) -> bool:
+    """Whether the target is met, or more runs cannot help."""
+    if not np.isfinite(forward).all() or effective_runs(forward) < len(forward) / 200:
+        return True
+    return len(forward) >= FIRST_CHECK and log_mean_exp(forward).se <= target
+
+
+def best_noise(
+    engine: Engine,
+    config: SamplingOptions,
+    checkpointer: Checkpointer,
+    lowest: float,
+    show: Callable[[str], object],
+) -> float:
+    """Climb the GLM's evidence by factors of 2 in Δ, then take the top of a parabola."""
+    model = engine.experiment.problem.student
+
+    @cache
+    def evidence(k: int) -> float:
+        annealer = Annealer(
+            engine, config, replace(model, noise=lowest * 2**k), TRIED, checkpointer
+        )
+        show(f"trying {annealer.model.noise:.3g}")
+        runs = annealer.run(annealer.temperatures(1.0), math.inf, 32, lambda _: False)
+        return log_mean_exp(np.nan_to_num(runs.forward, nan=-1e300)).value
+
+    k = max(1, round(math.log2(model.noise / lowest)))
+    step = 1 if evidence(k + 1) > evidence(k) else -1
+    while 0 < k < 64 and evidence(k + step) > evidence(k):
+        k += step
+    if k == 0:
+        return lowest
+    left, top, right = map(evidence, (k - 1, k, k + 1))
+    return lowest * 2 ** (k + (right - left) / (2 * max(2 * top - left - right, 1e-9)))

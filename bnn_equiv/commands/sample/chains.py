@@ -1,0 +1,169 @@
+"""Chains on one dataset, run until their predictions are precise."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from bnn_equiv.config.sample import SampleConfig
+from bnn_equiv.diagnostics import convergence
+from bnn_equiv.estimators.prediction import Networks, Predictions, Predictor
+from bnn_equiv.execution.engine import Engine, Job
+from bnn_equiv.problems.cases import Source
+from bnn_equiv.problems.stages import NETWORK
+from bnn_equiv.sampling.adaptation import Tuning
+from bnn_equiv.sampling.stream import ChainStream
+from bnn_equiv.sampling.summary import Statistics
+
+CHAINS = 8
+MOST_DRAWS = 10**6
+ENDLESS = 10**8
+"""The draws of a schedule that is never followed to its end."""
+MOST_STORED_DRAWS = 2048
+"""Of each chain. More are thinned."""
+GROWTH = 1.25
+"""The target is checked each time that the chains have grown by this factor."""
+PATIENCE = 16
+"""Chains may grow to this many times their planned length for R-hat to settle."""
+
+
+class Thinned:
+    """Evenly spaced draws of a sequence of unknown length: up to `most`, and over half as many."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._stride, self._kept = most, 1, dict[int, Statistics]()
+
+    def add(self, number: int, statistics: Statistics) -> None:
+        if number % self._stride == 0:
+            self._kept[number] = statistics
+        if len(self._kept) > self._most:
+            self._stride *= 2
+            self._kept = {k: each for k, each in self._kept.items() if k % self._stride == 0}
+
+    def stacked(self) -> Statistics:
+        """With the leading axes (chain, draw), and the draws' numbers as `draw`."""
+        arrays = jax.tree.map(lambda *draws: np.stack(draws, axis=1), *self._kept.values())
+        return arrays | {"draw": np.array(list(self._kept))}
+
+    def to_data(self) -> dict[str, Any]:
+        return {"stride": self._stride, "kept": self.stacked() if self._kept else {"draw": []}}
+
+    def restore(self, data: Mapping[str, Any]) -> None:
+        arrays = dict(data["kept"])
+        self._stride = data["stride"]
+        self._kept = {
+            int(number): {name: each[:, k] for name, each in arrays.items()}
+            for k, number in enumerate(arrays.pop("draw"))
+        }
+
+
+class Walked(NamedTuple):
+    predictions: Predictions
+    draws: Statistics
+    weights: Statistics | None
+    length: int
+    """Of each chain, before thinning."""
+    diagnostics: dict[str, float]
+
+
+class Walk:
+    """Predicts at X. Between two draws its state is whole, and `to_data` gives all of it."""
+
+    def __init__(self, engine: Engine, config: SampleConfig, tuning: Tuning, X: np.ndarray) -> None:
+        self.engine, self.source, self.tuning = engine, Source(config.seed), tuning
+        self.chains, self.keep_weights = config.chains or CHAINS, config.keep_weights
+        self._each = math.ceil(self.keep_weights / self.chains)
+        model, precision = engine.experiment.problem.student, engine.hardware.precision
+        self._predictor = Predictor(model, X.astype(precision), self.chains)
+        self._draws, self._weights = Thinned(MOST_STORED_DRAWS), Thinned(2 * self._each)
+        self._length, self._check = 0, tuning.draws
+        self._snapshots: dict[str, Any] = {}
+        self._streams: dict[str, ChainStream] = {}
+
+    def to_data(self) -> dict[str, Any]:
+        return {
+            "length": self._length,
+            "check": self._check,
+            "predictor": self._predictor.to_data(),
+            "draws": self._draws.to_data(),
+            "weights": self._weights.to_data(),
+            "bookmarks": {k: x.snapshot for k, x in self._streams.items()} or self._snapshots,
+        }
+
+    def restore(self, data: Mapping[str, Any]) -> None:
+        self._length, self._check = data["length"], data["check"]
+        self._snapshots = data["bookmarks"]
+        self._predictor.restore(data["predictor"])
+        self._draws.restore(data["draws"])
+        self._weights.restore(data["weights"])
+
+    def run(self, target: float, at_least: int, go_on: Callable[[str], bool]) -> Walked:
+        """`go_on` is told the progress, and says whether there is time for more."""
+        needed, draws = max(self._each, at_least), self._next_draws()
+        while self._length < max(needed, MOST_DRAWS):
+            timely = go_on(f"{self._length} draws a chain")
+            if self._length >= needed and (not timely or self._settled(target)):
+                break
+            self._add(next(draws))
+        stored, found = self._draws.stacked(), self._predictor.result()
+        kept = _choose(self._weights.stacked(), self.keep_weights) if self._each else None
+        return Walked(found, stored, kept, self._length, convergence.diagnose(stored))
+
+    def _add(self, statistics: Statistics) -> None:
+        networks = Networks.of(statistics)
+        statistics = {name: x for name, x in statistics.items() if name not in networks.named()}
+        with self.engine.hardware.active():
+            self._predictor.add(networks, np.arange(self.chains))
+        self._draws.add(self._length, statistics)
+        if self._each:
+            self._weights.add(self._length, networks.named())
+        self._length += 1
+
+    def _settled(self, target: float) -> bool:
+        """Whether a check is due and finds the target met, or out of reach."""
+        if self._length < self._check:
+            return False
+        found = convergence.diagnose(self._draws.stacked())
+        precise = self._predictor.result().se.max() <= target
+        patient = self._length < PATIENCE * self.tuning.draws
+        hopeless = found["frozen"] or (found["rhat"] > convergence.BAD_RHAT and not patient)
+        if hopeless or (precise and (found["rhat"] <= convergence.GOOD_RHAT or not patient)):
+            return True
+        self._check = math.ceil(GROWTH * self._length)
+        return False
+
+    def _next_draws(self) -> Iterator[Statistics]:
+        engine, rows = self.engine, list[int]()
+        for job, count in self._jobs():
+            first = len(self._streams) * engine.batching.size * engine.costs.chains
+            rows += range(first, first + count)
+            self._streams |= engine.streams(job, self._length, self._snapshots)
+        # Cheap draws are made several at a time, as starting threads costs more than they do.
+        block = int(np.clip(1e8 / (engine.costs.step * self.tuning.leapfrog_steps), 1, 16))
+        while True:
+            for statistics in engine.take(self._streams.values(), block):
+                yield {name: each[rows] for name, each in statistics.items()}
+
+    def _jobs(self) -> list[tuple[Job, int]]:
+        """If there is a teacher, half of the chains start there, in what may be another mode."""
+        problem, jobs = self.engine.experiment.problem, []
+        from_teacher = self.chains // 2 if problem.matched else 0
+        stage = NETWORK.at(problem.student.t)
+        for from_prior, count in (True, self.chains - from_teacher), (False, from_teacher):
+            if count:
+                indices = np.arange(math.ceil(count / self.engine.costs.chains))
+                cases = self.source.cases(problem.student, stage, indices, self.tuning.step_size)
+                schedule = self.tuning.schedule(from_prior=from_prior)._replace(draws=ENDLESS)
+                jobs.append((Job(cases, schedule), count))
+        return jobs
+
+
+def _choose(weights: Statistics, count: int) -> Statistics:
+    """`count` draws along one axis, shared evenly among the chains and spread along each."""
+    numbers, chains = weights.pop("draw"), len(weights["W"])
+    turn, chain = np.divmod(np.arange(count), chains)
+    draw = len(numbers) - 1 - (turn[-1] - turn) * len(numbers) // (turn[-1] + 1)
+    chosen = {name: each[chain, draw] for name, each in weights.items()}
+    return chosen | {"chain": chain, "draw": numbers[draw]}

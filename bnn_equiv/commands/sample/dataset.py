@@ -1,0 +1,110 @@
+"""The one dataset of `sample`: the user's, or a teacher's."""
+
+import math
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from bnn_equiv.config.sample import SampleConfig
+from bnn_equiv.data.read import Table, read_inputs
+from bnn_equiv.data.units import Units, check_table, scale_warnings
+from bnn_equiv.model.network import Model, Weights
+from bnn_equiv.numerics.gaussian import evaluate, normal_rule, on_host
+from bnn_equiv.numerics.randomness import aside, normals
+from bnn_equiv.problems.cases import Source
+from bnn_equiv.problems.problem import Problem
+from bnn_equiv.results.forecast import digest
+
+
+@dataclass(frozen=True)
+class Dataset:
+    training: Table
+    queries: Table
+    """The inputs to predict on, with their labels if those are known and held out."""
+    units: Units
+    teacher: Weights | None = None
+    hints: tuple[jax.Array, ...] = ()
+    """The noise in the side information."""
+
+    @classmethod
+    def of_table(cls, config: SampleConfig, model: Model, table: Table) -> "Dataset":
+        y, units = np.asarray(table.y), Units.plain(model.d)
+        if config.standardize:
+            units = Units.standardizing(table, labels=model.linear)
+        if model.classifies and _coded_with_zero(y, discrete=bool(model.channel.outcomes)):
+            units = units._replace(y_centre=0.5, y_scale=0.5)
+        queries = _queries(config, table) or table._replace(y=None)
+        for option, each in ("data", table), ("predict", queries):
+            check_table(each, units, model.channel.outcomes, option)
+        return cls(table, queries, units)
+
+    @classmethod
+    def of_teacher(cls, config: SampleConfig, problem: Problem) -> "Dataset":
+        model, master = problem.student, problem.teacher
+        assert master is not None
+
+        def draw() -> tuple:
+            input_key, teacher_key, test_key, spare_key = Source(config.seed).keys(model, 0)
+            data, teacher = problem.draw_from(input_key, teacher_key)
+            s = problem.truth(aside(spare_key), teacher, data.X_test)
+            y_test = master.labels(s, *normals(test_key, s.shape, s.shape))
+            return data, y_test, teacher, problem.hints(teacher_key)
+
+        with on_host():
+            (X, y, X_test), y_test, teacher, hints = jax.tree.map(np.asarray, jax.jit(draw)())
+        training, units = _unnamed(X, y), Units.plain(model.d)
+        queries = _queries(config, training) or _unnamed(X_test, y_test)
+        check_table(queries, units, model.channel.outcomes, "predict")
+        return cls(training, queries, units, teacher, hints)
+
+    @property
+    def X(self) -> np.ndarray:
+        return self.units.inputs(self.training.x)
+
+    @property
+    def y(self) -> np.ndarray:
+        return self.units.labels(np.asarray(self.training.y))
+
+    def digests(self, config: SampleConfig) -> dict[str, list[float]]:
+        """Of the tables that the user gave."""
+        tables = {"data": self.training, "predict": self.queries}
+        return {k: digest(table) for k, table in tables.items() if getattr(config, k) is not None}
+
+    def warnings(self, model: Model) -> list[str]:
+        """Call this before the noise is chosen: one fitted to the labels hides any scale."""
+        if self.teacher is not None:
+            return list(self.queries.notes)
+        z, w = normal_rule()
+        means, variances = evaluate(
+            lambda s: jax.numpy.stack(model.moments(s)), math.sqrt(model.signal) * z
+        )
+        spread = math.sqrt(w @ (variances + (means - w @ means) ** 2))
+        mean = round(w @ means, 12) + 0.0
+        found = scale_warnings(self.training, self.units, mean, spread, scalable=model.linear)
+        return [*found, *dict.fromkeys(self.training.notes + self.queries.notes)]
+
+
+def _coded_with_zero(y: np.ndarray, *, discrete: bool) -> bool:
+    """Whether 0 and 1 stand for −1 and 1. A stray value among discrete labels does not change
+    that, so that it is the one to be refused."""
+    if discrete:
+        return bool(np.sum(y == 0) > np.sum(y == -1))
+    return bool(np.isin(y, (0, 1)).all() and not y.all())
+
+
+def _unnamed(X: np.ndarray, y: np.ndarray) -> Table:
+    rows, d = X.shape
+    return Table(X * math.sqrt(d), y, None, None, tuple(range(1, rows + 1)), (), (*range(d), None))
+
+
+def _queries(config: SampleConfig, training: Table) -> Table | None:
+    if config.predict is None:
+        return None
+    return read_inputs(
+        config.predict,
+        d=training.x.shape[1],
+        columns=training.columns,
+        target=training.target,
+        file_order=training.file_order,
+    )

@@ -1,0 +1,105 @@
+"""The draws of `sample`, in the groups that ArviZ expects."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from arviz_stats.base import array_stats
+
+from bnn_equiv.data.read import Table
+from bnn_equiv.data.units import Units
+from bnn_equiv.diagnostics.mixing import MIN_DRAWS
+from bnn_equiv.estimators.prediction import Networks
+from bnn_equiv.model.network import Weights
+from bnn_equiv.problems.observables import Observable
+from bnn_equiv.records.averaging import Estimate
+from bnn_equiv.sampling.summary import Statistics
+
+PLOTTED_ROWS = 4
+"""`posterior` has few variables, so that ArviZ can plot all of it at once."""
+
+Groups = dict[str, xr.Dataset]
+_DRAW = ("chain", "draw")
+
+
+def tree(groups: Mapping[str, xr.Dataset]) -> xr.DataTree:
+    return xr.DataTree.from_dict(dict(groups))
+
+
+def chain_groups(draws: Statistics, units: Units, observables: Sequence[Observable]) -> Groups:
+    def group(**variables: Any) -> xr.Dataset:
+        """Some of ArviZ's plots need a coordinate on every axis."""
+        stored = xr.Dataset(variables)
+        counted = {axis: np.arange(size) for axis, size in stored.sizes.items()}
+        return stored.assign_coords(counted).assign_coords(draw=draws["draw"])
+
+    predictions = units.restore(draws["prediction"])
+    posterior = {
+        "loss": (_DRAW, draws["loss"]),
+        "weight_norm": (_DRAW, draws["norm"]),
+        "prediction": ((*_DRAW, "row"), predictions[..., :PLOTTED_ROWS]),
+    }
+    for observable, values in zip(observables, _split(draws, observables), strict=True):
+        axes = [f"{observable.name}_dim_{k}" for k in range(len(observable.shape))]
+        posterior[observable.name] = (
+            (*_DRAW, *axes),
+            values.reshape(values.shape[:2] + observable.shape),
+        )
+    return {
+        "posterior": group(**posterior),
+        "predictions": group(prediction=((*_DRAW, "row"), predictions)),
+        "sample_stats": group(
+            acceptance_rate=(_DRAW, draws["acceptance"]), diverging=(_DRAW, draws["diverged"] > 0)
+        ),
+    }
+
+
+def weight_groups(
+    weights: Statistics, table: Table, units: Units, teacher: Weights | None, *, of_glm: bool
+) -> Groups:
+    """All that a later prediction needs, with the data and the teacher, who may be a GLM."""
+    layout = {"columns": table.columns, "target": table.target, "file_order": table.file_order}
+    groups = {
+        "weights": xr.Dataset(
+            _with_axes(Networks.of(weights).named(), "sample"),
+            {"chain": ("sample", weights["chain"]), "draw": ("sample", weights["draw"])},
+        ),
+        "observed_data": xr.Dataset({"y": ("observation", table.y)}),
+        "constant_data": xr.Dataset(
+            {"x": (("observation", "input"), table.x)}
+            | {name: (("input",)[: np.ndim(x)], x) for name, x in units._asdict().items()},
+            attrs={"layout": json.dumps(layout)},
+        ),
+    }
+    if teacher is not None:
+        named = Networks.from_weights(teacher, of_glm=of_glm).named()
+        groups["teacher"] = xr.Dataset(_with_axes({k: named[k] for k in named if k != "a_mean"}))
+    return groups
+
+
+def _with_axes(named: Mapping[str, np.ndarray], *leading: str) -> dict[str, Any]:
+    """The units of the hidden layers are `unit`, `unit2`, and so on."""
+    axes, last = {"v": ["input"]}, "input"
+    for name in named:
+        if name.startswith("W"):
+            units = f"unit{name[1:]}"
+            axes[name], last = [units, last], units
+    return {name: ([*leading, *axes.get(name, [last])], x) for name, x in named.items()}
+
+
+def averages(draws: Statistics, observables: Sequence[Observable]) -> dict[str, Estimate]:
+    """Each observable's posterior mean, with ArviZ's Monte Carlo standard error."""
+    estimates = {}
+    for observable, values in zip(observables, _split(draws, observables), strict=True):
+        for label, entry in zip(observable.labels, np.moveaxis(values, -1, 0), strict=True):
+            if np.isfinite(entry).all() and entry.shape[1] >= MIN_DRAWS:
+                se = array_stats.mcse(entry.astype(float), method="mean") if np.ptp(entry) else 0
+                estimates[label] = Estimate(float(entry.mean(dtype=float)), float(se))
+    return estimates
+
+
+def _split(draws: Statistics, observables: Sequence[Observable]) -> list[np.ndarray]:
+    ends = np.cumsum([len(each.labels) for each in observables])
+    return np.split(draws["observables"], ends[:-1], axis=-1) if observables else []

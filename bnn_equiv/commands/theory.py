@@ -1,0 +1,117 @@
+"""The command `theory`."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from typing import NamedTuple
+
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.resolve import describe
+from bnn_equiv.config.theory import TheoryConfig
+from bnn_equiv.formulas import summary
+from bnn_equiv.formulas.committee import committee, specialisation_alpha
+from bnn_equiv.formulas.summary import Values
+from bnn_equiv.model.depth import deep_constants
+from bnn_equiv.model.network import Model
+from bnn_equiv.problems.building import load_law, sized
+from bnn_equiv.results.folder import earlier_result
+from bnn_equiv.results.identity import Identity
+from bnn_equiv.results.result import Result
+from bnn_equiv.runs import signals
+from bnn_equiv.runs.checkpointer import keeping
+from bnn_equiv.runs.clock import Clock
+from bnn_equiv.runs.environment import describe_environment
+from bnn_equiv.runs.progress import Progress
+
+SILENT_SECONDS = 3.0
+
+
+class Formula(NamedTuple):
+    """A model, as far as the command needs to know it."""
+
+    constants: Values
+    """What does not depend on α."""
+    solve: Callable[[float], Values]
+    rates: Callable[[float], Values]
+    notes: list[str]
+    fingerprints: dict[str, list[float]]
+
+
+def run(config: TheoryConfig) -> Result:
+    clock, config = Clock(), sized(config)
+    formula = _committee() if config.model == "committee" else _glm(config)
+    identity = Identity("theory", describe(config), formula.fingerprints)
+    with keeping(config, identity, clock) as checkpointer:
+        earlier_result(config.out, identity, overwrite=config.overwrite)
+        return checkpointer.finish(_solve(config, formula, identity, clock))
+
+
+def _solve(config: TheoryConfig, formula: Formula, identity: Identity, clock: Clock) -> Result:
+    points: list[Values] = []
+    failures: dict[str, list[str]] = {}
+    # The matrices are small, and BLAS threads would only wait for each other.
+    with closing(Progress(quiet=config.quiet)) as progress, threadpool_limits(1):
+        for alpha in config.alphas:
+            signals.check()
+            if clock.run_s() > SILENT_SECONDS:
+                progress.show("solving", f"point {len(points) + 1} of {len(config.alphas)}")
+            values, failure = summary.attempt(formula.solve, alpha)
+            points.append({"alpha": alpha} | values | formula.rates(alpha))
+            if failure:
+                failures.setdefault(failure, []).append(f"{alpha:g}")
+
+    alarms = [
+        f"The formula has not converged at alpha = {', '.join(alphas)}: {failure}."
+        for failure, alphas in failures.items()
+    ]
+    keys = dict.fromkeys(key for point in sorted(points, key=len, reverse=True) for key in point)
+    columns = {key: [point.get(key) for point in points] for key in keys}
+    numbers = {key: column for key, column in columns.items() if key != "branches"}
+    return Result(
+        command="theory",
+        status="unreliable" if alarms else "ok",
+        warnings=[*alarms, *formula.notes],
+        estimates={},
+        path=[],
+        theory=formula.constants | (columns if isinstance(config.alpha, tuple) else points[0]),
+        records=pd.DataFrame(numbers, dtype=float).rename_axis("point"),
+        config=identity.config,
+        plan={},
+        diagnostics={},
+        timing=clock.timing(),
+        environment=describe_environment(),
+        fingerprints=identity.fingerprints,
+    )
+
+
+def _committee() -> Formula:
+    return Formula(
+        {"specialisation_alpha": specialisation_alpha()}, committee, lambda _: {}, [], {}
+    )
+
+
+def _glm(config: TheoryConfig) -> Formula:
+    law = load_law(config).law
+    mean_square = law.mean_square(config.d)
+    model = Model.from_config(config, mean_square=mean_square)
+    rho, epsilon = deep_constants(model.activation, config.gain, len(config.widths), mean_square)
+    model = replace(model, rho=rho, epsilon=epsilon)
+    if config.side_information and not summary.has_features_limit(model, law):
+        raise ConfigError(
+            "its formula needs one hidden layer, a Gaussian second layer, isotropic inputs and an "
+            "activation of mean 0; measure it with error",
+            "side_information",
+        )
+    network, glm = summary.described(model, law)
+    constants = {"rho": rho, "epsilon": epsilon} | summary.assumptions(network, glm)
+    note = summary.outside_both(constants)
+    return Formula(
+        constants,
+        summary.solver(model, law),
+        lambda alpha: summary.proved_rates(network, alpha * config.d),
+        [f"{note} The values are the GLM's, and the network need not share them."] if note else [],
+        model.fingerprints | law.fingerprints,
+    )

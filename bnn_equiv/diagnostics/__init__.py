@@ -1,0 +1,1 @@
+"""Whether chains and records can be trusted, and if not, what to change."""

@@ -1,0 +1,167 @@
+"""Whether a run's records can be trusted, and if not, why and what to change."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bnn_equiv.diagnostics import biases
+from bnn_equiv.diagnostics.mixing import MIN_DRAWS
+from bnn_equiv.diagnostics.significance import asymmetry, excess
+from bnn_equiv.records import averaging
+from bnn_equiv.sampling.adaptation import Tuning, memory
+
+FALSE_ALARMS = 1e-3
+"""The chance that a sound run is called unreliable, shared equally among its tests."""
+MARGIN = 0.005
+"""No finite chain is exact, and enough datasets would prove it. Contrasts, which lie in [−1, 1],
+may be this far from 0 on average."""
+MOST_MEMORY = 0.03
+"""The correlation that may be left between the teacher and a chain's mean. It enters an estimate
+squared."""
+FEW_DATASETS = 30
+
+_LONGER = "Raise warmup and draws, or leave them, step_size and leapfrog_steps to the pilot."
+_ALARMS = {
+    "frozen": f"Some chains never moved ({{}}). {biases.SMALLER_STEP}",
+    "acceptance": f"Too few proposals were accepted ({{}}). {biases.SMALLER_STEP}",
+    "divergences": f"Many trajectories diverged ({{}}). {biases.SMALLER_STEP}",
+    "excursions": "Almost no tempered transition was accepted ({}), so the chains did not cross "
+    "between modes. Raise rungs, or use more noise.",
+    "rhat": f"R-hat shows that the chains disagree ({{}}). {_LONGER}",
+    "ess": f"The chains hold under two effective draws each ({{}}). {_LONGER}",
+    "start": f"Chains from the teacher and from the prior differ ({{}}). {_LONGER}",
+    "nishimori_error": "Nishimori check failed: the Bayes predictor is not as far from the "
+    f"teacher as from a posterior draw ({{}}). {_LONGER}",
+    "nishimori_loss": "Nishimori check failed: the draws fit the labels unlike the teacher ({}). "
+    "Try precision float64.",
+    "nishimori_norm": "Nishimori check failed: the draws' weights differ in size from the "
+    "teacher's ({}). Try precision float64.",
+    "nishimori_b": "Nishimori check failed: the term B is not 0 ({}). Try precision float64.",
+}
+
+
+class Verdict(NamedTuple):
+    alarms: list[str]
+    """Any of these makes the run unreliable."""
+    cautions: list[str]
+
+
+def review(
+    records: pd.DataFrame, tunings: Mapping[str, Tuning], *, coupled: bool = False
+) -> Verdict:
+    """`coupled` stages share their random draws."""
+    failed = averaging.failed(records)
+    usable = records[~failed]
+    verdict = Verdict([*_length_alarms(tunings), *_test_alarms(usable, tunings, coupled)], [])
+    if failed.any():
+        verdict.alarms.append(
+            f"Non-finite values: {biases.listed(records.index[failed])} could not enter the "
+            "estimates, which may be biased. Try precision float64, and check your own functions."
+        )
+    for serious, text in (*biases.findings(usable), *_counts(records)):
+        (verdict.alarms if serious else verdict.cautions).append(text)
+    return verdict
+
+
+def summarise(records: pd.DataFrame) -> dict[str, dict[str, float]]:
+    """The mean of each diagnostic, by stage."""
+    summary: dict[str, dict[str, float]] = {}
+    for column, mean in records.filter(like="/").mean().items():
+        if math.isfinite(mean):
+            stage, name = column.split("/")
+            summary.setdefault(stage, {})[name] = float(mean)
+    return summary
+
+
+def _length_alarms(tunings: Mapping[str, Tuning]) -> Iterator[str]:
+    """What the pilot's autocorrelation times rule out, however few the datasets are."""
+    unresolved = [name for name, tuning in tunings.items() if not tuning.resolved]
+    if unresolved:
+        yield (
+            f"The chains mix too slowly to measure how slowly ({', '.join(unresolved)}). Leave "
+            "step_size and leapfrog_steps to the pilot, or try another sampler or more noise."
+        )
+    short = {
+        name: tuning.autocorrelation_time
+        for name, tuning in tunings.items()
+        if tuning.draws < max(MIN_DRAWS, tuning.autocorrelation_time)
+        or memory(tuning.autocorrelation_time, tuning.warmup, tuning.draws) > MOST_MEMORY
+    }
+    if short:
+        tau = math.ceil(max(short.values()))
+        yield (
+            f"The chains are too short to forget their start, or to show that they have "
+            f"({', '.join(short)}). Use a warmup of {4 * tau} and {10 * tau} draws or more."
+        )
+
+
+def _test_alarms(
+    records: pd.DataFrame, tunings: Mapping[str, Tuning], coupled: bool
+) -> Iterator[str]:
+    """Each diagnostic is tested at each stage and, if they are independent, over all together."""
+    evidence: dict[str, dict[str, np.ndarray]] = {}
+    for column in records.filter(like="/"):
+        stage, name = column.split("/")
+        if name.partition(":")[0] not in _ALARMS:
+            continue
+        values = records[column].dropna().to_numpy()
+        evidence.setdefault(name, {})[stage] = _flags(name, values, tunings[stage])
+    level = FALSE_ALARMS / sum(len(stages) + 1 for stages in evidence.values())
+
+    for name, stages in evidence.items():
+        observable = name.partition(":")[2]
+        margin = records[observable].sem() / 4 if observable else MARGIN
+        p_values = {stage: _p_value(name, values, margin) for stage, values in stages.items()}
+        guilty = [stage for stage, p in p_values.items() if p < level]
+        together = np.concatenate([*stages.values()])
+        if not (guilty or coupled) and _p_value(name, together, margin) < level:
+            guilty = ["all stages together"]
+        if guilty:
+            yield _ALARMS[name.partition(":")[0]].format(observable or ", ".join(guilty))
+
+
+def _flags(name: str, values: np.ndarray, tuning: Tuning) -> np.ndarray:
+    """Which datasets look bad by this diagnostic; or the values, if they are contrasts."""
+    match name:
+        case "frozen":
+            return values > 0
+        case "acceptance":
+            return values < 0.25
+        case "divergences":
+            return values > 0.1
+        case "excursions":
+            return values < 1 / (tuning.warmup + tuning.draws)
+        case "rhat":
+            # Sound halves of h draws have R-hat² near 1 + (τ − 1)/h.
+            halves = tuning.draws / 2 / tuning.autocorrelation_time
+            return values > max(1.2, math.sqrt(1 + 4 / max(halves, 0.5)))
+        case "ess":
+            return values < min(2, tuning.draws / tuning.autocorrelation_time / 4)
+    return values
+
+
+def _p_value(name: str, values: np.ndarray, margin: float) -> float:
+    if values.dtype != bool:
+        return asymmetry(values, margin)
+    return excess(values, tolerated=0.01 if name == "frozen" else 0.05)
+
+
+def _counts(records: pd.DataFrame) -> Iterator[tuple[bool, str]]:
+    count, audits = len(records), int(records["audited"].sum())
+    if audits == 0:
+        yield True, "No dataset of this run has chains from the prior. Run at least 8 datasets."
+    if count < FEW_DATASETS:
+        yield (
+            False,
+            f"Only {count} datasets: the checks catch gross faults alone, and the standard errors "
+            f"are rough. Use Student's t at {count - 1} degrees of freedom, or run more.",
+        )
+    elif audits < FEW_DATASETS:
+        yield (
+            False,
+            f"Only {audits} datasets have chains from the prior: the checks catch gross faults "
+            "alone, and the standard errors of df/dt and its terms are rough. Run more.",
+        )

@@ -1,0 +1,1 @@
+"""Devices, batches, compilation and memory, for chains and learners alike."""

@@ -1,0 +1,1 @@
+"""Short trial runs that settle whatever the options leave open."""

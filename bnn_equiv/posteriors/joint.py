@@ -1,0 +1,88 @@
+"""The posterior over all weights, for any model."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from bnn_equiv.model.network import Data, Model, Weights
+from bnn_equiv.numerics.shortcuts import shortcut
+from bnn_equiv.posteriors.sums import Blocks, Sum
+
+GRID = (-2.5, -1.5, -0.5, 0.5, 1.5, 2.5)
+"""The nodes nearest to s. None lies at 0, where a sign jumps."""
+GRID_SPACING = 1.5
+"""In units of the blur."""
+
+
+class Joint(NamedTuple):
+    """N(0, I) × exp ℓ(q), where q is every learnt weight."""
+
+    model: Model
+    data: Data
+
+    def position(self, weights: Weights) -> Array:
+        return self.model.pack(weights)
+
+    def weights(self, q: Array) -> Weights:
+        return self.model.unpack(q, len(self.data.y))
+
+    def evaluate(self, q: Array) -> tuple[Array, Array]:
+        """ℓ and its gradient."""
+        model, (X, y, _) = self
+
+        def whole(q: Array) -> Array:
+            return model.log_likelihood(y, model.preoutput(self.weights(q), X)).sum()
+
+        def glm(q: Array) -> Array:
+            return model.log_likelihood(y, model.glm_parts(self.weights(q), X).sum(axis=0)).sum()
+
+        return shortcut(model.t == 1, *(partial(jax.value_and_grad(f), q) for f in (glm, whole)))
+
+    def mirrored(self, q: Array) -> Array:
+        """The weights that give −s. With a fixed last layer, that needs an odd activation."""
+        (*first, W, a), v, xi = self.weights(q)
+        last = (W, -a) if self.model.learns_last_layer else (-W, a)
+        return self.position(Weights((*first, *last), -v, -xi))
+
+    def evaluate_blurred(self, power: Array, blur: Array, q: Array) -> tuple[Array, Array]:
+        """power × ℓ, and the gradient that it has once exp(power × ℓ) is blurred in each s.
+
+        `blur` is relative to the spread of s. The likelihood is read on a fixed grid in s, and
+        only the grid's Gaussian weights are differentiated.
+        """
+        model, (X, y, _) = self
+        s, pull_back = jax.vjp(lambda q: model.preoutput(self.weights(q), X), q)
+        width = blur * jnp.sqrt(model.signal)
+        spacing = GRID_SPACING * width
+        nodes = spacing * (jnp.round(s / spacing) + jnp.asarray(GRID, s.dtype)[:, None])
+        z = (nodes - s) / width
+        fits = power * model.log_likelihood(jnp.broadcast_to(y, nodes.shape), nodes)
+        force = jnp.sum(jax.nn.softmax(fits - z**2 / 2, axis=0) * z, axis=0) / width
+        return power * model.log_likelihood(y, s).sum(), pull_back(force)[0]
+
+    def cut(self, q: Array) -> Blocks:
+        """With one hidden layer: a block is a unit with its weight in a, or an entry of v."""
+        (W, a), v, xi = self.weights(q)
+        units = jnp.column_stack([W, a]) if self.model.learns_last_layer else W
+        return Blocks((units, v[:, None]), xi)
+
+    def join(self, blocks: Blocks) -> Array:
+        units, v = blocks.groups
+        return self.position(Weights(self._layers(units), v[:, 0], blocks.own))
+
+    def as_sum(self) -> Sum:
+        model, (X, y, _) = self
+
+        def terms(groups: tuple[Array, ...]) -> Array:
+            (W, a), v = self._layers(groups[0]), groups[1]
+            units = jnp.sqrt(1 - model.t) * a[:, None] * model.features((W,), X).T
+            return jnp.concatenate([units, jnp.sqrt(model.t) * model.rho * v * X.T])
+
+        return Sum(terms, jnp.sqrt(model.t * model.epsilon), partial(model.log_likelihood, y))
+
+    def _layers(self, units: Array) -> tuple[Array, Array]:
+        learnt = self.model.learns_last_layer
+        return units[:, : self.model.d], units[:, -1] if learnt else jnp.ones_like(units[:, 0])

@@ -1,0 +1,92 @@
+"""The posterior for a smooth readout, in coordinates that undo most of its stiffness.
+
+Each label is stood in for by a Gaussian *site*: a target ỹ with a variance D. Given the hidden
+layers, s = Bb is linear in b = (a, v, ξ), and Matheron's rule turns standard normals (b₀, z₀) into
+a draw from the sites' posterior. With C = BBᵀ + D:
+
+    b = b₀ + Bᵀr,   r = C⁻¹(ỹ − Bb₀ − √D z₀),
+    ℓ = ln N(ỹ; 0, C) + Σ [ln P_out(y | s) − ln N(ỹ; s, D)].
+
+That is the exact posterior whatever the sites are. Good ones leave ℓ nearly flat in (b₀, z₀).
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from bnn_equiv.model.network import Data, Model, Weights
+from bnn_equiv.numerics.linalg import Whitener, whitener
+from bnn_equiv.numerics.randomness import normals
+from bnn_equiv.posteriors.propagation import fit_sites, glm_kernel
+
+
+class Preconditioned(NamedTuple):
+    """N(0, I) × exp ℓ(q), where q is the hidden layers, b₀ and z₀."""
+
+    model: Model
+    data: Data
+    targets: Array
+    variances: Array
+    rest: Array
+    """The part of C that no weight changes: t K_GLM + D."""
+
+    @classmethod
+    def build(cls, model: Model, data: Data) -> "Preconditioned":
+        targets, variances = fit_sites(model, data)
+        rest = model.t * glm_kernel(model, data.X) + jnp.diag(variances)
+        return cls(model, data, targets, variances, rest)
+
+    def start(self, weights: Weights, key: Array) -> Array:
+        """A draw of q among all that give these weights."""
+        z = (self.targets - self.model.preoutput(weights, self.data.X)) / jnp.sqrt(self.variances)
+        q = jnp.concatenate([self.model.pack(weights), z])
+        hidden = sum(W.size for W in weights.layers[:-1])
+        fresh = q.at[hidden:].set(normals(key, q[hidden:].shape)[0])
+        F, stand_in = self._forward(fresh)
+        r = self._factor(F).solve(stand_in - self.targets)
+        moved = self.model.pack(self._shifted(weights, F, r))
+        return jnp.concatenate([moved, z + jnp.sqrt(self.variances) * r])
+
+    def weights(self, q: Array) -> Weights:
+        F, stand_in = self._forward(q)
+        r = self._factor(F).solve(self.targets - stand_in)
+        return self._shifted(self.model.unpack(q, len(r)), F, r)
+
+    def evaluate(self, q: Array) -> tuple[Array, Array]:
+        """ℓ and its gradient. The part that passes through C is written by hand."""
+        (F, stand_in), pull_back = jax.vjp(self._forward, q)
+        factor, D, n = self._factor(F), self.variances, len(self.targets)
+        r, fit = factor.solve(self.targets - stand_in), factor.solve(self.targets)
+
+        def correction(miss: Array) -> Array:
+            own = self.model.log_likelihood(self.data.y, self.targets - miss)
+            return jnp.sum(own + (miss**2 / D + jnp.log(D)) / 2)
+
+        value, force = jax.value_and_grad(correction)(jnp.sqrt(D) * q[-n:] + D * r)
+        adjoint = factor.solve(D * force)
+        mixed = jnp.outer(adjoint, r)
+        by_F = (jnp.outer(fit, fit) - mixed - mixed.T - factor.inverse) @ F
+        gradient = pull_back((by_F, -adjoint))[0].at[-n:].add(jnp.sqrt(D) * force)
+        return value - (self.targets @ fit + factor.log_det) / 2, gradient
+
+    def _forward(self, q: Array) -> tuple[Array, Array]:
+        """F = √(1−t) Φ, and Bb₀ + √D z₀."""
+        model, X, n = self.model, self.data.X, len(self.targets)
+        prior = model.unpack(q, n)
+        F = jnp.sqrt(1 - model.t) * model.features(prior.layers[:-1], X)
+        glm = jnp.sqrt(model.t) * model.glm_parts(prior, X).sum(axis=0)
+        return F, F @ prior.a + glm + jnp.sqrt(self.variances) * q[-n:]
+
+    def _factor(self, F: Array) -> Whitener:
+        return whitener(F @ F.T + self.rest)
+
+    def _shifted(self, weights: Weights, F: Array, r: Array) -> Weights:
+        """b + Bᵀr."""
+        model, (layers, v, xi) = self.model, weights
+        return Weights(
+            (*layers[:-1], weights.a + r @ F),
+            v + jnp.sqrt(model.t) * model.rho * (r @ self.data.X),
+            xi + jnp.sqrt(model.t * model.epsilon) * r,
+        )

@@ -1,0 +1,1 @@
+"""Learning problems: how options make one, and how a seed makes its datasets."""

@@ -1,0 +1,153 @@
+"""From a config to a problem, with the user's files read and their functions tried."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.model import ModelOptions
+from bnn_equiv.config.problem import ProblemOptions
+from bnn_equiv.data.matrices import digest, read_covariance, read_rows
+from bnn_equiv.model.activations import Activation, get_activation
+from bnn_equiv.model.channels import Channel
+from bnn_equiv.model.inputs import Inputs, power_law
+from bnn_equiv.model.network import Model
+from bnn_equiv.model.readouts import get_channel
+from bnn_equiv.problems.problem import Problem
+
+USUAL_MEAN_SQUARES = 0.1, 10.0
+Kind = TypeVar("Kind", bound=ModelOptions)
+
+
+class LoadedLaw(NamedTuple):
+    law: Inputs
+    notes: tuple[str, ...] = ()
+    """What the user should know of how a table was read."""
+
+
+def sized(config: Kind) -> Kind:
+    """With d taken from a table, if it was left to one."""
+    if not config.awaits_d:
+        return config
+    law = _read(config, None).law
+    d = (law.root if law.rows is None else law.rows).shape[-1]
+    return config.model_copy(update={"d": d}).completed()
+
+
+def load_law(config: ModelOptions) -> LoadedLaw:
+    law, notes = _read(config, config.d)
+    if config.input_kind == "mixture":
+        law = replace(law, components=config.components, separation=config.separation)
+    mean_square, (low, high) = law.mean_square(config.d), USUAL_MEAN_SQUARES
+    if law.digests and not low <= mean_square <= high:
+        notes += (
+            f"The inputs have a mean square of {mean_square:.3g}, and are used as they are. The "
+            "weights' prior suits about 1.",
+        )
+    return LoadedLaw(replace(law, kind=config.input_kind), notes)
+
+
+def build_problem(
+    config: ProblemOptions,
+    test_points: int | None,
+    get_activation: Callable[..., Activation] = get_activation,
+    get_channel: Callable[..., Channel] = get_channel,
+) -> Problem:
+    """For a config that is `sized`. Each model stands at the t of its kind."""
+    law = load_law(config).law
+
+    def model(options: ModelOptions, kind: str) -> Model:
+        made = Model.from_config(options, get_activation, get_channel, law.mean_square(config.d))
+        return replace(made, t=float(kind == "glm"))
+
+    teacher = student = model(config, config.student_model)
+    if config.mismatched:
+        with _of_teacher():
+            teacher = model(config.of_teacher, config.teacher_model or config.student_model)
+        _check_labels(teacher, student)
+    usual = min(max(4 * config.d, 32), 256)
+    return Problem(
+        n=config.samples,
+        test_points=count_test_points(config, law, test_points, usual),
+        teacher=teacher,
+        student=student,
+        law=law,
+        mismatched=config.mismatched,
+        crossed=config.crossed,
+    )
+
+
+def count_test_points(config: ModelOptions, law: Inputs, given: int | None, usual: int) -> int:
+    """Of the user's rows, no more than are left beside the training rows."""
+    wanted = given or usual
+    if law.rows is None:
+        return wanted
+    if (spare := len(law.rows) - config.samples) < (given or 1):
+        raise ConfigError(
+            f"{len(law.rows):,} rows are too few for n = {config.samples:,} and {given or 1:,} "
+            "held out to test on",
+            "inputs",
+            "n",
+            *(["test_points"] if given else []),
+        )
+    return min(wanted, spare)
+
+
+def _check_labels(teacher: Model, student: Model) -> None:
+    possible, given = student.channel.outcomes, teacher.channel.outcomes
+    if possible and not (given and set(given) <= set(possible)):
+        reason = f"the student knows only the labels {possible}, and the teacher gives others"
+        raise ConfigError(reason, "readout", "teacher_readout")
+
+
+@contextmanager
+def _of_teacher() -> Iterator[None]:
+    """The student's functions have passed, so a fault lies in the teacher's."""
+    try:
+        yield
+    except ConfigError as error:
+        names = (f"teacher_{x}" if x in ("activation", "readout") else x for x in error.options)
+        raise ConfigError(error.reason, *names) from error
+
+
+def _read(config: ModelOptions, d: int | None) -> LoadedLaw:
+    if config.input_kind == "rows":
+        return _unless_known(_rows, config.inputs, d)
+    if config.exponent is not None:
+        return LoadedLaw(Inputs(root=np.sqrt(power_law(config.d, config.exponent))))
+    if config.covariance is not None:
+        return _unless_known(_covariance, config.covariance, d)
+    return LoadedLaw(Inputs())
+
+
+def _unless_known(read: Callable[..., LoadedLaw], source: Any, d: int | None) -> LoadedLaw:
+    """A sweep asks for one file at every point."""
+    if not isinstance(source, str) or not (file := Path(source).expanduser()).is_file():
+        return read(source, d)
+    state = file.stat()
+    return _remembered(
+        read, source, d, (os.fspath(file.resolve()), state.st_ctime_ns, state.st_size)
+    )
+
+
+@lru_cache(maxsize=4)
+def _remembered(read: Callable[..., LoadedLaw], source: str, d: int | None, _: object) -> LoadedLaw:
+    return read(source, d)
+
+
+def _rows(source: Any, d: int | None) -> LoadedLaw:
+    rows, notes = read_rows(source)
+    if d not in (None, rows.shape[1]):
+        raise ConfigError(f"the rows have {rows.shape[1]} entries; leave d out", "inputs", "d")
+    return LoadedLaw(Inputs(rows=rows, digests=(("inputs", tuple(digest(rows))),)), tuple(notes))
+
+
+def _covariance(source: Any, d: int | None) -> LoadedLaw:
+    given, root = read_covariance(source, d)
+    return LoadedLaw(Inputs(root=root, digests=(("covariance", tuple(digest(given))),)))

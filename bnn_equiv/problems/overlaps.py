@@ -1,0 +1,70 @@
+"""Overlaps between a student's units and a teacher's, whatever their order and signs.
+
+An overlap is a cosine, which has the limit of w·w*/d and varies far less between datasets.
+
+Matching the units on all of their entries shows a specialisation of about 1/√d where there is
+none. Matching on one half and scoring on the other shows none there, but misses some where it is
+weak. So the second is the estimate, and the first a bound from the other side.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bnn_equiv.config.sampling import OVERLAPS
+from bnn_equiv.model.activations import constants
+from bnn_equiv.model.network import Data, Model, Weights
+from bnn_equiv.numerics.gaussian import evaluate, normal_rule
+
+
+def overlap_observables(model: Model) -> dict[str, Callable[[Weights, Weights, Data], Array]]:
+    """A unit's mean overlap with its own match and, if there are others, with them."""
+    signs = _free_signs(model)
+
+    def overlap(weights: Weights, teacher: Weights, _: Data, *, own: bool, halved: bool) -> Array:
+        W, W_teacher = (
+            x.W / jnp.linalg.norm(x.W, axis=1, keepdims=True) for x in (weights, teacher)
+        )
+        first, second = (W[:, k::2] @ W_teacher[:, k::2].T for k in range(2))
+        Q = first + second
+        # Side information says which unit is which.
+        if model.posterior_sd is None and halved:
+            Q = _arranged(first, second, signs) + _arranged(second, first, signs)
+        elif model.posterior_sd is None:
+            Q = _arranged(Q, Q, signs)
+        return jnp.trace(Q) / len(Q) if own else (Q.sum() - jnp.trace(Q)) / (Q.size - len(Q))
+
+    kinds = zip(OVERLAPS, product((True, False), repeat=2), strict=True)
+    return {
+        name: partial(overlap, own=own, halved=halved)
+        for name, (halved, own) in kinds
+        if (own or model.p > 1) and (halved or model.posterior_sd is None)
+    }
+
+
+def _free_signs(model: Model) -> str:
+    """Whether each unit can be negated alone; or all together, as where the labels cannot tell s
+    from −s; or none."""
+    phi, z = model.activation.function, model.gain * normal_rule()[0]
+    odd = constants(model.activation, model.gain).odd
+    even = np.allclose(evaluate(phi, z), evaluate(phi, -z))
+    if even or (odd and model.learns_last_layer):
+        return "each"
+    return "all" if odd and model.many_modes else "none"
+
+
+def _arranged(Q: Array, guide: Array, signs: str) -> Array:
+    """Row i is that of the student's unit which `guide` matches with the teacher's unit i."""
+    # Imported on demand, as it takes a second.
+    from optax.assignment import hungarian_algorithm
+
+    if signs == "all":
+        Q, guide = (jnp.where(guide.sum() < 0, -each, each) for each in (Q, guide))
+    units, matches = hungarian_algorithm(-(abs(guide) if signs == "each" else guide))
+    order = units[jnp.argsort(matches)]
+    negated = (signs == "each") & (jnp.diagonal(guide[order]) < 0)
+    return jnp.where(negated[:, None], -Q[order], Q[order])

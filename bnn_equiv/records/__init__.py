@@ -1,0 +1,1 @@
+"""The table with one row a dataset: its columns' names, and their means with error bars."""

@@ -1,0 +1,46 @@
+"""Unbiased products of posterior means, from independent chains on one posterior.
+
+The square of one chain's mean would be too large by that mean's variance.
+"""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from bnn_equiv.sampling.schedule import Schedule
+from bnn_equiv.sampling.summary import ChainSummary, Statistics
+
+
+class Replicas(NamedTuple):
+    """Finished chains on the host, in float64. Arrays have leading axes (dataset, chain)."""
+
+    summary: ChainSummary
+    teacher: Statistics
+    """The teacher's own readings, with leading axis (dataset,)."""
+    schedule: Schedule
+
+    @property
+    def weight(self) -> np.ndarray:
+        """A mean over datasets of anything below must give each this weight; see `tilting`."""
+        return self.teacher["weight"]
+
+    def select(self, rows: np.ndarray) -> "Replicas":
+        summary, teacher = jax.tree.map(lambda x: x[rows], (self.summary, self.teacher))
+        return Replicas(summary, teacher, self.schedule)
+
+    def product(self, first: str, second: str) -> np.ndarray:
+        """⟨first⟩·⟨second⟩ summed over the last axis, for readings of shape (k,) and (..., k)."""
+        u, v = self.summary.mean[first], self.summary.mean[second]
+        chains = u.shape[1]
+        others = u.sum(axis=1, keepdims=True) - u
+        return np.einsum("dck,dc...k->d...", others, v) / (chains * (chains - 1))
+
+    def variance(self, name: str) -> np.ndarray:
+        """⟨x²⟩ − ⟨x⟩² averaged over a reading's entries; half the mean of (x¹ − x²)²."""
+        within = self.summary.scatter[name].mean(axis=1) / self.schedule.draws
+        return (within + self.summary.mean[name].var(axis=1, ddof=1)).mean(axis=-1)
+
+    def mean(self, name: str) -> np.ndarray:
+        """⟨x⟩. For `prediction` it is the Bayes predictor."""
+        return self.summary.mean[name].mean(axis=1)

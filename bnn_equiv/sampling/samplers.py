@@ -1,0 +1,65 @@
+"""Which sampler a model gets, and that sampler's kernel."""
+
+from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.sampling import SamplingOptions
+from bnn_equiv.model.network import Model
+from bnn_equiv.sampling.blocks import BLOCKS
+from bnn_equiv.sampling.guided import GUIDED
+from bnn_equiv.sampling.kernel import Kernel
+from bnn_equiv.sampling.pcn import PCN
+from bnn_equiv.sampling.split_hmc import SPLIT_HMC
+
+FEW_UNITS = 4
+"""Of so few units that jump, two must often change sides together, which `blocks` cannot do."""
+SITES_WIDTH, FEWEST_SITES_WEIGHTS = 4, 2000
+"""Sites pay once p is this many times n, unless the problem is so small that a factorisation's
+fixed cost rules."""
+_KERNELS = {
+    "collapsed": SPLIT_HMC,
+    "sites": SPLIT_HMC,
+    "rotation": SPLIT_HMC,
+    "guided": GUIDED,
+    "blocks": BLOCKS,
+    "crank": PCN,
+}
+
+
+def choose_sampler(config: SamplingOptions, model: Model) -> str:
+    """`auto` takes the first that the model allows."""
+    if config.sampler == "blocks" and model.deep:
+        raise ConfigError("blocks needs one hidden layer; use crank", "sampler", "depth")
+    committee = not model.learns_last_layer and model.p <= FEW_UNITS
+    allowed = ["crank", "blocks"] if model.deep or committee else ["blocks", "crank"]
+    lacking = "activation"
+    if model.activation.has_gradient:
+        allowed, lacking = ["guided", *allowed], "readout"
+    if model.has_gradient:
+        collapsed = ["collapsed"] if model.linear else []
+        allowed = [*collapsed, "rotation", "hmc", "nuts", *allowed]
+    if model.has_gradient and model.learns_last_layer and not model.many_modes:
+        pays = not model.linear and model.p >= SITES_WIDTH * config.samples
+        allowed.insert(0 if pays and model.unknowns(0) >= FEWEST_SITES_WEIGHTS else 1, "sites")
+    elif config.sampler == "sites" and model.has_gradient:
+        reason = "sites needs a learnt second layer and a channel with one mode; use rotation"
+        raise ConfigError(reason, "sampler")
+    if config.sampler == "auto":
+        return allowed[0]
+    if config.sampler not in allowed:
+        reason = f"{config.sampler} needs a gradient, and this {lacking} jumps; use {allowed[0]}"
+        raise ConfigError(reason, "sampler", lacking)
+    return config.sampler
+
+
+def choose_form(config: SamplingOptions, model: Model) -> str:
+    """Of the posterior that is sampled."""
+    sampler = choose_sampler(config, model)
+    return sampler if sampler in ("collapsed", "sites") else "plain"
+
+
+def get_kernel(sampler: str) -> Kernel:
+    if sampler in _KERNELS:
+        return _KERNELS[sampler]
+    # Imported on demand, so that a JAX release that breaks NumPyro leaves the rest working.
+    from bnn_equiv.sampling.numpyro_kernels import HMC, NUTS
+
+    return NUTS if sampler == "nuts" else HMC

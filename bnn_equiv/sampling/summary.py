@@ -1,0 +1,102 @@
+"""What is kept of a chain: running moments of its readings and a short trace, never its draws."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bnn_equiv.sampling.schedule import LOCAL, SEGMENTS, TEMPERED
+
+TRACE_LENGTH = 64
+_STORED = (
+    *("mean", "scatter", "last", "trace", "acceptance", "moves", "divergences"),
+    *("excursions", "ladder_acceptance", "work"),
+)
+"""The key of each field of a ChainSummary in a checkpoint."""
+
+Statistics = dict[str, Any]
+"""Arrays by name. The entry `probes`, a short vector, is traced as well as averaged."""
+
+
+class Moments(NamedTuple):
+    """A chain's readings so far, on the device. They are joined into one vector, since the time
+    to compile grows with the number of arrays."""
+
+    mean: Array
+    scatter: Array
+    last: Array
+    trace: Array
+
+    @classmethod
+    def empty(cls, like: Statistics) -> "Moments":
+        zeros = jnp.zeros(sum(reading.size for reading in like.values()))
+        return cls(zeros, zeros, zeros, jnp.zeros((TRACE_LENGTH, len(like["probes"]))))
+
+    def update(self, statistics: Statistics, draw: Array, draws: Any) -> "Moments":
+        """Welford's update with draw number `draw` of `draws`, counted from 0."""
+        x = jnp.concatenate([statistics[name].ravel() for name in sorted(statistics)])
+        mean = self.mean + (x - self.mean) / (draw + 1)
+        trace = self.trace.at[draw // _stride(draws)].set(statistics["probes"])
+        return Moments(mean, self.scatter + (x - self.mean) * (x - mean), x, trace)
+
+
+class ChainSummary(NamedTuple):
+    """Finished chains, on the host. Each array's leading axes are (posterior, chain)."""
+
+    mean: Statistics
+    scatter: Statistics
+    """The sum over the draws of squared deviations from the mean."""
+    last: Statistics
+    trace: np.ndarray
+    """The probes of up to TRACE_LENGTH evenly spaced draws."""
+    acceptance: np.ndarray
+    """Like the next two, a sum over the warm-up and the draws."""
+    moves: np.ndarray
+    divergences: np.ndarray
+    tempered_acceptance: np.ndarray
+    """The sum of the tempered transitions' acceptance probabilities."""
+    annealing_acceptance: np.ndarray
+    """Like the next, a sum over the rungs of each segment of an annealing ladder."""
+    work: np.ndarray
+    """Σ rise × ℓ. Over all segments it is the log weight, whose exponential has the mean Z on
+    the way forward and 1/Z on the way back."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(zip(_STORED, self, strict=True))
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "ChainSummary":
+        return cls(*(data[key] for key in _STORED))
+
+    @classmethod
+    def collect(
+        cls, moments: Moments, counts: Array, like: Statistics, draws: int
+    ) -> "ChainSummary":
+        """`like` holds one set of readings for each posterior."""
+        shapes = {name: like[name].shape[1:] for name in sorted(like)}
+        ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
+
+        def named(joined: Array) -> Statistics:
+            parts = zip(shapes.items(), np.split(np.asarray(joined), ends[:-1], -1), strict=True)
+            return {name: x.reshape(joined.shape[:2] + shape) for (name, shape), x in parts}
+
+        trace = np.asarray(moments.trace)[:, :, : -(-draws // _stride(draws))]
+        acceptance, moves, divergences, work = np.moveaxis(np.asarray(counts), -1, 0)
+        return cls(
+            named(moments.mean),
+            named(moments.scatter),
+            named(moments.last),
+            trace,
+            acceptance[..., LOCAL],
+            moves[..., LOCAL],
+            divergences[..., LOCAL],
+            acceptance[..., TEMPERED],
+            acceptance[..., SEGMENTS:],
+            work[..., SEGMENTS:],
+        )
+
+
+def _stride(draws: Any) -> Any:
+    return -(-draws // TRACE_LENGTH) + (draws == 0)
