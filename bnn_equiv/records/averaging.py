@@ -1,5 +1,6 @@
 """Estimates as means over independent datasets."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,24 @@ TERMS = ("df_dt", "A1", "A2", "A3", "B")
 
 
 class Estimate(dict[str, float]):
-    """A value and its standard error, as `e.value` and `e.se` or as in JSON, `e["value"]`."""
+    """A measured value and its standard error.
+
+    It prints as value ± se. `float` and a format such as `.3f` give the value alone. It is also
+    the dict that the JSON holds.
+
+    Parameters
+    ----------
+    value : float
+        The estimate.
+    se : float
+        Its standard error, which is 0 if the value is exact.
+
+    Examples
+    --------
+    >>> error = Estimate(0.207134, 0.00031)
+    >>> error, f"{error:.3f}", error.se, error["value"]
+    (0.20713 ± 0.00031, '0.207', 0.00031, 0.207134)
+    """
 
     def __init__(self, value: float, se: float) -> None:
         super().__init__(value=value, se=se)
@@ -22,6 +40,27 @@ class Estimate(dict[str, float]):
     @property
     def se(self) -> float:
         return self["se"]
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.value, spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        """Show the standard error to two digits, and the value to the same place."""
+        value, se = self.value, self.se
+        if se == 0:
+            return f"{value:.6g}"
+        if not (0 < se < math.inf and math.isfinite(value)):
+            return f"{value:.6g} ± {se:.2g}"
+        places = 1 - math.floor(math.log10(se))
+        if -3 <= places < 0:
+            return f"{round(value, places):.0f} ± {round(se, places):.0f}"
+        if not 0 <= places <= 9:
+            digits = min(15, max(1, places + math.floor(math.log10(max(abs(value), se)))))
+            return f"{value:.{digits}e} ± {se:.1e}"
+        return f"{value:.{places}f} ± {se:.{places}f}"
 
 
 def average(values: np.ndarray) -> Estimate:

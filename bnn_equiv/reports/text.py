@@ -1,6 +1,5 @@
 """The pieces that every table and heading is made of."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -63,19 +62,8 @@ def error_name(*plans: Mapping[str, Any]) -> str:
 
 
 def with_error(estimate: Estimate | None) -> str:
-    """The standard error to two digits, and the value to the same place."""
-    if estimate is None:
-        return ""
-    value, se = estimate.value, estimate.se
-    if se == 0:
-        return f"{value:.6g}"
-    places = 1 - math.floor(math.log10(se))
-    if -3 <= places < 0:
-        return f"{round(value, places):.0f} ± {round(se, places):.0f}"
-    if not 0 <= places <= 9:
-        digits = min(15, max(1, places + math.floor(math.log10(max(abs(value), se)))))
-        return f"{value:.{digits}e} ± {se:.1e}"
-    return f"{value:.{places}f} ± {se:.{places}f}"
+    """Show an estimate as value ± se, and a missing one as an empty cell."""
+    return "" if estimate is None else str(estimate)
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:

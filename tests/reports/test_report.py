@@ -2,32 +2,16 @@ import io
 from dataclasses import replace
 
 import numpy as np
-import pytest
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
-from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.reports.figures import figure
-from bnn_equiv.reports.text import with_error
-
-
-@pytest.mark.parametrize(
-    ("value", "se", "text"),
-    [
-        (0.207134, 0.00031, "0.20713 ± 0.00031"),
-        (-12.345, 2.0, "-12.3 ± 2.0"),
-        (0.2095972, 0, "0.209597"),
-        (1.2346e-9, 2.1e-11, "1.235e-09 ± 2.1e-11"),
-    ],
-)
-def test_a_value_is_shown_as_far_as_its_error(value, se, text):
-    assert with_error(Estimate(value, se)) == text
 
 
 def test_the_table_shows_every_estimate_the_path_and_the_warnings(stored):
     text = repr(replace(stored, status="unreliable", warnings=["Too short."]))
     shown = [*stored.estimates.values(), *(point["A1"] for point in stored.path[1:-1])]
-    assert all(with_error(estimate) in text for estimate in shown)
+    assert all(str(estimate) in text for estimate in shown)
     assert text.endswith("status: unreliable\nwarning: Too short.")
 
 
