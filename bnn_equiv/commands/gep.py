@@ -13,7 +13,7 @@ from bnn_equiv.config.resolve import describe
 from bnn_equiv.estimators import equivalence
 from bnn_equiv.execution.hardware import host_memory
 from bnn_equiv.model.network import Model
-from bnn_equiv.numerics.gaussian import on_host
+from bnn_equiv.numerics.host import on_host
 from bnn_equiv.numerics.randomness import normals
 from bnn_equiv.problems.building import count_test_points, load_law, sized
 from bnn_equiv.problems.cases import Source

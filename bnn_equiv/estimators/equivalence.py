@@ -6,7 +6,7 @@ import numpy as np
 
 from bnn_equiv.model.kernels import hermite_moments
 from bnn_equiv.model.network import Model, Weights
-from bnn_equiv.numerics.gaussian import evaluate
+from bnn_equiv.numerics.host import evaluate
 
 MOST_INPUTS = 64
 """Of a dataset, for the three errors."""

@@ -11,19 +11,19 @@ import numpy as np
 from scipy.special import ndtr
 
 from bnn_equiv.formulas.closed_forms import flipped_normal
-from bnn_equiv.formulas.host import call
 from bnn_equiv.formulas.law import GLM, Integrals, normal_entropy
 from bnn_equiv.formulas.smoothing import Table, Tabulated, entries, flipped, matrix
+from bnn_equiv.numerics.host import call
 from bnn_equiv.numerics.quadrature import (
     PANEL,
     REACH,
     Unresolved,
     around,
     between,
-    gauss,
     graded,
-    normal,
+    legendre_rule,
     panels,
+    piecewise_rule,
     refine,
     snapped,
     unlike_polynomial,
@@ -33,7 +33,7 @@ from bnn_equiv.numerics.quadrature import (
 class AdditiveLaw(Tabulated):
     def __init__(self, glm: GLM, order: int) -> None:
         super().__init__(glm, order)
-        s, weights = normal(glm.signal, np.zeros(1), 32)
+        s, weights = piecewise_rule(glm.signal, np.zeros(1), 32)
         self.size = math.sqrt(weights @ self.f(s) ** 2) or 1.0
         # A trace of noise stands in for none. It changes with the order, so that comparing two
         # orders also tests whether it matters.
@@ -62,16 +62,16 @@ class AdditiveLaw(Tabulated):
     def revealed(self) -> float:
         if self.glm.noise:
             return 0.0
-        values = self.f(gauss(self.edges, 4)[0]).reshape(-1, 4)
+        values = self.f(legendre_rule(self.edges, 4)[0]).reshape(-1, 4)
         chances = np.diff(ndtr(self.edges / math.sqrt(self.glm.signal)))
         return round(float(chances @ (np.ptp(values, axis=1) > 0)), 10)
 
     def tabulate(self, edges: np.ndarray) -> Table:
         ends, flip, reach = self.f(edges), self.glm.flip, REACH * self.sd
         y_edges = np.union1d(self._label_edges, snapped(*panels(ends), PANEL * self.sd))
-        y, y_weights = gauss(np.union1d(y_edges, -y_edges) if flip else y_edges, self.order)
+        y, y_weights = legendre_rule(np.union1d(y_edges, -y_edges) if flip else y_edges, self.order)
         levels = PANEL * self.sd * around(y / (PANEL * self.sd), 4)
-        s = gauss(np.union1d(edges, self._preimages(levels, edges, ends)), self.order)
+        s = legendre_rule(np.union1d(edges, self._preimages(levels, edges, ends)), self.order)
         f = self.f(s[0])
         i, j = between(y, f - reach, f + reach)
         density = np.exp(-(((y[j] - f[i]) / self.sd) ** 2) / 2) / (math.sqrt(2 * math.pi) * self.sd)
@@ -99,7 +99,7 @@ class AdditiveLaw(Tabulated):
     def noise_entropy(self) -> float:
         entropy = normal_entropy(self.sd**2) - self._trace_entropy()
         if self.glm.flip:
-            s, weights = normal(self.glm.signal, self.edges, self.order)
+            s, weights = piecewise_rule(self.glm.signal, self.edges, self.order)
             entropy += weights @ flipped_normal(self.f(s) / self.sd, self.glm.flip, self.order)[1]
         return float(entropy)
 

@@ -9,12 +9,12 @@ from jax import Array
 
 from bnn_equiv.formulas.additive import AdditiveLaw
 from bnn_equiv.formulas.closed_forms import Linear, Threshold, coin_entropy
-from bnn_equiv.formulas.host import call
 from bnn_equiv.formulas.law import GLM, Law
 from bnn_equiv.formulas.own_channel import OwnLaw
 from bnn_equiv.formulas.two_sided import NoisyAbs, NoisySign
 from bnn_equiv.model.channels import CHANNELS, IDENTITY, SIGN, Additive, Probit
-from bnn_equiv.numerics.quadrature import normal, refine, unlike_polynomial
+from bnn_equiv.numerics.host import call
+from bnn_equiv.numerics.quadrature import piecewise_rule, refine, unlike_polynomial
 
 
 def law_of(glm: GLM, order: int) -> Law:
@@ -43,7 +43,7 @@ def _relabelled(channel: Additive, glm: GLM, order: int) -> Law | None:
     """Without noise, a one-to-one function of s or of |s| says as much as s or |s| does. Its
     labels' entropy is larger by E ln |f′|."""
     if channel == CHANNELS["tanh"]:  # By hand, as float64 loses its slope beyond |s| = 19.
-        s, weights = normal(glm.signal, np.arange(-20.0, 21.0), order)
+        s, weights = piecewise_rule(glm.signal, np.arange(-20.0, 21.0), order)
         return Linear(glm, order, shift=2 * (math.log(2) - float(weights @ np.logaddexp(s, -s))))
     if not channel.has_gradient:
         return None
@@ -53,7 +53,7 @@ def _relabelled(channel: Additive, glm: GLM, order: int) -> Law | None:
         return np.log(np.fmax(abs(slope), 1e-300)) * np.exp(-(s**2) / (2 * glm.signal))
 
     edges = refine(math.sqrt(glm.signal), lambda s: unlike_polynomial(weighted_log_slope(s), 1e-9))
-    s, weights = normal(glm.signal, np.union1d(edges, -edges), order)
+    s, weights = piecewise_rule(glm.signal, np.union1d(edges, -edges), order)
     f, slope = call(channel, "function", s), call(_Derivative(channel), "function", s)
     even, odd = (np.allclose(f, sign * f[::-1], rtol=1e-12, atol=0) for sign in (1, -1))
     if not _one_sign(slope * np.sign(s) if even else slope):

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import entr, expit, log_ndtr, logit
 
 from bnn_equiv.formulas.law import Integrals, Law, normal_entropy
-from bnn_equiv.numerics.quadrature import normal
+from bnn_equiv.numerics.quadrature import piecewise_rule
 
 _NEAR_ZERO = np.arange(-10.0, 11.0)
 
@@ -19,7 +19,7 @@ def coin_entropy(chance: float) -> float:
 def flipped_normal(w: np.ndarray, flip: float, order: int) -> tuple[np.ndarray, np.ndarray]:
     """For y = w + Z, negated with the chance `flip`: the Fisher information about each w, and
     the entropy that the flips add."""
-    z, weights = normal(1.0, _NEAR_ZERO, order)
+    z, weights = piecewise_rule(1.0, _NEAR_ZERO, order)
     w = w[:, None]
     fisher, added = np.zeros((2, len(w)))
     for chance in flip, 1 - flip:
@@ -45,7 +45,7 @@ class Linear(Law):
         total = lacking + self.glm.noise
         fisher, entropy = 1 / total, normal_entropy(total) + self.shift
         if self.glm.flip:
-            w, weights = normal(known / total, _NEAR_ZERO, self.order)
+            w, weights = piecewise_rule(known / total, _NEAR_ZERO, self.order)
             kept, added = flipped_normal(w, self.glm.flip, self.order)
             return Integrals(fisher * float(weights @ kept), entropy + float(weights @ added))
         return Integrals(fisher, entropy)
@@ -62,7 +62,7 @@ class Threshold(Law):
 
     def integrals(self, known: float, lacking: float) -> Integrals:
         total, flip = lacking + self.glm.noise, self.glm.flip
-        w, weights = normal(known / total, _NEAR_ZERO, self.order)
+        w, weights = piecewise_rule(known / total, _NEAR_ZERO, self.order)
         # The rule is symmetric in w, so the label −1 adds as much as the label +1.
         log_Z = log_ndtr(w)
         if flip:

@@ -18,7 +18,7 @@ from scipy.special import entr, ndtr, owens_t
 
 from bnn_equiv.formulas.fixed_points import root
 from bnn_equiv.formulas.replica import distance
-from bnn_equiv.numerics.quadrature import Unresolved, gauss
+from bnn_equiv.numerics.quadrature import Unresolved, legendre_rule, with_normal_weights
 
 ORDERS = 8, 12
 _EDGES = np.linspace(-7.5, 7.5, 7)
@@ -124,6 +124,5 @@ def _normal_near(means: np.ndarray, sd: float, order: int) -> tuple[np.ndarray, 
     """One row of nodes and weights for each N(mean, sd²)."""
     own = means[:, None] + sd * _EDGES
     near = np.clip([-7.5, -5, -3, -1.5, 0, 1.5, 3, 5, 7.5], own[:, :1], own[:, -1:])
-    x, weights = gauss(np.sort(np.hstack([own, near])), order)
-    weights = weights * np.exp(-(((x - means[:, None]) / sd) ** 2) / 2)
-    return x, weights / weights.sum(axis=1, keepdims=True)
+    rule = legendre_rule(np.sort(np.hstack([own, near])), order)
+    return with_normal_weights(rule, means[:, None], sd)

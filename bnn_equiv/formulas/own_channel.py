@@ -4,16 +4,16 @@ import math
 
 import numpy as np
 
-from bnn_equiv.formulas.host import call
 from bnn_equiv.formulas.law import GLM
 from bnn_equiv.formulas.smoothing import Table, Tabulated, entries, flipped, matrix
+from bnn_equiv.numerics.host import call
 from bnn_equiv.numerics.quadrature import (
     Rule,
     Unresolved,
     between,
     check_size,
-    gauss,
     graded,
+    legendre_rule,
     refine,
     unlike_polynomial,
 )
@@ -68,10 +68,10 @@ class OwnLaw(Tabulated):
         finest = max(widths[:, abs(QUANTILES[1:]) < 3].min() / 64, 1e-14 * np.median(widths))
         edges = ASKEW * graded(centres.ravel() / ASKEW, widths.ravel() / ASKEW, finest)
         edges = np.unique(np.clip(edges, quantiles.min(), quantiles.max()))
-        return gauss(np.union1d(edges, -edges) if self.glm.flip else edges, self.order)
+        return legendre_rule(np.union1d(edges, -edges) if self.glm.flip else edges, self.order)
 
     def tabulate(self, edges: np.ndarray) -> Table:
-        s, (y, y_weights), flip = gauss(edges, self.order), self.y, self.glm.flip
+        s, (y, y_weights), flip = legendre_rule(edges, self.order), self.y, self.glm.flip
         if self.glm.channel.outcomes:
             i, j = np.indices((len(s[0]), len(y))).reshape(2, -1)
         else:  # The likelihood need not be defined where no label falls.

@@ -7,15 +7,15 @@ from functools import partial
 import numpy as np
 from scipy.optimize import brentq
 
-from bnn_equiv.formulas.host import call
 from bnn_equiv.formulas.law import GLM
 from bnn_equiv.formulas.smoothing import entries, features, lattice, smoother
 from bnn_equiv.model.channels import IDENTITY, SIGN, Probit
+from bnn_equiv.numerics.host import call
 from bnn_equiv.numerics.quadrature import (
     REACH,
     Unresolved,
-    gauss,
-    normal,
+    legendre_rule,
+    piecewise_rule,
     refine,
     unlike_polynomial,
 )
@@ -60,7 +60,7 @@ class _ByQuadrature:
     def __init__(self, glm: GLM, order: int) -> None:
         self.glm, self.order = glm, order
         sd = math.sqrt(glm.signal)
-        s, weights = gauss(sd * np.arange(-12.0, 13.0), 16)
+        s, weights = legendre_rule(sd * np.arange(-12.0, 13.0), 16)
         mean, variance = self._given(s)
         square = weights * np.exp(-((s / sd) ** 2) / 2) / sd * (mean**2 + variance)
         if not square[abs(s) > REACH * sd].sum() <= 1e-6 * square.sum() < math.inf:
@@ -74,14 +74,14 @@ class _ByQuadrature:
     def errors(self, known: float, lacking: float) -> Errors:
         kept, lost = _flips(self.glm)
         edges = features(self.edges, lacking) if lacking else self.edges
-        omega, weights = normal(known, edges, self.order)
+        omega, weights = piecewise_rule(known, edges, self.order)
         mean, variance = self._moments(omega, lacking)
         errors = {"error": float(weights @ (variance + lost * mean**2))}
         if self.glm.classifies:
             # The chance of a wrong guess has a kink wherever the guess changes.
             sure = abs(mean) > 1e-7  # The sign of a smaller mean may be the quadrature's.
             kinks = self._zeros(omega[sure], mean[sure], lacking)
-            omega, weights = normal(known, np.append(edges, kinks), self.order)
+            omega, weights = piecewise_rule(known, np.append(edges, kinks), self.order)
             posterior_sd = 1 - kept * abs(self._moments(omega, lacking)[0])
             errors["misclassification"] = float(weights @ posterior_sd) / 2
         return errors
@@ -90,7 +90,7 @@ class _ByQuadrature:
         """The mean and variance of y given ω, before any flip."""
         if lacking == 0:
             return self._given(omega)
-        s = gauss(lattice(self.edges, omega, lacking), self.order)
+        s = legendre_rule(lattice(self.edges, omega, lacking), self.order)
         i, j, weights = entries(smoother(omega, s, lacking)[0])
         mean, variance = self._given(s[0])[:, j]
         centre = np.bincount(i, weights * mean)

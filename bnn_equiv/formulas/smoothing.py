@@ -19,8 +19,8 @@ from bnn_equiv.numerics.quadrature import (
     between,
     check_size,
     graded,
-    normal,
     panels,
+    piecewise_rule,
     power_of_two,
 )
 
@@ -113,7 +113,7 @@ class Tabulated(Law):
         self, known: float, lacking: float
     ) -> tuple[np.ndarray, tuple[Matrix, Matrix], Table]:
         """The weights of ω, the smoother and the table."""
-        omega, weights = normal(known, features(self.edges, lacking), self.order)
+        omega, weights = piecewise_rule(known, features(self.edges, lacking), self.order)
         edges = lattice(self.edges, omega, lacking)
         key = edges.tobytes()
         table = self._tables.pop(key, None) or self.tabulate(edges)

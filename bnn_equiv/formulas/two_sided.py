@@ -9,7 +9,7 @@ from scipy.special import erfcx, ndtr
 
 from bnn_equiv.formulas.closed_forms import Linear, flipped_normal
 from bnn_equiv.formulas.law import Integrals, Law, normal_entropy
-from bnn_equiv.numerics.quadrature import REACH, gauss, normal
+from bnn_equiv.numerics.quadrature import REACH, legendre_rule, piecewise_rule
 
 SIDES = np.array([1.0, -1.0])[:, None, None]
 _BELL = np.linspace(-REACH, REACH, 11)
@@ -40,11 +40,13 @@ class TwoSided(Law):
 
     def _on_rule(self, known: float, lacking: float) -> tuple[np.ndarray, Sides]:
         scales = np.sqrt([[lacking], [lacking + self.glm.noise]])
-        omega, weights = normal(known, (scales * _BELL).ravel(), self.order)
+        omega, weights = piecewise_rule(known, (scales * _BELL).ravel(), self.order)
         # Both readouts have a symmetry that makes −ω as informative as ω.
         omega, weights = omega[omega >= 0, None], (weights * (1 + (omega > 0)))[omega >= 0]
         edges = np.sort(self.label_edges(omega, lacking).clip(0))
-        y, y_weights = gauss(np.hstack([-edges[:, ::-1], 0 * edges[:, :1], edges]), self.order)
+        y, y_weights = legendre_rule(
+            np.hstack([-edges[:, ::-1], 0 * edges[:, :1], edges]), self.order
+        )
         return weights[:, None] * y_weights, self.sides(y, omega, lacking)
 
     def integrals(self, known: float, lacking: float) -> Integrals:

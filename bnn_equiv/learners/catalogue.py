@@ -13,7 +13,8 @@ from bnn_equiv.learners import descent, gamp, regression
 from bnn_equiv.learners.learner import Learner, Settings
 from bnn_equiv.model.activations import constants
 from bnn_equiv.model.network import Model
-from bnn_equiv.numerics.gaussian import evaluate, normal_rule
+from bnn_equiv.numerics.host import evaluate
+from bnn_equiv.numerics.quadrature import fine_rule
 
 LEARNERS: dict[str, Learner] = {
     "ridge": regression.ridge,
@@ -63,7 +64,7 @@ def _linearised(model: Model) -> tuple[float, float, float]:
     """The offset, noise and scale of the best line through y against a Gaussian s."""
     if model.linear:
         return 0.0, model.noise, 1.0
-    (z, w), sd = normal_rule(), math.sqrt(model.signal)
+    (z, w), sd = fine_rule(), math.sqrt(model.signal)
     means, variances = evaluate(lambda s: jnp.stack(model.moments(s)), sd * z)
     offset, slope = float(w @ means), float(w @ (z * means))
     rest = float(w @ (variances + (means - offset - slope * z) ** 2))

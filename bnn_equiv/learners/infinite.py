@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from bnn_equiv.model.network import Model
-from bnn_equiv.numerics.quadrature import gauss
+from bnn_equiv.numerics.quadrature import rule_on_panels
 
 TERMS = 64
 """Of Mehler's series, where there is no closed form. Each input's own entry is exact."""
@@ -67,7 +67,6 @@ def _moments(
 @cache
 def _rule() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Nodes, weights, and the weights times each normalised Hermite polynomial."""
-    z, weights = gauss(np.linspace(-10, 10, 81), 8)
-    weights = weights * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
+    z, weights = rule_on_panels(np.linspace(-10, 10, 81), 8)
     norms = np.sqrt(np.cumprod(np.maximum(np.arange(float(TERMS)), 1)))
     return z, weights, (np.polynomial.hermite_e.hermevander(z, TERMS - 1) / norms).T * weights

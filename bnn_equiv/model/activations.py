@@ -15,8 +15,15 @@ from bnn_equiv.config.functions import find, name_of
 from bnn_equiv.config.values import Function
 from bnn_equiv.model.channels import sign
 from bnn_equiv.model.elementwise import try_elementwise
-from bnn_equiv.numerics import quadrature
-from bnn_equiv.numerics.gaussian import REACH, evaluate, normal_rule
+from bnn_equiv.numerics.host import evaluate
+from bnn_equiv.numerics.quadrature import (
+    FAR_REACH,
+    Rule,
+    Unresolved,
+    adaptive_rule,
+    fine_rule,
+    unlike_polynomial,
+)
 
 
 @dataclass(frozen=True)
@@ -112,29 +119,28 @@ def get_activation(spec: Function) -> Activation:
     )
 
 
-def _rule_for_jumps(activation: Activation, gain: float) -> quadrature.Rule:
+def _rule_for_jumps(activation: Activation, gain: float) -> Rule:
     def rough(z: np.ndarray) -> np.ndarray:
         values = np.arcsinh(evaluate(activation.function, gain * z))
-        return quadrature.unlike_polynomial(values, 1e-10 * abs(values).max())
+        return unlike_polynomial(values, 1e-10 * abs(values).max())
 
     try:
-        z, w = quadrature.gauss(quadrature.refine(1.0, rough), 12)
-    except quadrature.Unresolved as error:
+        return adaptive_rule(rough)
+    except Unresolved as error:
         raise ConfigError(f"{activation.name}: {error}", "activation", "gain") from None
-    return z, w * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
 
 
 @lru_cache(maxsize=64)
 def constants(activation: Activation, gain: float) -> Constants:
     """ρ = E[Zφ] and ε = Eφ² − ρ², by quadrature."""
     if activation.has_gradient or activation.kernel:
-        z, w = normal_rule()
+        z, w = fine_rule()
     else:
         z, w = _rule_for_jumps(activation, gain)
     values = evaluate(activation.function, gain * z)
     with np.errstate(over="ignore", invalid="ignore"):
         mass = w * values**2
-    if not 0 < mass.sum() < np.inf or mass[abs(z) > REACH - 1].sum() > 1e-12 * mass.sum():
+    if not 0 < mass.sum() < np.inf or mass[abs(z) > FAR_REACH - 1].sum() > 1e-12 * mass.sum():
         raise ConfigError(
             f"{activation.name} needs a finite, non-zero mean square on Gaussian inputs",
             "activation",

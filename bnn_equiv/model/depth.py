@@ -12,8 +12,8 @@ import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.model.activations import Activation, constants
-from bnn_equiv.numerics.gaussian import evaluate
-from bnn_equiv.numerics.quadrature import Unresolved, gauss, refine, unlike_polynomial
+from bnn_equiv.numerics.host import evaluate
+from bnn_equiv.numerics.quadrature import Unresolved, adaptive_rule, unlike_polynomial
 
 SIGNAL_RANGE = 1e-30, 1e30
 
@@ -44,10 +44,10 @@ def _layer(activation: Activation, scale: float) -> tuple[float, float]:
         return evaluate(activation.function, scale * z)
 
     try:
-        z, w = gauss(refine(1.0, lambda z: unlike_polynomial(phi(z), 1e-10 * size)), 12)
+        z, w = adaptive_rule(lambda z: unlike_polynomial(phi(z), 1e-10 * size))
     except Unresolved as error:
         raise ConfigError(f"{activation.name}: {error}", "activation", "gain") from None
-    w, values = w * np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi), phi(z)
+    values = phi(z)
     slope = float(w @ (z * values))
     remainder = float(w @ (values - slope * z) ** 2)
     return slope if abs(slope) > 1e-12 * size else 0.0, remainder * (remainder > 1e-24 * size**2)

@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.numerics.gaussian import evaluate, normal_rule, on_host
+from bnn_equiv.numerics.host import evaluate, on_host
+from bnn_equiv.numerics.quadrature import fine_rule
 
 
 class Elementwise(NamedTuple):
@@ -62,6 +63,6 @@ def try_elementwise(name: str, own: Callable[[Array], Array], option: str) -> El
 
 def _integrals(function: Callable[[Array], Array]) -> list[float]:
     """These notice a change that lies between the points of any coarse grid."""
-    z, w = normal_rule()
+    z, w = fine_rule()
     values = np.arcsinh(np.nan_to_num(evaluate(function, np.outer([0.1, 1, 10], z))))
     return [*(values @ w).tolist(), *(values @ (w * z)).tolist()]

@@ -16,7 +16,8 @@ from scipy.special import gammainccinv, gammaincinv, gammaln, softmax
 from bnn_equiv.model.activations import Activation
 from bnn_equiv.model.inputs import Inputs
 from bnn_equiv.model.network import Model
-from bnn_equiv.numerics.gaussian import evaluate, normal_rule
+from bnn_equiv.numerics.host import evaluate
+from bnn_equiv.numerics.quadrature import fine_rule
 
 TERMS = 256
 BLOCK = 8
@@ -137,14 +138,14 @@ def _tabulate(
 
 def hermite_moments(activation: Activation, scales: np.ndarray) -> np.ndarray:
     """For each scale r, the row Eφ(rZ), Eφ(rZ)², c_0(r), c_1(r), ..."""
-    z, w = normal_rule()
+    z, w = fine_rule()
     values = evaluate(activation.function, np.outer(scales, z))
     return np.column_stack([values @ w, values**2 @ w, values @ _weighted_polynomials().T])
 
 
 @cache
 def _weighted_polynomials() -> np.ndarray:
-    z, w = normal_rule()
+    z, w = fine_rule()
     polynomials = np.empty((TERMS, len(z)))
     polynomials[0], polynomials[1] = w, w * z
     for k in range(2, TERMS):

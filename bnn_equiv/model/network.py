@@ -23,6 +23,7 @@ from bnn_equiv.model.channels import IDENTITY, Additive, Channel, gives_signs
 from bnn_equiv.model.depth import deep_constants
 from bnn_equiv.model.readouts import get_channel
 from bnn_equiv.numerics.arrays import STATIC, Scalar, Shape, split_vector
+from bnn_equiv.numerics.quadrature import trapezoid_rule
 
 BLUR_NODES = 240
 TALL = 8192
@@ -260,8 +261,7 @@ class Model:
 
     def blurred_moments(self, centre: Array, spread: Scalar) -> tuple[Array, Array]:
         """E y and Var y, if s is normal with this mean and variance."""
-        z = jnp.linspace(-6, 6, BLUR_NODES, dtype=centre.dtype)
-        weights = jax.nn.softmax(-(z**2) / 2)
+        z, weights = (jnp.asarray(each, centre.dtype) for each in trapezoid_rule(BLUR_NODES))
         mean, variance = self.moments(centre + jnp.sqrt(spread) * z[:, None])
         return weights @ mean, weights @ (variance + jnp.square(mean - weights @ mean))
 

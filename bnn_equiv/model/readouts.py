@@ -14,7 +14,7 @@ from bnn_equiv.config.functions import find, name_of
 from bnn_equiv.config.values import Function
 from bnn_equiv.model.channels import CHANNELS, Additive, Channel
 from bnn_equiv.model.elementwise import blaming, try_elementwise
-from bnn_equiv.numerics.gaussian import on_host
+from bnn_equiv.numerics.host import on_host
 
 TRIAL_LABELS = 2**15
 TRIAL_PREOUTPUTS = (-2.3, -0.9, -0.2, 0.1, 0.6, 1.7)

@@ -13,7 +13,7 @@ from bnn_equiv.config.functions import find
 from bnn_equiv.config.values import Function
 from bnn_equiv.model.elementwise import blaming
 from bnn_equiv.model.network import Data, Weights
-from bnn_equiv.numerics.gaussian import on_host
+from bnn_equiv.numerics.host import on_host
 from bnn_equiv.problems.problem import Problem
 
 MAX_ENTRIES = 256

@@ -18,7 +18,8 @@ from jax import Array
 from bnn_equiv.config.sampling import OVERLAPS
 from bnn_equiv.model.activations import constants
 from bnn_equiv.model.network import Data, Model, Weights
-from bnn_equiv.numerics.gaussian import evaluate, normal_rule
+from bnn_equiv.numerics.host import evaluate
+from bnn_equiv.numerics.quadrature import fine_rule
 
 
 def overlap_observables(model: Model) -> dict[str, Callable[[Weights, Weights, Data], Array]]:
@@ -49,7 +50,7 @@ def overlap_observables(model: Model) -> dict[str, Callable[[Weights, Weights, D
 def _free_signs(model: Model) -> str:
     """Whether each unit can be negated alone; or all together, as where the labels cannot tell s
     from −s; or none."""
-    phi, z = model.activation.function, model.gain * normal_rule()[0]
+    phi, z = model.activation.function, model.gain * fine_rule()[0]
     odd = constants(model.activation, model.gain).odd
     even = np.allclose(evaluate(phi, z), evaluate(phi, -z))
     if even or (odd and model.learns_last_layer):

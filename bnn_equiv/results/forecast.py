@@ -15,7 +15,7 @@ from bnn_equiv.data.read import Table, read_inputs
 from bnn_equiv.data.units import Units, check_table
 from bnn_equiv.estimators.prediction import Networks, Predictions, Predictor, held_out
 from bnn_equiv.model.network import Model
-from bnn_equiv.numerics.gaussian import on_host
+from bnn_equiv.numerics.host import on_host
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.results.identity import same_values
 from bnn_equiv.results.result import Result

@@ -13,7 +13,7 @@ from bnn_equiv.formulas.law import GLM
 from bnn_equiv.formulas.replica import Replica
 from bnn_equiv.model.channels import CHANNELS
 from bnn_equiv.model.readouts import get_channel
-from bnn_equiv.numerics.gaussian import on_host
+from bnn_equiv.numerics.host import on_host
 from tests.formulas import own
 from tests.helpers import make_model
 

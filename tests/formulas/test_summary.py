@@ -4,8 +4,8 @@ import math
 import jax.numpy as jnp
 import pytest
 
-from bnn_equiv.formulas import host
 from bnn_equiv.formulas.summary import summarise
+from bnn_equiv.numerics import host
 from tests.helpers import make_problem
 
 

@@ -10,7 +10,8 @@ from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.data.read import Table, read_inputs
 from bnn_equiv.data.units import Units, check_table, scale_warnings
 from bnn_equiv.model.network import Model, Weights
-from bnn_equiv.numerics.gaussian import evaluate, normal_rule, on_host
+from bnn_equiv.numerics.host import evaluate, on_host
+from bnn_equiv.numerics.quadrature import fine_rule
 from bnn_equiv.numerics.randomness import aside, normals
 from bnn_equiv.problems.cases import Source
 from bnn_equiv.problems.problem import Problem
@@ -75,7 +76,7 @@ class Dataset:
         """Call this before the noise is chosen: one fitted to the labels hides any scale."""
         if self.teacher is not None:
             return list(self.queries.notes)
-        z, w = normal_rule()
+        z, w = fine_rule()
         means, variances = evaluate(
             lambda s: jax.numpy.stack(model.moments(s)), math.sqrt(model.signal) * z
         )

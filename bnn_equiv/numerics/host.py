@@ -1,6 +1,7 @@
-"""Calling an activation or a channel, which are written in JAX, on NumPy arrays in float64."""
+"""Evaluating functions that are written in JAX on NumPy arrays, on the CPU and in float64."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -9,10 +10,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bnn_equiv.numerics.gaussian import on_host
-
 CHUNK = 2**13
 """Adaptive rules change size all the time, and JAX would compile anew for each size."""
+
+
+@contextmanager
+def on_host() -> Iterator[None]:
+    """Run JAX code on the CPU in float64."""
+    try:
+        device = jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS hides the CPU.
+        device = None
+    with jax.enable_x64(True), jax.default_device(device):
+        yield
+
+
+def evaluate(function: Callable[[Array], Array], x: np.ndarray) -> np.ndarray:
+    """Return function(x), computed on the host."""
+    with on_host():
+        return np.asarray(function(jnp.asarray(x, float)), np.float64)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -21,7 +37,10 @@ def _compiled(owner: Hashable, method: str, *arguments: Any) -> Array:
 
 
 def call(owner: Hashable, method: str, *arrays: np.ndarray, noise: float | None = None) -> Any:
-    """owner.method(*arrays[, noise]), elementwise. Several results are stacked on a first axis."""
+    """Return owner.method(*arrays[, noise]) for an elementwise method, which is compiled once.
+
+    If the method has several results, they are stacked on a first axis.
+    """
     shape = np.broadcast_shapes(*(each.shape for each in arrays))
     size = int(np.prod(shape))
     chunks = [_chunked(np.broadcast_to(each, shape).ravel()) for each in arrays]
