@@ -1,81 +1,147 @@
-"""The commands as Python functions."""
+"""The commands as Python functions. scripts/options.py writes their signatures to `api.pyi`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bnn_equiv.config.commands import COMMANDS
+from bnn_equiv.config.report import ReportConfig
 from bnn_equiv.config.resolve import File, resolve
-from bnn_equiv.results.result import Result
+from bnn_equiv.config.signatures import takes
+from bnn_equiv.config.sweep import JOB_OPTIONS, SweepConfig, SweepTables
+
+if TYPE_CHECKING:
+    from bnn_equiv.reports.command import Report
+    from bnn_equiv.results.result import Result
+    from bnn_equiv.results.sweep_result import SweepResult
+
+_OPTIONS = {name: command.options.by_name() for name, command in COMMANDS.items()}
 
 
-def compare(config: File = None, **options: Any) -> Result:
+@takes(_OPTIONS["compare"])
+def compare(config: File = None, **options: Any) -> "Result":
     """Measure how far a Bayes-optimal network is from its equivalent GLM.
 
-    Gives the Bayes error, free entropy and mutual information of both, their gaps with standard
-    errors, the path in t, and the theory beside them:
+    The result has the Bayes error, free entropy and mutual information of both, their gaps with
+    standard errors, the path in t, and the theory beside them. Check its `status`.
 
-        compare(d=32, alpha=2, noise=0.1, target_rel_se=0.02)
+    {parameters}
 
-    `config` is a TOML file. The options are those of `bnn-equiv compare --help` with `_` for `-`,
-    and win over the file. Bad input raises ConfigError. Check the result's `status`.
+    Examples
+    --------
+    >>> result = compare(d=16, alpha=2, noise=0.1, target_rel_se=0.02)
+    >>> gap = result.estimates["error_gap"]
     """
     return _run("compare", config, options)
 
 
-def error(config: File = None, **options: Any) -> Result:
-    """Measure the Bayes errors of the network and its GLM alone. Called like `compare`."""
+@takes(_OPTIONS["error"])
+def error(config: File = None, **options: Any) -> "Result":
+    """Measure the Bayes errors of the network and its GLM alone. Check the result's `status`.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> gap = error(d=4, readout="probit", datasets=64).estimates["error_gap"]
+    """
     return _run("error", config, options)
 
 
-def sample(config: File = None, **options: Any) -> Result:
-    """Sample the network's posterior on one dataset: predictions, evidences and draws.
+@takes(_OPTIONS["sample"])
+def sample(config: File = None, **options: Any) -> "Result":
+    """Sample the network's posterior on one dataset, for predictions, evidences and draws.
 
-        sample(data="train.csv", predict="test.csv", standardize=True, noise="auto")
+    `data` and `predict` are files, DataFrames or arrays. Check the result's `status`.
 
-    `data` and `predict` are files, DataFrames or arrays; without `data`, a teacher makes the
-    dataset. Otherwise it is called like `compare`, and `from_` stands for `--from`.
+    {parameters}
+
+    Examples
+    --------
+    >>> fit = sample(data="train.csv", predict="test.csv", standardize=True, noise="auto")
     """
     return _run("sample", config, options)
 
 
-def theory(config: File = None, **options: Any) -> Result:
+@takes(_OPTIONS["theory"])
+def theory(config: File = None, **options: Any) -> "Result":
     """Compute the limit of large n and d at a fixed α = n/d. Nothing is sampled.
 
-    Gives the overlap, Bayes error, free entropy and mutual information of a network's equivalent
-    GLM, or of the committee machine:
+    The result has the overlap, Bayes error, free entropy and mutual information of a network's
+    equivalent GLM, or of the committee machine. Check its `status`.
 
-        theory(alpha=2, readout="probit").theory["misclassification"]
-        theory(alpha=numpy.linspace(0, 4, 41), model="committee").records
+    {parameters}
 
-    `config` is a TOML file. The options are those of `bnn-equiv theory --help` with `_` for `-`,
-    and win over the file. Bad input raises ConfigError. Check the result's `status`.
+    Examples
+    --------
+    >>> wrong = theory(alpha=2, readout="probit").theory["misclassification"]
+    >>> curve = theory(alpha=[0.5, 1, 2, 4], model="committee").records
     """
     return _run("theory", config, options)
 
 
-def train(config: File = None, **options: Any) -> Result:
+@takes(_OPTIONS["train"])
+def train(config: File = None, **options: Any) -> "Result":
     """Measure how far practical learners are from the Bayes error, on the same datasets.
 
-        train(d=40, method=["ridge", "ntk", "sgd"]).estimates["sgd_excess"]
-
     A method of your own is a function from (X, y) to a function from new inputs to predictions.
-    It is called like `compare`, with the options of `bnn-equiv train --help`.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> excess = train(d=40, method=["ridge", "ntk", "sgd"]).estimates["sgd_excess"]
     """
     return _run("train", config, options)
 
 
-def gep(config: File = None, **options: Any) -> Result:
+@takes(_OPTIONS["gep"])
+def gep(config: File = None, **options: Any) -> "Result":
     """Measure the Gaussian equivalence principle directly. Nothing is learnt.
 
-    Gives the distance between the law of a network's pre-output and that of its Gaussian stand-in,
-    and the errors of the proof's three approximations:
+    The result has the distance between the law of a network's pre-output and that of its Gaussian
+    stand-in, and the errors of the proof's three approximations.
 
-        gep(d=64, p=16).estimates["remainder_distance"]
+    {parameters}
 
-    It is called like `compare`, with the options of `bnn-equiv gep --help`.
+    Examples
+    --------
+    >>> distance = gep(d=64, p=16).estimates["remainder_distance"]
     """
     return _run("gep", config, options)
 
 
-def _run(name: str, file: File, options: dict[str, Any]) -> Result:
+@takes(SweepTables.model_fields, SweepConfig.by_name(), *JOB_OPTIONS)
+def sweep(config: File = None, **options: Any) -> "SweepResult":
+    """Run a command at every point of a grid, here or on Slurm.
+
+    The options from `d` on go to the job, whose own function says which it takes. Every point is
+    checked before any runs, and a second call runs what is missing. Check the result's `status`.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> study = sweep(grid={"d": [8, 16, 32]}, alpha=2, datasets=200, out="results/sizes")
+    """
+    from bnn_equiv.sweeps import command
+
+    return command.sweep(config, **options)
+
+
+@takes(ReportConfig.by_name())
+def report(*results: Any, **options: Any) -> "Report":
+    """Make figures and tables from results. Nothing is sampled, and none of your code is imported.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> fits = report("results/sizes", figure="gap", out="gap.pdf").fits
+    """
+    from bnn_equiv.reports import command
+
+    return command.report(*results, **options)
+
+
+def _run(name: str, file: File, options: dict[str, Any]) -> "Result":
     command = COMMANDS[name]
     return command.run(resolve(file, options, command.options))

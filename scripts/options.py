@@ -1,10 +1,18 @@
-"""Write docs/options.md from the commands' configs: scripts/python scripts/options.py"""
+"""Write the page of options and the type stubs from the commands' configs:
 
+scripts/python scripts/options.py
+"""
+
+import inspect
+import re
+import textwrap
 from collections import defaultdict
 from pathlib import Path
 
 from pydantic.fields import FieldInfo
 
+import bnn_equiv
+from bnn_equiv import api
 from bnn_equiv.cli.outcome import flag
 from bnn_equiv.config.commands import COMMANDS as JOBS
 from bnn_equiv.config.report import ReportConfig
@@ -20,6 +28,21 @@ Every option, under the commands that take it. In Python and in TOML, write `_` 
 [Usage](usage.md) and each command's page say more. `sweep` also takes the options of its job, \
 and `doctor` takes `--device`, `--precision`, `--json` and `--quiet`.
 """
+STUB = "# Written by scripts/options.py.\n"
+API_STUB = """from collections.abc import Callable, Iterable, Mapping, Sequence
+from os import PathLike
+from typing import Any, SupportsFloat, TypeAlias
+
+import numpy as np
+
+from bnn_equiv import Channel, Result, SweepResult
+from bnn_equiv.reports.command import Report
+
+Number: TypeAlias = SupportsFloat | None  # 1e3 and NumPy's scalars serve as whole numbers too.
+Switch: TypeAlias = bool | np.bool_ | None
+Text: TypeAlias = str | None
+"""
+ALIASES = {r"\b(int|float)\b": "Number", "bool": "Switch", r"\bstr\b(?!])": "Text"}
 
 
 def row(name: str, field: FieldInfo) -> str:
@@ -43,5 +66,44 @@ def page() -> str:
     return "\n".join([HEAD, *tables])
 
 
+def declaration(parameter: inspect.Parameter) -> str:
+    if parameter.kind is parameter.VAR_POSITIONAL:
+        return f"*{parameter.name}: Any"
+    if parameter.kind is not parameter.KEYWORD_ONLY:
+        return f"{parameter.name}: Text | PathLike = None, *"
+    hint = parameter.annotation
+    for pattern, alias in ALIASES.items():
+        hint = re.sub(pattern, alias, hint)
+    if not {*hint.split(" | ")} & {"Any", *ALIASES.values()}:
+        hint += " | None"
+    return f"{parameter.name}: {hint} = {parameter.default!r}"
+
+
+def api_stub() -> str:
+    """Every option is spelt out, since not all editors complete the keys of an unpacked dict."""
+    definitions = []
+    for name in bnn_equiv._EXPORTS["api"]:
+        signature = inspect.signature(getattr(api, name))
+        # Lines break between parameters only.
+        words = [declaration(x).replace(" ", "\0") for x in signature.parameters.values()]
+        body = textwrap.indent(textwrap.fill(", ".join(words), 95), "    ").replace("\0", " ")
+        definitions.append(f"def {name}(\n{body},\n) -> {signature.return_annotation}: ...\n")
+    return "\n".join([STUB + API_STUB, *definitions])
+
+
+def package_stub() -> str:
+    exports = bnn_equiv._EXPORTS.items()
+    lines = [f"from bnn_equiv.{module} import {', '.join(names)}" for module, names in exports]
+    names = textwrap.fill(f"__all__ = {bnn_equiv.__all__}", 100, subsequent_indent="    ")
+    return STUB + "\n".join([*lines, "", "__version__: str", names, ""])
+
+
+FILES = {
+    "docs/options.md": page,
+    "bnn_equiv/api.pyi": api_stub,
+    "bnn_equiv/__init__.pyi": package_stub,
+}
+
 if __name__ == "__main__":
-    (Path(__file__).parent.parent / "docs" / "options.md").write_text(page(), encoding="utf-8")
+    for file, content in FILES.items():
+        (Path(__file__).parent.parent / file).write_text(content(), encoding="utf-8")

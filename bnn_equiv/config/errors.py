@@ -6,7 +6,20 @@ from typing import Any
 
 
 class ConfigError(ValueError):
-    """Bad input. `options` names the options at fault, and `reason` says what is wrong."""
+    """The input is bad: an option, a file or a function of the user's.
+
+    Parameters
+    ----------
+    reason : str
+        What is wrong. It is kept as an attribute, as `options` is.
+    *options : str
+        The names of the options at fault.
+
+    Examples
+    --------
+    >>> print(ConfigError("give one of the two, not both", "n", "alpha"))
+    n, alpha: give one of the two, not both
+    """
 
     def __init__(self, reason: str, *options: str) -> None:
         super().__init__(reason, *options)
@@ -18,7 +31,22 @@ class ConfigError(ValueError):
 
 
 class SaveError(OSError):
-    """A finished result could not be written. It is kept in `result`, to be saved elsewhere."""
+    """A finished result could not be written.
+
+    Parameters
+    ----------
+    message : str
+        Why it could not.
+    result : Result
+        The result. It is kept as an attribute, to be saved elsewhere.
+
+    Examples
+    --------
+    >>> try:
+    ...     compare(d=4, out="full_disk/run")
+    ... except SaveError as error:
+    ...     error.result.save("elsewhere")
+    """
 
     def __init__(self, message: str, result: Any = None) -> None:
         super().__init__(message)
@@ -26,6 +54,6 @@ class SaveError(OSError):
 
 
 def suggestion(word: str, valid: Iterable[str]) -> str:
-    """' Did you mean ...?' for the valid name nearest to `word`, or nothing if none is near."""
+    """Ask " Did you mean ...?" about the valid name nearest to `word`, if one is near."""
     nearest = get_close_matches(word.lower(), list(valid), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""

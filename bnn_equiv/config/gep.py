@@ -1,23 +1,21 @@
 """The options of `gep`."""
 
-from typing import Annotated
-
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.config.options import option
-from bnn_equiv.config.values import whole
+from bnn_equiv.config.values import Int, Seed
 
 
 class GepConfig(ModelOptions):
-    datasets: Annotated[int, whole(2, 10**6)] = option(64, "Networks, each with its own inputs.")
-    test_points: Annotated[int | None, whole(2, 10**7)] = option(
-        None, "Inputs on which the two laws are compared; 4,096 if not given."
+    datasets: Int = option(64, "Networks, each with its own inputs.", ge=2, le=10**6)
+    test_points: Int | None = option(
+        None, "Inputs on which the two laws are compared; 4,096 if not given.", ge=2, le=10**7
     )
-    seed: Annotated[int, whole(0, 2**64 - 1)] = option(0, "Seed of all random numbers.")
+    seed: Seed = option(0, "Seed of all random numbers.")
 
     @property
     def samples(self) -> int:
-        """The inputs on which the three errors are taken."""
+        """This is the number of inputs on which the three errors are taken."""
         given = self.n or self.alpha
         return super().samples if given else max(self.d, 2)
 

@@ -1,21 +1,25 @@
 """The options that make one model and its inputs."""
 
 import math
+import os
 from typing import Annotated, Any, Self
 
 from pydantic import PlainValidator
 
-from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.errors import ConfigError, suggestion
 from bnn_equiv.config.options import RATIOS, Options, option
 from bnn_equiv.config.values import (
+    Count,
+    Float,
+    FloatOrInf,
     Function,
-    between,
-    existing_table,
+    Int,
+    Noise,
+    Positive,
     one_of,
     one_or_several,
-    positive,
-    up_to_infinity,
-    whole,
+    parser,
+    table,
 )
 
 ACTIVATIONS = ("tanh", "erf", "linear", "relu", "sin", "sign")
@@ -24,46 +28,54 @@ INPUTS = ("gaussian", "rademacher", "orthogonal", "mixture")
 POWER = "power:"
 MAX_DEPTH = 100
 
-Widths = Annotated[int | tuple[int, ...] | None, one_or_several(whole(1), MAX_DEPTH)]
+Widths = Annotated[
+    int | tuple[int, ...], one_or_several(parser(Count), MAX_DEPTH), "int | Iterable[int] | str"
+]
+Activation = Annotated[Function, one_of(ACTIVATIONS, or_function=True), "str | Callable"]
+Readout = Annotated[Function, one_of(READOUTS, or_function=True), "str | Callable | Channel"]
 _OWN = "or your own as file.py:name or module:name."
-_EXPONENT: Any = between(0, 20).func
+_EXPONENT = parser(Float, ge=0, le=20)
 
 
 def _inputs(value: object) -> Any:
     if isinstance(value, str) and value.strip().lower() in INPUTS:
         return value.strip().lower()
-    return existing_table(value, INPUTS)
+    return _existing_table(value, INPUTS)
 
 
 def _covariance(value: object) -> Any:
     if isinstance(value, str) and value.strip().lower().startswith(POWER):
         return POWER + repr(_EXPONENT(value.partition(":")[2])).removesuffix(".0")
-    return existing_table(value, (f"{POWER}EXPONENT",))
+    return _existing_table(value, (f"{POWER}EXPONENT",))
+
+
+def _existing_table(value: object, others: tuple[str, ...]) -> Any:
+    """A name that is no file may be a misspelling of one of the `others`."""
+    if isinstance(found := table(value), str) and not os.path.exists(os.path.expanduser(found)):  # noqa: PTH110, PTH111
+        hint = suggestion(found, others)
+        raise ValueError(f"expected {', '.join(others)} or a file; there is no {found!r}.{hint}")
+    return found
 
 
 class ModelOptions(Options):
-    d: Annotated[int, whole(1)] = option(32, "Number of inputs.")
-    p: Widths = option(None, "Number of hidden units, or 64,32 for two layers; d if not given.")
-    depth: Annotated[int, whole(1, MAX_DEPTH)] = option(
-        1, "Number of hidden layers, all of one width."
+    d: Count = option(32, "Number of inputs.")
+    p: Widths | None = option(
+        None, "Number of hidden units, or 64,32 for two layers; d if not given."
     )
-    n: Annotated[int | None, whole(1)] = option(None, "Number of samples; 2d if not given.")
-    alpha: Annotated[float | None, positive(high=1e9)] = option(None, "n/d, in place of n.")
-    width_ratio: Annotated[float | None, positive(high=1e9)] = option(None, "p/d, in place of p.")
-    noise: Annotated[float, positive(1e-12, 1e12)] = option(0.1, "Variance of the label noise.")
-    activation: Annotated[Function, one_of(ACTIVATIONS, or_function=True)] = option(
-        "tanh", f"{', '.join(ACTIVATIONS)}, {_OWN}"
-    )
-    gain: Annotated[float, positive(1e-6, 1e6)] = option(1.0, "Scales the activation's argument.")
-    readout: Annotated[Function, one_of(READOUTS, or_function=True)] = option(
-        "identity", f"{', '.join(READOUTS)}, {_OWN}"
-    )
-    flip: Annotated[float, between(0, 1)] = option(0.0, "The chance that a label is negated.")
+    depth: Int = option(1, "Number of hidden layers, all of one width.", ge=1, le=MAX_DEPTH)
+    n: Count | None = option(None, "Number of samples; 2d if not given.")
+    alpha: Positive | None = option(None, "n/d, in place of n.", le=1e9)
+    width_ratio: Positive | None = option(None, "p/d, in place of p.", le=1e9)
+    noise: Noise = option(0.1, "Variance of the label noise.")
+    activation: Activation = option("tanh", f"{', '.join(ACTIVATIONS)}, {_OWN}")
+    gain: Positive = option(1.0, "Scales the activation's argument.", ge=1e-6, le=1e6)
+    readout: Readout = option("identity", f"{', '.join(READOUTS)}, {_OWN}")
+    flip: Float = option(0.0, "The chance that a label is negated.", ge=0, le=1)
     second_layer: Annotated[str, one_of(("gaussian", "ones"))] = option(
         "gaussian", "The last layer: gaussian (learnt) or ones (fixed and known)."
     )
-    side_information: Annotated[float, PlainValidator(up_to_infinity)] = option(
-        0.0, "The strength of a noisy copy of the teacher's hidden weights; inf reveals them."
+    side_information: FloatOrInf = option(
+        0.0, "The strength of a noisy copy of the teacher's hidden weights; inf reveals them.", ge=0
     )
     inputs: Annotated[Any, PlainValidator(_inputs)] = option(
         "gaussian", f"{', '.join(INPUTS)}, or a file of rows."
@@ -71,19 +83,17 @@ class ModelOptions(Options):
     covariance: Annotated[Any, PlainValidator(_covariance)] = option(
         None, "Of the inputs: power:EXPONENT, or a file with a spectrum or a matrix."
     )
-    components: Annotated[int, whole(1, 10**4)] = option(2, "Number of clusters in a mixture.")
-    separation: Annotated[float, between(0, 1e3)] = option(
-        3.0, "The typical length of a cluster's mean."
-    )
+    components: Int = option(2, "Number of clusters in a mixture.", ge=1, le=10**4)
+    separation: Float = option(3.0, "The typical length of a cluster's mean.", ge=0, le=1e3)
 
     @property
     def samples(self) -> int:
-        """n, however it was given."""
+        """This is n, however it was given."""
         return self.n or self._rounded("n", 2 * self.d)
 
     @property
     def widths(self) -> tuple[int, ...]:
-        """The hidden layers' widths, however they were given."""
+        """These are the hidden layers' widths, however they were given."""
         given = self.p if isinstance(self.p, tuple) else (self.p or self._rounded("p", self.d),)
         if len(given) == 1:
             return given * self.depth
@@ -93,18 +103,18 @@ class ModelOptions(Options):
 
     @property
     def input_kind(self) -> str:
-        """One of INPUTS, or `rows` for the user's."""
+        """This is one of INPUTS, or `rows` for the user's."""
         return self.inputs if isinstance(self.inputs, str) and self.inputs in INPUTS else "rows"
 
     @property
     def exponent(self) -> float | None:
-        """Of the covariance, if that is a power law."""
+        """This is the covariance's exponent, if it is a power law."""
         law = isinstance(self.covariance, str) and self.covariance.startswith(POWER)
         return float(self.covariance.removeprefix(POWER)) if law else None
 
     @property
     def awaits_d(self) -> bool:
-        """Whether d is left to a table that is yet to be read. So are the other sizes."""
+        """Tell whether d, and so the other sizes, will come from a table that is not read yet."""
         tabled = self.input_kind == "rows" or (
             self.covariance is not None and self.exponent is None
         )
@@ -150,6 +160,6 @@ class ModelOptions(Options):
             raise ConfigError(reason, "inputs", "n")
 
     def departures(self, *names: str) -> list[str]:
-        """Those of these options that differ from their defaults."""
+        """List those of these options that differ from their defaults."""
         pairs = ((k, getattr(self, k), type(self).model_fields[k].default) for k in names)
         return [k for k, x, usual in pairs if type(x) is not type(usual) or x != usual]

@@ -1,12 +1,15 @@
 """What the options of all commands have in common."""
 
 from functools import cache
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic.fields import FieldInfo
 
-from bnn_equiv.config.values import folder, switch
+from bnn_equiv.config.values import (
+    Folder,
+    Switch,
+)
 
 MAX_STEPS = 1024
 """The most gradient steps in one trajectory."""
@@ -28,27 +31,23 @@ def option(default: Any, description: str, **more: Any) -> Any:
 
 
 class Options(BaseModel):
-    """What every command takes. None leaves a choice to the run."""
+    """Every command takes these options. None leaves a choice to the run."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    out: Annotated[str | None, PlainValidator(folder)] = option(None, "Folder for the result.")
-    overwrite: Annotated[bool, PlainValidator(switch)] = option(
-        False, "Replace the result that the folder holds."
-    )
+    out: Folder | None = option(None, "Folder for the result.")
+    overwrite: Switch = option(False, "Replace the result that the folder holds.")
     # BaseModel has a method named json.
-    as_json: Annotated[bool, PlainValidator(switch)] = option(
-        False, "Print JSON instead of the table.", alias="json"
-    )
-    quiet: Annotated[bool, PlainValidator(switch)] = option(False, "Show no progress.")
+    as_json: Switch = option(False, "Print JSON instead of the table.", alias="json")
+    quiet: Switch = option(False, "Show no progress.")
 
     @classmethod
     @cache
     def by_name(cls) -> dict[str, FieldInfo]:
-        """Each option by the name that users give it, those of every command last."""
+        """Give each option by the name that users know, with those of every command last."""
         fields = sorted(cls.model_fields.items(), key=lambda item: item[0] in Options.model_fields)
         return {field.alias or name: field for name, field in fields}
 
     def completed(self) -> Self:
-        """With what follows from the options filled in. Refuses a meaningless combination."""
+        """Fill in what follows from the options, and refuse a meaningless combination."""
         return self

@@ -3,23 +3,22 @@
 from typing import Annotated
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.model import ACTIVATIONS, READOUTS, ModelOptions, Widths
+from bnn_equiv.config.model import Activation, ModelOptions, Readout, Widths
 from bnn_equiv.config.options import option
-from bnn_equiv.config.values import Function, one_of, positive
+from bnn_equiv.config.values import (
+    Noise,
+    one_of,
+)
 
 MODELS = ("network", "glm")
 _OWN = "The teacher's, if it differs from the student's."
 
 
 class ProblemOptions(ModelOptions):
-    teacher_p: Widths = option(None, _OWN)
-    teacher_activation: Annotated[Function | None, one_of(ACTIVATIONS, or_function=True)] = option(
-        None, _OWN
-    )
-    teacher_readout: Annotated[Function | None, one_of(READOUTS, or_function=True)] = option(
-        None, _OWN
-    )
-    teacher_noise: Annotated[float | None, positive(1e-12, 1e12)] = option(None, _OWN)
+    teacher_p: Widths | None = option(None, _OWN)
+    teacher_activation: Activation | None = option(None, _OWN)
+    teacher_readout: Readout | None = option(None, _OWN)
+    teacher_noise: Noise | None = option(None, _OWN)
     teacher_model: Annotated[str | None, one_of(MODELS)] = option(
         None, "network or glm; the student's if not given."
     )
@@ -34,7 +33,7 @@ class ProblemOptions(ModelOptions):
 
     @property
     def crossed(self) -> bool:
-        """Whether one of the two is a network and the other a GLM."""
+        """Tell whether one of the two is a network and the other a GLM."""
         return self.teacher_model not in (None, self.student_model)
 
     @property
@@ -45,7 +44,7 @@ class ProblemOptions(ModelOptions):
 
     @property
     def of_teacher(self) -> ModelOptions:
-        """The same options, with the teacher's values in place of the student's."""
+        """These are the same options, with the teacher's values in place of the student's."""
         names = "activation", "readout", "noise"
         own = {k: x for k in names if (x := getattr(self, f"teacher_{k}")) is not None}
         widths = self.teacher_widths

@@ -12,6 +12,7 @@ from bnn_equiv.config.functions import name_of
 from bnn_equiv.config.options import RATIOS, TABLES, Options
 from bnn_equiv.config.sampling import CompareConfig
 from bnn_equiv.config.toml_file import read_options
+from bnn_equiv.config.values import reason, unwrapped
 
 Kind = TypeVar("Kind", bound=Options)
 File = str | os.PathLike[str] | None
@@ -19,17 +20,13 @@ File = str | os.PathLike[str] | None
 
 def resolve(file: File, options: Mapping[str, Any], kind: type[Kind] = CompareConfig) -> Kind:  # type: ignore[assignment]
     """Validate the file's options and `options`, which win. None means not given."""
-    known = kind.by_name()
     stored = {} if file is None else read_options(file)
     try:
-        stored = _respelt(stored, kind)
+        stored = _canonical(stored, kind)
         _validate(stored, kind)
     except ConfigError as error:
         raise ConfigError(f"{file}: {error}") from None
-
-    options = _respelt(options, kind)
-    given = {key: value for key, value in options.items() if value is not None or key not in known}
-    return _validate(layered(stored, given), kind).completed()
+    return _validate(layered(stored, _canonical(options, kind)), kind).completed()
 
 
 def layered(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
@@ -38,24 +35,28 @@ def layered(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any
     return {key: value for key, value in below.items() if key not in beaten} | dict(above)
 
 
-def _respelt(options: Mapping[str, Any], kind: type[Options]) -> dict[str, Any]:
-    """`no_evidence = true` is `evidence = false`, as on the command line, and `from_` is `from`."""
-    known, respelt = kind.by_name(), dict[str, Any]()
+def _canonical(options: Mapping[str, Any], kind: type[Options]) -> dict[str, Any]:
+    """Rename `from_` to `from` and `no_x = true` to `x = false`, and drop what is None."""
+    known, given = kind.by_name(), dict[str, Any]()
     for key, value in options.items():
         name, positive = key, known.get(key.removeprefix("no_"))
         if key == "from_" and "from" in known:
             name = "from"
         elif key not in known and positive and isinstance(positive.default, bool):
             name = key.removeprefix("no_")
-            value = not value if isinstance(value, bool) else value
-        if name != key and name in options:
+            value = not value if isinstance(unwrapped(value), bool) else value
+        if name not in known:
+            raise ConfigError(f"no such option.{suggestion(key, known)}", key)
+        if value is None:
+            continue
+        if name != key and options.get(name) is not None:
             raise ConfigError("give one of the two, not both", key, name)
-        respelt[name] = value
-    return respelt
+        given[name] = value
+    return given
 
 
 def describe(config: Options) -> dict[str, Any]:
-    """The options as JSON data that can be passed to the same command again."""
+    """Give the options as JSON data that can be passed to the same command again."""
     fields = type(config).model_fields
     values = {field.alias or name: getattr(config, name) for name, field in fields.items()}
     for name in TABLES:
@@ -75,16 +76,10 @@ def _plain(value: Any) -> Any:
 
 
 def _validate(options: Mapping[str, Any], kind: type[Kind]) -> Kind:
-    known = kind.by_name()
-    for key in options:
-        if key not in known:
-            raise ConfigError(f"no such option.{suggestion(key, known)}", key)
     for size, ratio in RATIOS.items():
         if size in options and ratio in options:
             raise ConfigError("give one of the two, not both", size, ratio)
     try:
         return kind.model_validate(options)
     except ValidationError as error:
-        first = error.errors()[0]
-        reason = first["msg"].removeprefix("Value error, ")
-        raise ConfigError(reason, str(first["loc"][0])) from None
+        raise ConfigError(reason(error), str(error.errors()[0]["loc"][0])) from None

@@ -7,9 +7,17 @@ from pydantic import PlainValidator
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.options import Options, option
 from bnn_equiv.config.sampling import SamplingOptions
-from bnn_equiv.config.values import folder, positive, switch, table, whole
+from bnn_equiv.config.values import (
+    Folder,
+    Int,
+    Noise,
+    Positive,
+    Switch,
+    Table,
+    parser,
+)
 
-_NOISE: Any = positive(1e-12, 1e12).func
+_NOISE = parser(Noise)
 _OF_TEACHER = (
     *("side_information", "inputs", "covariance", "components", "separation", "overlaps"),
     *(name for name in SamplingOptions.model_fields if name.startswith("teacher_")),
@@ -27,33 +35,31 @@ def _column(value: object) -> str | int:
 
 
 class SampleConfig(SamplingOptions):
-    noise: Annotated[Any, PlainValidator(_noise)] = option(
+    noise: Annotated[Any, PlainValidator(_noise), "float | str"] = option(
         0.1, "Variance of the label noise, or auto to choose it by the GLM's evidence."
     )
-    chains: Annotated[int | None, whole(2, 1024)] = option(
-        None, "Number of chains; 8 if not given."
-    )
-    data: Annotated[Any, PlainValidator(table)] = option(
+    chains: Int | None = option(None, "Number of chains; 8 if not given.", ge=2, le=1024)
+    data: Table = option(
         None, "CSV or NPZ file of inputs and labels; without it a teacher makes them."
     )
-    target: Annotated[str | int | None, PlainValidator(_column)] = option(
+    target: Annotated[str | int | None, PlainValidator(_column), "str | int"] = option(
         None, "The labels' column; the last if not given."
     )
-    predict: Annotated[Any, PlainValidator(table)] = option(None, "File of inputs to predict on.")
-    standardize: Annotated[bool, PlainValidator(switch)] = option(
+    predict: Table = option(None, "File of inputs to predict on.")
+    standardize: Switch = option(
         False, "Scale the inputs, and the identity readout's labels. Results keep your units."
     )
-    evidence: Annotated[bool, PlainValidator(switch)] = option(True, "Estimate both evidences.")
-    keep_weights: Annotated[int, whole(0, 10**7)] = option(
-        0, "Store this many draws of the weights, to predict from later."
+    evidence: Switch = option(True, "Estimate both evidences.")
+    keep_weights: Int = option(
+        0, "Store this many draws of the weights, to predict from later.", ge=0, le=10**7
     )
-    stored: Annotated[str | None, PlainValidator(folder)] = option(
+    stored: Folder | None = option(
         None, "Predict from the weights in this result's folder, with no sampling.", alias="from"
     )
-    target_se: Annotated[float | None, positive()] = option(
+    target_se: Positive | None = option(
         None, "Anneal until each ln Z has this standard error; 0.05 if not given."
     )
-    target_rel_se: Annotated[float | None, positive()] = option(
+    target_rel_se: Positive | None = option(
         None, "Draw until each prediction's is this share of the labels' spread; 0.02 if not given."
     )
 
@@ -76,7 +82,7 @@ class SampleConfig(SamplingOptions):
         return super().completed()
 
     def sized(self, n: int, d: int) -> Self:
-        """With the sizes of the data, which no option may contradict."""
+        """Fill in the sizes of the data, which no option may contradict."""
         config = self.model_copy(update={"d": d})
         stated = {"d": (self.d, d), "n": (self.n, n), "alpha": (config.samples, n)}
         for name in stated.keys() & self.model_fields_set:
@@ -86,7 +92,7 @@ class SampleConfig(SamplingOptions):
         return SamplingOptions.completed(config.model_copy(update={"n": n, "alpha": None}))
 
     def with_first_noise(self) -> Self:
-        """With a number for the noise: `auto` sets out from the default."""
+        """Fill in a number for the noise: `auto` starts from the default."""
         return self.model_copy(update={"noise": 0.1} if self.noise == "auto" else {})
 
     def _for_stored_weights(self) -> Self:

@@ -7,12 +7,24 @@ from pydantic import PlainValidator
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.options import MAX_STEPS, option
 from bnn_equiv.config.problem import ProblemOptions
-from bnn_equiv.config.values import Function, named_functions, one_of, positive, switch, whole
+from bnn_equiv.config.values import (
+    Count,
+    Function,
+    Int,
+    Positive,
+    Seed,
+    Switch,
+    named_functions,
+    one_of,
+)
 
 SAMPLERS = ("auto", "collapsed", "sites", "rotation", "guided", "blocks", "crank", "nuts", "hmc")
 ESTIMATORS = ("auto", "gp", "general", "annealing")
 OVERLAPS = ("overlap_self", "overlap_cross", "overlap_self_upper", "overlap_cross_lower")
 """The estimates that the option `overlaps` adds."""
+Observables = Annotated[
+    dict[str, Function], PlainValidator(named_functions), "str | Callable | Sequence | Mapping"
+]
 
 
 class SamplingOptions(ProblemOptions):
@@ -20,41 +32,38 @@ class SamplingOptions(ProblemOptions):
     tempering: Annotated[str, one_of(("auto", "on", "off"))] = option(
         "auto", "Cross between modes by tempered transitions: auto, on or off."
     )
-    chains: Annotated[int | None, whole(2, 1024)] = option(
-        None, "Chains on each posterior; audited datasets get as many again from the prior."
+    chains: Int | None = option(
+        None,
+        "Chains on each posterior; on some datasets, as many again start from the prior.",
+        ge=2,
+        le=1024,
     )
-    draws: Annotated[int | None, whole(1, 10**7)] = option(None, "Draws kept from each chain.")
-    warmup: Annotated[int | None, whole(0, 10**7)] = option(None, "Draws discarded first.")
-    rungs: Annotated[int | None, whole(1, 10**6)] = option(
-        None, "Powers of the likelihood in annealing and tempering."
+    draws: Int | None = option(None, "Draws kept from each chain.", ge=1, le=10**7)
+    warmup: Int | None = option(None, "Draws discarded first.", ge=0, le=10**7)
+    rungs: Int | None = option(
+        None, "Powers of the likelihood in annealing and tempering.", ge=1, le=10**6
     )
-    test_points: Annotated[int | None, whole(1)] = option(None, "Test inputs for each dataset.")
-    step_size: Annotated[float | None, positive(1e-30, 1e30)] = option(
-        None, "Size of the integrator's step."
+    test_points: Count | None = option(None, "Test inputs for each dataset.")
+    step_size: Positive | None = option(None, "Size of the integrator's step.", ge=1e-30, le=1e30)
+    leapfrog_steps: Int | None = option(
+        None, "Steps in one trajectory; for nuts, the most; for blocks, sweeps.", ge=1, le=MAX_STEPS
     )
-    leapfrog_steps: Annotated[int | None, whole(1, MAX_STEPS)] = option(
-        None, "Steps in one trajectory; for nuts, the most; for blocks, sweeps."
-    )
-    observables: Annotated[dict[str, Function], PlainValidator(named_functions)] = option(
+    observables: Observables = option(
         {}, "Your functions of (weights, teacher, data), as file.py:name or module:name."
     )
-    overlaps: Annotated[bool, PlainValidator(switch)] = option(
+    overlaps: Switch = option(
         False, "Match the student's units with the teacher's, and report their overlaps."
     )
-    seed: Annotated[int, whole(0, 2**64 - 1)] = option(0, "Seed of all random numbers.")
+    seed: Seed = option(0, "Seed of all random numbers.")
     device: Annotated[str, one_of(("auto", "cpu", "gpu", "tpu"))] = option(
         "auto", "auto, cpu, gpu or tpu."
     )
     precision: Annotated[str, one_of(("auto", "float32", "float64"))] = option(
         "auto", "auto, float32 or float64."
     )
-    batch_size: Annotated[int | None, whole(1)] = option(
-        None, "Posteriors sampled in one device call."
-    )
-    time_limit: Annotated[float | None, positive()] = option(
-        None, "Stop after this many seconds, compilation aside."
-    )
-    checkpoint_every: Annotated[float | None, positive()] = option(
+    batch_size: Count | None = option(None, "Posteriors sampled in one device call.")
+    time_limit: Positive | None = option(None, "Stop after this many seconds, compilation aside.")
+    checkpoint_every: Positive | None = option(
         None, "Seconds between checkpoints in the result's folder; 30 if not given."
     )
 
@@ -84,18 +93,16 @@ class CompareConfig(SamplingOptions):
     with_path: ClassVar[bool] = True
     """Whether the free entropies are measured, along the path, as well as the errors."""
 
-    datasets: Annotated[int | None, whole(2)] = option(None, "Stop after this many datasets.")
-    target_se: Annotated[float | None, positive()] = option(
+    datasets: Int | None = option(None, "Stop after this many datasets.", ge=2, le=10**9)
+    target_se: Positive | None = option(
         None, "Stop when the gaps (for error, the network's error) have this standard error."
     )
-    target_rel_se: Annotated[float | None, positive()] = option(
-        None, "The same, as a fraction of each value."
-    )
-    first_dataset: Annotated[int, whole(0)] = option(0, "Index of the first dataset.")
+    target_rel_se: Positive | None = option(None, "The same, as a fraction of each value.")
+    first_dataset: Int = option(0, "Index of the first dataset.", ge=0, le=10**9)
     estimator: Annotated[str, one_of(ESTIMATORS)] = option(
         "auto", "auto, gp (identity readout only, far more precise), general or annealing."
     )
-    t_nodes: Annotated[int | None, whole(1, 256)] = option(None, "Inner points of the path.")
+    t_nodes: Int | None = option(None, "Inner points of the path.", ge=1, le=256)
 
     def completed(self) -> Self:
         self._needs_identity("estimator", "gp")

@@ -8,7 +8,10 @@ from difflib import get_close_matches
 from typing import Any
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.values import whole
+from bnn_equiv.config.values import (
+    Int,
+    parser,
+)
 
 _COUNTS = {"points_per_task": 1, "datasets_per_task": 2, "max_tasks": 1, "max_running": 1}
 """Each with its least value."""
@@ -51,7 +54,7 @@ class SlurmOptions:
             name = str(key).replace("-", "_")
             try:
                 if name in _COUNTS:
-                    own[name] = whole(_COUNTS[name]).func(value)  # type: ignore[call-arg]
+                    own[name] = parser(Int, ge=_COUNTS[name], le=10**9)(value)
                 elif name == "setup":
                     own[name] = _lines(value)
                 elif name == "python":
@@ -72,7 +75,7 @@ class SlurmOptions:
 
 
 def minutes(time: str) -> float:
-    """Of a time limit in one of Slurm's forms."""
+    """Convert a time limit in any of Slurm's forms to minutes."""
     if time.upper() in ("0", "INFINITE", "UNLIMITED"):
         return float("inf")
     if not re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}", time):

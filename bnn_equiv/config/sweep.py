@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import PlainValidator
+from pydantic import BaseModel
 
 from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError, suggestion
@@ -14,7 +14,11 @@ from bnn_equiv.config.options import Options, option
 from bnn_equiv.config.resolve import File, layered, resolve
 from bnn_equiv.config.slurm import SlurmOptions
 from bnn_equiv.config.toml_file import anchored, read_tables
-from bnn_equiv.config.values import is_list, one_of, switch
+from bnn_equiv.config.values import (
+    Switch,
+    is_list,
+    one_of,
+)
 
 MAX_POINTS = 100_000
 HEADINGS = ("grid", "points", "slurm")
@@ -26,14 +30,27 @@ class SweepConfig(Options):
     job: Annotated[str, one_of(tuple(COMMANDS))] = option(
         "compare", f"The command to run at each point: {', '.join(COMMANDS)}."
     )
-    slurm: Annotated[bool, PlainValidator(switch)] = option(
-        False, "Submit what is missing to Slurm, and return."
+    slurm: Switch = option(False, "Submit what is missing to Slurm, and return.")
+    status: Switch = option(False, "Show each point's state and rebuild summary.csv; run nothing.")
+    dry_run: Switch = option(False, "Check every point and show the plan; run and write nothing.")
+
+
+JOB_OPTIONS = [
+    {k: x for k, x in job.options.by_name().items() if k not in {"from", *Options.by_name()}}
+    for job in COMMANDS.values()
+]
+"""For each job, the options that a sweep passes on to it."""
+
+
+class SweepTables(BaseModel):
+    """In Python, the tables of a sweep's file are options too. `read_request` checks them."""
+
+    grid: Annotated[Any, "Mapping"] = option(None, "A list of values for each option to vary.")
+    points: Annotated[Any, "Iterable[Mapping]"] = option(
+        None, "A mapping of options for each point to run the grid at."
     )
-    status: Annotated[bool, PlainValidator(switch)] = option(
-        False, "Show each point's state and rebuild summary.csv; run nothing."
-    )
-    dry_run: Annotated[bool, PlainValidator(switch)] = option(
-        False, "Check every point and show the plan; run and write nothing."
+    slurm: Annotated[Any, "Mapping"] = option(
+        None, "True submits what is missing to Slurm; so does a mapping of its options."
     )
 
 

@@ -6,11 +6,17 @@ from typing import Annotated, Any, Self
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.config.options import option
-from bnn_equiv.config.values import between, one_of, one_or_several
+from bnn_equiv.config.values import (
+    Float,
+    one_of,
+    one_or_several,
+    parser,
+)
 
 MAX_POINTS = 10_000
 MAX_SPECTRUM = 10**6
 LEAST_NOISE = 1e-12
+_ALPHAS = one_or_several(parser(Float, ge=0, le=1e9), MAX_POINTS)
 
 COMMITTEE = {
     "p": 2,
@@ -32,16 +38,14 @@ class TheoryConfig(ModelOptions):
     model: Annotated[str, one_of(("glm", "committee"))] = option(
         "glm", "glm (the network's equivalent) or committee (two sign units, no noise)."
     )
-    alpha: Annotated[Any, one_or_several(between(0, 1e9), MAX_POINTS)] = option(
+    alpha: Annotated[Any, _ALPHAS, "float | Iterable[float] | str"] = option(
         None, "n/d, in place of n; 0.5,1,2 for several."
     )
-    noise: Annotated[float, between(0, 1e12)] = option(
-        0.1, "Variance of the label noise; 0 for none."
-    )
+    noise: Float = option(0.1, "Variance of the label noise; 0 for none.", ge=0, le=1e12)
 
     @property
     def alphas(self) -> tuple[float, ...]:
-        """Each α, however it was given."""
+        """These are the values of α, however they were given."""
         if self.alpha is None:
             return (2.0 if self.n is None else self.n / self.d,)
         return self.alpha if isinstance(self.alpha, tuple) else (self.alpha,)

@@ -8,16 +8,17 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.options import BUDGET, option
 from bnn_equiv.config.sampling import ErrorConfig
 from bnn_equiv.config.values import (
+    Count,
+    Float,
     Function,
-    between,
+    Int,
+    Positive,
+    Switch,
     is_list,
     is_reference,
     one_of,
     own_name,
-    positive,
     split_names,
-    switch,
-    whole,
 )
 
 METHODS = (
@@ -43,7 +44,7 @@ _METHOD: Any = one_of(METHODS, or_function=True).func
 
 
 def key_of(method: Function) -> str:
-    """What the names of its estimates begin with."""
+    """Give the prefix of the names of this method's estimates."""
     return str(method).replace("-", "_") if method in METHODS else own_name(method, "learner")
 
 
@@ -76,34 +77,30 @@ def _split(item: Any) -> list[Any]:
 
 
 class TrainConfig(ErrorConfig):
-    method: Annotated[Any, PlainValidator(_methods)] = option(
+    method: Annotated[Any, PlainValidator(_methods), "str | Callable | Iterable"] = option(
         "ridge", f"{', '.join(METHODS)}, or your own as file.py:name; commas for several."
     )
-    bayes: Annotated[bool, PlainValidator(switch)] = option(
-        True, "Sample the Bayes predictor on the same datasets."
+    bayes: Switch = option(True, "Sample the Bayes predictor on the same datasets.")
+    penalty: Float | None = option(
+        None, "The ridge penalty or weight decay; optimal or tuned if not given.", ge=0, le=1e12
     )
-    penalty: Annotated[float | None, between(0, 1e12)] = option(
-        None, "The ridge penalty or weight decay; optimal or tuned if not given."
+    learning_rate: Positive | None = option(
+        None, "For sgd and mean-field; tuned if not given.", ge=1e-12, le=1e12
     )
-    learning_rate: Annotated[float | None, positive(1e-12, 1e12)] = option(
-        None, "For sgd and mean-field; tuned if not given."
-    )
-    steps: Annotated[int | None, whole(1)] = option(None, "Iterations; for erm, the most.")
-    minibatch: Annotated[int, whole(1)] = option(16, "Samples in one step of sgd.")
+    steps: Count | None = option(None, "Iterations; for erm, the most.")
+    minibatch: Count = option(16, "Samples in one step of sgd.")
     optimizer: Annotated[str, one_of(("sgd", "adam"))] = option("sgd", "For sgd: sgd or adam.")
-    damping: Annotated[float, between(0, 0.999)] = option(
-        0.5, "The share of its last estimate that gamp keeps."
+    damping: Float = option(0.5, "The share of its last estimate that gamp keeps.", ge=0, le=0.999)
+    datasets: Int | None = option(
+        None, f"Stop after this many datasets; {DATASETS} if no limit is given.", ge=2, le=10**9
     )
-    datasets: Annotated[int | None, whole(2)] = option(
-        None, f"Stop after this many datasets; {DATASETS} if no limit is given."
-    )
-    target_se: Annotated[float | None, positive()] = option(
+    target_se: Positive | None = option(
         None, "Stop when the first method's excess (with no Bayes, error) has this standard error."
     )
 
     @property
     def methods(self) -> dict[str, Function]:
-        """By the beginning of their estimates' names."""
+        """These are the methods, by the prefix of their estimates' names."""
         given = self.method if isinstance(self.method, tuple) else (self.method,)
         return {key_of(each): each for each in given}
 
@@ -125,7 +122,7 @@ class TrainConfig(ErrorConfig):
         )
 
     def unused(self) -> list[str]:
-        """The settings that were given for methods, or chains, which are not run."""
+        """List the settings that were given for methods, or chains, which are not run."""
         given = [each for each in self.methods.values() if isinstance(each, str)]
         idle = [name for name, users in _USERS.items() if not {*given} & {*users}]
         return self.departures(*idle, *(() if self.bayes else _OF_CHAINS))

@@ -1,81 +1,93 @@
-"""Parsers for single values, the same for the command line, TOML and Python."""
+"""The types of the options' values, the same for the command line, TOML and Python.
 
-import math
+A string among a type's annotations is what a signature shows, where the option accepts more than
+the type that it is stored as.
+"""
+
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Set
 from decimal import Decimal, InvalidOperation
 from numbers import Integral, Real
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import PlainValidator
+from pydantic import BeforeValidator, Field, PlainValidator, Strict, TypeAdapter, ValidationError
 
 from bnn_equiv.config.errors import suggestion
 
 Function = str | Callable[..., Any]
 """A function of the user's, or a name for one: built in, `file.py:name` or `module:name`."""
-_INFINITY = ("inf", "+inf", "infinity", "∞")
+
+_EXPECTED = {
+    "greater_than": "a number above {gt}",
+    "greater_than_equal": "a number from {ge} up",
+    "less_than_equal": "a number up to {le}",
+    "finite_number": "a finite number",
+    "int_from_float": "a whole number",
+    "int_parsing_size": "a smaller number",
+    "bool_type": "true or false",
+}
 
 
-def _number(value: object) -> Decimal:
-    """A finite number, exactly: a seed may have more digits than a float holds."""
-    if getattr(value, "shape", None) == () and hasattr(value, "item"):
-        value = value.item()
-    if isinstance(value, bool) or not isinstance(value, Real | str):
+def reason(error: ValidationError) -> str:
+    """Say what is wrong with the first value that pydantic refused."""
+    first = error.errors()[0]
+    if expected := _EXPECTED.get(first["type"]):
+        limits = first.get("ctx", {}).items()
+        shown = {key: f"{x:,}" if isinstance(x, int) else f"{x:g}" for key, x in limits}
+        return f"expected {expected.format(**shown)}, got {first['input']!r}"
+    return first["msg"].removeprefix("Value error, ")
+
+
+def parser(kind: Any, **limits: Any) -> Callable[[Any], Any]:
+    """Make a function that validates one value outside a config, or raises a ValueError."""
+    adapter: TypeAdapter[Any] = TypeAdapter(Annotated[kind, Field(**limits)])
+
+    def parse(value: object) -> Any:
+        try:
+            return adapter.validate_python(value)
+        except ValidationError as error:
+            raise ValueError(reason(error)) from None
+
+    return parse
+
+
+def unwrapped(value: Any) -> Any:
+    """Turn a scalar of NumPy or JAX into Python's."""
+    return value.item() if getattr(value, "shape", None) == () else value
+
+
+def _number(given: object) -> int | float:
+    """Read any spelling of a number, such as 1e3. A seed may have more digits than a float."""
+    if isinstance(value := unwrapped(given), bool) or not isinstance(value, Real | str):
         raise ValueError(f"expected a number, got {value!r}")
     try:
-        number = Decimal(str(value if isinstance(value, Integral | str) else float(value)))
+        text = str(value if isinstance(value, Integral | str) else float(value))
+        number = Decimal(text.replace("∞", "inf"))
     except InvalidOperation:
-        hint = " (the decimal mark is a point)" if re.fullmatch(r"\d+,\d+", str(value)) else ""
+        hint = " (the decimal mark is a point)" if re.fullmatch(r"\d+,\d+", text) else ""
         raise ValueError(f"expected one number, got {value!r}{hint}") from None
-    if not number.is_finite():
+    if number.is_nan():
         raise ValueError(f"expected a finite number, got {value}")
-    return number
+    return int(number) if -1e20 < number < 1e20 and number == int(number) else float(number)
 
 
-def whole(low: int, high: int = 10**9) -> PlainValidator:
-    """An integer from `low` to `high`; `1e3` is 1000."""
-
-    def parse(value: object) -> int:
-        number = _number(value)
-        if not low <= number <= high or number != int(number):
-            raise ValueError(f"expected a whole number from {low} to {high:,}, got {value}")
-        return int(number)
-
-    return PlainValidator(parse)
-
-
-def between(low: float, high: float) -> PlainValidator:
-    """A number from `low` to `high`, both included."""
-
-    def parse(value: object) -> float:
-        if not low <= (number := float(_number(value))) <= high:
-            raise ValueError(f"expected a number from {low:g} to {high:g}, got {value}")
-        return number + 0.0
-
-    return PlainValidator(parse)
-
-
-def positive(low: float = 0.0, high: float = math.inf) -> PlainValidator:
-    """A finite number above zero, within the given bounds."""
-
-    def parse(value: object) -> float:
-        number = float(_number(value))
-        if not 0 < number < math.inf:
-            raise ValueError(f"expected a finite number above 0, got {value}")
-        if not low <= number <= high:
-            raise ValueError(f"expected a number from {low:g} to {high:g}, got {value}")
-        return number
-
-    return PlainValidator(parse)
+Int = Annotated[int, BeforeValidator(_number)]
+FloatOrInf = Annotated[float, BeforeValidator(_number)]
+Float = Annotated[FloatOrInf, Field(allow_inf_nan=False)]
+Count = Annotated[Int, Field(ge=1, le=10**9)]
+Seed = Annotated[Int, Field(ge=0, le=2**64 - 1)]
+Positive = Annotated[Float, Field(gt=0)]
+Noise = Annotated[Positive, Field(ge=1e-12, le=1e12)]
+Switch = Annotated[bool, Strict(), BeforeValidator(unwrapped)]
 
 
 def one_of(names: tuple[str, ...], *, or_function: bool = False) -> PlainValidator:
-    """One of `names` or, if allowed, a function of the user's."""
+    """Accept one of `names` or, if allowed, a function of the user's."""
 
-    def parse(value: object) -> Function:
+    def parse(value: Any) -> Function:
         if or_function and (is_own(value) or is_reference(value)):
-            return value  # type: ignore[return-value]
+            return value
         if isinstance(value, str) and value.strip().lower() in names:
             return value.strip().lower()
         valid = ", ".join(names) + (", file.py:name or module:name" if or_function else "")
@@ -84,78 +96,64 @@ def one_of(names: tuple[str, ...], *, or_function: bool = False) -> PlainValidat
     return PlainValidator(parse)
 
 
-def one_or_several(single: PlainValidator, most: int) -> PlainValidator:
+def one_or_several(each: Callable[[Any], Any], most: int) -> PlainValidator:
     """One value stays one. A list, an array or a comma-separated string becomes a tuple."""
-    each: Callable[..., Any] = single.func
 
     def parse(value: Any) -> Any:
         if isinstance(value, str) and "," in value:
             value = value.split(",")
         if not is_list(value):
             return each(value)
-        entries = list(value)
-        if not 1 <= len(entries) <= most:
+        if not 1 <= len(entries := list(value)) <= most:
             raise ValueError(f"expected from 1 to {most:,} values, got {len(entries):,}")
         return tuple(map(each, entries))
 
     return PlainValidator(parse)
 
 
-def up_to_infinity(value: object) -> float:
-    if isinstance(value, Real | str) and str(value).strip().lower() in _INFINITY:
-        return math.inf
-    if (number := float(_number(value))) < 0:
-        raise ValueError(f"expected a number from 0 up, or inf; got {value}")
-    return number + 0.0
+def _is_path(value: object) -> bool:
+    return (
+        isinstance(value, str | os.PathLike) and bool(str(value).strip()) and "\0" not in str(value)
+    )
 
 
-def table(value: object) -> Any:
-    """A path, or data in memory, which the readers judge."""
-    if isinstance(value, str | os.PathLike) and str(value).strip() and "\0" not in str(value):
+def _folder(value: Any) -> str:
+    if not _is_path(value):
+        raise ValueError(f"expected the path of a folder, got {value!r}")
+    return os.fspath(value)
+
+
+def table(value: Any) -> Any:
+    """Accept a path, or data in memory, which the readers check."""
+    if _is_path(value):
         return os.fspath(value)
     if isinstance(value, str | os.PathLike | bytes | dict) or not hasattr(value, "__len__"):
         raise ValueError(f"expected the path of a CSV or NPZ file, or a table; got {value!r}")
     return value
 
 
-def existing_table(value: object, others: tuple[str, ...]) -> Any:
-    """A name that is no file may be a misspelling of one of the `others`."""
-    if isinstance(found := table(value), str) and not os.path.exists(os.path.expanduser(found)):  # noqa: PTH110, PTH111
-        hint = suggestion(found, others)
-        raise ValueError(f"expected {', '.join(others)} or a file; there is no {found!r}.{hint}")
-    return found
+Folder = Annotated[str, PlainValidator(_folder), "str | PathLike"]
+Table = Annotated[Any, PlainValidator(table)]
 
 
 def is_own(value: object) -> bool:
-    """Whether this is a function or, judged without importing JAX, a channel."""
+    """Tell whether this is a function or, judged without importing JAX, a channel."""
     return callable(value) or hasattr(value, "log_likelihood")
 
 
 def is_list(value: object) -> bool:
-    """Whether this holds several values in an order, as a list, a range or an array does."""
+    """Tell whether this holds several values in an order, as a list, a range or an array does."""
     ordered = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | Set)
     return ordered and getattr(value, "shape", None) != ()
 
 
 def is_reference(value: object) -> bool:
-    """Whether this is a string of the form `file.py:name` or `module:name`."""
+    """Tell whether this is a string of the form `file.py:name` or `module:name`."""
     return isinstance(value, str) and re.fullmatch(r".+:[^\W\d][\w.]*", value) is not None
 
 
-def switch(value: object) -> bool:
-    if not isinstance(value, bool):
-        raise ValueError(f"expected true or false, got {value!r}")
-    return value
-
-
-def folder(value: object) -> str:
-    if not isinstance(value, str | os.PathLike) or not str(value).strip() or "\0" in str(value):
-        raise ValueError(f"expected the path of a folder, got {value!r}")
-    return os.fspath(value)
-
-
 def named_functions(value: object) -> dict[str, Function]:
-    """Functions by name, from one function, a list, a comma-separated string or a mapping."""
+    """Name the functions in a list, a comma-separated string or a mapping, or just one."""
     if isinstance(value, Mapping):
         pairs = list(value.items())
     else:

@@ -4,6 +4,7 @@ import pytest
 from bnn_equiv import ConfigError, sweep
 from bnn_equiv.config.functions import find
 from bnn_equiv.config.resolve import describe, resolve
+from bnn_equiv.config.sample import SampleConfig
 from tests.helpers import ROOT
 
 
@@ -27,6 +28,16 @@ def test_a_whole_number_may_be_written_in_many_ways(value):
     assert (n, type(n)) == (1000, int)
 
 
+@pytest.mark.parametrize("value", [np.True_, np.array(True), np.False_])
+def test_every_switch_may_be_a_numpy_bool(value):
+    switches = [k for k, x in SampleConfig.by_name().items() if isinstance(x.default, bool)]
+    assert "standardize" in switches
+    for name in {*switches} - {"overlaps"}:
+        for key, meant in (name, bool(value)), (f"no_{name}", not value):
+            config = resolve(None, {key: value, "data": "table.csv"}, SampleConfig)
+            assert describe(config)[name] is meant
+
+
 def test_a_long_seed_keeps_every_digit():
     assert resolve(None, {"seed": str(2**63 + 1)}).seed == 2**63 + 1
 
@@ -42,9 +53,13 @@ def test_a_long_seed_keeps_every_digit():
         ({"time_limit": "1e999"}, "time_limit: .* finite"),
         ({"n": True}, "n: expected a number"),
         ({"n": np.True_}, "n: expected a number"),
-        ({"n": 2.5}, "n: expected a whole number from 1"),
-        ({"d": 0}, "d: expected a whole number from 1"),
-        ({"d": "1e999999999"}, "d: expected a whole number from 1"),
+        ({"n": 2.5}, "n: expected a whole number, got 2.5"),
+        ({"d": 0}, "d: expected a number from 1 up, got 0"),
+        ({"d": "1e999999999"}, "d: expected a finite number"),
+        ({"d": 1e10}, "d: expected a number up to 1,000,000,000"),
+        ({"seed": 2**64}, "seed: .* up to 18,446,744,073,709,551,615"),
+        ({"p": "4,0"}, "p: expected a number from 1 up"),
+        ({"no_quiet": True, "quiet": True}, "no_quiet, quiet: give one"),
         ({"p": [[4, 4]]}, "p: expected a number"),
         ({"datasets": 1}, "datasets: .* from 2"),
         ({"chains": 1}, "chains: .* from 2"),

@@ -107,7 +107,7 @@ def test_bounds_that_stay_apart_make_a_run_unreliable():
         ({"activation": "sign", "sampler": "guided"}, "sampler, activation: .* use blocks"),
         ({"flip": 0.1, "sampler": "collapsed"}, "sampler, flip: collapsed needs the identity"),
         ({"readout": "probit", "estimator": "general"}, "estimator: general needs a smooth"),
-        ({"flip": 1.5}, "flip: expected a number from 0 to 1"),
+        ({"flip": 1.5}, "flip: expected a number up to 1"),
     ],
 )
 def test_a_meaningless_combination_is_refused(options, message):
