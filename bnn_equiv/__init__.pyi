@@ -1,23 +1,29 @@
 # Written by scripts/options.py.
-from bnn_equiv.api import compare, error, gep, report, sample, sweep, theory, train
-from bnn_equiv.commands.doctor import doctor
-from bnn_equiv.config.errors import ConfigError, SaveError
-from bnn_equiv.model.channels import Channel
-from bnn_equiv.problems.numpyro_model import numpyro_model
-from bnn_equiv.records.averaging import Estimate
-from bnn_equiv.records.power_law import fit_power_law
-from bnn_equiv.reports.diagnostics import plot_diagnostics
-from bnn_equiv.reports.error import plot_error
-from bnn_equiv.reports.gap import plot_gap
-from bnn_equiv.reports.gep import plot_gep
-from bnn_equiv.reports.learners import plot_curves, plot_learners
-from bnn_equiv.reports.path import plot_path, plot_terms
-from bnn_equiv.results.folder import load
-from bnn_equiv.results.result import Result
-from bnn_equiv.results.sweep_result import SweepResult
+from bnn_equiv.api import compare as compare
+from bnn_equiv.api import error as error
+from bnn_equiv.api import gep as gep
+from bnn_equiv.api import report as report
+from bnn_equiv.api import sample as sample
+from bnn_equiv.api import sweep as sweep
+from bnn_equiv.api import theory as theory
+from bnn_equiv.api import train as train
+from bnn_equiv.commands.doctor import doctor as doctor
+from bnn_equiv.config.errors import ConfigError as ConfigError
+from bnn_equiv.config.errors import SaveError as SaveError
+from bnn_equiv.model.channels import Channel as Channel
+from bnn_equiv.problems.numpyro_model import numpyro_model as numpyro_model
+from bnn_equiv.records.averaging import Estimate as Estimate
+from bnn_equiv.records.power_law import fit_power_law as fit_power_law
+from bnn_equiv.reports.diagnostics import plot_diagnostics as plot_diagnostics
+from bnn_equiv.reports.error import plot_error as plot_error
+from bnn_equiv.reports.gap import plot_gap as plot_gap
+from bnn_equiv.reports.gep import plot_gep as plot_gep
+from bnn_equiv.reports.learners import plot_curves as plot_curves
+from bnn_equiv.reports.learners import plot_learners as plot_learners
+from bnn_equiv.reports.path import plot_path as plot_path
+from bnn_equiv.reports.path import plot_terms as plot_terms
+from bnn_equiv.results.folder import load as load
+from bnn_equiv.results.result import Result as Result
+from bnn_equiv.results.sweep_result import SweepResult as SweepResult
 
 __version__: str
-__all__ = ['Channel', 'ConfigError', 'Estimate', 'Result', 'SaveError', 'SweepResult', 'compare',
-    'doctor', 'error', 'fit_power_law', 'gep', 'load', 'numpyro_model', 'plot_curves',
-    'plot_diagnostics', 'plot_error', 'plot_gap', 'plot_gep', 'plot_learners', 'plot_path',
-    'plot_terms', 'report', 'sample', 'sweep', 'theory', 'train']

@@ -92,10 +92,10 @@ def api_stub() -> str:
 
 
 def package_stub() -> str:
+    """An import in a stub is public only in the form `x as x`."""
     exports = bnn_equiv._EXPORTS.items()
-    lines = [f"from bnn_equiv.{module} import {', '.join(names)}" for module, names in exports]
-    names = textwrap.fill(f"__all__ = {bnn_equiv.__all__}", 100, subsequent_indent="    ")
-    return STUB + "\n".join([*lines, "", "__version__: str", names, ""])
+    lines = [f"from bnn_equiv.{module} import {x} as {x}\n" for module, xs in exports for x in xs]
+    return "".join([STUB, *lines, "\n__version__: str\n"])
 
 
 FILES = {
