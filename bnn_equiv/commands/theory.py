@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
 from typing import NamedTuple
 
 import pandas as pd
@@ -98,7 +97,7 @@ def _glm(config: TheoryConfig) -> Formula:
     mean_square = law.mean_square(config.d)
     model = Model.from_config(config, mean_square=mean_square)
     rho, epsilon = deep_constants(model.activation, config.gain, len(config.widths), mean_square)
-    model = replace(model, rho=rho, epsilon=epsilon)
+    model = model.with_constants(rho, epsilon)
     if config.side_information and not summary.has_features_limit(model, law):
         raise ConfigError(
             "its formula needs one hidden layer, a Gaussian second layer, isotropic inputs and an "

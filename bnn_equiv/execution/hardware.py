@@ -41,7 +41,9 @@ class Hardware(NamedTuple):
     @contextmanager
     def active(self) -> Iterator[None]:
         """JAX's settings for this run. They hold in the current thread only, and are undone."""
-        with jax.enable_x64(self.precision == "float64"), jax.default_device(self.device):
+        x64 = self.precision == "float64"
+        # What a seed means depends on threefry_partitionable.
+        with jax.enable_x64(x64), jax.default_device(self.device), jax.threefry_partitionable(True):
             yield
 
 

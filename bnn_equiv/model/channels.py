@@ -2,19 +2,39 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import log_ndtr, ndtr
 from jax.scipy.stats import norm
 from jax.typing import ArrayLike
+
+from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.numerics.arrays import real_array, traced
 
 
 class Channel:
     """The law of a label given its pre-output. Each method acts elementwise, in `jax.numpy`.
 
     With finitely many labels, set `outcomes` and write `log_likelihood`. Otherwise write all
-    three methods.
+    three methods, and pass the class or an object of it as the option `readout`.
+
+    Parameters
+    ----------
+    y, s, z : arrays of one shape
+        What the methods take: the labels, the pre-outputs, and standard normals.
+    noise : float
+        The option `noise`, for the channel to use as it likes.
+
+    Examples
+    --------
+    >>> class Logistic(Channel):
+    ...     outcomes, many_modes = (-1, 1), False
+    ...     def log_likelihood(self, y, s, noise):
+    ...         return jax.nn.log_sigmoid(y * s / jnp.sqrt(noise))
+    >>> logistic = bnn_equiv.problem(d=8, readout=Logistic)
     """
 
     outcomes: tuple[float, ...] | None = None
@@ -30,8 +50,9 @@ class Channel:
 
     def labels(self, s: Array, z: Array, noise: ArrayLike) -> Array:
         """Labels, made from one standard normal z each."""
-        values, chances = self._chances(s, noise)
-        return values[jnp.sum(jnp.cumsum(chances, -1)[..., :-1] < ndtr(z)[..., None], -1)]
+        chances = self._chances(s, noise)[1]
+        passed = jnp.sum(jnp.cumsum(chances, -1)[..., :-1] < ndtr(z)[..., None], -1)
+        return jnp.asarray(self.outcomes, s.dtype)[passed]
 
     def moments(self, s: Array, noise: ArrayLike) -> tuple[Array, Array]:
         """E[y | s] and Var(y | s)."""
@@ -44,9 +65,8 @@ class Channel:
             raise NotImplementedError(
                 "a channel without outcomes needs labels(s, z, noise) and moments(s, noise)"
             )
-        values = jnp.asarray(self.outcomes, s.dtype)
-        y, s = jnp.broadcast_arrays(values, s[..., None])
-        return values, jnp.exp(self.log_likelihood(y, s, noise))
+        y, s = jnp.broadcast_arrays(jnp.asarray(self.outcomes, s.dtype), s[..., None])
+        return y, jnp.exp(self.log_likelihood(y, s, noise))
 
 
 @dataclass(frozen=True)
@@ -109,3 +129,32 @@ CHANNELS: dict[str, Channel] = {
 def gives_signs(channel: Channel) -> bool:
     """Whether the labels are signs, possibly with noise added."""
     return channel == SIGN or channel.outcomes == (-1, 1)
+
+
+def coded_with_zero(y: Any, *, discrete: bool) -> Any:
+    """Whether 0 and 1 stand for −1 and 1. A stray value among discrete labels does not change
+    that, so that it is the one to be refused."""
+    if discrete:
+        return (y == 0).sum() > (y == -1).sum()
+    return ((y == 0) | (y == 1)).all() & (y == 0).any()
+
+
+def read_labels(channel: Channel, y: Any, n: int, *, recode: bool = True) -> Array:
+    """A user's n labels, with 0 and 1 read as −1 and 1 where the channel gives signs.
+
+    A label that the channel cannot give is refused. A traced one cannot be, and becomes NaN.
+    """
+    given = y = real_array(y, "y")
+    if y.shape != (n,):
+        raise ConfigError(f"expected shape ({n},), got {y.shape}", "y")
+    if recode and gives_signs(channel):
+        y = y + coded_with_zero(y, discrete=bool(channel.outcomes)) * (y - 1)
+    if channel.outcomes is None:
+        return jnp.asarray(y, float)
+    outcomes = np.array([channel.outcomes], np.float32)
+    possible = (y.astype(np.float32)[:, None] == outcomes).any(axis=1)
+    if not traced(y) and not possible.all():
+        valid, row = ", ".join(f"{x:g}" for x in channel.outcomes), np.argmin(possible)
+        valid += ", or 0, 1" if recode and gives_signs(channel) else ""
+        raise ConfigError(f"this readout gives {valid}; y[{row}] is {given[row]:g}", "y")
+    return jnp.where(possible, y, jnp.nan)

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bnn_equiv.numerics.arrays import STATIC, Scalar
+from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.numerics.arrays import STATIC, Scalar, real_array
 from bnn_equiv.numerics.linalg import orthonormal_rows
 from bnn_equiv.numerics.randomness import aside, normals
 
@@ -72,12 +73,20 @@ class Inputs:
         if self.kind == "rademacher":
             x = jnp.copysign(1, x).astype(x.dtype)
         if self.root is not None:
-            x = x * self.root if self.root.ndim == 1 else x @ self.root
+            x = x * self.root[None] if self.root.ndim == 1 else x @ self.root
         if self.separation is not None:
             means, tosses = normals(aside(key), (self.components, d), (len(x),))
             cluster = (self.components * jax.scipy.special.ndtr(tosses)).astype(int)
             x += self.separation / math.sqrt(d) * means[jnp.minimum(cluster, self.components - 1)]
         return x[:n] / math.sqrt(d), x[n:] / math.sqrt(d)
+
+
+def input_rows(x: Any, d: int | None = None) -> Array:
+    """A user's inputs, of shape (rows, d)."""
+    x = real_array(x, "x")
+    if x.ndim != 2 or d not in (None, x.shape[1]):
+        raise ConfigError(f"expected shape (rows, {d or 'd'}), got {x.shape}", "x")
+    return jnp.asarray(x, float)
 
 
 def power_law(d: int, exponent: float) -> np.ndarray:

@@ -8,22 +8,24 @@ has further layers φ(W·)/√width before a.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtr
 
+from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.model.activations import Activation, constants, get_activation
-from bnn_equiv.model.channels import IDENTITY, Additive, Channel, gives_signs
+from bnn_equiv.model.channels import IDENTITY, SIGN, Additive, Channel, Probit, gives_signs
 from bnn_equiv.model.depth import deep_constants
 from bnn_equiv.model.readouts import get_channel
-from bnn_equiv.numerics.arrays import STATIC, Scalar, Shape, split_vector
+from bnn_equiv.numerics.arrays import STATIC, Scalar, Shape, split_vector, traced
 from bnn_equiv.numerics.quadrature import trapezoid_rule
+from bnn_equiv.numerics.shortcuts import shortcut
 
 BLUR_NODES = 240
 TALL = 8192
@@ -67,17 +69,26 @@ def own_fingerprints(activation: Activation, channel: Channel) -> dict[str, list
     return {k: list(x) for k, each in own.items() if (x := getattr(each, "fingerprint", ()))}
 
 
-@jax.tree_util.register_dataclass
+class _Derived(NamedTuple):
+    """ρ and ε, with all that they were computed from."""
+
+    rho: Scalar
+    epsilon: Scalar
+    source: tuple[Any, ...]
+
+
+@jax.tree_util.register_pytree_node_class
 @dataclass(frozen=True)
 class Model:
+    """ρ and ε are no fields: they follow the activation, depth, gain and mean square, also through
+    `dataclasses.replace`. Like every number here, they are arguments of compiled programs."""
+
     d: int = field(metadata=STATIC)
     widths: tuple[int, ...] = field(metadata=STATIC)
     learns_last_layer: bool = field(metadata=STATIC)
     activation: Activation = field(metadata=STATIC)
     channel: Channel = field(metadata=STATIC)
     gain: Scalar
-    rho: Scalar
-    epsilon: Scalar
     noise: Scalar
     flip: Scalar | None
     """The chance η that a label is negated; None in place of 0."""
@@ -88,7 +99,40 @@ class Model:
     """1/√(1+σ), the spread that side information leaves in a hidden weight; None in place of 1."""
     centres: tuple[Array, ...] | None = None
     """The hidden weights' means, given the side information. A position then holds
-    (W − centre)/doubt, which is standard normal like every other unknown."""
+    (W − centre)/posterior_sd, which is standard normal like every other unknown."""
+    _derived: _Derived = field(default=_Derived(None, None, (None,) * 4), repr=False)
+
+    def __post_init__(self) -> None:
+        pairs = zip(self._source, self._derived.source, strict=True)
+        if all(a is b or (type(a) is type(b) is float and a == b) for a, b in pairs):
+            return
+        if traced((self.gain, self.mean_square)):
+            raise ConfigError("ρ and ε cannot follow it inside jit; make the model outside", "gain")
+        activation, gain, depth = self.activation, float(self.gain), len(self.widths)
+        rho, epsilon = constants(activation, gain)[:2]
+        if depth > 1 or self.mean_square is not None:
+            rho, epsilon = deep_constants(activation, gain, depth, float(self.mean_square or 1))
+        vars(self)["_derived"] = _Derived(rho, epsilon, self._source)
+
+    @property
+    def _source(self) -> tuple[Any, ...]:
+        return self.activation, float(len(self.widths)), self.gain, self.mean_square
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        arguments = (getattr(self, name) for name in _ARGUMENTS)
+        return (self.rho, self.epsilon, *arguments), tuple(getattr(self, name) for name in _STATICS)
+
+    @classmethod
+    def tree_unflatten(cls, statics: tuple[Any, ...], leaves: tuple[Any, ...]) -> "Model":
+        """The leaves may be tracers, so ρ and ε are taken as they come."""
+        model, (rho, epsilon, *arguments) = object.__new__(cls), leaves
+        vars(model).update(zip(_STATICS + _ARGUMENTS, (*statics, *arguments), strict=True))
+        vars(model)["_derived"] = _Derived(rho, epsilon, model._source)
+        return model
+
+    def with_constants(self, rho: float, epsilon: float) -> "Model":
+        """With this model's ρ and ε as a finer quadrature or a stored run gives them."""
+        return replace(self, _derived=_Derived(rho, epsilon, self._source))
 
     @classmethod
     def from_config(
@@ -98,25 +142,29 @@ class Model:
         get_channel: Callable[..., Channel] = get_channel,
         mean_square: float = 1.0,
     ) -> "Model":
-        activation = get_activation(config.activation)
-        rho, epsilon = constants(activation, config.gain)[:2]
-        if len(config.widths) > 1 or mean_square != 1:
-            rho, epsilon = deep_constants(activation, config.gain, len(config.widths), mean_square)
         return cls(
             d=config.d,
             widths=config.widths,
             learns_last_layer=config.second_layer == "gaussian",
-            activation=activation,
+            activation=get_activation(config.activation),
             channel=get_channel(config.readout, config.noise, flips=config.flip > 0),
             gain=config.gain,
-            rho=rho,
-            epsilon=epsilon,
             noise=config.noise,
             flip=config.flip or None,
             t=0.0,
             mean_square=None if mean_square == 1 else mean_square,
             posterior_sd=(1 + config.side_information) ** -0.5 if config.side_information else None,
         )
+
+    @property
+    def rho(self) -> Scalar:
+        """ρ, the slope of the GLM that stands in for the network."""
+        return self._derived.rho
+
+    @property
+    def epsilon(self) -> Scalar:
+        """ε, the variance of that GLM's own noise."""
+        return self._derived.epsilon
 
     @property
     def p(self) -> int:
@@ -135,7 +183,7 @@ class Model:
 
     @property
     def simple(self) -> bool:
-        """Whether it has one hidden layer and no side information, as the controls assume."""
+        """Whether it has one hidden layer and no side information, as control variates need."""
         return not self.deep and self.posterior_sd is None
 
     @property
@@ -174,6 +222,11 @@ class Model:
 
     def unknowns(self, n: int) -> int:
         return sum(map(math.prod, self.learnt_shapes(n)))
+
+    def check_shapes(self, weights: Weights, n: int) -> None:
+        expected = [*self.hidden_shapes, (self.p,), (self.d,), (n,)]
+        if (found := [jnp.shape(part) for part in jax.tree.leaves(weights)]) != expected:
+            raise ConfigError(f"the student's have the shapes {expected}, not {found}", "weights")
 
     def pack(self, weights: Weights) -> Array:
         """The learnt weights as one vector, hidden layers first."""
@@ -262,8 +315,26 @@ class Model:
     def blurred_moments(self, centre: Array, spread: Scalar) -> tuple[Array, Array]:
         """E y and Var y, if s is normal with this mean and variance."""
         z, weights = (jnp.asarray(each, centre.dtype) for each in trapezoid_rule(BLUR_NODES))
-        mean, variance = self.moments(centre + jnp.sqrt(spread) * z[:, None])
-        return weights @ mean, weights @ (variance + jnp.square(mean - weights @ mean))
+        mean, variance = self.moments(centre[None] + jnp.atleast_2d(jnp.sqrt(spread)) * z[:, None])
+        return weights @ mean, weights @ (variance + jnp.square(mean - (weights @ mean)[None]))
+
+    def blurred_mean(self, centre: Array, spread: Scalar) -> Array:
+        """E y alone. A grid would resolve a step badly, so sign and probit use a closed form."""
+
+        def blurred() -> Array:
+            if self.channel not in (SIGN, Probit()):
+                return self.blurred_moments(centre, spread)[0]
+            blur = spread + (0 if self.channel == SIGN else self.noise)
+            return replace(self, channel=Probit(), noise=blur).moments(centre)[0]
+
+        sharp = self.moments(centre)[0]
+        if self.channel == IDENTITY:
+            return sharp
+        return shortcut(spread == 0, lambda: sharp, lambda: jnp.where(spread > 0, blurred(), sharp))
+
+
+_STATICS = tuple(each.name for each in fields(Model) if each.metadata)
+_ARGUMENTS = tuple(each.name for each in fields(Model)[:-1] if not each.metadata)
 
 
 class Data(NamedTuple):
@@ -272,3 +343,12 @@ class Data(NamedTuple):
     X: Array
     y: Array
     X_test: Array
+
+
+class InformedData(NamedTuple):
+    """The same with side information, which is all in the hidden layers' means given it."""
+
+    X: Array
+    y: Array
+    X_test: Array
+    centres: tuple[Array, ...]

@@ -34,7 +34,8 @@ class OwnChannel(Channel):
     token: object = field(default_factory=object)
 
     def log_likelihood(self, y: Array, s: Array, noise: ArrayLike) -> Array:
-        return _like(s, self.inner.log_likelihood(y, s, noise))
+        # `read_labels` marks an impossible label as NaN, which the user's formula might hide.
+        return jnp.where(jnp.isnan(y), jnp.nan, _like(s, self.inner.log_likelihood(y, s, noise)))
 
     def labels(self, s: Array, z: Array, noise: ArrayLike) -> Array:
         return _like(s, self.inner.labels(s, z, noise))

@@ -1,16 +1,64 @@
-"""Names for the arguments of compiled programs, and cutting a vector into arrays."""
+"""The arguments of compiled programs: their names, their values while traced, and their parts."""
 
 import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
+
+from bnn_equiv.config.errors import ConfigError
 
 Scalar = Any
 """A float on the host, a traced scalar in a compiled program."""
 Shape = tuple[int, ...]
+Value = TypeVar("Value")
 STATIC = {"static": True}
 """Marks a dataclass field that shapes the compiled program instead of being an argument to it."""
+
+
+def traced(tree: Any) -> bool:
+    """Whether a value in it is unknown, as it is inside `jit`, `vmap` or `grad`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def untraced(compute: Callable[[], Value]) -> Value:
+    """`compute()` with concrete values, even inside a caller's `jit`: a trace is per thread."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(compute).result()
+
+
+def real_array(values: Any, name: str) -> Any:
+    """A user's numbers, be they an array, a list or a pandas object. Unless they are traced, they
+    are checked and stay on the host."""
+    if traced(values):
+        return jnp.asarray(values, float)
+    try:
+        array = np.asarray(values).astype(float, casting="same_kind")
+    except (TypeError, ValueError):
+        raise ConfigError("expected a regular array of real numbers", name) from None
+    if not np.isfinite(array).all():
+        raise ConfigError("some values are missing or infinite", name)
+    return array
+
+
+def check_number(value: Scalar, name: str, low: float, high: float) -> None:
+    """Refuse a user's scalar that is out of range, if its value is known."""
+    number = real_array(value, name)
+    if number.shape or not (traced(number) or low <= number <= high):
+        raise ConfigError(f"expected a number from {low:g} to {high:g}, got {value}", name)
+
+
+def check_count(value: Any, name: str, low: int) -> None:
+    """Refuse anything but a whole number whose value is known."""
+    if traced(value):
+        raise ConfigError("it cannot be traced; keep it out of the arguments of jit or vmap", name)
+    if np.shape(value) or np.asarray(value).dtype.kind not in "iu" or int(value) < low:
+        raise ConfigError(f"expected a whole number of at least {low}, got {value!r}", name)
 
 
 def split_vector(vector: Array, shapes: tuple[Shape, ...]) -> tuple[Array, ...]:

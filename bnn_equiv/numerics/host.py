@@ -16,12 +16,12 @@ CHUNK = 2**13
 
 @contextmanager
 def on_host() -> Iterator[None]:
-    """Run JAX code on the CPU in float64."""
+    """Run JAX code on the CPU in float64, with the random numbers that a run would get."""
     try:
         device = jax.local_devices(backend="cpu")[0]
     except RuntimeError:  # JAX_PLATFORMS hides the CPU.
         device = None
-    with jax.enable_x64(True), jax.default_device(device):
+    with jax.enable_x64(True), jax.default_device(device), jax.threefry_partitionable(True):
         yield
 
 

@@ -33,7 +33,20 @@ class Whitener(NamedTuple):
 
 def whitener(C: Array) -> Whitener:
     """Factor C as it is. No jitter is added, as that would change the noise variance."""
-    return Whitener(_safely(_invert_factor, C))
+    return Whitener(_whitening_matrix(C))
+
+
+@jax.custom_jvp
+def _whitening_matrix(C: Array) -> Array:
+    return _safely(_invert_factor, C)
+
+
+@_whitening_matrix.defjvp
+def _whitening_change(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """JAX cannot reverse `_safely`. From MCMᵀ = I, dM = −tril(M dC Mᵀ) M with half the diagonal."""
+    M = _whitening_matrix(*primals)
+    halved = jnp.tri(len(M), dtype=M.dtype) - jnp.eye(len(M), dtype=M.dtype) / 2
+    return M, -(halved * (M @ tangents[0] @ M.T)) @ M
 
 
 def orthonormal_rows(G: Array) -> Array:

@@ -4,13 +4,13 @@ Under `vmap` a plain `cond` runs both branches, and a static flag would compile 
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-Value = TypeVar("Value")
+from bnn_equiv.numerics.arrays import Value
 
 
 def shortcut(applies: Any, short: Callable[[], Value], full: Callable[[], Value]) -> Value:

@@ -6,17 +6,21 @@ and A = t K_GLM + ΔI, they are N(0, FFᵀ + A), or N(F1, A) if the last layer i
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.model.network import Data, Model, Weights
-from bnn_equiv.numerics.arrays import Shape, split_vector
+from bnn_equiv.numerics.arrays import Shape
 from bnn_equiv.numerics.linalg import add_to_diagonal, symmetric_product, whitener
+from bnn_equiv.numerics.randomness import normals
 from bnn_equiv.numerics.shortcuts import shortcut
+from bnn_equiv.posteriors.posterior import Posterior
 
 
 def glm_covariance(model: Model, X: Array) -> Array:
@@ -85,11 +89,11 @@ class Conditional(NamedTuple):
     """∂ℓ/∂F."""
 
 
-class Collapsed(NamedTuple):
-    """N(0, I) × exp ℓ(q), where q is the hidden layers."""
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Collapsed(Posterior):
+    """Its position is the hidden layers."""
 
-    model: Model
-    data: Data
     glm: DensePrecision | LowRankPrecision | ScalarPrecision | Array
     """A itself if the n×n system is the one to factor, otherwise A⁻¹."""
 
@@ -98,17 +102,23 @@ class Collapsed(NamedTuple):
         wide = model.learns_last_layer and len(data.y) <= model.p
         return cls(model, data, (glm_covariance if wide else glm_precision)(model, data.X))
 
-    def position(self, weights: Weights) -> Array:
-        return jnp.concatenate([W.ravel() for W in weights.layers[:-1]])
+    @property
+    def size(self) -> int:
+        return sum(map(math.prod, self.model.hidden_shapes))
 
-    def hidden(self, q: Array) -> tuple[Array, ...]:
-        return split_vector(q, self.model.hidden_shapes)
+    def weights(self, q: Array, key: Array | None = None) -> Weights:
+        if key is None:
+            raise ConfigError("the collapsed form needs one, to draw the last layer", "key")
+        q = self.checked(q)
+        return self.complete(q, self.given(q), normals(key, *self.completion_shapes))
+
+    def log_likelihood(self, q: Array) -> Array:
+        return self.given(q).log_likelihood
 
     def features(self, q: Array, X: Array) -> Array:
         return jnp.sqrt(1 - self.model.t) * self.model.features(self.hidden(q), X)
 
     def evaluate(self, q: Array) -> tuple[Array, Array]:
-        """ℓ and its gradient."""
         F, pull_back = jax.vjp(lambda q: self.features(q, self.data.X), q)
 
         def slope(posterior: "Collapsed") -> tuple[Array, Array]:
@@ -118,7 +128,7 @@ class Collapsed(NamedTuple):
         if isinstance(self.glm, Array):
             value, gradient = slope(self)
         else:
-            network = self._replace(glm=ScalarPrecision(self.model.noise, self.glm.log_det))
+            network = replace(self, glm=ScalarPrecision(self.model.noise, self.glm.log_det))
             value, gradient = shortcut(
                 self.model.t == 0, partial(slope, network), partial(slope, self)
             )
@@ -158,11 +168,16 @@ class Collapsed(NamedTuple):
         log_likelihood = -(quadratic + log_det + len(y) * math.log(2 * math.pi)) / 2
         return Conditional(F, solve, r, a, log_likelihood, jnp.outer(r, a) - pull)
 
-    def predict(self, q: Array, given: Conditional) -> Array:
-        """E[y | hidden layers, data] at the test inputs."""
-        model, (X, _, X_test) = self.model, self.data
-        linear = model.t * model.rho**2 * (X_test @ (given.residual @ X))
-        return self.features(q, X_test) @ given.last_layer + linear
+    def predict(self, q: Array, x: Any = None) -> Array:
+        if isinstance(x, Conditional):
+            return self.mean_labels(q, self.data.X_test, x)
+        return super().predict(q, x)
+
+    def mean_labels(self, q: Array, X: Array, given: Conditional | None = None) -> Array:
+        """E[y | hidden layers, data], from `self.given(q)` if that is at hand."""
+        model, given = self.model, given or self.given(q)
+        linear = model.t * model.rho**2 * (X @ (given.residual @ self.data.X))
+        return self.features(q, X) @ given.last_layer + linear
 
     @property
     def completion_shapes(self) -> tuple[Shape, ...]:

@@ -1,5 +1,7 @@
 """The posterior over all weights, for any model."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -7,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bnn_equiv.model.network import Data, Model, Weights
+from bnn_equiv.model.network import Weights
 from bnn_equiv.numerics.shortcuts import shortcut
-from bnn_equiv.posteriors.sums import Blocks, Sum
+from bnn_equiv.posteriors.posterior import Posterior
 
 GRID = (-2.5, -1.5, -0.5, 0.5, 1.5, 2.5)
 """The nodes nearest to s. None lies at 0, where a sign jumps."""
@@ -17,29 +19,46 @@ GRID_SPACING = 1.5
 """In units of the blur."""
 
 
-class Joint(NamedTuple):
-    """N(0, I) × exp ℓ(q), where q is every learnt weight."""
+class Blocks(NamedTuple):
+    """A position, cut up for Metropolis within Gibbs."""
 
-    model: Model
-    data: Data
+    groups: tuple[Array, ...]
+    """Each has one row a block."""
+    own: Array
+    """One entry for each sample μ, which enters s_μ alone."""
 
-    def position(self, weights: Weights) -> Array:
-        return self.model.pack(weights)
 
-    def weights(self, q: Array) -> Weights:
-        return self.model.unpack(q, len(self.data.y))
+class Sum(NamedTuple):
+    """ℓ = Σ_μ ℓ_μ(s_μ), where s is a sum of one term for each block."""
+
+    terms: Callable[[tuple[Array, ...]], Array]
+    """From the groups to each block's term of s, of shape (blocks, n)."""
+    own_scale: Array
+    pointwise: Callable[[Array], Array]
+    """s ↦ (ℓ_μ(s_μ))."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Joint(Posterior):
+    """Its position is every learnt weight."""
+
+    @property
+    def size(self) -> int:
+        return self.model.unknowns(len(self.data.y))
+
+    def log_likelihood(self, q: Array) -> Array:
+        model, (X, y, _) = self.model, self.data
+        return model.log_likelihood(y, model.preoutput(self.weights(q), X)).sum()
 
     def evaluate(self, q: Array) -> tuple[Array, Array]:
-        """ℓ and its gradient."""
-        model, (X, y, _) = self
-
-        def whole(q: Array) -> Array:
-            return model.log_likelihood(y, model.preoutput(self.weights(q), X)).sum()
+        model, (X, y, _) = self.model, self.data
 
         def glm(q: Array) -> Array:
             return model.log_likelihood(y, model.glm_parts(self.weights(q), X).sum(axis=0)).sum()
 
-        return shortcut(model.t == 1, *(partial(jax.value_and_grad(f), q) for f in (glm, whole)))
+        short, full = (partial(jax.value_and_grad(f), q) for f in (glm, self.log_likelihood))
+        return shortcut(model.t == 1, short, full)
 
     def mirrored(self, q: Array) -> Array:
         """The weights that give −s. With a fixed last layer, that needs an odd activation."""
@@ -53,12 +72,12 @@ class Joint(NamedTuple):
         `blur` is relative to the spread of s. The likelihood is read on a fixed grid in s, and
         only the grid's Gaussian weights are differentiated.
         """
-        model, (X, y, _) = self
+        model, (X, y, _) = self.model, self.data
         s, pull_back = jax.vjp(lambda q: model.preoutput(self.weights(q), X), q)
         width = blur * jnp.sqrt(model.signal)
         spacing = GRID_SPACING * width
-        nodes = spacing * (jnp.round(s / spacing) + jnp.asarray(GRID, s.dtype)[:, None])
-        z = (nodes - s) / width
+        nodes = spacing * (jnp.round(s / spacing)[None] + jnp.asarray(GRID, s.dtype)[:, None])
+        z = (nodes - s[None]) / width
         fits = power * model.log_likelihood(jnp.broadcast_to(y, nodes.shape), nodes)
         force = jnp.sum(jax.nn.softmax(fits - z**2 / 2, axis=0) * z, axis=0) / width
         return power * model.log_likelihood(y, s).sum(), pull_back(force)[0]
@@ -74,7 +93,7 @@ class Joint(NamedTuple):
         return self.position(Weights(self._layers(units), v[:, 0], blocks.own))
 
     def as_sum(self) -> Sum:
-        model, (X, y, _) = self
+        model, (X, y, _) = self.model, self.data
 
         def terms(groups: tuple[Array, ...]) -> Array:
             (W, a), v = self._layers(groups[0]), groups[1]

@@ -50,10 +50,10 @@ def tilted(
     nodes = jnp.linspace(-6, 6, grid, dtype=y.dtype)[:, None]
 
     def zoom(_: Array, moments: tuple[Array, Array]) -> tuple[Array, Array]:
-        s = moments[0] + jnp.sqrt(moments[1]) * nodes
+        s = moments[0][None] + jnp.sqrt(moments[1])[None] * nodes
         fits = model.log_likelihood(jnp.broadcast_to(y, s.shape), s)
-        weights = jax.nn.softmax(fits - (s - centre) ** 2 / (2 * spread), axis=0)
+        weights = jax.nn.softmax(fits - (s - centre[None]) ** 2 / (2 * spread[None]), axis=0)
         mean = jnp.sum(weights * s, axis=0)
-        return mean, jnp.sum(weights * (s - mean) ** 2, axis=0) + (s[1] - s[0]) ** 2 / 12
+        return mean, jnp.sum(weights * (s - mean[None]) ** 2, axis=0) + (s[1] - s[0]) ** 2 / 12
 
     return jax.lax.fori_loop(0, ZOOMS, zoom, (centre, spread))

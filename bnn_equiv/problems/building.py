@@ -1,24 +1,29 @@
 """From a config to a problem, with the user's files read and their functions tried."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import ModelOptions
+from bnn_equiv.config.options import Options, option
 from bnn_equiv.config.problem import ProblemOptions
+from bnn_equiv.config.resolve import resolve
+from bnn_equiv.config.values import whole
 from bnn_equiv.data.matrices import digest, read_covariance, read_rows
 from bnn_equiv.model.activations import Activation, get_activation
 from bnn_equiv.model.channels import Channel
 from bnn_equiv.model.inputs import Inputs, power_law
 from bnn_equiv.model.network import Model
 from bnn_equiv.model.readouts import get_channel
+from bnn_equiv.numerics.arrays import untraced
 from bnn_equiv.problems.problem import Problem
 
 USUAL_MEAN_SQUARES = 0.1, 10.0
@@ -29,6 +34,36 @@ class LoadedLaw(NamedTuple):
     law: Inputs
     notes: tuple[str, ...] = ()
     """What the user should know of how a table was read."""
+
+
+class ProblemConfig(ProblemOptions):
+    """The options of `problem`."""
+
+    test_points: Annotated[int | None, whole(1)] = option(None, "Test inputs for each dataset.")
+
+
+def problem(**options: Any) -> Problem:
+    """Make a learning problem, from which to draw datasets and build posteriors.
+
+    Parameters
+    ----------
+    **options
+        The model's and the teacher's options as in `compare`, such as `d`, `p`, `n`, `alpha`,
+        `noise`, `activation`, `readout` and `teacher_p`, and `test_points`. Bad ones raise
+        ConfigError.
+
+    Examples
+    --------
+    >>> problem = bnn_equiv.problem(d=16, alpha=2, readout="tanh")
+    >>> data, teacher = problem.draw(jax.random.key(0))
+    >>> posterior = problem.posterior(data)
+    """
+    for name in options.keys() & Options.by_name():
+        raise ConfigError("this is an option of a run, and a problem runs nothing", name)
+    config = sized(resolve(None, options, ProblemConfig))
+    for note in load_law(config).notes:
+        warnings.warn(note, stacklevel=2)
+    return untraced(lambda: build_problem(config, config.test_points))
 
 
 def sized(config: Kind) -> Kind:

@@ -1,24 +1,37 @@
 """A learning problem, and the datasets drawn from it."""
 
+import math
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bnn_equiv.model.inputs import Inputs
-from bnn_equiv.model.network import Data, Model, Weights
-from bnn_equiv.numerics.arrays import STATIC, Scalar
+from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.model.channels import read_labels
+from bnn_equiv.model.inputs import Inputs, input_rows
+from bnn_equiv.model.network import Data, InformedData, Model, Weights
+from bnn_equiv.numerics.arrays import STATIC, Scalar, check_count, check_number, traced
 from bnn_equiv.numerics.randomness import aside, normals
+from bnn_equiv.posteriors.collapsed import Collapsed
+from bnn_equiv.posteriors.joint import Joint
+from bnn_equiv.posteriors.posterior import Informed, Posterior
+from bnn_equiv.problems.cases import Source
 
 _HINTS, _GUESS = range(2)
 """The keys that are set `aside` from the teacher's."""
+FLOAT32_CONDITION = 3e3
+"""The largest condition number of the labels' covariance that float32 factors accurately."""
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Problem:
-    """Inputs, a teacher who labels them, and a student who learns from the labels."""
+    """Inputs, a teacher who labels them, and a student who learns from the labels.
+
+    `bnn_equiv.problem` makes one. It is a pytree, so it can be an argument of a jitted function.
+    """
 
     n: int = field(metadata=STATIC)
     test_points: int = field(metadata=STATIC)
@@ -50,14 +63,105 @@ class Problem:
         teacher = self.teacher.fingerprints if self.teacher and self.mismatched else {}
         return found | {f"teacher_{name}": values for name, values in teacher.items()}
 
-    def at(self, t: Scalar, noise: Scalar) -> "Problem":
-        """The same problem with the student at another point of the path, or at another noise."""
+    def at(self, t: Scalar, noise: Scalar | None = None) -> "Problem":
+        """Return the same problem at another point of the path, or at another noise.
+
+        Parameters
+        ----------
+        t : float
+            0 is the network and 1 its GLM. The teacher moves too, unless it is of the other kind.
+        noise : float
+            The student's noise variance, and a matched teacher's. By default it stays.
+
+        Examples
+        --------
+        >>> data, teacher = problem.at(0.5).draw(key)
+        """
+        noise = self.student.noise if noise is None else noise
+        check_number(t, "t", 0, 1)
+        check_number(noise, "noise", 1e-12, math.inf)
         teacher = self.teacher and replace(
             self.teacher,
             t=self.teacher.t if self.crossed else t,
             noise=self.teacher.noise if self.mismatched else noise,
         )
         return replace(self, teacher=teacher, student=replace(self.student, t=t, noise=noise))
+
+    def draw(self, key: Array) -> tuple[Data | InformedData, Weights]:
+        """Draw a dataset, and return it with the weights of the teacher who labelled it.
+
+        The dataset has `X` of shape (n, d), `y` and `X_test`. The rows are x/√d.
+
+        Parameters
+        ----------
+        key : PRNG key
+
+        Examples
+        --------
+        >>> data, teacher = problem.draw(key)
+        >>> datasets, teachers = jax.vmap(problem.draw)(jax.random.split(key, 10))
+        """
+        return self._draw_informed(*jax.random.split(key))
+
+    def dataset(self, seed: int = 0, index: int = 0) -> tuple[Data | InformedData, Weights]:
+        """Return one dataset of a command's run, with its teacher, as `draw` does.
+
+        The gp estimator picks its teachers by importance sampling, so it shares only the inputs.
+
+        Parameters
+        ----------
+        seed : int
+            The run's option `seed`.
+        index : int
+            The dataset's row in the run's records. `sample` uses dataset 0.
+
+        Examples
+        --------
+        >>> data, teacher = problem.dataset(seed=0, index=3)
+        """
+        check_count(seed, "seed", 0)
+        check_count(index, "index", 0)
+        with jax.threefry_partitionable(True):
+            return self._draw_informed(*Source(int(seed)).keys(self.student, int(index))[:2])
+
+    def posterior(self, data: Any, form: str = "auto", t: Scalar | None = None) -> Posterior:
+        """Return the student's posterior given a dataset.
+
+        Parameters
+        ----------
+        data : a dataset, or a pair (x, y)
+            x holds raw inputs of shape (rows, d). Where labels are signs, y may hold 0 and 1.
+        form : "joint", "collapsed" or "auto"
+            The joint form has every weight. The collapsed form has the hidden layers alone, and
+            needs the identity readout without flips. "auto" is collapsed where that is possible.
+        t : float
+            Moves the student along the path. `at(t).draw` makes data that match it.
+
+        Examples
+        --------
+        >>> posterior = problem.posterior(data, form="joint")
+        """
+        model = self.student if t is None else self.at(t).student
+        if form not in ("auto", "joint", "collapsed"):
+            raise ConfigError(f"expected auto, joint or collapsed, got {form!r}", "form")
+        if form == "collapsed" and not model.linear:
+            raise ConfigError("collapsed needs the identity readout without flips", "form")
+        if isinstance(data, InformedData) and model.posterior_sd is not None:
+            model = replace(model, centres=data.centres)
+        elif model.posterior_sd is not None:
+            reason = "these data hold none; take them from this problem's draw or dataset"
+            raise ConfigError(reason, "side_information")
+        data = _read_data(model, data)
+        collapses = model.linear and form != "joint"
+        if collapses:
+            _check_precision(model, data)
+        posterior = Collapsed.build(model, data) if collapses else Joint(model, data)
+        return posterior if model.centres is None else Informed(model, data, posterior)
+
+    def _draw_informed(self, input_key: Array, key: Array) -> tuple[Data | InformedData, Weights]:
+        data, teacher = self.draw_from(input_key, key)
+        centres = self.student.informed(teacher, self.hints(key))[0].centres
+        return data if centres is None else InformedData(*data, centres), teacher
 
     def inputs(self, key: Array) -> tuple[Array, Array]:
         """X and X_test."""
@@ -100,6 +204,28 @@ class Problem:
         X, X_test = self.inputs(input_key)
         y, weights = self.label(teacher_key, X)
         return Data(X, y, X_test), weights
+
+
+def _read_data(model: Model, data: Any) -> Data:
+    drawn = isinstance(data, Data | InformedData)
+    if not drawn and not (isinstance(data, tuple | list) and len(data) == 2):
+        raise ConfigError("expected a dataset of this problem, or a pair (x, y)", "data")
+    X = input_rows(data[0], model.d)
+    y = read_labels(model.channel, data[1], len(X), recode=not drawn)
+    if drawn:
+        return Data(X, y, input_rows(data.X_test, model.d))
+    return Data(X / math.sqrt(model.d), y, X[:0])
+
+
+def _check_precision(model: Model, data: Data) -> None:
+    """The Marchenko–Pastur edge stands in for the top eigenvalue of the labels' covariance."""
+    if data.X.dtype == jnp.float32 and not traced((model.rho, model.noise)):
+        edge = (1 + math.sqrt(len(data.y) / min(model.d, *model.widths))) ** 2
+        with jax.ensure_compile_time_eval():
+            accurate = bool(edge * model.signal < FLOAT32_CONDITION * model.noise)
+        if not accurate:
+            reason = "too small for the collapsed form in float32; turn on jax_enable_x64"
+            raise ConfigError(reason, "noise")
 
 
 def _turned(weights: Weights, t: Scalar) -> Weights:

@@ -1,7 +1,6 @@
 """Predictions in the user's units, from a run or from the weights that it stored."""
 
 import json
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,4 +103,4 @@ def _model(result: Result, own: dict[str, Any]) -> Model:
         now, then = model.fingerprints.get(name, []), result.fingerprints.get(name, [])
         if not same_values(now, then) or (not then and own.get(name, was) != was):
             raise ConfigError(f"this is not the function that the run used, {was}", name)
-    return replace(model, rho=result.theory["rho"], epsilon=result.theory["epsilon"])
+    return model.with_constants(result.theory["rho"], result.theory["epsilon"])

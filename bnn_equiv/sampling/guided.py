@@ -1,4 +1,4 @@
-"""Rotation HMC for a readout that jumps, with no derivative of the likelihood.
+"""Split HMC for a readout that jumps, with no derivative of the likelihood.
 
 The kicks come from a blurred likelihood, and the accept step uses the true one. Any force that
 depends on the position alone keeps the steps reversible and volume-preserving, so it is exact.

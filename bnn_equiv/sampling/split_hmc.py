@@ -1,12 +1,16 @@
-"""Hamiltonian Monte Carlo that integrates the Gaussian prior exactly, as a rotation."""
+"""Split HMC: Hamiltonian Monte Carlo that follows the Gaussian prior exactly, as a rotation."""
 
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.numerics.arrays import Scalar, check_count, check_number, traced
 from bnn_equiv.numerics.randomness import normals
+from bnn_equiv.posteriors.posterior import Posterior
 from bnn_equiv.sampling.kernel import DIVERGENCE, JITTER, Evaluate, Info, Kernel, State
 
 
@@ -42,3 +46,48 @@ def transition(
 
 # A quarter turn forgets the start in every direction that the likelihood leaves alone.
 SPLIT_HMC = Kernel(transition, length=math.pi / 2, copies=10)
+
+
+class SplitHMC(NamedTuple):
+    """`transition` on one posterior, in BlackJAX's convention."""
+
+    posterior: Posterior
+    step_size: Scalar
+    steps: Scalar
+
+    def init(self, position: Array, key: Array | None = None) -> State:
+        """Return the state at this position. The key is not used."""
+        q = self.posterior.checked(position)
+        return State(q, *self.posterior.evaluate(q))
+
+    def step(self, key: Array, state: State) -> tuple[State, Info]:
+        """Make one transition. Return the new state, and the `acceptance` and if it `diverged`."""
+        return transition(key, state, self.posterior.evaluate, self.step_size, self.steps)
+
+
+def split_hmc(posterior: Posterior, step_size: Scalar, steps: int) -> SplitHMC:
+    """Make the Markov kernel that the commands use on smooth models, with `init` and `step`.
+
+    Parameters
+    ----------
+    posterior : Posterior
+        From `Problem.posterior`.
+    step_size : float
+        The angle of one step. Lower it until the mean of `info.acceptance` is about 0.75.
+    steps : int
+        The steps in one transition. A good choice makes step_size × steps about π/2.
+
+    Examples
+    --------
+    >>> kernel = bnn_equiv.split_hmc(posterior, step_size=0.2, steps=8)
+    >>> state, info = jax.jit(kernel.step)(key, kernel.init(q))
+    >>> q = state.position
+    """
+    if not isinstance(posterior, Posterior):
+        raise ConfigError("expected what problem.posterior(data) returns", "posterior")
+    if not posterior.model.has_gradient:
+        raise ConfigError("split HMC needs a gradient, and this model jumps", "posterior")
+    check_number(step_size, "step_size", 1e-30, 1e30)
+    if not traced(steps):
+        check_count(steps, "steps", 1)
+    return SplitHMC(posterior, step_size, steps)
