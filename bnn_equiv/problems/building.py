@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.config.options import Options, option
 from bnn_equiv.config.problem import ProblemOptions
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.config.values import whole
+from bnn_equiv.config.values import Count
 from bnn_equiv.data.matrices import digest, read_covariance, read_rows
 from bnn_equiv.model.activations import Activation, get_activation
 from bnn_equiv.model.channels import Channel
@@ -39,7 +39,7 @@ class LoadedLaw(NamedTuple):
 class ProblemConfig(ProblemOptions):
     """The options of `problem`."""
 
-    test_points: Annotated[int | None, whole(1)] = option(None, "Test inputs for each dataset.")
+    test_points: Count | None = option(None, "Test inputs for each dataset.")
 
 
 def problem(**options: Any) -> Problem:
