@@ -17,15 +17,12 @@ _EXPORTS = {
     "problems.numpyro_model": ["numpyro_model"],
     "records.averaging": ["Estimate"],
     "records.power_law": ["fit_power_law"],
-    "reports.diagnostics": ["plot_diagnostics"],
-    "reports.error": ["plot_error"],
-    "reports.gap": ["plot_gap"],
-    "reports.gep": ["plot_gep"],
-    "reports.learners": ["plot_curves", "plot_learners"],
-    "reports.path": ["plot_path", "plot_terms"],
+    "reports.gap": ["plot_gap", "plot_gep"],
+    "reports.paths": ["plot_curves", "plot_path", "plot_terms"],
+    "reports.trends": ["plot_diagnostics", "plot_error", "plot_learners"],
     "results.folder": ["load"],
     "results.result": ["Result"],
-    "results.sweep_result": ["SweepResult"],
+    "results.sweep": ["SweepResult"],
 }
 __all__ = sorted(name for names in _EXPORTS.values() for name in names)
 

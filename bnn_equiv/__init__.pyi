@@ -14,16 +14,16 @@ from bnn_equiv.model.channels import Channel as Channel
 from bnn_equiv.problems.numpyro_model import numpyro_model as numpyro_model
 from bnn_equiv.records.averaging import Estimate as Estimate
 from bnn_equiv.records.power_law import fit_power_law as fit_power_law
-from bnn_equiv.reports.diagnostics import plot_diagnostics as plot_diagnostics
-from bnn_equiv.reports.error import plot_error as plot_error
 from bnn_equiv.reports.gap import plot_gap as plot_gap
-from bnn_equiv.reports.gep import plot_gep as plot_gep
-from bnn_equiv.reports.learners import plot_curves as plot_curves
-from bnn_equiv.reports.learners import plot_learners as plot_learners
-from bnn_equiv.reports.path import plot_path as plot_path
-from bnn_equiv.reports.path import plot_terms as plot_terms
+from bnn_equiv.reports.gap import plot_gep as plot_gep
+from bnn_equiv.reports.paths import plot_curves as plot_curves
+from bnn_equiv.reports.paths import plot_path as plot_path
+from bnn_equiv.reports.paths import plot_terms as plot_terms
+from bnn_equiv.reports.trends import plot_diagnostics as plot_diagnostics
+from bnn_equiv.reports.trends import plot_error as plot_error
+from bnn_equiv.reports.trends import plot_learners as plot_learners
 from bnn_equiv.results.folder import load as load
 from bnn_equiv.results.result import Result as Result
-from bnn_equiv.results.sweep_result import SweepResult as SweepResult
+from bnn_equiv.results.sweep import SweepResult as SweepResult
 
 __version__: str

@@ -11,7 +11,7 @@ from bnn_equiv.config.sweep import JOB_OPTIONS, SweepConfig, SweepTables
 if TYPE_CHECKING:
     from bnn_equiv.reports.command import Report
     from bnn_equiv.results.result import Result
-    from bnn_equiv.results.sweep_result import SweepResult
+    from bnn_equiv.results.sweep import SweepResult
 
 _OPTIONS = {name: command.options.by_name() for name, command in COMMANDS.items()}
 

@@ -71,7 +71,7 @@ def task(file: Path, index: int) -> None:
     """Run one task of the array that `sweep --slurm` submitted."""
     with outcome.refusing(), outcome.interruptible(_requeue):
         from bnn_equiv.cli.cache import use_cache
-        from bnn_equiv.sweeps.task import run_task
+        from bnn_equiv.sweeps.submission import run_task
 
         use_cache()
         states = run_task(file, index)

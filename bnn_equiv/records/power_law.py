@@ -30,10 +30,20 @@ class PowerLaw(NamedTuple):
 
 
 def fit_power_law(x: ArrayLike, values: ArrayLike, errors: ArrayLike) -> PowerLaw | None:
-    """Weighted least squares. None unless two sizes are resolved and fix an exponent.
+    """Fit y = amplitude × x^exponent. Return None unless two sizes are resolved and fix the law.
 
-    The fit is to the values and not to their logarithms, so that a value near 0 or of the wrong
-    sign counts as it should. Leaving such values out would flatten the law.
+    The fit is by weighted least squares on the values and not on their logarithms, so that a value
+    near 0 or of the wrong sign counts as it should. Leaving such values out would flatten the law.
+
+    Parameters
+    ----------
+    x, values, errors : array_like
+        The sizes, the estimates there, and their standard errors. Sizes and errors are above 0.
+
+    Examples
+    --------
+    >>> bnn_equiv.fit_power_law([8, 16, 32], [0.4, 0.2, 0.1], [0.01, 0.01, 0.01]).exponent
+    -1.000 ± 0.056
     """
     x, values, errors = (np.asarray(each, float) for each in (x, values, errors))
     if not (x.ndim == 1 and x.shape == values.shape == errors.shape):

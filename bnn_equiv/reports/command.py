@@ -13,20 +13,15 @@ from matplotlib.figure import Figure
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.report import ReportConfig
 from bnn_equiv.config.resolve import describe, resolve
-from bnn_equiv.reports import diagnostics, error, gap, gep, learners, markup, output, path, series
-from bnn_equiv.reports.needs import NEEDS, usable
-from bnn_equiv.reports.sources import Entry, Source, collect
+from bnn_equiv.reports import gap, marks, markup, output, paths, series, trends
+from bnn_equiv.reports.sources import NEEDS, Entry, Source, collect, usable
+from bnn_equiv.reports.text import columns, paragraphs
 from bnn_equiv.results import spreadsheet
 from bnn_equiv.results.result import Result
 
-MOST_PATHS, MOST_TERMS = 12, 4
-"""With more results than these, the figure is drawn only if it is asked for."""
-
-Panel = Callable[[Axes | None], Axes]
-
 
 class Drawing(NamedTuple):
-    panels: list[Panel]
+    panels: list[Callable[[Axes], Axes]]
     scalings: Sequence[gap.Scaling] = ()
 
 
@@ -57,7 +52,7 @@ class Report(Result):
         return {k: getattr(self, k) for k in keys} | {"figures": [*self.drawings], "results": rows}
 
     def figure(self, *names: str) -> Figure:
-        """These figures, or all, as the panels of one."""
+        """Draw these figures, or all, as the panels of one."""
         panels = [panel for name in names or self.drawings for panel in self.drawings[name].panels]
         across = 2 if len(panels) == 4 else min(len(panels), 3)
         down = math.ceil(len(panels) / across)
@@ -67,22 +62,21 @@ class Report(Result):
             panel(canvas.add_subplot(down, across, k))
         return canvas
 
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """The first figure."""
+    def plot(self, ax: Axes | Figure | None = None) -> Axes:
+        """Draw the first figure."""
         if not self.drawings:
             raise ConfigError("these results allow no figure", "figure")
-        return next(iter(self.drawings.values())).panels[0](ax)
+        return next(iter(self.drawings.values())).panels[0](marks.axes(ax))
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a file or a folder, as `out` would have."""
         output.write(self, folder, overwrite=overwrite)
 
     def text(self) -> str:
-        blocks = [markup.plain(markup.cells(self.records, self.keys))]
-        blocks.append("\n".join(f"{x.name} against {x.x}: {x.summary}" for x in self.scalings))
+        fits = [f"{each.name} against {each.x}: {each.summary}" for each in self.scalings]
         offer = f"figures: {', '.join(self.drawings) or 'none'}; give --out to write them"
-        blocks.append("\n".join(f"wrote {file}" for file in self.files) or offer)
-        return "\n\n".join(filter(None, blocks))
+        written = [f"wrote {file}" for file in self.files] or [offer]
+        return paragraphs([columns(markup.cells(self.records, self.keys)), fits, written])
 
 
 def report(*results: Source, **options: Any) -> Report:
@@ -103,7 +97,7 @@ def run_report(results: Source, config: ReportConfig) -> Report:
     if config.x:
         series.check_key(entries, config.x, "x")
     names = [config.figure] if config.figure else _allowed(entries, config.x)
-    drawings = {name: _drawing(name, entries, config) for name in names}
+    drawings = {k: _drawing(k, entries, x=config.x, group_by=config.group_by) for k in names}
     if unreliable := sum(not entry.reliable for entry in entries):
         notes.append(f"{unreliable:,} of the results are unreliable: marked, and in no fit.")
     notes += [
@@ -113,24 +107,16 @@ def run_report(results: Source, config: ReportConfig) -> Report:
     keys = [k for k in ("d", "p", "n", *varied) if any(k in entry.keys for entry in entries)]
     rows = [
         {key: entry.keys.get(key) for key in (*keys, "seed")}
-        | spreadsheet.flat_row(entry.data)
-        | {"status": entry.data["status"], "source": entry.source}
+        | spreadsheet.flat_row(vars(entry))
+        | {"status": entry.status, "source": entry.source}
         for entry in entries
     ]
     made = Report(
         command="report",
         status="ok",
         warnings=notes,
-        estimates={},
-        path=[],
-        theory={},
         records=spreadsheet.frame(rows, ("status", "source")),
         config=describe(config),
-        plan={},
-        diagnostics={},
-        timing={},
-        environment={},
-        fingerprints={},
         keys=keys,
         drawings=drawings,
     )
@@ -140,45 +126,32 @@ def run_report(results: Source, config: ReportConfig) -> Report:
 
 
 def _allowed(entries: list[Entry], x: str | None) -> list[str]:
-    """A gap that falls with size comes first, as it is what such results were made for."""
-    with_gaps = [each for each in entries if each.estimate("error_gap")]
+    """Name the figures to draw if none is asked for. Learners and falling gaps come first, as they
+    are what such results were made for."""
+    counts = {name: len(list(filter(need.met_by, entries))) for name, need in NEEDS.items()}
+    names = [name for name, need in NEEDS.items() if 0 < counts[name] <= need.most]
+    with_gaps = [each for each in entries if "error_gap" in each.estimates]
     size = series.choose_x(with_gaps, x, gap.SIZES) if with_gaps and not x else x
-    scales = size in gap.SIZES and size in series.varying(with_gaps)
     # n alone changing is α changing, along which a gap follows no power law.
-    scales = scales and (size != "n" or x == "n")
-    count = {name: sum(map(need.met_by, entries)) for name, need in NEEDS.items()}
-    possible = {
-        "learners": count["learners"],
-        "curves": 0 < count["curves"] <= MOST_TERMS,
-        "gap": scales,
-        "error_gap": scales and gap.main_gap(entries) != "error_gap",
-        "error": count["error"],
-        "path": 0 < count["path"] <= MOST_PATHS,
-        "terms": 0 < count["terms"] <= MOST_TERMS,
-        "diagnostics": count["diagnostics"],
-        "gep": count["gep"],
-    }
-    return [name for name, allowed in possible.items() if allowed]
+    if size in gap.SIZES and size in series.varying(with_gaps) and (size != "n" or x == "n"):
+        names[:0] = ["gap"] if gap.main_gap(entries) == "error_gap" else ["gap", "error_gap"]
+    return sorted(names, key=lambda name: name not in ("learners", "curves"))
 
 
-def _drawing(name: str, entries: list[Entry], config: ReportConfig) -> Drawing:
-    if name in NEEDS:
-        entries = usable(entries, name)
-    axis: dict[str, Any] = {"x": config.x, "group_by": config.group_by}
+def _drawing(name: str, entries: list[Entry], **axis: Any) -> Drawing:
     if name in ("gap", "error_gap"):
         quantity = gap.main_gap(entries) if name == "gap" else name
         panel = partial(gap.plot_gap, entries, quantity=quantity, **axis)
         return Drawing([panel], gap.scalings(entries, quantity, **axis))
-    if name == "diagnostics":
-        plot = partial(diagnostics.plot_diagnostics, entries, **axis)
-        return Drawing([partial(plot, metric=metric) for metric in diagnostics.METRICS])
-    if name == "gep":
-        fits = gep.gep_scalings(entries, **axis)
-        return Drawing([partial(gep.plot_gep, entries, **axis)], fits)
-    if name == "learners":
-        return Drawing([partial(learners.plot_learners, entries, **axis)])
-    if name == "curves":
-        return Drawing([partial(learners.plot_curves, entries)])
-    if name == "error":
-        return Drawing([partial(error.plot_error, entries, **axis)])
-    return Drawing([partial(path.plot_path if name == "path" else path.plot_terms, entries)])
+    entries = usable(entries, name)
+    diagnostics = partial(trends.plot_diagnostics, entries, **axis)
+    panels: dict[str, list[Any]] = {
+        "learners": [partial(trends.plot_learners, entries, **axis)],
+        "curves": [partial(paths.plot_curves, entries)],
+        "error": [partial(trends.plot_error, entries, **axis)],
+        "path": [partial(paths.plot_path, entries)],
+        "terms": [partial(paths.plot_terms, entries)],
+        "diagnostics": [partial(diagnostics, metric=metric) for metric in trends.METRICS],
+        "gep": [partial(gap.plot_gep, entries, **axis)],
+    }
+    return Drawing(panels[name], gap.gep_scalings(entries, **axis) if name == "gep" else ())

@@ -1,7 +1,8 @@
-"""A gap against size, with its fitted exponent and the proved rates."""
+"""Figures of a gap or a distance against size, with fitted power laws and the proved rates."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,19 +14,22 @@ from bnn_equiv.records.power_law import PowerLaw, fit_power_law
 from bnn_equiv.reports import marks
 from bnn_equiv.reports.colours import THEORY
 from bnn_equiv.reports.series import Keys, Series, choose_x, mixes_problems, split, varying
-from bnn_equiv.reports.sources import Entry, Source, collect
-from bnn_equiv.reports.text import with_error
+from bnn_equiv.reports.sources import Entry, Source, collect, usable
+from bnn_equiv.reports.text import GEP_LABELS, joined
 
 GAPS = {"free_entropy_gap": "|gap in free entropy|", "error_gap": "|gap in error|"}
 SIZES = "d", "p", "n"
 POOR_FIT = 0.01
+_ABOVE = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.2}
+"""The legend is wide, and would cover the falling points."""
 
 
 class Scaling(NamedTuple):
+    """A series with the power law that was fitted to it, and any warnings about the fit."""
+
     quantity: str
     x: str
     series: Series
-    gaps: list[Estimate]
     law: PowerLaw | None
     notes: list[str]
 
@@ -37,7 +41,7 @@ class Scaling(NamedTuple):
     def summary(self) -> str:
         if self.law is None:
             return "no fit"
-        text = f"exponent {with_error(self.law.exponent)}"
+        text = f"exponent {self.law.exponent}"
         if self.law.p_value is None:
             return f"{text}, from two points"
         return f"{text}, χ²/dof {self.law.chi2:.1f}/{self.law.dof}, P = {self.law.p_value:.2g}"
@@ -46,23 +50,23 @@ class Scaling(NamedTuple):
 def scalings(
     entries: Sequence[Entry], quantity: str, x: str | None, group_by: Keys
 ) -> list[Scaling]:
-    """One for each series. Unreliable results stay out of the fits."""
-    if not (entries := [each for each in entries if each.estimate(quantity)]):
+    """Fit each series. Unreliable results stay out of the fits."""
+    if not (entries := [each for each in entries if quantity in each.estimates]):
         raise ConfigError(f"none of the results has the estimate {quantity}", "figure")
     x, found = choose_x(entries, x, SIZES), []
     for series in split(entries, x, group_by):
         if series.x.dtype.kind != "f" or series.x.min() <= 0:
             raise ConfigError(f"a logarithmic axis needs numbers above 0, and {x} is not", "x")
-        gaps = [Estimate(**each.data["estimates"][quantity]) for each in series.entries]
-        values, errors = np.array([(gap.value, gap.se) for gap in gaps]).T
-        used = np.array([each.reliable for each in series.entries]) & (errors > 0)
+        rows = [(gap.value, gap.se, reliable) for _, gap, reliable in series.rows(quantity)]
+        values, errors, reliable = np.array(rows).T
+        used = (reliable > 0) & (errors > 0)
         law = fit_power_law(series.x[used], values[used], errors[used])
-        notes = _notes(series, x, law, np.array(series.entries)[used])
-        found.append(Scaling(quantity, x, series, gaps, law, notes))
+        notes = _notes(series, x, law, list(compress(series.entries, used)))
+        found.append(Scaling(quantity, x, series, law, notes))
     return found
 
 
-def _notes(series: Series, x: str, law: PowerLaw | None, used: np.ndarray) -> list[str]:
+def _notes(series: Series, x: str, law: PowerLaw | None, used: list[Entry]) -> list[str]:
     if law is None:
         many = len(np.unique(series.x)) > 1
         return ["no exponent, as too few reliable points are told from 0."] if many else []
@@ -83,6 +87,22 @@ def _notes(series: Series, x: str, law: PowerLaw | None, used: np.ndarray) -> li
     return notes
 
 
+def gep_scalings(entries: Sequence[Entry], x: str | None, group_by: Keys) -> list[Scaling]:
+    present = [name for name in GEP_LABELS if any(name in each.estimates for each in entries)]
+    return [each for name in present for each in scalings(entries, name, x, group_by)]
+
+
+@marks.documented('sweep(job="gep", grid={"d": [4, 8, 16]}, datasets=4)')
+def plot_gep(
+    results: Source, ax: Axes | None = None, *, x: str | None = None, group_by: Keys = None
+) -> Axes:
+    """Draw the distances and errors of `gep` against a size, each with its fitted power law."""
+    found, ax = gep_scalings(usable(results, "gep"), x, group_by), marks.axes(ax)
+    _draw(ax, found, [joined(GEP_LABELS[each.quantity], each.series.label) for each in found])
+    return marks.finish(ax, **_ABOVE)
+
+
+@marks.documented('sweep(job="error", grid={"d": [2, 4]}, datasets=8)')
 def plot_gap(
     results: Source,
     ax: Axes | None = None,
@@ -91,57 +111,49 @@ def plot_gap(
     group_by: Keys = None,
     quantity: str | None = None,
 ) -> Axes:
-    """The size of a gap on logarithmic axes. `quantity` is an estimate's name: by default the gap
-    in free entropy if it was measured, and else that in the error."""
+    """Draw the size of a gap on logarithmic axes, with its power law and the proved rates."""
     entries = collect(results)[0]
-    found = scalings(entries, quantity or main_gap(entries), x, group_by)
-    ax, (quantity, x) = marks.axes(ax), found[0][:2]
-    ax.set_yscale("log")
-    for each, (colour, marker) in zip(found, marks.styles(), strict=False):
-        draw_scaling(ax, each, colour, marker)
-    if x in SIZES and "rate_2023" in found[0].series.entries[0].data["theory"]:
-        _proved_rates(ax, max(found, key=lambda each: len(each.gaps)))
-    marks.label_x(ax, x, np.concatenate([each.series.x for each in found]).tolist(), log=True)
+    quantity = quantity or main_gap(entries)
+    found, ax = scalings(entries, quantity, x, group_by), marks.axes(ax)
+    _draw(ax, found, [each.series.label for each in found])
+    if found[0].x in SIZES and "rate_2023" in found[0].series.entries[0].theory:
+        _proved_rates(ax, max((each.series for each in found), key=lambda s: len(s.x)), quantity)
     ax.set_ylabel(GAPS.get(quantity, f"|{quantity}|"), parse_math=False)
-    # The legend is wide, and would cover the falling points.
-    return marks.finish(ax, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0.2)
+    return marks.finish(ax, **_ABOVE)
 
 
 def main_gap(entries: Sequence[Entry]) -> str:
-    return next((name for name in GAPS if any(e.estimate(name) for e in entries)), "error_gap")
+    return next((name for name in GAPS if any(name in e.estimates for e in entries)), "error_gap")
 
 
-def draw_scaling(ax: Axes, scaling: Scaling, colour: str, marker: str) -> None:
-    series, law, gaps = scaling.series, scaling.law, scaling.gaps
-    sign = np.sign(law.amplitude if law else sum(gap.value for gap in gaps)) or 1
-    name = ": ".join(filter(None, (series.label, scaling.summary)))
-    for same in True, False:
-        rows = [
-            (x, Estimate(abs(gap.value), gap.se), entry.reliable)
-            for x, gap, entry in zip(series.x, gaps, series.entries, strict=True)
-            if (gap.value * sign >= 0) == same
-        ]
-        style = {"label": name} if same else {"fillstyle": "none"}
-        marks.points(ax, rows, color=colour, marker=marker, **style)
-        if rows and not same:
+def _draw(ax: Axes, found: list[Scaling], labels: list[str]) -> None:
+    ax.set_yscale("log")
+    for scaling, label, (colour, marker) in zip(found, labels, marks.styles(), strict=False):
+        law, rows = scaling.law, scaling.series.rows(scaling.quantity)
+        sign = np.sign(law.amplitude if law else sum(gap.value for _, gap, _ in rows)) or 1
+        same: list[Any] = []
+        other: list[Any] = []
+        for x, gap, reliable in rows:
+            size = Estimate(abs(gap.value), gap.se)
+            (same if gap.value * sign >= 0 else other).append((x, size, reliable))
+        name = joined(label, scaling.summary, by=": ")
+        marks.points(ax, same, color=colour, marker=marker, label=name)
+        if other:
+            marks.points(ax, other, color=colour, marker=marker, fillstyle="none")
             ax.plot([], [], "o", color=THEORY, fillstyle="none", label="open: the other sign")
-    if law:
-        ax.plot(series.x, abs(law(series.x)), color=colour, linewidth=1)
+        if law:
+            ax.plot(scaling.series.x, abs(law(scaling.series.x)), color=colour, linewidth=1)
+    marks.label_x(ax, found[0].x, [size for each in found for size in each.series.x], log=True)
 
 
-def _proved_rates(ax: Axes, scaling: Scaling) -> None:
-    """Their constants are unknown, so both are drawn from the series' first point."""
-    series, first = scaling.series, scaling.gaps[0]
-    for year, dashes in (2023, ":"), (2025, "--"):
-        theories = [each.data["theory"] for each in series.entries]
-        rates = np.array([theory[f"rate_{year}"] for theory in theories])
-        if np.ptp(series.x) > 0:
-            slope = np.polyfit(np.log(series.x), np.log(rates), 1)[0]
-            covered = scaling.quantity == "free_entropy_gap" and not theories[0][f"outside_{year}"]
-            name = f"rate proved in {year}, slope {slope:.2f}"
-            if not covered:
-                name += " (not for this case)"
-            start = max(abs(first.value), first.se)
-            ax.plot(
-                series.x, start * rates / rates[0], dashes, color=THEORY, linewidth=1, label=name
-            )
+def _proved_rates(ax: Axes, series: Series, quantity: str) -> None:
+    """Draw both rates from the series' first point, since their constants are unknown."""
+    first = series.entries[0]
+    start = max(abs(first.estimates[quantity].value), first.estimates[quantity].se)
+    for year, dashes in ((2023, ":"), (2025, "--")) if np.ptp(series.x) > 0 else ():
+        rates = np.array([each.theory[f"rate_{year}"] for each in series.entries])
+        slope = np.polyfit(np.log(series.x), np.log(rates), 1)[0]
+        name = f"rate proved in {year}, slope {slope:.2f}"
+        if quantity != "free_entropy_gap" or first.theory[f"outside_{year}"]:
+            name += " (not for this case)"
+        ax.plot(series.x, start * rates / rates[0], dashes, color=THEORY, linewidth=1, label=name)

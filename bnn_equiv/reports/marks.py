@@ -1,39 +1,62 @@
 """What the figures of several results share: axes, markers with error bars, and legends."""
 
-from collections.abc import Iterator, Sequence
+import inspect
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.reports.colours import SERIES
 
 MOST_IN_LEGEND = 14
+LINES: dict[str, Any] = {"linestyle": "-", "linewidth": 1}
 _POINTS: dict[str, Any] = {"linestyle": "none", "markersize": 5, "capsize": 2, "elinewidth": 1}
 _MARKERS = "osD^vP<>"
 _AXES = {"alpha": "α = n/d", "width_ratio": "p/d", "noise": "noise Δ"}
+_PARAMETERS = {
+    "results": "Result, SweepResult, path, or a list of them\n    The results, or their folders.",
+    "ax": "Axes, optional\n    Where to draw. By default, a new figure is made.",
+    "x": "str, optional\n    The option on the x axis. By default, one that varies.",
+    "group_by": "str or list, optional\n    The options that make a series; by default all.",
+    "quantity": "str, optional\n    The estimate. By default `free_entropy_gap`, or `error_gap`.",
+    "metric": "str\n    One of `acceptance`, `rhat` and `ess`.",
+}
+Plot = TypeVar("Plot", bound=Callable[..., Axes])
 
 
-def axes(ax: Axes | None) -> Axes:
+def documented(results: str) -> Callable[[Plot], Plot]:
+    """Add to a figure's docstring its parameters, and an example in which this call is drawn."""
+
+    def add(plot: Plot) -> Plot:
+        lines = [inspect.getdoc(plot) or "", "", "Parameters", "-" * 10]
+        lines += [f"{name} : {_PARAMETERS[name]}" for name in inspect.signature(plot).parameters]
+        lines += ["", "Examples", "-" * 8, f">>> results = bnn_equiv.{results}"]
+        plot.__doc__ = "\n".join([*lines, f">>> ax = bnn_equiv.{plot.__name__}(results)"])
+        return plot
+
+    return add
+
+
+def axes(ax: Axes | Figure | None) -> Axes:
     if ax is None:
-        # pyplot only here: writing a file must not start a window system.
-        from matplotlib import pyplot
+        from matplotlib import pyplot  # Only here: writing a file must not start a window system.
 
-        return pyplot.figure(figsize=(6.4, 4.2), layout="constrained").subplots()
-    return ax
+        ax = pyplot.figure(figsize=(6.4, 4.2), layout="constrained")
+    return ax.subplots() if isinstance(ax, Figure) else ax
 
 
 def styles() -> Iterator[tuple[str, str]]:
-    """Colours with markers, so that series differ in grey too."""
+    """Pair colours with markers, so that series differ in grey too."""
     return ((SERIES[k % len(SERIES)], _MARKERS[k % len(_MARKERS)]) for k in count())
 
 
 def points(ax: Axes, rows: Sequence[tuple[Any, Estimate, bool]], **style: Any) -> None:
-    """Each row's estimate at its x, with a bar of one standard error. One that is not reliable is
-    crossed out."""
+    """Draw each estimate at its x with a bar of one standard error. Cross out unreliable ones."""
     if not rows:
         return
     places = np.array([x.replace("$", r"\$") if isinstance(x, str) else x for x, _, _ in rows])
@@ -60,7 +83,7 @@ def label_x(ax: Axes, key: str, values: Sequence[Any], *, log: bool | None = Non
 
 
 def finish(ax: Axes, **legend: Any) -> Axes:
-    """A label may hold the user's text, in which a $ must not start mathematics."""
+    """Add the legend. Labels may hold the user's text, where a $ must not start mathematics."""
     ax.spines[["top", "right"]].set_visible(False)
     handles, names = ax.get_legend_handles_labels()
     # Measurements come first, and each label once.

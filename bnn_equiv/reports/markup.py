@@ -1,13 +1,14 @@
-"""Several results as one table: plain text, Markdown, CSV or LaTeX. Users' text stays text."""
+"""Several results as one table, in plain text, Markdown or LaTeX. Users' text stays text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 
 from bnn_equiv.records.averaging import Estimate
-from bnn_equiv.reports.text import columns, with_error
+from bnn_equiv.reports.text import columns
+from bnn_equiv.results.sweep import SweepResult
 
 MARK = "bnn_equiv report"
 """Every file of a report says this, and so may be replaced by the next."""
@@ -33,11 +34,11 @@ _LATEX |= {each: f"\\{each}" for each in "&%$#_{}"}
 
 
 class Number(str):
-    """A cell that we formatted."""
+    """A cell that we formatted, and which so needs no escaping."""
 
 
 def cells(table: pd.DataFrame, keys: Sequence[str]) -> list[list[str]]:
-    """A heading, then for each row its keys, main estimates and status."""
+    """Return a heading, then for each row its keys, main estimates and status."""
     shown = {name: title for name, title in _HEADLINES.items() if name in table}
     if "zero_error" in table:  # Of train, where each method has a column.
         own = [x for x in table if x.endswith("_error") and x not in (*shown, "excess_error")]
@@ -56,14 +57,10 @@ def _cell(row: dict[Any, Any], name: str) -> str:
     if pd.isna(value := row.get(name)):
         return ""
     if not pd.isna(row.get(f"{name}_se")):
-        return Number(with_error(Estimate(row[name], row[f"{name}_se"])))
+        return Number(Estimate(row[name], row[f"{name}_se"]))
     if isinstance(value, float):
         return Number(f"{value:.6g}")
     return "".join(x if x.isprintable() else " " for x in str(value))
-
-
-def plain(rows: list[list[str]]) -> str:
-    return "\n".join(columns(rows))
 
 
 def markdown(rows: list[list[str]]) -> str:
@@ -75,7 +72,7 @@ def markdown(rows: list[list[str]]) -> str:
 
 
 def latex(rows: list[list[str]]) -> str:
-    """It needs no package."""
+    """Return a tabular that needs no LaTeX package."""
 
     def text(cell: str) -> str:
         if not isinstance(cell, Number):
@@ -86,3 +83,37 @@ def latex(rows: list[list[str]]) -> str:
     head, *body = (" & ".join(map(text, row)) + r" \\" for row in rows)
     lines = [f"% {MARK}", rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}", r"\hline", head, r"\hline"]
     return "\n".join([*lines, *body, r"\hline", r"\end{tabular}", ""])
+
+
+def sweep_table(sweep: SweepResult) -> str:
+    keys = dict.fromkeys(key for point in sweep.manifest.points for key in point.values)
+    if "to_run" in sweep.plan:
+        keys |= {key: None for key in ("d", "p", "n", "seed") if key in sweep.records}
+    return "\n".join([*columns(cells(sweep.records, list(keys) or ["point"])), "", *_footer(sweep)])
+
+
+def _footer(sweep: SweepResult) -> Iterator[str]:
+    plan, states = sweep.plan, ", ".join(f"{n:,} {state}" for state, n in sweep.counts.items())
+    if "script_text" in plan:
+        yield plan["script_text"]
+    yield f"{sweep.manifest.job} at {_count(len(sweep.records), 'point')}: {states}"
+    if "to_run" in plan:
+        work = f"would run {_count(plan['to_run'], 'point')}"
+        if plan["shapes"]:
+            work += f" of {_count(plan['shapes'], 'shape')}"
+        if "tasks" in plan:
+            work += f" in {_count(plan['tasks'], 'Slurm task')}"
+        if plan["to_remove"]:
+            work += f", and remove the work of {_count(plan['to_remove'], 'point')}"
+        yield f"dry run: {work}"
+        return
+    if "job_id" in plan:
+        tasks = _count(plan["tasks"], "task")
+        yield f"submitted job {plan['job_id']} with {tasks}: {plan['script']}"
+    elif "tasks" in plan:
+        yield "submitted nothing: every point is finished or under way"
+    yield f"status: {sweep.status}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,6 +1,7 @@
 """Sorts results into series, in each of which only the key on the x axis varies."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from bnn_equiv.config.errors import ConfigError, suggestion
 from bnn_equiv.config.options import BUDGET
 from bnn_equiv.config.problem import ProblemOptions
+from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.reports.sources import Entry
 
 SIZES = {
@@ -18,7 +20,7 @@ SIZES = {
     "n": (0, 0, 1),
     "p": (0, 1, 0),
 }
-"""Each as powers of d, p and n."""
+"""Each size or ratio, as powers of d, p and n."""
 _NEVER_SPLIT = {*BUDGET, "seed", "first_dataset"}
 _METHOD = {"chains", "draws", "warmup", "rungs", "test_points", "step_size", "leapfrog_steps"}
 _METHOD |= {"t_nodes", "estimator", "precision", "tempering", "sampler"}
@@ -32,11 +34,16 @@ class Series(NamedTuple):
     """Ascending, if they are numbers."""
     entries: list[Entry]
 
+    def rows(self, name: str) -> list[tuple[Any, Estimate, bool]]:
+        """Return the position, the estimate and its reliability, for each result that has it."""
+        pairs = zip(self.x, self.entries, strict=True)
+        return [(x, e.estimates[name], e.reliable) for x, e in pairs if name in e.estimates]
+
 
 def varying(entries: Sequence[Entry]) -> list[str]:
-    """The keys that differ between results. One that some commands lack does not count."""
+    """List the keys that differ between results. One that some commands lack does not count."""
     keys = dict.fromkeys(key for entry in entries for key in entry.keys)
-    mixed = len({entry.data["command"] for entry in entries}) > 1
+    mixed = len({entry.command for entry in entries}) > 1
     if mixed:
         keys = {k: None for k in keys if k in ProblemOptions.model_fields or k == "model"}
     return [
@@ -47,7 +54,7 @@ def varying(entries: Sequence[Entry]) -> list[str]:
 
 
 def choose_x(entries: Sequence[Entry], x: str | None, preferred: Sequence[str]) -> str:
-    """Unless it is given: the first preferred key that varies, or else any that does."""
+    """Return `x` if it is given, or the first preferred key that varies, or any that does."""
     if x is not None:
         return check_key(entries, x, "x")
     found = varying(entries)
@@ -86,7 +93,7 @@ def split(entries: Sequence[Entry], x: str, group_by: Keys = None) -> list[Serie
 
 
 def labels(entries: Sequence[Entry]) -> list[str]:
-    """For each result, what tells it from the others."""
+    """Label each result by what tells it from the others."""
     keys = _other_keys(entries, None) or [k for k in varying(entries) if k in _NEVER_SPLIT]
     return [label({key: entry.keys.get(key) for key in keys}) for entry in entries]
 
@@ -96,13 +103,22 @@ def label(values: dict[str, Any]) -> str:
     return ", ".join(f"{key} = {value}" for key, value in shown.items())
 
 
+def without_method(entries: list[Entry]) -> list[Entry]:
+    """Drop the keys for methods, which get their own lines whether from one run or several."""
+    return [
+        replace(e, keys={k: x for k, x in e.keys.items() if k not in ("method", "bayes")})
+        for e in entries
+    ]
+
+
 def mixes_problems(series: Series, x: str) -> list[str]:
-    """The keys besides x in which its models differ."""
+    """List the keys besides x in which the models of a series differ."""
     return [key for key in _other_keys(series.entries, x) if key not in _METHOD]
 
 
 def _other_keys(entries: Sequence[Entry], x: str | None) -> list[str]:
-    """Any three independent sizes fix all five, and those are taken that make the fewest series."""
+    """List the keys that vary besides x. Any three independent sizes fix all five, so we take the
+    three that make the fewest series."""
     found = varying(entries)
 
     def clutter(keys: tuple[str, ...]) -> tuple[int, int]:

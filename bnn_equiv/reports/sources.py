@@ -1,121 +1,150 @@
-"""Finds the results that a report is made from."""
+"""Finds the results that a report is made from, and those that each figure can use."""
 
 import json
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
 
 from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.options import BUDGET, CIRCUMSTANCES, FUNCTIONS, RATIOS, TABLES
-from bnn_equiv.records.averaging import Estimate
+from bnn_equiv.records.averaging import Estimate, average
 from bnn_equiv.results.checkpoint import CHECKPOINT
-from bnn_equiv.results.folder import RESULT, load, load_json
+from bnn_equiv.results.folder import RESULT, SUMMARY, load, load_json
 from bnn_equiv.results.identity import same_values
 from bnn_equiv.results.result import Result
-from bnn_equiv.results.sweep import FINISHED, MANIFEST, point_folder
-from bnn_equiv.results.sweep_result import SweepResult
+from bnn_equiv.results.sweep import FINISHED, MANIFEST, TABLE, SweepResult, point_folder
 
 Source = Any
 """A result, a sweep's result, the folder of either, a folder of such folders, or a list of them."""
 
 
-@dataclass(frozen=True, eq=False)
-class Entry:
-    """One result, with the keys that it can be plotted against."""
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Entry(Result):
+    """A result without its records, and with the `keys` that it can be plotted against."""
 
     source: str
-    data: dict[str, Any]
-    """Its JSON object."""
     keys: dict[str, Any]
     whole: Callable[[], Result]
-    """Loads the records too."""
+    """This loads the records too."""
+    datasets: int = 0
 
     @classmethod
     def of(
         cls, source: str, data: dict[str, Any], whole: Callable[[], Result], given: Any = None
     ) -> "Entry":
-        """`given` has a sweep's values, whose ratios are those before the sizes were rounded."""
-        config = _with_defaults(data)
+        """Read a result's JSON object. `given` has a sweep's values, with unrounded ratios."""
+        # A result that is older than an option was made with that option's default.
+        options = COMMANDS[data["command"]].options.by_name().items()
+        defaults = {name: each.default for name, each in options if each.default is not None}
+        config = data["config"] | {k: x for k, x in defaults.items() if k not in data["config"]}
         keys = {k: x for k, x in config.items() if k not in (*CIRCUMSTANCES, "observables")}
         if isinstance(config.get("alpha"), float):
             keys["n"] = config["alpha"] * config["d"]
         for ratio, size in ("alpha", "n"), ("width_ratio", "p"):
             if isinstance(keys.get(size), int | float):
                 keys[ratio] = round(keys[size] / config["d"], 10)
-        keys |= {
-            k: x for k, x in (given or {}).items() if k not in keys or k not in ("d", "p", "n")
-        }
-        return cls(
-            source,
-            data,
-            {k: str(x) if isinstance(x, list | dict) else x for k, x in keys.items()},
-            whole,
-        )
+        sizes = keys.keys() & {"d", "p", "n"}
+        keys |= {k: x for k, x in (given or {}).items() if k not in sizes}
+        keys = {k: str(x) if isinstance(x, list | dict) else x for k, x in keys.items()}
+        own = {"config": config, "source": source, "keys": keys, "whole": whole}
+        return cls.from_dict(data | own, pd.DataFrame())
 
     def place(self, key: str) -> Any:
-        """On an axis, where a ratio is that of the sizes that were run."""
+        """Return its position on an axis, where a ratio is that of the sizes that were run."""
         size = {ratio: size for size, ratio in RATIOS.items()}.get(key)
-        if size and isinstance(self.data["config"].get(size), int):
+        if size and isinstance(self.config.get(size), int):
             return self.keys[size] / self.keys["d"]
         return self.keys[key]
 
     @property
     def reliable(self) -> bool:
-        return self.data["status"] == "ok"
+        return self.status == "ok"
 
-    def estimate(self, name: str) -> Estimate | None:
-        found = self.data["estimates"].get(name)
-        return found and Estimate(**found)
+    @cached_property
+    def mixing(self) -> dict[str, dict[str, Estimate]]:
+        """By stage, each diagnostic's mean over datasets. The records are read only once."""
+        records = self.records if self.command == "sample" else self.whole().records
+
+        def mean(column: str, stored: float) -> Estimate:
+            values = records[column].dropna().to_numpy() if column in records else np.empty(0)
+            return average(values) if len(values) > 1 else Estimate(stored, 0.0)
+
+        return {
+            stage: {name: mean(f"{stage}/{name}", x) for name, x in found.items()}
+            for stage, found in self.diagnostics.items()
+        }
 
 
-def _with_defaults(data: dict[str, Any]) -> dict[str, Any]:
-    """A result that is older than an option was made with that option's default."""
-    options = COMMANDS[data["command"]].by_name().items()
-    defaults = {name: each.default for name, each in options if each.default is not None}
-    return data["config"] | {k: x for k, x in defaults.items() if k not in data["config"]}
+class Need(NamedTuple):
+    """Which results a figure can be drawn from."""
+
+    words: str
+    met_by: Callable[[Entry], Any]
+    most: float = math.inf
+    """With more results than this, the figure is drawn only if it is asked for."""
+
+
+NEEDS = {
+    "learners": Need("of train", lambda x: x.command == "train"),
+    "curves": Need("of train with gamp, sgd or mean-field", lambda x: x.curves, most=4),
+    "error": Need(
+        "of compare, error or theory",
+        lambda x: "error" in x.theory if x.command == "theory" else "error_gap" in x.estimates,
+    ),
+    "path": Need("of compare", lambda x: x.path, most=12),
+    "terms": Need(
+        "of compare that did not use annealing", lambda x: any("A1" in p for p in x.path), most=4
+    ),
+    "diagnostics": Need("that were sampled", lambda x: "network" in x.diagnostics),
+    "gep": Need("of gep", lambda x: x.command == "gep"),
+}
+
+
+def usable(results: Source, figure: str) -> list[Entry]:
+    need = NEEDS[figure]
+    if not (entries := list(filter(need.met_by, collect(results)[0]))):
+        raise ConfigError(f"{figure} needs results {need.words}", "figure")
+    return entries
 
 
 def collect(source: Source) -> tuple[list[Entry], list[str]]:
-    """The results, and warnings about those that are missing or were left out."""
+    """Return the results, and warnings about those that are missing or were left out."""
     notes: list[str] = []
     unique: dict[str, Entry] = {}
     found = list(_entries(source, notes))
     # Runs that differ in their budget alone share datasets, and must not count twice in a fit.
     for entry in found:
-        problem = {
-            k: x for k, x in _with_defaults(entry.data).items() if k not in BUDGET + CIRCUMSTANCES
-        }
-        name = json.dumps(
-            [entry.data["command"], problem, entry.data["fingerprints"]], sort_keys=True
-        )
-        datasets = entry.data.get("datasets", 0)
-        if name not in unique or datasets > unique[name].data.get("datasets", 0):
+        problem = {k: x for k, x in entry.config.items() if k not in BUDGET + CIRCUMSTANCES}
+        name = json.dumps([entry.command, problem, entry.fingerprints], sort_keys=True)
+        if name not in unique or entry.datasets > unique[name].datasets:
             unique[name] = entry
     if len(unique) < len(found):
         notes.append(f"{len(found) - len(unique)} results repeat a longer run, and are left out.")
     if not unique:
         raise ConfigError(" ".join(["there is no finished result to report on.", *notes]))
     for key in *FUNCTIONS, *TABLES:
-        own = [x for x in unique.values() if key in x.data["fingerprints"] and key in x.keys]
+        own = [x for x in unique.values() if key in x.fingerprints and key in x.keys]
         _name_by_values(own, key)
     return list(unique.values()), notes
 
 
 def _name_by_values(entries: list[Entry], key: str) -> None:
-    """One function or table gets one name wherever it was found, and two never share one."""
+    """Give a function or table one name wherever it was found, and two different ones two."""
     kinds: list[Entry] = []
 
     def same(a: Entry, b: Entry) -> bool:
-        if same_values(a.data["fingerprints"][key], b.data["fingerprints"][key]):
-            return True
         # A channel's values move with the noise, and then only its name is left to go by.
-        return (
-            key == "readout" and a.keys[key] == b.keys[key] and a.keys["noise"] != b.keys["noise"]
-        )
+        if key == "readout" and a.keys[key] == b.keys[key] and a.keys["noise"] != b.keys["noise"]:
+            return True
+        return same_values(a.fingerprints[key], b.fingerprints[key])
 
     for entry in entries:
         if kind := next((each for each in kinds if same(each, entry)), None):
@@ -143,7 +172,7 @@ def _entries(source: Source, notes: list[str]) -> Iterator[Entry]:
 
 
 def _of_path(path: Path, notes: list[str]) -> Iterator[Entry]:
-    if path.is_file() and path.name in (MANIFEST, "summary.csv", "result.json"):
+    if path.is_file() and path.name in (MANIFEST, TABLE, SUMMARY):
         path = path.parent
     if path.is_file() or (path / RESULT).exists():
         yield Entry.of(str(path), json.loads(load_json(path)), partial(load, path))
@@ -151,25 +180,19 @@ def _of_path(path: Path, notes: list[str]) -> Iterator[Entry]:
         yield from _of_sweep(SweepResult.read(path), notes)
     elif (path / CHECKPOINT).exists():
         notes.append(f"The run in {path} is unfinished, and is left out.")
-    else:
-        inner = {
-            x.parent for name in (RESULT, MANIFEST, CHECKPOINT) for x in path.glob(f"*/{name}")
-        }
-        if not inner:
-            raise ConfigError(
-                f"{path} holds no result" if path.exists() else f"{path}: no such folder"
-            )
-        for each in sorted(inner):
+    elif inner := [x for name in (RESULT, MANIFEST, CHECKPOINT) for x in path.glob(f"*/{name}")]:
+        for each in sorted({file.parent for file in inner}):
             yield from _of_path(each, notes)
+    else:
+        raise ConfigError(f"{path} holds no result" if path.exists() else f"{path}: no such folder")
 
 
 def _of_sweep(sweep: SweepResult, notes: list[str]) -> Iterator[Entry]:
     for point, state, data, _ in sweep.standings:
         if data is not None and state != "failed":
             folder = sweep.folder and point_folder(sweep.folder, point)
-            whole = (
-                partial(load, folder) if folder else partial(sweep.unstored.__getitem__, point.name)
-            )
+            kept = partial(sweep.unstored.__getitem__, point.name)
+            whole = partial(load, folder) if folder else kept
             yield Entry.of(str(folder or point.name), data, whole, point.ratios | point.values)
     if rest := {k: count for k, count in sweep.counts.items() if k not in FINISHED}:
         states = ", ".join(f"{count:,} {state}" for state, count in rest.items())

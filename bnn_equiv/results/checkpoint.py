@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.results.files import replacing
+from bnn_equiv.results.formats import VERSION, VERSION_KEY, check_version, reading
 from bnn_equiv.results.identity import Identity
 
 CHECKPOINT = "checkpoint.npz"
-FORMAT_VERSION = 1
 _ARRAY = "<array>"
 
 
@@ -43,7 +42,7 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     contents = checkpoint._asdict() | {"identity": checkpoint.identity._asdict()}
     text = json.dumps(contents, default=reference)
     members: dict[str, Any] = {kind: np.concatenate(each) for kind, each in parts.items()}
-    members |= {"bnn_equiv_format": FORMAT_VERSION, "json": np.frombuffer(text.encode(), np.uint8)}
+    members |= {VERSION_KEY: VERSION, "json": np.frombuffer(text.encode(), np.uint8)}
     with replacing(folder / CHECKPOINT) as stream:
         np.savez(stream, allow_pickle=False, **members)
 
@@ -52,22 +51,19 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
     file = folder / CHECKPOINT
     if not file.exists():
         return None
-    try:
-        with file.open("rb") as stream, np.load(stream, allow_pickle=False) as archive:
-            # ZIP's checksums turn damage into an error instead of a wrong number.
-            if archive.zip.testzip() is not None:
-                raise ValueError("a checksum does not match")
-            if (version := int(archive["bnn_equiv_format"])) <= FORMAT_VERSION:
-                return _decode(dict(archive))
-    except PermissionError as error:
-        raise ConfigError(f"cannot read {file}: {error.strerror}", "out") from None
-    except Exception as error:  # ZIP, NumPy and JSON report damage under many names.
-        raise ConfigError(
-            f"{file} is damaged, or is no checkpoint of bnn_equiv. Move it away: the run then goes "
-            "on from the finished result there, if there is one, or starts again",
-            "out",
-        ) from error
-    raise ConfigError(f"{file} has format version {version}; upgrade bnn_equiv to go on", "out")
+    advice = (
+        "Move it away: the run then goes on from the finished result there, if there is one, or "
+        "starts again"
+    )
+    with (
+        reading(file, "checkpoint", advice, "out") as stream,
+        np.load(stream, allow_pickle=False) as archive,
+    ):
+        # ZIP's checksums turn damage into an error instead of a wrong number.
+        if archive.zip.testzip() is not None:
+            raise ValueError("a checksum does not match")
+        check_version(int(archive[VERSION_KEY]))
+        return _decode(dict(archive))
 
 
 def records_to_data(records: pd.DataFrame) -> dict[str, Any]:

@@ -1,9 +1,7 @@
 """A result's folder: what may be written there, and writing it without risk to what it holds."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO, TypeVar
 
 import pandas as pd
 
@@ -12,49 +10,48 @@ from bnn_equiv.config.options import Options
 from bnn_equiv.results import netcdf
 from bnn_equiv.results.checkpoint import CHECKPOINT
 from bnn_equiv.results.files import check_writable, held, replace, replacing
+from bnn_equiv.results.formats import reading
 from bnn_equiv.results.identity import Identity
 from bnn_equiv.results.result import Result
 
-RESULT, SUMMARY, FIGURE = "result.nc", "result.json", "figure.png"
-PREDICTIONS = "predictions.csv"
+RESULT, SUMMARY, FIGURE, PREDICTIONS = "result.nc", "result.json", "figure.png", "predictions.csv"
 
 Folder = str | os.PathLike[str]
-Decoded = TypeVar("Decoded")
 
 
 def load(folder: Folder) -> Result:
-    """Read the result or the sweep in a folder. No code of the user's is imported."""
+    """Read a stored result or sweep. No code of the user's is imported.
+
+    Parameters
+    ----------
+    folder : str or path
+        The `out` of a run or of a sweep, or a file result.nc.
+
+    Examples
+    --------
+    >>> bnn_equiv.theory(alpha=2).save("limit")
+    >>> bnn_equiv.load("limit").theory["alpha"]
+    2.0
+    """
+    from bnn_equiv.results.sweep import MANIFEST, SweepResult  # It is built on this module.
+
     path = Path(folder).expanduser()
-    if not (path / RESULT).exists() and (path / "sweep.json").exists():
-        from bnn_equiv.results.sweep_result import SweepResult
-
+    if not (path / RESULT).exists() and (path / MANIFEST).exists():
         return SweepResult.read(path)
-    return _read(path, lambda stream: netcdf.decode(stream.read()))
+    if not (path / RESULT).exists() and (path / CHECKPOINT).exists():
+        raise ConfigError(f"{path} holds no result; its run is unfinished")
+    with reading(path if path.is_file() else path / RESULT, "result") as stream:
+        return netcdf.decode(stream.read())
 
 
-def load_json(folder: Path) -> str:
-    """The text of the result's JSON object alone, which is many times quicker."""
-    return _read(folder, netcdf.decode_json)
-
-
-def _read(path: Path, decode: Callable[[BinaryIO], Decoded]) -> Decoded:
-    file = path if path.is_file() else path / RESULT
-    try:
-        stream = file.open("rb")
-    except OSError as error:
-        unfinished = "; its run is unfinished" if (path / CHECKPOINT).exists() else ""
-        raise ConfigError(f"{file}: cannot read a result: {error.strerror}{unfinished}") from None
-    try:
-        with stream:
-            return decode(stream)
-    except netcdf.NewerFormat as error:
-        raise netcdf.NewerFormat(f"{file}: {error}") from None
-    except Exception as error:  # HDF5 reports damage under many names.
-        raise ConfigError(f"{file} is damaged, or is no result of bnn_equiv") from error
+def load_json(path: Path) -> str:
+    """Read only the text of a result's JSON object, which is many times quicker than `load`."""
+    with reading(path if path.is_file() else path / RESULT, "result") as stream:
+        return netcdf.decode_json(stream)
 
 
 def earlier_result(folder: Folder | None, identity: Identity, *, overwrite: bool) -> Result | None:
-    """The stored result that a run should go on from. Refuses a folder that it may not use."""
+    """Return the stored result that a run should continue. Refuse a folder that it may not use."""
     if folder is None:
         return None
     path = Path(folder).expanduser()
@@ -118,22 +115,24 @@ def save(result: Result, folder: Folder, *, overwrite: bool) -> None:
 
 
 def _write(result: Result, path: Path, *, overwrite: bool) -> None:
-    from bnn_equiv.reports.figures import figure
+    from matplotlib.figure import Figure  # It is slow to import, and only saving needs it.
 
-    stale = overwrite and (path / PREDICTIONS).exists() and _holds_sample(path)
+    stale = overwrite and _has_our_predictions(path)
     replace(path / RESULT, netcdf.encode(result))
     if result.command == "sample":
         replace(path / PREDICTIONS, pd.DataFrame(result.predictions).rename_axis("row").to_csv())
     elif stale:
         (path / PREDICTIONS).unlink()
+    result.plot(figure := Figure())
     with replacing(path / FIGURE) as stream:
-        figure(result).savefig(stream, format="png", dpi=150)
+        figure.savefig(stream, format="png", dpi=150)
     # A sweep takes a point as finished by this file, so it comes last.
     replace(path / SUMMARY, f"{result.to_json()}\n")
 
 
-def _holds_sample(path: Path) -> bool:
-    return (path / RESULT).exists() and load(path).command == "sample"
+def _has_our_predictions(path: Path) -> bool:
+    present = (path / PREDICTIONS).exists() and (path / RESULT).exists()
+    return present and load(path).command == "sample"
 
 
 def _work(result: Result) -> dict[str, int]:
@@ -148,7 +147,7 @@ def _work(result: Result) -> dict[str, int]:
 def remove_result(folder: Path) -> None:
     """Remove the files of a result and of its checkpoint, and no others."""
     if (folder / RESULT).exists():
-        command = "sample" if (folder / PREDICTIONS).exists() and _holds_sample(folder) else ""
+        command = "sample" if _has_our_predictions(folder) else ""
         # The last to go is the one that proves the others ours.
         for name in reversed(_files(command)):
             (folder / name).unlink(missing_ok=True)

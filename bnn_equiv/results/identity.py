@@ -22,7 +22,7 @@ class Identity(NamedTuple):
         return cls(result.command, result.config, result.fingerprints)
 
     def differences(self, other: "Identity") -> list[str]:
-        """A user's function is judged by its values, not by where it was found."""
+        """Name the options that differ. A user's function is judged by its values, not its file."""
         mine, theirs = self.fingerprints, other.fingerprints
         ignored = {*BUDGET, *CIRCUMSTANCES, "observables", *(mine.keys() & theirs.keys())}
         names = {"command"} if self.command != other.command else set()
@@ -38,7 +38,7 @@ class Identity(NamedTuple):
 
 
 def changed(a: Mapping[str, list[float]], b: Mapping[str, list[float]]) -> set[str]:
-    """The functions and data whose fingerprints differ."""
+    """Name the functions and data whose fingerprints differ."""
     return {k for k in a.keys() | b.keys() if not same_values(a.get(k, []), b.get(k, []))}
 
 

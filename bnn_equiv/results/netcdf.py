@@ -11,16 +11,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.results.formats import VERSION, VERSION_KEY, check_version
 from bnn_equiv.results.result import Result
 
-FORMAT_VERSION = 1
 RECORDS = "estimates"
 """The records' group in a file with draws. Otherwise they are at the root."""
-
-
-class NewerFormat(ConfigError):
-    """A later release wrote the file."""
 
 
 def encode(result: Result) -> bytes:
@@ -36,7 +31,7 @@ def encode(result: Result) -> bytes:
         if result.draws is None
         else result.draws.assign({RECORDS: xr.DataTree(table)})
     )
-    stored.attrs = {"bnn_equiv_format": FORMAT_VERSION, "result": text, "crc32": _checksum(text)}
+    stored.attrs = {VERSION_KEY: VERSION, "result": text, "crc32": _checksum(text)}
     # The checksums turn damage into an error instead of a wrong number.
     encoding = {
         node.path: {k: {"fletcher32": True} for k, x in node.data_vars.items() if x.ndim and x.size}
@@ -52,10 +47,9 @@ def _checksum(text: str) -> int:
 def _json(attributes: Mapping[Any, Any]) -> str:
     # HDF5 holds an attribute as an array, or as bytes.
     version, text, checksum = (
-        np.asarray(attributes[name]).item() for name in ("bnn_equiv_format", "result", "crc32")
+        np.asarray(attributes[name]).item() for name in (VERSION_KEY, "result", "crc32")
     )
-    if version > FORMAT_VERSION:
-        raise NewerFormat(f"it has format version {version}; upgrade bnn_equiv to read it")
+    check_version(version)
     text = text.decode() if isinstance(text, bytes) else text
     if _checksum(text) != checksum:
         raise ValueError("the checksum does not match")

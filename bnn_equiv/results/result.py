@@ -4,7 +4,7 @@ import html
 import json
 import os
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
@@ -12,11 +12,12 @@ from bnn_equiv.records.averaging import Estimate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
     from xarray import DataTree
 
 
 def json_data(value: Any) -> Any:
-    """As it is once stored: with lists for tuples, and without the keys whose value is None."""
+    """Return a value as it is stored: tuples become lists, and keys that hold None are dropped."""
     if isinstance(value, dict):
         return {key: json_data(each) for key, each in value.items() if each is not None}
     return list(map(json_data, value)) if isinstance(value, list | tuple) else value
@@ -24,51 +25,73 @@ def json_data(value: Any) -> Any:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
+    """What a command measured, and how. It prints as a table.
+
+    Parameters
+    ----------
+    command, status : str
+        The command's name, and `ok`, or `unreliable` if a diagnostic failed.
+    warnings : list of str
+        Why it is unreliable, and any other cautions.
+    estimates, theory : dict
+        Each measured `Estimate`, and the values of the formulas.
+    path : list of dict
+        From `compare`: each `t` from 0 to 1, with the estimates there.
+    records : DataFrame
+        One row for each dataset.
+    config, plan : dict
+        The options, and what was really used: sampler, precision, steps, draws and so on.
+    diagnostics, timing, environment : dict
+        How the chains of each stage mixed, the seconds spent, and the versions and the device.
+    fingerprints : dict
+        Values of the user's own functions, and digests of their data.
+    predictions : list of dict
+        From `sample`: for each row the `mean`, its Monte Carlo `se`, and a new label's `sd`.
+    draws : DataTree or None
+        From `sample`: the chains, and any weights, in ArviZ's groups.
+    curves : dict
+        From `train`: by method, each `step` with its `test_error` and `training_error`.
+
+    Examples
+    --------
+    >>> result = bnn_equiv.compare(d=4, datasets=8)
+    >>> gap, rows = result.estimates["error_gap"], result.records
+    """
+
     command: str
     status: str
-    """`ok`, or `unreliable` if a diagnostic failed."""
-    warnings: list[str]
-    estimates: dict[str, Estimate]
-    path: list[dict[str, Any]]
-    """`t` and the estimates there, from t = 0 to 1. Empty for `error`."""
-    theory: dict[str, Any]
-    records: pd.DataFrame
-    """One row a dataset."""
-    config: dict[str, Any]
-    plan: dict[str, Any]
-    """What was really used: sampler, precision, steps, draws and so on."""
-    diagnostics: dict[str, dict[str, float]]
-    timing: dict[str, float]
-    environment: dict[str, Any]
-    """The versions and the device."""
-    fingerprints: dict[str, list[float]]
-    """Values of the user's own functions, and digests of their data."""
+    warnings: list[str] = field(default_factory=list)
+    estimates: dict[str, Estimate] = field(default_factory=dict)
+    path: list[dict[str, Any]] = field(default_factory=list)
+    theory: dict[str, Any] = field(default_factory=dict)
+    records: pd.DataFrame = field(default_factory=pd.DataFrame)
+    config: dict[str, Any] = field(default_factory=dict)
+    plan: dict[str, Any] = field(default_factory=dict)
+    diagnostics: dict[str, dict[str, float]] = field(default_factory=dict)
+    timing: dict[str, float] = field(default_factory=dict)
+    environment: dict[str, Any] = field(default_factory=dict)
+    fingerprints: dict[str, list[float]] = field(default_factory=dict)
     predictions: list[dict[str, float]] = field(default_factory=list)
-    """From `sample`: for each row the `mean`, its Monte Carlo `se`, and a new label's `sd`."""
     draws: "DataTree | None" = None
-    """From `sample`: the chains, and any weights, in ArviZ's groups."""
     curves: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
-    """From `train`: by method, each `step` with its `test_error` and `training_error`."""
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything but the records and the draws, as JSON data."""
-        left_out = {"records", "draws"} | {
-            k for k in ("path", "predictions", "curves") if not getattr(self, k)
-        }
-        data = {
-            each.name: getattr(self, each.name)
-            for each in fields(self)
-            if each.name not in left_out
-        }
+        """Return everything but the records and the draws, as JSON data."""
+        empty = [name for name in ("path", "predictions", "curves") if not getattr(self, name)]
+        names = [x.name for x in fields(Result) if x.name not in ("records", "draws", *empty)]
+        data = {name: getattr(self, name) for name in names}
         return data | ({} if self.command == "theory" else {"datasets": len(self.records)})
 
     def to_json(self) -> str:
+        """Return `to_dict()` as the text that `--json` prints."""
         return json.dumps(self.to_dict(), allow_nan=False, indent=2)
 
     @classmethod
     def from_dict(
         cls, data: dict[str, Any], records: pd.DataFrame, draws: "DataTree | None" = None
-    ) -> "Result":
+    ) -> Self:
+        """Rebuild a result from its `to_dict()`, and from the two fields that this leaves out."""
+
         def revive(entries: dict[str, Any]) -> dict[str, Any]:
             return {k: Estimate(**v) if isinstance(v, dict) else v for k, v in entries.items()}
 
@@ -76,31 +99,60 @@ class Result:
             "estimates": revive(data["estimates"]),
             "path": [revive(point) for point in data.get("path", [])],
             "records": records,
-            "predictions": data.get("predictions", []),
             "draws": draws,
             "curves": {k: list(map(revive, x)) for k, x in data.get("curves", {}).items()},
         }
-        return cls(**{each.name: data[each.name] for each in fields(cls)})
+        return cls(**{each.name: data[each.name] for each in fields(cls) if each.name in data})
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write result.nc, result.json, figure.png and any predictions.csv. Without `overwrite`, a
-        result that is there already gives way only to one of its problem with no less work."""
+        """Write result.nc, result.json, figure.png and any predictions.csv.
+
+        Parameters
+        ----------
+        folder : str or path
+            It is made if it is missing.
+        overwrite : bool
+            Replace a stored result even if it is of another problem, or holds more work.
+
+        Examples
+        --------
+        >>> bnn_equiv.theory(alpha=2).save("limit")
+        """
         from bnn_equiv.results.folder import save
 
         save(self, folder, overwrite=overwrite)
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw a new figure and return its first axes. Given `ax`, draw the first panel there:
-        f(t), the errors, the predictions or the theory's curve."""
-        from bnn_equiv.reports.figures import plot
+    def plot(self, ax: "Axes | Figure | None" = None) -> "Axes":
+        """Draw the result, and return the axes of its first panel.
+
+        Parameters
+        ----------
+        ax : Axes or Figure, optional
+            Axes get the first panel alone. A figure, by default a new one, gets all panels.
+
+        Examples
+        --------
+        >>> bnn_equiv.theory(alpha=[1, 2, 4]).plot().figure.savefig("limit.pdf")
+        """
+        from bnn_equiv.reports.views import plot
 
         return plot(self, ax)
 
     def predict(self, inputs: Any, *, activation: Any = None, readout: Any = None) -> pd.DataFrame:
-        """The `mean`, `se` and `sd` at raw inputs, from the weights that `keep_weights` stored.
+        """Return the `mean`, `se` and `sd` at new inputs, from the weights that `sample` kept.
 
-        `inputs` is a file, a DataFrame or an array with the training inputs' columns. A function
-        of the user's is imported by its stored name, unless it is given here.
+        Parameters
+        ----------
+        inputs : path, DataFrame or array
+            Rows with the training inputs' columns, in the same units.
+        activation, readout : optional
+            The run's own functions. By default they are imported by their stored names.
+
+        Examples
+        --------
+        >>> result = bnn_equiv.sample(d=2, n=8, keep_weights=16, draws=200)
+        >>> result.predict([[0.5, -1.0]]).shape
+        (1, 3)
         """
         from bnn_equiv.results.forecast import forecast_from
 
@@ -110,8 +162,8 @@ class Result:
         return pd.DataFrame(forecast.entries).rename_axis("row")
 
     def text(self) -> str:
-        """The table that the command line prints."""
-        from bnn_equiv.reports.table import table
+        """Return the table that the command line prints."""
+        from bnn_equiv.reports.views import table
 
         return table(self)
 

@@ -1,30 +1,43 @@
-"""A sweep's folder: the list of its points, and how far each has come."""
+"""A stored sweep: the list of its points, how far each has come, and their summary."""
 
 import json
-from dataclasses import asdict, dataclass
+import os
+from collections import Counter
+from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.errors import ConfigError, SaveError
 from bnn_equiv.config.options import BUDGET
-from bnn_equiv.results.files import in_use, replace
-from bnn_equiv.results.folder import RESULT, SUMMARY, load_json
+from bnn_equiv.results import spreadsheet
+from bnn_equiv.results.files import held, in_use, replace
+from bnn_equiv.results.folder import RESULT, SUMMARY, load, load_json
+from bnn_equiv.results.formats import VERSION, VERSION_KEY, check_version, reading
 from bnn_equiv.results.identity import Fingerprints
+from bnn_equiv.results.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 MANIFEST, TABLE, FAILURE = "sweep.json", "summary.csv", "failure.txt"
 POINTS, PARTS, SLURM = "points", "parts", "slurm"
-FORMAT_VERSION = 1
 FINISHED = ("ok", "unreliable")
+MOST_NAMED = 10
+"""The warnings name at most this many points of one state."""
 
 
 @dataclass(frozen=True)
 class Point:
+    """One run of a sweep. `name` is its folder's, and `values` has the options that are swept."""
+
     name: str
-    """Of its folder."""
     values: dict[str, Any]
-    """Of the keys that the sweep varies."""
     options: dict[str, Any]
-    """For the job, with the sizes and the seed resolved."""
+    """The job's options, with the sizes and the seed resolved."""
     ratios: dict[str, float]
     """α and p/d, where they were given, before the sizes were rounded."""
 
@@ -41,29 +54,29 @@ class Manifest:
     """By name, for every point that the sweep has ever had."""
 
     def write(self, folder: Path) -> None:
-        replace(folder / MANIFEST, json.dumps({"bnn_equiv_format": FORMAT_VERSION} | asdict(self)))
+        replace(folder / MANIFEST, json.dumps({VERSION_KEY: VERSION} | asdict(self)))
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest | None":
-        file = folder / MANIFEST
-        try:
-            if not file.exists():
+        # If the folder cannot be searched, opening the file gives the error.
+        with suppress(OSError):
+            if not (folder / MANIFEST).exists():
                 return None
-            data = json.loads(file.read_bytes())
-            if (version := data["bnn_equiv_format"]) <= FORMAT_VERSION:
-                points = [Point(**each) for each in data["points"]]
-                names = [*(point.name for point in points), *data["fingerprints"]]
-                if not all(name.replace("-", "").replace(".", "").isalnum() for name in names):
-                    raise ValueError("a point's name is no plain folder name")
-                return cls(data["job"], points, dict(data["fingerprints"]))
-        except OSError as error:
-            raise ConfigError(f"cannot read {file}: {error.strerror}") from None
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise ConfigError(
-                f"{file} is damaged, or is no sweep of bnn_equiv. Move it and {TABLE} away, and "
-                "run the sweep again: its finished points are kept"
-            ) from error
-        raise ConfigError(f"{file} has format version {version}; upgrade bnn_equiv to read it")
+        advice = f"Move it and {TABLE} away, and run the sweep again: its finished points are kept"
+        with reading(folder / MANIFEST, "sweep", advice) as stream:
+            data = json.load(stream)
+            check_version(data[VERSION_KEY])
+            points = [Point(**each) for each in data["points"]]
+            names = [*(point.name for point in points), *data["fingerprints"]]
+            if not all(name.replace("-", "").replace(".", "").isalnum() for name in names):
+                raise ValueError("a point's name is no plain folder name")
+            return cls(data["job"], points, dict(data["fingerprints"]))
+
+    def standings(self, folder: Path | None, queued: Container[str] = ()) -> list["Standing"]:
+        """Find how far each point has come. `queued` names those in Slurm's queue."""
+        if folder is None:
+            return [Standing(point, "pending") for point in self.points]
+        return [standing(point_folder(folder, x), x, queued=x.name in queued) for x in self.points]
 
 
 class Standing(NamedTuple):
@@ -80,7 +93,7 @@ def point_folder(folder: Path, point: Point) -> Path:
 
 
 def standing(folder: Path, point: Point, *, queued: bool = False) -> Standing:
-    """`folder` is the point's own."""
+    """Find how far a point has come, from its own folder."""
     if not folder.exists():
         return Standing(point, "queued" if queued else "pending")
     try:
@@ -109,3 +122,136 @@ def _text(file: Path) -> str:
         return file.read_text(encoding="utf-8", errors="replace")
     except OSError:
         return ""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SweepResult(Result):
+    """What `sweep` returns: a `Result` whose `records` has one row for each point.
+
+    Its `status` is the first that applies of failed, unreliable, incomplete and ok.
+
+    Parameters
+    ----------
+    manifest, standings
+        The sweep's points, and how far each has come.
+    folder : Path or None
+        Where it is stored.
+    unstored : dict
+        The points' results, if there is no folder. `results` has them in either case.
+
+    Examples
+    --------
+    >>> found = bnn_equiv.sweep(job="theory", grid={"alpha": [1, 2]})
+    >>> found.counts, found.records["alpha"].tolist()
+    ({'ok': 2}, [1.0, 2.0])
+    """
+
+    manifest: Manifest
+    standings: Sequence[Standing]
+    folder: Path | None
+    unstored: Mapping[str, Result] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        manifest: Manifest,
+        standings: Sequence[Standing],
+        folder: Path | None,
+        unstored: Mapping[str, Result] | None = None,
+    ) -> "SweepResult":
+        states = {each.state for each in standings}
+        worst = [state for state in ("failed", "unreliable") if state in states]
+        otherwise = "ok" if states == {"ok"} else "incomplete"
+        return cls(
+            command="sweep",
+            status=worst[0] if worst else otherwise,
+            warnings=_warnings(standings),
+            records=spreadsheet.frame(list(map(_row, standings)), ("status", "point")),
+            config={"job": manifest.job} | ({} if folder is None else {"out": str(folder)}),
+            manifest=manifest,
+            standings=standings,
+            folder=folder,
+            unstored=unstored or {},
+        )
+
+    @classmethod
+    def read(cls, folder: Path) -> "SweepResult":
+        if (manifest := Manifest.read(folder)) is None:
+            raise ConfigError(f"{folder} holds no sweep")
+        return cls.of(manifest, manifest.standings(folder), folder)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of points in each state."""
+        return dict(Counter(each.state for each in self.standings))
+
+    @cached_property
+    def results(self) -> dict[str, Result]:
+        """Each finished point's own result, by the name in the column `point` of `records`."""
+        if self.folder is None:
+            return dict(self.unstored)
+        finished = [each.point for each in self.standings if each.state in FINISHED]
+        return {point.name: load(point_folder(self.folder, point)) for point in finished}
+
+    def to_dict(self) -> dict[str, Any]:
+        keys = "command", "status", "warnings", "config", "plan", "counts"
+        return {k: getattr(self, k) for k in keys} | {"points": list(map(_row, self.standings))}
+
+    def write_table(self, folder: Path) -> None:
+        try:
+            replace(folder / TABLE, spreadsheet.to_csv(self.records))
+        except OSError as error:
+            raise SaveError(f"cannot write {folder / TABLE}: {error.strerror}", self) from error
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the finished points and the summary, as `out` would have."""
+        path = Path(folder).expanduser()
+        with held(path, tidy=False):
+            stored = Manifest.read(path)
+            if stored is None and (path / TABLE).exists():
+                raise ConfigError(f"{path / TABLE} is not part of a sweep; move it", "out")
+            if stored is not None and not overwrite and stored.points != self.manifest.points:
+                raise ConfigError(f"{path / MANIFEST} lists another sweep", "out", "overwrite")
+            self.manifest.write(path)
+            for point in self.manifest.points:
+                if point.name in self.results:
+                    self.results[point.name].save(point_folder(path, point), overwrite=overwrite)
+            self.write_table(path)
+
+    def plot(self, ax: "Axes | Figure | None" = None) -> "Axes":
+        """Draw the first figure that `report` would draw."""
+        from bnn_equiv.reports.command import report
+
+        return report(self).plot(ax)
+
+
+def _row(each: Standing) -> dict[str, Any]:
+    # While a point is being extended its numbers stand, unless its state would hide an alarm.
+    point, result = each.point, each.result
+    result = result if result and (each.state in FINISHED or result["status"] == "ok") else None
+    resolved = point.options if result is None else result["config"]
+    row = point.values | {k: resolved[k] for k in ("d", "p", "n", "seed") if k in resolved}
+    if result is not None:
+        row |= {k: x for k, x in spreadsheet.flat_row(result).items() if k not in row}
+        if result["command"] not in ("sample", "theory") and result["estimates"]:
+            row["datasets_done"] = result["datasets"]
+    return row | {"status": each.state, "point": point.name}
+
+
+def _warnings(standings: Sequence[Standing]) -> list[str]:
+    found = []
+    for state, verb in ("failed", "failed"), ("unreliable", "is unreliable"):
+        own = [each for each in standings if each.state == state]
+        for each in own[:MOST_NAMED]:
+            reason = each.failure or (each.result or {})["warnings"][0]
+            found.append(f"The point {each.point.label} {verb}: {reason}")
+        if len(own) > MOST_NAMED:
+            found.append(f"{len(own) - MOST_NAMED:,} more points have the status {state}.")
+    cautions = Counter(
+        text for x in standings if x.state == "ok" and x.result for text in x.result["warnings"]
+    )
+    for text, count in cautions.most_common(MOST_NAMED):
+        found.append(f"At {count:,} point{'s' * (count > 1)}: {text}")
+    if len(cautions) > MOST_NAMED:
+        found.append("The points have further warnings, each in its result.json.")
+    return found

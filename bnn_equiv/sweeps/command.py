@@ -2,8 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,24 +10,12 @@ from typing import Any
 from bnn_equiv.config.errors import ConfigError, SaveError
 from bnn_equiv.config.resolve import File
 from bnn_equiv.config.sweep import Request, read_request
-from bnn_equiv.results.files import held
-from bnn_equiv.results.sweep import (
-    FINISHED,
-    POINTS,
-    SLURM,
-    Manifest,
-    Standing,
-    point_folder,
-    standing,
-)
-from bnn_equiv.results.sweep_result import SweepResult
+from bnn_equiv.results.sweep import FINISHED, SLURM, Manifest, Point, Standing, SweepResult
 from bnn_equiv.runs import signals
 from bnn_equiv.sweeps import slurm, submission
-from bnn_equiv.sweeps.collisions import stored_names
-from bnn_equiv.sweeps.folder import reconcile, remove_point
-from bnn_equiv.sweeps.points import Planned, blaming, plan_points
+from bnn_equiv.sweeps.folder import claimed, reconcile
+from bnn_equiv.sweeps.points import naming_the_point, plan_points, with_stored_names
 from bnn_equiv.sweeps.runner import Runner, by_shape, shape
-from bnn_equiv.sweeps.script import batch_script
 from bnn_equiv.sweeps.vetting import Vetter
 
 SUMMARY_SECONDS = 30.0
@@ -50,19 +37,15 @@ def sweep(config: File = None, **options: Any) -> SweepResult:
 
 
 def run_sweep(request: Request) -> SweepResult:
-    config, (planned, notes) = request.config, plan_points(request)
+    config, (points, configs, notes) = request.config, plan_points(request)
     folder = None if config.out is None else Path(config.out).expanduser()
-    manifest = _vetted(request, planned)
-    stored = None if folder is None else Manifest.read(folder)
-    if stored:
-        names = stored_names(manifest, stored)
-        planned = [x._replace(point=replace(x.point, name=names[x.point.name])) for x in planned]
-        fingerprints = {names[name]: each for name, each in manifest.fingerprints.items()}
-        manifest = Manifest(manifest.job, [point for point, _ in planned], fingerprints)
+    manifest = _vetted(request, points, configs)
+    if stored := folder and Manifest.read(folder):
+        manifest = with_stored_names(manifest, stored)
     if config.dry_run:
         result = _dry_run(request, manifest, folder)
     elif folder is None:
-        result = _run_here(request, planned, manifest, None)
+        result = _run_here(request, configs, manifest, None)
     elif config.status:
         if stored is None:
             raise ConfigError(f"{folder} holds no sweep yet", "out")
@@ -70,8 +53,8 @@ def run_sweep(request: Request) -> SweepResult:
     elif config.slurm:
         result = _submit(request, manifest, folder)
     else:
-        with _moving_in(folder, manifest, overwrite=config.overwrite) as manifest:
-            result = _run_here(request, planned, manifest, folder)
+        with claimed(folder, manifest, overwrite=config.overwrite) as manifest:
+            result = _run_here(request, configs, manifest, folder)
     return replace(result, warnings=[*result.warnings, *notes])
 
 
@@ -81,42 +64,23 @@ def folder_status(folder: Path) -> SweepResult:
     return _status(folder, manifest)
 
 
-def _vetted(request: Request, planned: list[Planned]) -> Manifest:
+def _vetted(request: Request, points: list[Point], configs: list[Any]) -> Manifest:
     config, fingerprints = request.config, {}
     vetter = Vetter(config.job, here=not (config.slurm or config.status))
-    for point, own in planned:
-        with blaming(request.source, point.label):
+    for point, own in zip(points, configs, strict=True):
+        with naming_the_point(request.source, point.label):
             if config.slurm:
                 submission.check_can_travel(own)
             fingerprints[point.name] = vetter.vet(own)
-    return Manifest(config.job, [point for point, _ in planned], fingerprints)
-
-
-@contextmanager
-def _moving_in(folder: Path, wanted: Manifest, *, overwrite: bool) -> Iterator[Manifest]:
-    with signals.deferred(), held(folder, tidy=False):
-        manifest, stale = reconcile(folder, wanted, overwrite=overwrite)
-        try:
-            for name in stale:
-                remove_point(folder / POINTS / name)
-            manifest.write(folder)
-        except OSError as error:
-            raise ConfigError(f"cannot write in {folder}: {error.strerror}", "out") from None
-        yield manifest
-
-
-def _standings(folder: Path | None, manifest: Manifest, live: submission.Queued) -> list[Standing]:
-    if folder is None:
-        return [Standing(point, "pending") for point in manifest.points]
-    return [standing(point_folder(folder, x), x, queued=x.name in live) for x in manifest.points]
+    return Manifest(config.job, points, fingerprints)
 
 
 def _run_here(
-    request: Request, planned: list[Planned], manifest: Manifest, folder: Path | None
+    request: Request, configs: list[Any], manifest: Manifest, folder: Path | None
 ) -> SweepResult:
     runner = Runner(manifest.job, folder, request.config.quiet)
-    configs = {point.name: config for point, config in planned}
-    found = {each.point.name: each for each in _standings(folder, manifest, {})}
+    by_name = {point.name: x for point, x in zip(manifest.points, configs, strict=True)}
+    found = {each.point.name: each for each in manifest.standings(folder)}
     waiting = [each.point for each in by_shape([*found.values()]) if each.state not in FINISHED]
 
     def summary() -> SweepResult:
@@ -130,7 +94,7 @@ def _run_here(
         for number, point in enumerate(waiting, start=len(found) - len(waiting) + 1):
             runner.announce(number, len(found), point.label)
             name = point.name
-            found[name] = runner.run(point, configs[name], manifest.fingerprints[name])
+            found[name] = runner.run(point, by_name[name], manifest.fingerprints[name])
             if time.monotonic() - written > SUMMARY_SECONDS:
                 with suppress(SaveError):
                     summary()
@@ -148,37 +112,27 @@ def _status(folder: Path, manifest: Manifest) -> SweepResult:
         live = submission.queued(folder, manifest)
     except ConfigError as error:
         notes.append(f"Points in Slurm's queue are shown as pending or partial: {error.reason}.")
-    result = SweepResult.of(manifest, _standings(folder, manifest, live), folder)
+    result = SweepResult.of(manifest, manifest.standings(folder, live), folder)
     if (folder / SLURM).exists() and not notes and result.counts.keys() & {"pending", "partial"}:
         notes.append(
             "Some points are neither finished nor in the queue. If their tasks ended early, the "
             f"logs in {folder / SLURM} say why. Submit the sweep again to run them."
         )
-    result = replace(result, warnings=[*result.warnings, *notes])
+    result.warnings.extend(notes)
     result.write_table(folder)
     return result
 
 
-def _tasks(
-    request: Request,
-    manifest: Manifest,
-    folder: Path,
-    found: list[Standing],
-    live: submission.Queued,
-) -> list[list[submission.Unit]]:
-    units = list(submission.missing(folder, manifest, found, live, request.cluster))
-    return submission.pack(units, request.cluster, slurm.array_limit())
-
-
 def _submit(request: Request, wanted: Manifest, folder: Path) -> SweepResult:
-    slurm.try_out(batch_script(request.cluster, 1, folder.resolve()))
-    with _moving_in(folder, wanted, overwrite=request.config.overwrite) as manifest:
+    slurm.try_out(slurm.batch_script(request.cluster, 1, folder.resolve()))
+    with claimed(folder, wanted, overwrite=request.config.overwrite) as manifest:
         # The queue is read first: a task that leaves it after that has left its results.
         live = submission.queued(folder, manifest)
-        tasks = _tasks(request, manifest, folder, _standings(folder, manifest, live), live)
+        found = manifest.standings(folder, live)
+        tasks = submission.plan_tasks(folder, manifest, found, live, request.cluster)
         plan = submission.submit(folder, manifest.job, tasks, request.cluster) if tasks else {}
         live |= {unit.point.name: set() for task in tasks for unit in task}
-        result = SweepResult.of(manifest, _standings(folder, manifest, live), folder)
+        result = SweepResult.of(manifest, manifest.standings(folder, live), folder)
         result.write_table(folder)
     return replace(result, plan={"tasks": len(tasks)} | plan)
 
@@ -188,18 +142,18 @@ def _dry_run(request: Request, manifest: Manifest, folder: Path | None) -> Sweep
     live, notes, place = submission.Queued(), [], folder or Path("OUT")
     if request.config.slurm:
         try:
-            slurm.try_out(batch_script(request.cluster, 1, place))
+            slurm.try_out(slurm.batch_script(request.cluster, 1, place))
             live = submission.queued(place, manifest)
         except ConfigError as error:
             notes.append(f"It could not be submitted from here: {error.reason}.")
-    found = _standings(folder, manifest, live)
+    found = manifest.standings(folder, live)
     found = [Standing(x.point, "pending") if x.point.name in stale else x for x in found]
     waiting = [each.point for each in found if each.state not in FINISHED]
     plan: dict[str, Any] = {"to_run": len(waiting), "to_remove": len(stale)}
     plan["shapes"] = 0 if manifest.job == "theory" else len(set(map(shape, waiting)))
     if request.config.slurm:
-        plan["tasks"] = tasks = len(_tasks(request, manifest, place, found, live))
-        script = batch_script(request.cluster, tasks, submission.next_submission(place))
-        plan |= {"script_text": script} if tasks else {}
+        tasks = len(submission.plan_tasks(place, manifest, found, live, request.cluster))
+        script = slurm.batch_script(request.cluster, tasks, submission.next_submission(place))
+        plan |= {"tasks": tasks} | ({"script_text": script} if tasks else {})
     result = SweepResult.of(manifest, found, folder)
     return replace(result, plan=plan, warnings=[*result.warnings, *notes])

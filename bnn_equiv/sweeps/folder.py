@@ -1,5 +1,7 @@
-"""Making a folder the home of a sweep, without harm to what it holds."""
+"""Prepares a folder for a sweep, without harm to what it holds."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from bnn_equiv.config.errors import ConfigError
@@ -8,12 +10,14 @@ from bnn_equiv.results.files import check_writable, held, in_use, remove_if_empt
 from bnn_equiv.results.folder import RESULT, remove_result
 from bnn_equiv.results.identity import changed
 from bnn_equiv.results.sweep import FAILURE, PARTS, POINTS, TABLE, Manifest
+from bnn_equiv.runs import signals
 
 
 def reconcile(folder: Path, wanted: Manifest, *, overwrite: bool) -> tuple[Manifest, list[str]]:
-    """The manifest to write, and the points whose stored work must go first. Writes nothing.
+    """Return the manifest to write, and the points whose stored work must be removed first.
 
-    A sweep that shares a point with the stored one is that sweep, grown or shrunk.
+    A sweep that shares a point with the stored one is that sweep, grown or shrunk. Nothing is
+    written here.
     """
     check_writable(folder)
     stored = Manifest.read(folder)
@@ -53,8 +57,22 @@ def reconcile(folder: Path, wanted: Manifest, *, overwrite: bool) -> tuple[Manif
     return Manifest(wanted.job, wanted.points, kept | wanted.fingerprints), list(edits)
 
 
-def remove_point(folder: Path) -> None:
-    """Only the files that we wrote."""
+@contextmanager
+def claimed(folder: Path, wanted: Manifest, *, overwrite: bool) -> Iterator[Manifest]:
+    """Lock the folder, remove the work that is to be overwritten, and write the manifest."""
+    with signals.deferred(), held(folder, tidy=False):
+        manifest, stale = reconcile(folder, wanted, overwrite=overwrite)
+        try:
+            for name in stale:
+                _remove_point(folder / POINTS / name)
+            manifest.write(folder)
+        except OSError as error:
+            raise ConfigError(f"cannot write in {folder}: {error.strerror}", "out") from None
+        yield manifest
+
+
+def _remove_point(folder: Path) -> None:
+    """Remove only the files that we wrote."""
     with held(folder):
         remove_parts(folder, list((folder / PARTS).glob("*")))
         remove_result(folder)

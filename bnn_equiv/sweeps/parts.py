@@ -3,6 +3,7 @@
 A record depends on its number and not on who made it, so the parts' records are the whole run's.
 """
 
+import json
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -11,12 +12,14 @@ import numpy as np
 import pandas as pd
 
 from bnn_equiv.config.options import BUDGET
-from bnn_equiv.results.folder import RESULT, load
-from bnn_equiv.results.sweep import FINISHED, PARTS, Point, Standing, standing
+from bnn_equiv.results.folder import RESULT, load, load_json
+from bnn_equiv.results.sweep import FINISHED, PARTS, Standing, standing
 from bnn_equiv.runs.ledger import Work
 
 Part = tuple[int, int]
 """Its first dataset, and how many it has."""
+JOBS = "compare", "error"
+"""The commands whose points can be split."""
 
 
 def part_folder(folder: Path, part: Part) -> Path:
@@ -27,16 +30,12 @@ def part_options(part: Part) -> dict[str, int]:
     return {"first_dataset": part[0], "datasets": part[1]}
 
 
-def can_split(job: str, point: Point, size: int) -> bool:
-    """A target or a time limit needs all records in one place."""
-    if job not in ("compare", "error"):
-        return False
-    limits = point.options.keys() & BUDGET
-    return limits == {"datasets"} and point.options["datasets"] > size + 1
-
-
 def missing_parts(folder: Path, found: Standing, size: int) -> list[Part]:
+    """Return the parts that are still to run, or none if the point must run whole."""
     point, have = found.point, found.result["datasets"] if found.result else 0
+    # A target or a time limit needs all records in one place.
+    if point.options.keys() & BUDGET != {"datasets"} or point.options["datasets"] <= size + 1:
+        return []
     first, total = point.options.get("first_dataset", 0), point.options["datasets"]
     # A run has at least two datasets, so a single one at the end joins the part before it.
     edges = [*range(0, total - 1, size), total]
@@ -50,7 +49,7 @@ def missing_parts(folder: Path, found: Standing, size: int) -> list[Part]:
 
 
 def joined(folder: Path, first_dataset: int) -> Work | None:
-    """The point's records and those of its finished parts, up to the first gap."""
+    """Join the point's records and those of its finished parts, up to the first gap."""
     parts = [file.parent for file in (folder / PARTS).glob(f"*/{RESULT}")]
     if not parts:
         return None
@@ -66,6 +65,11 @@ def joined(folder: Path, first_dataset: int) -> Work | None:
 
 
 def covered(folder: Path, last_dataset: int) -> list[Path]:
-    """The finished parts that a result up to this dataset makes needless."""
-    files = (folder / PARTS).glob(f"*/{RESULT}")
-    return [file.parent for file in files if load(file).records.index[-1] <= last_dataset]
+    """Return the finished parts that a result up to this dataset makes needless."""
+
+    def end(part: Path) -> int:
+        data = json.loads(load_json(part))
+        return data["config"]["first_dataset"] + data["datasets"]
+
+    parts = [file.parent for file in (folder / PARTS).glob(f"*/{RESULT}")]
+    return [part for part in parts if end(part) <= last_dataset + 1]

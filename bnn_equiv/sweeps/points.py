@@ -1,12 +1,19 @@
-"""From a request to checked points, each with a seed and a name that follow from what it is."""
+"""The points of a sweep, each with a seed and a folder name that follow from its options.
+
+Names collide if points differ only in a budget, or in functions or files of one name. Such points
+are numbered, and keep their numbers when the grid changes.
+"""
 
 import hashlib
+import itertools
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
 from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError
@@ -17,47 +24,49 @@ from bnn_equiv.config.sweep import Draft, Request
 from bnn_equiv.config.train import key_of
 from bnn_equiv.config.values import is_own
 from bnn_equiv.problems.building import sized
-from bnn_equiv.results.sweep import Point
-from bnn_equiv.sweeps.collisions import numbered
+from bnn_equiv.results.identity import changed
+from bnn_equiv.results.sweep import Manifest, Point
 
 
-class Planned(NamedTuple):
-    point: Point
-    config: Any
-    """The job's. Unlike the point's options, it can hold functions and data in memory."""
+def plan_points(request: Request) -> tuple[list[Point], list[Any], list[str]]:
+    """Return the points, their configs, and a warning about any that turn out to be the same.
 
-
-def plan_points(request: Request) -> tuple[list[Planned], list[str]]:
-    """Also gives a warning for points that turn out to be the same."""
-    job, planned, repeated = request.config.job, [], []
+    Unlike a point's options, its config can hold functions and data in memory.
+    """
+    job, points, configs, repeated = request.config.job, [], [], []
     keys = list(dict.fromkeys(key for draft in request.drafts for key in draft.written))
-    namesakes: dict[str, list[dict[str, Any]]] = {}
+    same_name: dict[str, list[dict[str, Any]]] = {}
     objects: dict[str, list[int]] = {}
     for draft in request.drafts:
-        with blaming(request.source, str(draft)):
+        with naming_the_point(request.source, str(draft)):
             config = _config(request, draft)
         described = describe(config)
         name = _name(job, described)
-        others = namesakes.setdefault(name, [])
+        others = same_name.setdefault(name, [])
         if (contents := _contents(config)) in others:
             repeated.append(str(draft))
             continue
         others.append(contents)
-        name = numbered(name, len(others))
+        name = _numbered(name, len(others))
         stated = {COMMANDS[job].options.model_fields[k].alias or k for k in config.model_fields_set}
         options = {key: value for key, value in described.items() if key in stated}
         values = {key: x for key in keys if (x := _value(key, draft, described)) is not None}
         for key in values:
             if is_own(draft.written.get(key)):
-                values[key] = _told_apart(str(values[key]), draft.written[key], objects)
+                values[key] = _numbered_function(str(values[key]), draft.written[key], objects)
         ratios = {key: float(draft.options[key]) for key in RATIOS.values() if key in draft.options}
-        planned.append(Planned(Point(name, values, options, ratios), config))
+        points.append(Point(name, values, options, ratios))
+        configs.append(config)
     note = "{:,} points repeat an earlier one once the sizes are rounded, and are left out: {}."
-    return planned, [note.format(len(repeated), "; ".join(repeated[:5]))] if repeated else []
+    return (
+        points,
+        configs,
+        [note.format(len(repeated), "; ".join(repeated[:5]))] if repeated else [],
+    )
 
 
 @contextmanager
-def blaming(source: str, label: str) -> Iterator[None]:
+def naming_the_point(source: str, label: str) -> Iterator[None]:
     try:
         yield
     except ConfigError as error:
@@ -71,23 +80,20 @@ def _config(request: Request, draft: Draft) -> Options:
         raise ConfigError("a point has one value; list the values in [grid]", "alpha")
     update = {} if getattr(config, "data", None) is not None else {"d": config.d}
     if hasattr(config, "seed") and "seed" not in draft.written:
-        model = _essence(request.config.job, describe(config))
+        model = _defining(request.config.job, describe(config))
         model = {k: x for k, x in model.items() if k in {*ProblemOptions.model_fields, "seed"}}
         # Small enough for a spreadsheet to keep every digit.
         update["seed"] = int(_digest(model), 16) % 2**31
-    if (
-        request.config.slurm
-        and request.cluster.wants_gpu
-        and getattr(config, "device", "") == "auto"
-    ):
+    wants_gpu = request.config.slurm and request.cluster.wants_gpu
+    if wants_gpu and getattr(config, "device", "") == "auto":
         update["device"] = "gpu"  # A task must not fall back to the CPU in silence.
     return config.model_copy(update=update)
 
 
-def _essence(job: str, described: Mapping[str, Any]) -> dict[str, Any]:
-    """What makes the problem. Defaults are left out, so that a new option changes no seed or
-    name, and so are folders, so that the user's files can move."""
-    fields, essence = COMMANDS[job].options.by_name(), {}
+def _defining(job: str, described: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options that define the problem. Defaults are left out, so that a new option
+    changes no seed or name, and so are folders, so that the user's files can move."""
+    fields, defining = COMMANDS[job].options.by_name(), {}
     for key, value in described.items():
         # Stored sweeps of theory have their depth in every name.
         stated = value != fields[key].default or (job, key) == ("theory", "depth")
@@ -100,14 +106,14 @@ def _essence(job: str, described: Mapping[str, Any]) -> dict[str, Any]:
                 value = PurePath(value).name
             elif key in FUNCTIONS:
                 value = re.sub(r".*:", ":", value, flags=re.DOTALL)
-            essence[key] = value
-    return essence
+            defining[key] = value
+    return defining
 
 
 def _name(job: str, described: Mapping[str, Any]) -> str:
     sizes = [] if "data" in described else [k for k in "dpn" if isinstance(described.get(k), int)]
     words = [f"{key}{described[key]}" for key in sizes] or [job]
-    return "-".join([*words, _digest([job, _essence(job, described)])[:10]])
+    return "-".join([*words, _digest([job, _defining(job, described)])[:10]])
 
 
 def _digest(data: Any) -> str:
@@ -119,8 +125,8 @@ def _contents(config: Options) -> dict[str, Any]:
     return {k: id(x) if k in TABLES and not isinstance(x, str) else x for k, x in config}
 
 
-def _told_apart(name: str, function: object, seen: dict[str, list[int]]) -> str:
-    """Two lambdas have one name."""
+def _numbered_function(name: str, function: object, seen: dict[str, list[int]]) -> str:
+    """Number different functions of one name, such as two lambdas."""
     if id(function) not in seen.setdefault(name, []):
         seen[name].append(id(function))
     number = seen[name].index(id(function)) + 1
@@ -128,7 +134,7 @@ def _told_apart(name: str, function: object, seen: dict[str, list[int]]) -> str:
 
 
 def _value(key: str, draft: Draft, described: Mapping[str, Any]) -> Any:
-    """What the summary shows: a ratio before its size was rounded, and a file as it was named."""
+    """Return what the summary shows: a ratio before rounding, and a file as it was named."""
     written = draft.written.get(key)
     if key not in described and key in RATIOS.values():
         size = described.get({ratio: size for size, ratio in RATIOS.items()}[key])
@@ -140,3 +146,45 @@ def _value(key: str, draft: Draft, described: Mapping[str, Any]) -> Any:
     if key not in described and key.startswith("no_"):
         return not described[key.removeprefix("no_")]
     return described.get(key, written)
+
+
+def _numbered(stem: str, number: int) -> str:
+    return stem if number == 1 else f"{stem}.{number}"
+
+
+def with_stored_names(wanted: Manifest, stored: Manifest) -> Manifest:
+    """Give each point the name under which it is stored, or else one that is free."""
+    options = {point.name: point.options for point in stored.points}
+    slots = defaultdict(list)
+    for name in stored.fingerprints:
+        slots[_stem(name)].append(name)
+
+    def agree(point: Point, name: str, keys: tuple[str, ...]) -> bool:
+        return name in options and all(point.options.get(k) == options[name].get(k) for k in keys)
+
+    def same_problem(point: Point, name: str) -> bool:
+        return not changed(wanted.fingerprints[point.name], stored.fingerprints[name])
+
+    def same_point(point: Point, name: str) -> bool:
+        return same_problem(point, name) and agree(point, name, BUDGET + CIRCUMSTANCES)
+
+    def edited(point: Point, name: str) -> bool:
+        return agree(point, name, (*FUNCTIONS, *TABLES, "observables", "method"))
+
+    names: dict[str, str] = {}
+    for matches, point in itertools.product((same_point, same_problem, edited), wanted.points):
+        free = [] if point.name in names else slots[_stem(point.name)]
+        if name := next((each for each in free if matches(point, each)), ""):
+            names[point.name] = name
+            free.remove(name)
+    taken = set(stored.fingerprints)
+    for point in (point for point in wanted.points if point.name not in names):
+        candidates = (_numbered(_stem(point.name), number) for number in itertools.count(1))
+        names[point.name] = next(name for name in candidates if name not in taken)
+        taken.add(names[point.name])
+    points = [replace(point, name=names[point.name]) for point in wanted.points]
+    return Manifest(wanted.job, points, {names[k]: x for k, x in wanted.fingerprints.items()})
+
+
+def _stem(name: str) -> str:
+    return name.partition(".")[0]

@@ -100,14 +100,14 @@ class Runner:
             with suppress(Busy), held(folder):
                 work = parts.joined(folder, config.first_dataset)
                 if work is not None and len(work.records) >= config.datasets:
-                    self._run_whole(folder, config)
+                    self._run_whole(folder, config, work)
                 return
 
-    def _run_whole(self, folder: Path, config: Any) -> None:
+    def _run_whole(self, folder: Path, config: Any, work: parts.Work | None = None) -> None:
         config = config.model_copy(update={"out": str(folder)})
         with held(folder):
             (folder / FAILURE).unlink(missing_ok=True)
-            if work := parts.joined(folder, getattr(config, "first_dataset", 0)):
+            if work := work or parts.joined(folder, getattr(config, "first_dataset", 0)):
                 last = compare.run(config, work).records.index[-1]
                 remove_parts(folder, parts.covered(folder, last))
             else:

@@ -1,32 +1,37 @@
-"""Packs what a sweep is missing into the tasks of one job array, and finds them again."""
+"""The job array of a sweep: packing the missing points into tasks, and running one task."""
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.functions import check_travels
 from bnn_equiv.config.options import FUNCTIONS, TABLES
+from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.slurm import SlurmOptions
 from bnn_equiv.results.files import remove_if_empty, replace
+from bnn_equiv.results.folder import SUMMARY
+from bnn_equiv.results.formats import VERSION, VERSION_KEY, check_version, reading
 from bnn_equiv.results.identity import Fingerprints, changed
 from bnn_equiv.results.sweep import (
     FAILURE,
     FINISHED,
-    FORMAT_VERSION,
     SLURM,
     Manifest,
     Point,
     Standing,
+    SweepResult,
     point_folder,
 )
+from bnn_equiv.runs import signals
 from bnn_equiv.sweeps import parts, slurm
-from bnn_equiv.sweeps.runner import by_shape
-from bnn_equiv.sweeps.script import SCRIPT, TASKS, batch_script
+from bnn_equiv.sweeps.runner import Runner, by_shape
+from bnn_equiv.sweeps.slurm import SCRIPT, TASKS, batch_script
 
 
 class Unit(NamedTuple):
@@ -47,7 +52,7 @@ Queued = dict[str, set[int | None]]
 
 
 def check_can_travel(config: Any) -> None:
-    """A task has only the names of functions and files."""
+    """Refuse functions and tables that a task could not find by name."""
     for option in FUNCTIONS:
         check_travels(getattr(config, option, None) or "", option)
     for option, field in ("observables", "observables"), ("method", "methods"):
@@ -72,22 +77,21 @@ def queued(folder: Path, manifest: Manifest) -> Queued:
     return found
 
 
-def missing(
+def plan_tasks(
     folder: Path, manifest: Manifest, found: list[Standing], live: Queued, cluster: SlurmOptions
-) -> Iterator[Unit]:
-    size = cluster.datasets_per_task
+) -> list[list[Unit]]:
+    """Pack all work that is neither finished nor under way."""
+    size, units = cluster.datasets_per_task, []
     for each in by_shape(found):
         point, taken = each.point, live.get(each.point.name, set())
         if each.state in FINISHED or None in taken or (each.state == "running" and not taken):
             continue
         unit, own = Unit(point, manifest.fingerprints[point.name]), point_folder(folder, point)
-        split = []
-        if size and parts.can_split(manifest.job, point, size):
-            split = parts.missing_parts(own, each, size)
-        if split:
-            yield from (unit._replace(part=part) for part in split if part[0] not in taken)
+        if size and manifest.job in parts.JOBS and (split := parts.missing_parts(own, each, size)):
+            units += [unit._replace(part=part) for part in split if part[0] not in taken]
         elif not taken:
-            yield unit
+            units.append(unit)
+    return pack(units, cluster, slurm.array_limit())
 
 
 def pack(units: Sequence[Unit], cluster: SlurmOptions, limit: int) -> list[list[Unit]]:
@@ -114,15 +118,12 @@ def submit(
     folder: Path, job: str, tasks: list[list[Unit]], cluster: SlurmOptions
 ) -> dict[str, Any]:
     place = next_submission(folder)
+    script = batch_script(cluster, len(tasks), place)
     listed = [[[asdict(unit.point), *unit[1:]] for unit in task] for task in tasks]
     try:
         place.mkdir(parents=True)
-        contents = {"bnn_equiv_format": FORMAT_VERSION, "job": job, "tasks": listed}
-        replace(place / TASKS, json.dumps(contents))
-        replace(
-            place / SCRIPT,
-            batch_script(cluster, len(tasks), place).encode(errors="surrogateescape"),
-        )
+        replace(place / TASKS, json.dumps({VERSION_KEY: VERSION, "job": job, "tasks": listed}))
+        replace(place / SCRIPT, script.encode(errors="surrogateescape"))
     except OSError as error:
         raise ConfigError(f"cannot write in {place}: {error.strerror}", "out") from None
     number = slurm.submit(place / SCRIPT)
@@ -134,18 +135,43 @@ def submit(
 
 
 def read_tasks(file: Path) -> tuple[str, list[list[Unit]]]:
-    """The job, and the units of each task."""
-    try:
-        contents = json.loads(file.read_bytes())
-        if contents["bnn_equiv_format"] <= FORMAT_VERSION:
-            return contents["job"], [
-                [Unit(Point(**point), known, part and tuple(part)) for point, known, part in task]
-                for task in contents["tasks"]
-            ]
-    except OSError as error:
-        raise ConfigError(f"cannot read {file}: {error.strerror}") from None
-    except (ValueError, KeyError, TypeError) as error:
-        raise ConfigError(
-            f"{file} is damaged; cancel its job and submit the sweep again"
-        ) from error
-    raise ConfigError(f"a later release wrote {file}; upgrade bnn_equiv")
+    """Return the job, and the units of each task."""
+    with reading(file, "task list", "Cancel its job and submit the sweep again") as stream:
+        contents = json.load(stream)
+        check_version(contents[VERSION_KEY])
+        return contents["job"], [
+            [Unit(Point(**point), known, part and tuple(part)) for point, known, part in task]
+            for task in contents["tasks"]
+        ]
+
+
+def run_task(file: Path, index: int) -> set[str]:
+    """Run one task of SWEEP/slurm/NUMBER/tasks.json, and return the states of its points."""
+    job, tasks = read_tasks(file)
+    if not 0 <= index < len(tasks):
+        raise ConfigError(f"{file} has the tasks 0 to {len(tasks) - 1}, and no task {index}")
+    folder, states = file.resolve().parents[2], set()
+    runner = Runner(job, folder, quiet=False)
+    with signals.deferred():
+        for number, unit in enumerate(tasks[index], start=1):
+            point, fingerprints, part = unit
+            detail = f", datasets {part[0]} to {sum(part) - 1}" if part else ""
+            runner.announce(number, len(tasks[index]), point.label + detail)
+            if unit.wanted_by(Manifest.read(folder)):
+                config = resolve(None, point.options, COMMANDS[job].options)
+                states.add(runner.run(point, config, fingerprints, part).state)
+    with suppress(ConfigError, OSError):  # `sweep --status` would say what is wrong.
+        _summarise_if_last(folder)
+    return states
+
+
+def _summarise_if_last(folder: Path) -> None:
+    manifest = Manifest.read(folder)
+    places = [point_folder(folder, point) for point in manifest.points] if manifest else []
+    if not all((each / SUMMARY).exists() or (each / FAILURE).exists() for each in places):
+        return
+    # Two tasks can end together, and the table of the one that looked first must not stand.
+    written = None
+    while (now := SweepResult.read(folder)).counts != written:
+        now.write_table(folder)
+        written = now.counts

@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 from bnn_equiv.api import theory
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.formulas import replica
-from bnn_equiv.reports.theory import plot_theory, theory_table
 from tests.formulas import own
 from tests.helpers import run_python
 
@@ -102,14 +101,14 @@ def test_quadratures_that_disagree_make_the_result_unreliable(monkeypatch):
 def test_a_point_without_values_is_unreliable_and_can_still_be_shown():
     result = theory(readout=lambda s: jnp.sin(1e5 * s), alpha=[1, 2], quiet=True)
     assert (result.status, "error" in result.theory) == ("unreliable", False)
-    assert "status: unreliable" in theory_table(result)
-    plot_theory(result, Figure().subplots())
+    assert "status: unreliable" in repr(result)
+    result.plot(Figure().subplots())
 
 
 def test_the_table_and_the_figure_show_both_branches():
-    assert "Bayes-optimal" in theory_table(theory(alpha=1.1, **PHASE_RETRIEVAL))
+    assert "Bayes-optimal" in repr(theory(alpha=1.1, **PHASE_RETRIEVAL))
     result, ax = theory(alpha=[1.1, 0.8], **PHASE_RETRIEVAL), Figure().subplots()
-    assert f"{result.theory['gamp_error'][0]:.6g}" in theory_table(result)
-    plot_theory(result, ax)
+    assert f"{result.theory['gamp_error'][0]:.6g}" in repr(result)
+    result.plot(ax)
     drawn = [list(line.get_ydata()) for line in ax.lines]
     assert drawn == [result.theory[key][::-1] for key in ("error", "gamp_error")]

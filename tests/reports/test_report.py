@@ -5,8 +5,6 @@ import numpy as np
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
-from bnn_equiv.reports.figures import figure
-
 
 def test_the_table_shows_every_estimate_the_path_and_the_warnings(stored):
     text = repr(replace(stored, status="unreliable", warnings=["Too short."]))
@@ -20,7 +18,7 @@ def test_a_users_text_stays_text(stored):
     named = replace(stored, config=stored.config | {"activation": name})
     assert "<script>" not in named._repr_html_()
     assert "&lt;script&gt;" in named._repr_html_()
-    drawn = figure(named)
+    drawn = named.plot(Figure()).figure
     drawn.savefig(io.BytesIO())
     assert name in drawn.get_suptitle()
 
@@ -45,4 +43,4 @@ def test_plot_uses_the_given_axes_and_marks_an_unreliable_run(stored):
 def test_a_run_without_estimates_can_still_be_shown(stored):
     empty = replace(stored, estimates={}, path=[], diagnostics={})
     assert "No estimates" in repr(empty)
-    assert "not measured" in figure(empty).axes[0].get_title()
+    assert "not measured" in empty.plot(Figure()).get_title()

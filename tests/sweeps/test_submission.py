@@ -3,6 +3,7 @@
 import itertools
 import random
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from bnn_equiv import ConfigError, sweep
 from bnn_equiv.config.slurm import SlurmOptions, minutes
 from bnn_equiv.results.sweep import Point, Standing
 from bnn_equiv.sweeps import parts
-from bnn_equiv.sweeps.script import batch_script
+from bnn_equiv.sweeps.slurm import batch_script
 from bnn_equiv.sweeps.submission import Unit, pack
 
 
@@ -47,6 +48,16 @@ def test_parts_cover_the_missing_datasets_once_and_none_is_a_single_one(seed, tm
     assert covered == list(range(covered[0], first + total))
     assert first + have - size <= covered[0] <= first + have
     assert all(2 <= count <= size + 1 for _, count in found)
+
+
+def test_parts_are_joined_up_to_a_gap_and_only_the_joined_ones_are_needless(stored, tmp_path):
+    for first in 0, 8, 24:
+        config = stored.config | parts.part_options((first, 8))
+        part = replace(stored, config=config, records=stored.records[first : first + 8])
+        part.save(parts.part_folder(tmp_path, (first, 8)))
+    assert parts.joined(tmp_path, 0).records.equals(stored.records[:16])
+    assert {each.name for each in parts.covered(tmp_path, 15)} == {"0", "8"}
+    assert {each.name for each in parts.covered(tmp_path, 14)} == {"0"}
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,6 @@ from bnn_equiv.cli.main import main
 from bnn_equiv.config.commands import Command
 from bnn_equiv.execution.engine import forget_programs
 from bnn_equiv.results.files import held
-from bnn_equiv.sweeps import runner
 from tests.helpers import STORED, TINY, compilations
 
 THEORY = {"job": "theory", "quiet": True}
@@ -166,7 +165,7 @@ def test_without_a_folder_nothing_is_written_until_it_is_saved(tmp_path, monkeyp
 def test_a_failed_point_stops_no_other_and_is_tried_again(tmp_path, monkeypatch):
     file, run_job = write(tmp_path, "job = 'theory'\n[grid]\nalpha = [1, 2, 3]"), Command.run
     with monkeypatch.context() as patch:
-        patch.setattr(runner, "run_job", lambda job, x: 1 / (x.alpha - 2) and run_job(job, x))
+        patch.setattr(Command, "run", lambda job, x: 1 / (x.alpha - 2) and run_job(job, x))
         done = command(file, "--out", tmp_path / "out", "--json")
     assert done.exit_code == 1
     assert [row["status"] for row in json.loads(done.stdout)["points"]] == ["ok", "failed", "ok"]

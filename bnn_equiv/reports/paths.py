@@ -1,0 +1,70 @@
+"""Figures of what changes within a result: f(t) and its terms along t, and learning curves."""
+
+from itertools import cycle
+
+from matplotlib.axes import Axes
+
+from bnn_equiv.reports import marks
+from bnn_equiv.reports.colours import GLM, THEORY
+from bnn_equiv.reports.series import labels, without_method
+from bnn_equiv.reports.sources import Entry, Source, usable
+from bnn_equiv.reports.text import joined, predictors
+
+TERMS = {"A1": "A₁", "A2": "A₂", "A3": "A₃", "B": "B", "df_dt": "df/dt"}
+_DASHES = "-", "--", ":", "-."
+
+
+@marks.documented("compare(d=4, datasets=8)")
+def plot_path(results: Source, ax: Axes | None = None) -> Axes:
+    """Draw the free entropy f(t) of each result, from the network at t = 0 to the GLM at t = 1."""
+    entries, ax = usable(results, "path"), marks.axes(ax)
+    for entry, name, style in zip(entries, labels(entries), marks.styles(), strict=False):
+        label = name or "measured ± 1 s.e."
+        _along_t(ax, entry, "free_entropy", color=style[0], marker=style[1], label=label)
+    if len(entries) == 1:
+        ax.plot(1, entries[0].path[-1]["free_entropy"].value, "s", color=GLM, zorder=3)
+    limit, *others = {each.theory.get("free_entropy") for each in entries}
+    if limit is not None and not others:
+        ax.axhline(limit, color=THEORY, linestyle="--", linewidth=1, label="replica limit")
+    ax.set_ylabel("free entropy f(t), nats a sample")
+    ax.ticklabel_format(axis="y", useOffset=False)
+    return marks.finish(ax)
+
+
+@marks.documented("compare(d=4, datasets=32)")
+def plot_terms(results: Source, ax: Axes | None = None) -> Axes:
+    """Draw the terms A₁, A₂, A₃ and B against t, with df/dt = −A₁ + A₂ + A₃. The mean of B is 0."""
+    entries, ax = usable(results, "terms"), marks.axes(ax)
+    for entry, name, dashes in zip(entries, labels(entries), cycle(_DASHES), strict=False):
+        for (term, label), (colour, marker) in zip(TERMS.items(), marks.styles(), strict=False):
+            _along_t(ax, entry, term, color=colour, marker=marker, linestyle=dashes, label=label)
+        if name:
+            ax.plot([], [], color=THEORY, linestyle=dashes, linewidth=1, label=name)
+    ax.set_ylabel("terms of df/dt, nats a sample")
+    return marks.finish(ax)
+
+
+def _along_t(ax: Axes, entry: Entry, key: str, **style: str) -> None:
+    rows = [(point["t"], point[key], entry.reliable) for point in entry.path if key in point]
+    marks.points(ax, rows, **marks.LINES | style)
+    ax.set(xlabel="t   (0: network, 1: GLM)", xlim=(-0.04, 1.04))
+
+
+@marks.documented('train(d=4, method="gamp", datasets=4)')
+def plot_curves(results: Source, ax: Axes | None = None) -> Axes:
+    """Draw the test error (solid) and the training error (dotted) of each iterative method."""
+    entries, ax, styles = usable(results, "curves"), marks.axes(ax), marks.styles()
+    for entry, setting in zip(entries, labels(without_method(entries)), strict=True):
+        for name, curve in entry.curves.items():
+            colour, steps = next(styles)[0], [point["step"] for point in curve]
+            rows = [(x["step"], x["test_error"], entry.reliable) for x in curve]
+            label = joined(name.replace("_", " "), setting)
+            marks.points(ax, rows, label=label, color=colour, capsize=0, **marks.LINES)
+            ax.plot(steps, [x["training_error"].value for x in curve], ":", color=colour)
+        if bayes := entry.estimates.get("network_error"):
+            label = predictors(entry.plan)["network"]
+            ax.axhline(bayes.value, color="black", linestyle="--", linewidth=1, label=label)
+    ax.plot([], [], ":", color=THEORY, label="training error")
+    ax.set_xscale("symlog", linthresh=1, linscale=0.3)
+    ax.set(xlabel="steps", ylabel="test error", xlim=(0, None))
+    return marks.finish(ax)

@@ -1,0 +1,210 @@
+"""The table of each command, as the blocks of lines that stand between its title and status."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from bnn_equiv.config.sampling import OVERLAPS
+from bnn_equiv.records.averaging import TERMS, Estimate
+from bnn_equiv.reports.text import GEP_LABELS, columns, listed_widths, predictors, with_error
+from bnn_equiv.results.result import Result
+
+Blocks = Iterator[list[str]]
+SHOWN_PREDICTIONS = 10
+
+_COMPARE_LABELS = {
+    "error": "Bayes error",
+    "gibbs_error": "Gibbs error",
+    "misclassification": "misclassification",
+    "free_entropy": "free entropy",
+    "free_entropy_lower": "  lower bound",
+    "free_entropy_upper": "  upper bound",
+    "free_entropy_variance": "  Var(ln Z/n)",
+    "mutual_information": "mutual information",
+}
+_SAMPLE_LABELS = {
+    "log_evidence": "ln Z of the network",
+    "log_evidence_lower": "  lower bound",
+    "log_evidence_upper": "  upper bound",
+    "glm_log_evidence": "ln Z of the GLM",
+    "glm_log_evidence_lower": "  lower bound",
+    "log_bayes_factor": "ln Bayes factor",
+    "noise": "chosen noise, in your units",
+    "test_error": "held-out squared error",
+    "test_misclassification": "held-out misclassification",
+    "test_coverage": "held-out coverage of 95% intervals",
+}
+_THEORY_LABELS = {
+    "overlap": "overlap",
+    "overlap_self": "self overlap",
+    "overlap_cross": "cross overlap",
+    "error": "Bayes error",
+    "misclassification": "misclassification",
+    "training_error": "training error",
+    "free_entropy": "free entropy",
+    "mutual_information": "mutual information",
+    "random_features_error": "error of random features",
+    "random_features_free_entropy": "their free entropy",
+}
+
+
+def compare(result: Result) -> Blocks:
+    yield _gaps(result) if result.estimates else ["No estimates: too few datasets succeeded."]
+    yield _observables(result)
+    if result.path:
+        keys = "free_entropy", *(key for key in TERMS if any(key in p for p in result.path))
+        rows = [[f"{p['t']:.3g}", *(with_error(p.get(key)) for key in keys)] for p in result.path]
+        yield columns([["t", "f(t)", "df/dt", *TERMS[1:]][: 1 + len(keys)], *rows])
+    yield list(_limits(result.theory))
+    plan, network = result.plan, result.diagnostics.get("network", {})
+    method = f"{plan['sampler']} sampler, {plan['estimator']} estimator"
+    run = [f"run: {len(result.records)} datasets, {method}, {_hardware(result)}"]
+    if "rhat" in network:
+        mixing = "acceptance {acceptance:.2f}, R-hat {rhat:.3f}, {ess:.0f} effective draws each"
+        run.append(f"  chains at t = 0: {mixing.format(**network)}")
+    yield run
+
+
+def _gaps(result: Result) -> list[str]:
+    rows = [["", "network", "GLM", "gap", "replica limit" if "error" in result.theory else ""]]
+    matched = result.plan["estimator"] != "mismatch"
+    for name, label in _COMPARE_LABELS.items():
+        if f"network_{name}" in result.estimates:
+            sides = map(result.estimates.get, (f"network_{name}", f"glm_{name}", f"{name}_gap"))
+            cells = *map(with_error, sides), _cell(result.theory, name)
+            rows.append([label if matched else label.removeprefix("Bayes "), *cells])
+    return columns(rows) + ([] if matched else [_teachers(result.config)])
+
+
+def _teachers(config: dict[str, Any]) -> str:
+    student = config["student_model"]
+    if (teacher := config.get("teacher_model", student)) == student:
+        return "Each learns from a teacher of its own kind."
+    return f"Both learn from the labels of one {'GLM' if teacher == 'glm' else teacher}."
+
+
+def _limits(theory: Mapping[str, Any]) -> Iterator[str]:
+    known = [f"{k} = {theory[k]:.6g}" for k in ("rho", "epsilon", "overlap") if k in theory]
+    yield f"theory: {', '.join(known)}"
+    if theory.get("gamp_overlap", theory.get("overlap")) != theory.get("overlap"):
+        yield f"  GAMP stops at another branch, with the error {theory['gamp_error']:.6g}"
+    if "random_features_error" in theory:
+        yield f"  limit of the network's error: {theory['random_features_error']:.6g}"
+    if "noiseless_overlap_self" in theory:
+        own, cross = theory["noiseless_overlap_self"], theory["noiseless_overlap_cross"]
+        yield f"  limit of the noiseless committee: overlaps {own:.4f} and {cross:.4f}"
+    yield from _bounds(theory, [theory])
+
+
+def gep(result: Result) -> Blocks:
+    yield columns([[GEP_LABELS[name], str(each)] for name, each in result.estimates.items()])
+    yield [f"run: {len(result.records)} networks, {result.plan['test_points']} inputs each"]
+
+
+def sample(result: Result) -> Blocks:
+    config, plan, chains = result.config, result.plan, result.diagnostics["network"]
+    yield columns([[_SAMPLE_LABELS.get(k, k), str(each)] for k, each in result.estimates.items()])
+
+    at_training = "data" in config and "predict" not in config
+    rows = [["training row" if at_training else "row", "prediction", "spread"]]
+    for k, each in enumerate(result.predictions[:SHOWN_PREDICTIONS]):
+        rows.append([str(k), str(Estimate(each["mean"], each["se"])), f"{each['sd']:.3g}"])
+    hidden = len(result.predictions[SHOWN_PREDICTIONS:])
+    more = [f"... and {hidden:,} more, in the JSON and in predictions.csv"] if hidden else []
+    yield columns(rows) + more
+
+    work = f"{plan['chains']} chains of {plan['draws']} draws, {plan['sampler']} sampler"
+    yield [
+        f"run: {work}, {_hardware(result)}",
+        f"  worst R-hat {chains['rhat']:.3f}, fewest effective draws {chains['ess']:.0f}",
+        *([f"  predicted from {config['keep_weights']} stored draws"] if "from" in config else []),
+    ]
+
+
+def train(result: Result) -> Blocks:
+    kinds = {"error": "test error"}
+    if "bayes" in result.plan:
+        kinds |= {"excess": "excess over Bayes", "distance": "distance from it"}
+    rows = [["", *kinds.values(), "median choices"]]
+    for name, label in predictors(result.plan).items():
+        found = result.diagnostics.get(name, {}) if name != "network" else {}
+        choices = [f"{k} {found[k]:.3g}" for k in ("penalty", "learning_rate", "Q") if k in found]
+        error, *others = (with_error(result.estimates.get(f"{name}_{kind}")) for kind in kinds)
+        rows.append([label, error or "diverged", *others, ", ".join(choices)])
+    yield columns(rows)
+    yield _observables(result)
+    limit = _cell(result.theory, "error")
+    run = f"run: {len(result.records)} datasets, {_hardware(result)}"
+    yield [f"theory: the GLM's limit is {limit}", run] if limit else [run]
+
+
+def theory(result: Result) -> Blocks:
+    values, config, points = result.theory, result.config, [result.theory]
+    if isinstance(values["alpha"], list):
+        keys = values.keys() & {*result.records.columns, "branches"}
+        points = [
+            {key: values[key][k] for key in keys if values[key][k] is not None}
+            for k in range(len(values["alpha"]))
+        ]
+    yield columns(_one_point(points[0]) if len(points) == 1 else _several_points(points))
+    if "specialisation_alpha" in values:
+        notes = [f"the units specialise above alpha = {values['specialisation_alpha']:.6g}"]
+    else:
+        notes = [
+            f"rho = {values['rho']:.6g}, epsilon = {values['epsilon']:.6g}",
+            f"proved at d = {config['d']}, p = {listed_widths(config['p'])}:",
+            *_bounds(values, points),
+        ]
+    if accuracies := [point["accuracy"] for point in points if "accuracy" in point]:
+        notes.append(f"two quadratures agree to {max(*accuracies, 1e-12):.0e}")
+    yield notes
+
+
+def _one_point(point: dict[str, Any]) -> list[list[str]]:
+    """Give each branch a column. Only the Bayes-optimal branch's error is a Bayes error."""
+    branches, labels = point.get("branches", [point]), _THEORY_LABELS
+    heads = ["limit"]
+    if len(branches) > 1:
+        labels = labels | {"error": "error"}
+        heads = ["other" for _ in branches]
+        best = [branch["overlap"] for branch in branches].index(point["overlap"])
+        heads[0] = "GAMP"
+        heads[best] = "Bayes-optimal" if best else "Bayes-optimal and GAMP"
+    branches = [{k: x for k, x in point.items() if "features" in k} | each for each in branches]
+    keys = [key for key in labels if any(key in branch for branch in branches)]
+    rows = [[labels[key], *(_cell(branch, key) for branch in branches)] for key in keys]
+    return [[f"alpha = {point['alpha']:.12g}", *heads], *rows]
+
+
+def _several_points(points: list[dict[str, Any]]) -> list[list[str]]:
+    labels = _THEORY_LABELS
+    if any(point.get("gamp_overlap") != point.get("overlap") for point in points):
+        labels = labels | {"gamp_overlap": "GAMP overlap", "gamp_error": "GAMP error"}
+    keys = [key for key in labels if any(key in point for point in points)]
+    rows = [[f"{point['alpha']:.12g}", *(_cell(point, key) for key in keys)] for point in points]
+    return [["alpha", *(labels[key] for key in keys)], *rows]
+
+
+def _cell(values: Mapping[str, Any], key: str) -> str:
+    return f"{values[key]:.6g}" if key in values else ""
+
+
+def _observables(result: Result) -> list[str]:
+    own, estimates = {*result.config["observables"], *OVERLAPS}, result.estimates.items()
+    return columns([[k, str(e)] for k, e in estimates if k.partition("[")[0] in own])
+
+
+def _bounds(theory: Mapping[str, Any], points: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """State both proved rates over these points, and whether each applies."""
+    for year in 2023, 2025:
+        rates = [point[f"rate_{year}"] for point in points]
+        span = " to ".join(dict.fromkeys(f"{rate:.3g}" for rate in (min(rates), max(rates))))
+        broken = "; ".join(theory[f"outside_{year}"])
+        scope = f"does not apply: {broken}" if broken else "applies"
+        yield f"  bound of {year}: |gap in f| <= C * {span} ({scope})"
+
+
+def _hardware(result: Result) -> str:
+    return (
+        f"{result.plan['precision']} on {result.environment['device']['kind']}, "
+        f"{result.timing['run_s']:.1f} s after {result.timing['compile_s']:.1f} s compiling"
+    )

@@ -1,0 +1,162 @@
+"""Figures of estimates against an option: the Bayes error, learners' errors, and diagnostics."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from string import digits
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.model import READOUTS
+from bnn_equiv.reports import marks
+from bnn_equiv.reports.colours import GLM, THEORY
+from bnn_equiv.reports.series import Keys, Series, choose_x, split, without_method
+from bnn_equiv.reports.sources import Entry, Source, usable
+from bnn_equiv.reports.text import error_name, joined, predictors
+
+METRICS = {"acceptance": "acceptance", "rhat": "R-hat", "ess": "effective draws"}
+CURVE_POINTS = 33
+MOST_CURVES = 8
+"""With more models than this, only the stored values of the replica formula are drawn."""
+_FORMULA: dict[str, Any] = {"linestyle": "--", "linewidth": 1}
+
+
+@marks.documented('sweep(job="error", grid={"alpha": [1, 2]}, d=4, datasets=8)')
+def plot_error(
+    results: Source, ax: Axes | None = None, *, x: str | None = None, group_by: Keys = None
+) -> Axes:
+    """Draw the errors of the network (filled) and of its GLM (open), with the replica formula."""
+    entries = usable(results, "error")
+    ax, x = marks.axes(ax), choose_x(entries, x, ["alpha"])
+    tables = [each for each in entries if isinstance(each.config.get("alpha"), list)]
+    single = [each for each in entries if each not in tables]
+    if tables and x != "alpha":
+        raise ConfigError("a theory result of several α can be drawn only against alpha", "x")
+    found = split(single, x, group_by) if single else []
+    xs, alone = [value for series in found for value in series.x], len(found) == 1
+    dense = x == "alpha" and len(set(map(_model, single))) <= MOST_CURVES
+    shared = x == "alpha" and len(set(map(_model, entries))) == 1
+    for series, (colour, marker) in zip(found, marks.styles(), strict=False):
+        measured, style = series.rows("network_error"), {"color": colour, "marker": marker}
+        marks.points(ax, measured, label="network" if alone else series.label, **style)
+        style |= {"color": GLM, "marker": "s", "label": "GLM"} if alone else {}
+        marks.points(ax, series.rows("glm_error"), fillstyle="none", **style)
+        name = None if measured else series.label or None
+        curve = _formula(series, xs if dense else [])
+        ax.plot(*curve, color=THEORY if shared or alone else colour, label=name, **_FORMULA)
+    for entry in tables:
+        alphas, errors = (np.array(entry.theory[key], float) for key in ("alpha", "error"))
+        ax.plot(np.sort(alphas), errors[np.argsort(alphas)], color=THEORY, **_FORMULA)
+        xs += list(alphas)
+    if any("error" in each.theory for each in entries) and not isinstance(xs[0], str):
+        ax.plot([], [], color=THEORY, label="replica formula", **_FORMULA)
+    if len(found) > 1 and any("glm_error" in each.estimates for each in entries):
+        ax.plot([], [], "o", color=THEORY, fillstyle="none", label="open: the GLM")
+    marks.label_x(ax, x, xs)
+    ax.set_ylabel(error_name(*(each.plan for each in entries)))
+    return marks.finish(ax)
+
+
+def _model(entry: Entry) -> tuple[Any, ...]:
+    """Return all that the replica formula depends on, besides α."""
+    config, theory = entry.config, entry.theory
+    readout = config["readout"] if config.get("model") != "committee" else None
+    # For inputs that are not isotropic, the formula is drawn only at the stored points.
+    if config.get("covariance") or config["inputs"] not in ("gaussian", "rademacher"):
+        readout = f"{readout} on {config['inputs']} with {config.get('covariance')}"
+    return readout, theory.get("rho"), theory.get("epsilon"), config["noise"], config["flip"]
+
+
+def _formula(series: Series, span: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+    """Solve the replica formula over the α of `span` if we can, or return its stored values."""
+    if series.x.dtype.kind != "f":
+        return np.empty(0), np.empty(0)
+    stored = np.array([each.theory.get("error", np.nan) for each in series.entries])
+    (model, *others), known = set(map(_model, series.entries)), np.isfinite(stored)
+    if not span or others or model[0] not in READOUTS or not known.any():
+        return series.x[known], stored[known]
+    low, high = (min(span), max(span)) if min(span) < max(span) else (span[0] / 2, 1.5 * span[0])
+    alphas = (np.geomspace if low > 0 else np.linspace)(low, high, CURVE_POINTS)
+    return alphas, np.array(_solve(tuple(alphas), *model))
+
+
+@lru_cache(maxsize=MOST_CURVES)
+def _solve(
+    alphas: tuple[float, ...], readout: str, rho: float, epsilon: float, noise: float, flip: float
+) -> list[float]:
+    """Compute the error at each α. This needs ρ and ε, but no code of the user's."""
+    # Imported late, as no other figure needs JAX.
+    from bnn_equiv.formulas import law
+    from bnn_equiv.formulas.replica import Replica
+    from bnn_equiv.formulas.summary import attempt
+    from bnn_equiv.model.readouts import get_channel
+
+    channel = get_channel(readout, noise, flips=flip > 0)
+    replica = Replica(law.GLM(channel, rho, epsilon, noise, flip))
+    solved = (attempt(replica.solve, float(alpha)) for alpha in alphas)
+    return [np.nan if failure else values["error"] for values, failure in solved]
+
+
+@marks.documented('sweep(job="train", grid={"alpha": [1, 2]}, d=4, method="ridge", datasets=4)')
+def plot_learners(
+    results: Source, ax: Axes | None = None, *, x: str | None = None, group_by: Keys = None
+) -> Axes:
+    """Draw each learner's test error against α, or another option, above the Bayes error."""
+    entries = without_method(usable(results, "learners"))
+    ax, x, styles = marks.axes(ax), choose_x(entries, x, ["alpha"]), marks.styles()
+    found = split(entries, x, group_by)
+    for series in found:
+        names = {k: name for each in series.entries for k, name in predictors(each.plan).items()}
+        del names["zero"]
+        for name, label in names.items():
+            # Runs of several methods repeat the Bayes error of their datasets.
+            rows = {
+                (place, each.keys["seed"], each.keys["first_dataset"]): (place, e, each.reliable)
+                for place, each in zip(series.x, series.entries, strict=True)
+                if (e := each.estimates.get(f"{name}_error"))
+            }
+            colour, marker = (THEORY, ".") if name == "network" else next(styles)
+            style = marks.LINES | {"color": colour, "marker": marker}
+            style |= {"linewidth": 5, "alpha": 0.5} if name == "network" else {}
+            marks.points(ax, [*rows.values()], label=joined(label, series.label), **style)
+    marks.label_x(ax, x, [place for series in found for place in series.x])
+    ax.set_ylabel("test error")
+    return marks.finish(ax, ncols=2)
+
+
+@marks.documented("compare(d=4, datasets=8)")
+def plot_diagnostics(
+    results: Source,
+    ax: Axes | None = None,
+    *,
+    x: str | None = None,
+    group_by: Keys = None,
+    metric: str = "rhat",
+) -> Axes:
+    """Draw how well the chains mixed: of one result at each stage, or of several at t = 0.
+
+    Each point is a mean over datasets. `sample` has one dataset, and shows its worst value.
+    """
+    if metric not in METRICS:
+        raise ConfigError(f"expected one of {', '.join(METRICS)}; got {metric!r}", "metric")
+    entries, ax = usable(results, "diagnostics"), marks.axes(ax)
+    if len(entries) == 1:
+        mixing, (colour, marker) = entries[0].mixing, next(marks.styles())
+        stages = sorted(mixing, key=lambda stage: (stage.rstrip(digits), len(stage), stage))
+        rows = [(k, mixing[k][metric], entries[0].reliable) for k in stages if metric in mixing[k]]
+        marks.points(ax, rows, color=colour, marker=marker)
+        marks.label_x(ax, "stage", stages)
+        ax.tick_params(axis="x", labelrotation=90 * (len(rows) > 4))
+    else:
+        x = choose_x(entries, x, ["d", "alpha"])
+        found = split([replace(e, estimates=e.mixing["network"]) for e in entries], x, group_by)
+        for series, (colour, marker) in zip(found, marks.styles(), strict=False):
+            marks.points(ax, series.rows(metric), color=colour, marker=marker, label=series.label)
+        ax.margins(y=0.25)
+        marks.label_x(ax, x, [place for series in found for place in series.x])
+    ax.set_ylabel(METRICS[metric])
+    ax.ticklabel_format(axis="y", useOffset=False)
+    return marks.finish(ax)
