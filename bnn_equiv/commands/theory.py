@@ -13,7 +13,7 @@ from bnn_equiv.config.theory import TheoryConfig
 from bnn_equiv.formulas import summary
 from bnn_equiv.formulas.committee import committee, specialisation_alpha
 from bnn_equiv.formulas.summary import Values
-from bnn_equiv.model.depth import deep_constants
+from bnn_equiv.model.activations import deep_constants
 from bnn_equiv.model.network import Model
 from bnn_equiv.problems.building import load_law, sized
 from bnn_equiv.results.folder import earlier_result

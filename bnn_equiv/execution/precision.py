@@ -4,8 +4,7 @@ import math
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.sampling import SamplingOptions
-from bnn_equiv.model.activations import constants
-from bnn_equiv.model.depth import deep_constants
+from bnn_equiv.model.activations import constants, deep_constants
 from bnn_equiv.model.network import Model
 from bnn_equiv.problems.problem import Problem
 

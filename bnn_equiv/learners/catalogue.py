@@ -29,12 +29,12 @@ LEARNERS: dict[str, Learner] = {
 }
 STEPS = {"gamp": 300, "erm": 10_000, "sgd": 2000, "mean-field": 1000}
 MARKS = 24
-FAINTEST = 1e-6
-"""A slope of 0, as an even function has, counts as this."""
+LEAST_SLOPE = 1e-6
+"""A slope of 0, which an even function has, is raised to this."""
 
 
 def settings_for(method: str, config: TrainConfig, model: Model) -> Settings:
-    """Raises ConfigError if the method cannot learn this model."""
+    """Return a built-in method's settings, or raise ConfigError if it cannot learn this model."""
     if method in ("ntk", "erm", "sgd", "mean-field") and not model.activation.has_gradient:
         raise ConfigError(f"{method} needs a gradient, and this one jumps", "method", "activation")
     if method == "mean-field" and model.deep:
@@ -61,14 +61,14 @@ def settings_for(method: str, config: TrainConfig, model: Model) -> Settings:
 
 
 def _linearised(model: Model) -> tuple[float, float, float]:
-    """The offset, noise and scale of the best line through y against a Gaussian s."""
+    """Regress y on a Gaussian s, and return the offset, noise and scale that `Settings` holds."""
     if model.linear:
         return 0.0, model.noise, 1.0
     (z, w), sd = fine_rule(), math.sqrt(model.signal)
     means, variances = evaluate(lambda s: jnp.stack(model.moments(s)), sd * z)
     offset, slope = float(w @ means), float(w @ (z * means))
     rest = float(w @ (variances + (means - offset - slope * z) ** 2))
-    scale = max(abs(slope), FAINTEST * math.sqrt(rest)) / sd
+    scale = max(abs(slope), LEAST_SLOPE * math.sqrt(rest)) / sd
     return offset, rest / scale**2, scale
 
 
@@ -76,7 +76,7 @@ def _grids(method: str, config: TrainConfig, settings: Settings) -> dict[str, np
     model, decays = settings.model, max(settings.model.noise, 0.1) * np.geomspace(0.1, 10, 5)
     match method:
         case "ridge":
-            linear = max(model.rho**2, FAINTEST**2 * model.signal)
+            linear = max(model.rho**2, LEAST_SLOPE**2 * model.signal)
             return {"penalty": np.array([(settings.noise + model.epsilon) / linear])}
         case "nngp":
             return {"penalty": np.array([settings.noise])}

@@ -14,32 +14,32 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from bnn_equiv.learners.learner import Choice, Fit, Settings, blew_up, follow
+from bnn_equiv.learners.learner import Choice, Fit, Settings, blew_up, learning_curve
 from bnn_equiv.model.channels import CHANNELS, IDENTITY, SIGN, Probit
 from bnn_equiv.model.network import Data, Model
 from bnn_equiv.numerics.randomness import normals
 
-BESIDE_START, BESIDE_DECAY = 1e-6, 1e-3
-"""A gradient has vanished when it is this small beside the first, and beside the weight decay's.
-Without the second, a small decay would never get to act."""
+VERSUS_START, VERSUS_DECAY = 1e-6, 1e-3
+"""A gradient has vanished when it is below these fractions of the first gradient and of the weight
+decay's. Without the second condition, a small decay would never get to act."""
 ROUNDING = 30.0
-"""So many times as much may be left when rounding stops the loss from falling."""
+"""When rounding stops the loss from falling, a gradient this many times larger is accepted."""
 
 Layers = tuple[Array, ...]
-"""Those that are learnt."""
+"""These are the weights of the layers that are learnt."""
 
 
 def erm(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
-    """By L-BFGS, until the gradient vanishes or, as at a kink, no step lowers the loss."""
+    """Run L-BFGS until the gradient vanishes or, as at a kink, no step lowers the loss."""
     model, (X, y, X_new), solver = settings.model, data, optax.lbfgs()
     decay, first = choice["penalty"] / len(y), initial(model, key)
     loss = partial(_loss, model, decay, X, y)
     evaluate, scale = optax.value_and_grad_from_state(loss), optax.tree.norm(jax.grad(loss)(first))
 
     def gradient_left(layers: Layers, state: Any) -> Array:
-        """As a multiple of what is allowed."""
+        """Return the gradient's norm as a multiple of what is allowed."""
         pull = jnp.where(decay > 0, decay * jnp.maximum(optax.tree.norm(layers), 1), jnp.inf)
-        allowed = jnp.minimum(BESIDE_START * scale, BESIDE_DECAY * pull)
+        allowed = jnp.minimum(VERSUS_START * scale, VERSUS_DECAY * pull)
         return optax.tree.norm(optax.tree.get(state, "grad")) / allowed
 
     def step(carry: tuple[Layers, Any, Array, Array]) -> tuple[Layers, Any, Array, Array]:
@@ -67,7 +67,7 @@ def erm(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
 
 
 def sgd(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
-    """At a constant rate, on minibatches that are drawn with replacement."""
+    """Run SGD or Adam at a constant rate, on minibatches that are drawn with replacement."""
     model, (X, y, _) = settings.model, data
     solver = {"sgd": optax.sgd, "adam": optax.adam}[settings.optimizer](choice["learning_rate"])
 
@@ -99,7 +99,7 @@ def initial(model: Model, key: Array) -> Layers:
 
 
 def output(model: Model, layers: Layers, X: Array, shrink: float = 1.0) -> Array:
-    """E[y | s]; or s itself, if the readout has no gradient to follow."""
+    """Return E[y | s], or s itself if the readout has no gradient to follow."""
     features = model.features(layers[: len(model.widths)], X)
     s = shrink * (features @ layers[-1] if model.learns_last_layer else features.sum(axis=1))
     return model.moments(s)[0] if model.channel.has_gradient else s
@@ -122,12 +122,12 @@ def _descend(
         updates, state = solver.update(jax.grad(loss, 1)(k, carry[0]), carry[1])
         return optax.apply_updates(carry[0], updates), state
 
-    def read(carry: tuple[Layers, Any]) -> tuple[Array, Array]:
+    def assess(carry: tuple[Layers, Any]) -> tuple[Array, Array]:
         return predict(carry[0], data.X_test), jnp.mean((predict(carry[0], data.X) - data.y) ** 2)
 
     first = initial(settings.model, key)
-    (layers, _), (predictions, errors) = follow(
-        step, read, (first, solver.init(first)), settings.marks
+    (layers, _), (predictions, errors) = learning_curve(
+        step, assess, (first, solver.init(first)), settings.marks
     )
     # A bounded readout hides weights that have run away.
     ran_away = ~(optax.tree.norm(layers) < 1e4 * optax.tree.norm(first))

@@ -11,7 +11,7 @@ from jax import Array
 from jax.scipy.special import log_ndtr
 from jax.scipy.stats import norm
 
-from bnn_equiv.learners.learner import Choice, Fit, Settings, blew_up, follow
+from bnn_equiv.learners.learner import Choice, Fit, Settings, blew_up, learning_curve
 from bnn_equiv.model.channels import CHANNELS, IDENTITY, SIGN, Probit
 from bnn_equiv.model.network import Data, Model
 from bnn_equiv.numerics.randomness import normals
@@ -19,17 +19,17 @@ from bnn_equiv.posteriors.propagation import tilted
 
 NODES = 256
 TOLERANCE = 1e-4
-"""For the root mean square of the last undamped change in the weights."""
+"""It has converged when an undamped step changes the weights by less (root mean square)."""
 NUDGE = 1e-2
-"""An even channel would never leave a start at 0."""
+"""The start is moved this far from 0, which an even channel would never leave."""
 
 
 class Messages(NamedTuple):
+    """GAMP's state: each weight's mean and variance, and each label's g = ∂ ln Z/∂ω."""
+
     mean: Array
     variance: Array
-    """Of each weight."""
     g: Array
-    """∂ ln Z/∂ω of each label."""
     change: Array
 
 
@@ -45,18 +45,18 @@ def gamp(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
         spread = model.rho**2 * (X**2 @ state.variance) + model.epsilon
         return model.blurred_moments(model.rho * (X @ state.mean), spread)[0]
 
-    def read(state: Messages) -> tuple[Array, Array]:
+    def assess(state: Messages) -> tuple[Array, Array]:
         return predict(state, X_new), jnp.mean((predict(state, X) - y) ** 2)
 
     mean = NUDGE * model.many_modes * normals(key, (model.d,))[0]
     first = Messages(mean, jnp.ones_like(mean), jnp.zeros_like(y), jnp.zeros((), y.dtype))
-    last, (predictions, errors) = follow(step, read, first, settings.marks)
+    last, (predictions, errors) = learning_curve(step, assess, first, settings.marks)
     diverged = blew_up(errors, y) | ~(jnp.mean(last.mean**2) < 1e4)
     return Fit(predictions, errors, diverged, last.change < TOLERANCE)
 
 
 def iterate(model: Model, X: Array, y: Array, old: Messages) -> Messages:
-    """One undamped iteration."""
+    """Do one undamped iteration."""
     squares = model.rho**2 * X**2
     unsure = squares @ old.variance
     omega = model.rho * (X @ old.mean) - unsure * old.g
@@ -69,7 +69,7 @@ def iterate(model: Model, X: Array, y: Array, old: Messages) -> Messages:
 
 
 def scores(model: Model, y: Array, omega: Array, V: Array) -> tuple[Array, Array]:
-    """∂ ln Z/∂ω and −∂² ln Z/∂ω², where Z = E P_out(y | ω + √V Z′)."""
+    """Return ∂ ln Z/∂ω and −∂² ln Z/∂ω², where Z = E P_out(y | ω + √V Z′)."""
     if model.channel not in (IDENTITY, Probit(), SIGN, CHANNELS["abs"]):
         mean, variance = tilted(model, y, omega, V, NODES)
         return (mean - omega) / V, (1 - variance / V) / V
@@ -82,12 +82,13 @@ def scores(model: Model, y: Array, omega: Array, V: Array) -> tuple[Array, Array
 
 
 def _closed_form(model: Model, y: Array, omega: Array, V: Array) -> Array:
-    """ln Z without flips. Where f has two branches, it is a sum over the sign of s."""
+    """Return ln Z without flips. Where f has two branches, it is a sum over the sign of s."""
     noise, sides = model.noise, jnp.array([[1.0], [-1.0]], omega.dtype)
     if model.channel in (IDENTITY, Probit()):
         return model.channel.log_likelihood(y, omega, noise + V)
+    y, omega, V = y[None], omega[None], V[None]
     if model.channel == SIGN:
-        terms = norm.logpdf(y[None], sides, jnp.sqrt(noise)) + log_ndtr(sides * omega / V**0.5)
+        terms = norm.logpdf(y, sides, jnp.sqrt(noise)) + log_ndtr(sides * omega / V**0.5)
     else:
         inside = (y * V + sides * omega * noise) / jnp.sqrt(V * noise * (V + noise))
         terms = norm.logpdf(y, sides * omega, jnp.sqrt(V + noise)) + log_ndtr(inside)

@@ -13,25 +13,26 @@ from bnn_equiv.numerics.arrays import STATIC, Scalar
 from bnn_equiv.sampling.sharding import Spread
 
 Choice = dict[str, Any]
-"""Hyperparameters by name."""
+"""A choice gives each hyperparameter's value by its name."""
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Settings:
-    """All that one method knows besides the data."""
+    """All that one method knows besides the data.
+
+    The linear and kernel methods treat a label as y = offset + scale × (s + e), where e is
+    uncorrelated with s and has the variance `noise`.
+    """
 
     model: Model
     offset: Scalar
-    """E y. The linear and kernel methods fit what is left of the labels."""
     noise: Scalar
-    """With y = offset + κ(s + e), the variance of the e that is uncorrelated with s."""
     scale: Scalar
-    """κ."""
     candidates: Choice
-    """One entry each. If there are several, a validation split chooses."""
+    """Each hyperparameter has one value for each candidate. A validation split picks the best."""
     marks: Any = None
-    """The numbers of steps at which an iterative method is read; the last is its end."""
+    """An iterative method is evaluated after these numbers of steps, and stops at the last."""
     damping: Scalar = 0.0
     minibatch: int = field(default=1, metadata=STATIC)
     optimizer: str = field(default="sgd", metadata=STATIC)
@@ -40,13 +41,13 @@ class Settings:
 
 class Fit(NamedTuple):
     predictions: Array
-    """At the new inputs, of shape (marks, rows); the last row is the learner's answer."""
+    """They are made at the new inputs, with shape (marks, rows). The last row is the answer."""
     training_errors: Any = None
-    """At each mark, if the method has a learning curve."""
+    """There is one for each mark, if the method has a learning curve."""
     diverged: Any = False
     converged: Any = True
     found: Choice | None = None
-    """What it found out on the way, such as the size of its last gradient."""
+    """It holds further outputs, such as the size of the last gradient."""
 
 
 Learner = Callable[[Settings, Choice, Array, Data], Fit]
@@ -72,19 +73,19 @@ def learn(learner: Learner, settings: Settings, key: Array, data: Data) -> Fit:
     return fit._replace(found=choice | (fit.found or {}))
 
 
-def follow(
-    step: Callable[[Array, Any], Any], read: Callable[[Any], Any], state: Any, marks: Array
+def learning_curve(
+    step: Callable[[Array, Any], Any], assess: Callable[[Any], Any], state: Any, marks: Array
 ) -> tuple[Any, Any]:
-    """The last state, and what is read at each mark."""
+    """Iterate `step`, and return the last state and `assess(state)` after each of `marks` steps."""
 
-    def stretch(state: Any, ends: tuple[Array, Array]) -> tuple[Any, Any]:
+    def advance(state: Any, ends: tuple[Array, Array]) -> tuple[Any, Any]:
         state = jax.lax.fori_loop(*ends, step, state)
-        return state, read(state)
+        return state, assess(state)
 
     marks = jnp.asarray(marks)
-    return jax.lax.scan(stretch, state, (jnp.roll(marks, 1).at[0].set(0), marks))
+    return jax.lax.scan(advance, state, (jnp.roll(marks, 1).at[0].set(0), marks))
 
 
 def blew_up(training_errors: Array, y: Array) -> Array:
-    """Whether it ended far worse than it began, and than predicting nothing."""
+    """Say whether training ended far worse than it began, and far worse than predicting 0."""
     return ~(training_errors[-1] <= 10 * (training_errors[0] + jnp.mean(y**2)))

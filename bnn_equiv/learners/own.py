@@ -34,7 +34,7 @@ class OwnLearner(NamedTuple):
         return predictions.ravel()
 
     def fingerprint(self, n: int, d: int) -> list[float]:
-        """Its predictions on a fixed example; nothing if they are random."""
+        """Return its predictions on a fixed example, or an empty list if they are random."""
         X = np.random.default_rng(0).normal(size=(min(n, TRIAL_ROWS) + 4, d)) / np.sqrt(d)
         y = (-1.0) ** np.arange(len(X) - 4)
         first, second = (self(X[4:], y, X[:4]) for _ in range(2))

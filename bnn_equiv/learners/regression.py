@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jax import Array
 
-from bnn_equiv.learners.infinite import wide_kernels
 from bnn_equiv.learners.learner import Choice, Fit, Settings
+from bnn_equiv.model.kernels import wide_kernels
 from bnn_equiv.model.network import Data
 from bnn_equiv.numerics.linalg import add_to_diagonal, eigen, whitener
 from bnn_equiv.numerics.randomness import normals
@@ -13,7 +13,7 @@ LOG_Q_RANGE, GRID, ZOOMS = 12.0, 65, 4
 
 
 def ridge(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
-    """Minimises |y − Xw|² + λ|w|²."""
+    """Find the w that minimises |y − Xw|² + λ|w|²."""
     (X, y, X_new), penalty = data, choice["penalty"]
     if len(y) <= X.shape[1]:
         return _with_kernel(settings, jnp.concatenate([X, X_new]) @ X.T, y, penalty)
@@ -22,7 +22,7 @@ def ridge(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
 
 
 def random_features(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
-    """Ridge on the features of hidden layers that are drawn from the prior."""
+    """Fit ridge regression to the features of hidden layers that are drawn from the prior."""
     hidden = normals(key, *settings.model.hidden_shapes)
     seen, new = (settings.model.features(hidden, X) for X in (data.X, data.X_test))
     return ridge(settings, choice, key, Data(seen, data.y, new))
@@ -37,7 +37,7 @@ def ntk(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
 
 
 def renormalised_kernel(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
-    """The Gaussian process of Q K_GP (Li and Sompolinsky 2021; Ariosto et al. 2022).
+    """Predict with the rescaled kernel Q K_GP (Li and Sompolinsky 2021; Ariosto et al. 2022).
 
     Q = ΠQ_l minimises Σ p_l (Q_l − ln Q_l) + ln det A + yᵀA⁻¹y, with A = Q K_GP + ΔI. There
     p_l (Q_l − 1) is the same in every layer, so one number is searched for, on ever finer grids.
@@ -49,10 +49,10 @@ def renormalised_kernel(settings: Settings, choice: Choice, key: Array, data: Da
     centre, reach = jnp.zeros((), y.dtype), LOG_Q_RANGE
     for _ in range(ZOOMS):
         grid = centre + reach * jnp.linspace(-1, 1, GRID, dtype=y.dtype)
-        layers = 1 + jnp.expm1(grid)[:, None] * widths.min() / widths
-        variances = layers.prod(axis=1)[:, None] * values + settings.noise
+        layers = 1 + jnp.expm1(grid)[:, None] * widths.min() / widths[None]
+        variances = jnp.outer(layers.prod(axis=1), values) + settings.noise
         action = (layers - jnp.log(layers)) @ widths
-        best = jnp.argmin(action + jnp.sum(jnp.log(variances) + squares / variances, axis=1))
+        best = jnp.argmin(action + jnp.sum(jnp.log(variances) + squares[None] / variances, axis=1))
         centre, reach, Q = grid[best], reach * 2 / (GRID - 1), layers[best].prod()
     return _with_kernel(settings, K, y, settings.noise / Q)._replace(found={"Q": Q})
 
@@ -62,6 +62,6 @@ def _kernels(settings: Settings, data: Data) -> tuple[Array, Array]:
 
 
 def _with_kernel(settings: Settings, K: Array, y: Array, penalty: Array) -> Fit:
-    """K has a row for each training input, and then for each new one."""
+    """Do kernel ridge regression. K has a row for each training input, then for each new one."""
     weights = whitener(add_to_diagonal(K[: len(y)], penalty)).solve(y - settings.offset)
     return Fit(settings.offset + (K[len(y) :] @ weights)[None])

@@ -1,5 +1,6 @@
 """Activations φ, and the constants of the GLM that stands in for them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -25,6 +26,8 @@ from bnn_equiv.numerics.quadrature import (
     unlike_polynomial,
 )
 
+SIGNAL_RANGE = 1e-30, 1e30
+
 
 @dataclass(frozen=True)
 class Activation:
@@ -33,17 +36,17 @@ class Activation:
     name: str
     function: Callable[[Array], Array] = field(compare=False)
     smooth: bool | None = None
-    """Whether it has three bounded derivatives; None if unknown."""
+    """It says whether φ has three bounded derivatives, and is None if that is unknown."""
     has_gradient: bool = True
-    """False if it jumps."""
+    """It is False if the function jumps."""
     kernel: Callable[[Array, Array, Array], Array] | None = None
-    """E φ(u)φ(v) from Var u, Var v and Cov(u, v), where a closed form exists."""
+    """Where a closed form exists, it gives E φ(u)φ(v) from Var u, Var v and Cov(u, v)."""
     slope_kernel: Callable[[Array, Array, Array], Array] | None = None
-    """The same for φ′."""
+    """It gives E φ′(u)φ′(v) in the same way."""
     fingerprint: tuple[float, ...] = ()
-    """Values of a user's function, which an edit to its file or its globals can change."""
+    """These values of a user's function reveal an edit to its file or its globals."""
     origin: int = 0
-    """The identity of a function that was passed as an object."""
+    """It is the id() of a function that was passed as an object."""
 
 
 class Constants(NamedTuple):
@@ -104,7 +107,7 @@ BUILT_IN = {
 
 
 def get_activation(spec: Function) -> Activation:
-    """A built-in activation, or the user's after a trial."""
+    """Look up a built-in activation by its name, or load and check the user's own."""
     if isinstance(spec, str) and spec in BUILT_IN:
         return BUILT_IN[spec]
     name, function = name_of(spec), find(spec, "activation")
@@ -119,24 +122,16 @@ def get_activation(spec: Function) -> Activation:
     )
 
 
-def _rule_for_jumps(activation: Activation, gain: float) -> Rule:
-    def rough(z: np.ndarray) -> np.ndarray:
-        values = np.arcsinh(evaluate(activation.function, gain * z))
-        return unlike_polynomial(values, 1e-10 * abs(values).max())
-
-    try:
-        return adaptive_rule(rough)
-    except Unresolved as error:
-        raise ConfigError(f"{activation.name}: {error}", "activation", "gain") from None
-
-
 @lru_cache(maxsize=64)
 def constants(activation: Activation, gain: float) -> Constants:
-    """ρ = E[Zφ] and ε = Eφ² − ρ², by quadrature."""
-    if activation.has_gradient or activation.kernel:
-        z, w = fine_rule()
-    else:
-        z, w = _rule_for_jumps(activation, gain)
+    """Compute ρ = E[Zφ] and ε = Eφ² − ρ² by quadrature."""
+
+    def jumps(values: np.ndarray) -> np.ndarray:
+        values = np.arcsinh(values)
+        return unlike_polynomial(values, 1e-10 * abs(values).max())
+
+    may_jump_anywhere = not (activation.has_gradient or activation.kernel)
+    z, w = _adapted(activation, gain, jumps) if may_jump_anywhere else fine_rule()
     values = evaluate(activation.function, gain * z)
     with np.errstate(over="ignore", invalid="ignore"):
         mass = w * values**2
@@ -151,3 +146,43 @@ def constants(activation: Activation, gain: float) -> Constants:
     epsilon = float(w @ (values - rho * z) ** 2)
     odd = bool(w @ (values + evaluate(activation.function, -gain * z)) ** 2 < 1e-20 * size**2)
     return Constants(rho, epsilon if epsilon > 1e-24 * size**2 else 0.0, mean, odd)
+
+
+@lru_cache(maxsize=256)
+def deep_constants(
+    activation: Activation, gain: float, depth: int, mean_square: float = 1.0
+) -> tuple[float, float]:
+    """Return ρ and ε for a network of any depth, whose inputs have the mean square m₀.
+
+    Layer l has m_l = Eφ(√m_{l−1} Z)² and ρ_l = E[Zφ(√m_{l−1} Z)]/√m_{l−1}. Then ρ = Πρ_l and
+    ε = m_L − ρ²m₀ (Cui, Krzakala, Zdeborová 2023; Camilli, Tieplova, Bergamin, Barbier, COLT 2025).
+    """
+    rho, epsilon = math.sqrt(mean_square), 0.0
+    for layer in range(depth):
+        sd = math.sqrt(rho**2 + epsilon)
+        slope, remainder = _layer(activation, gain * sd)
+        # Adding up the remainders spares ε the cancellation in m_L − ρ².
+        rho, epsilon = rho * slope / sd, epsilon * (slope / sd) ** 2 + remainder
+        if not SIGNAL_RANGE[0] < rho**2 + epsilon < SIGNAL_RANGE[1]:
+            reason = f"the signal's variance is {rho**2 + epsilon:.0e} after layer {layer + 1}"
+            raise ConfigError(f"{reason}, too far from 1 to compute with", "gain", "depth")
+    return rho / math.sqrt(mean_square), epsilon
+
+
+def _layer(activation: Activation, scale: float) -> tuple[float, float]:
+    """Return E[Zφ(scale × Z)], and the mean square of what this linear part leaves of φ."""
+    rough = constants(activation, scale)  # It refuses a φ that has no mean square.
+    size = math.sqrt(rough.rho**2 + rough.epsilon)
+    z, w = _adapted(activation, scale, lambda values: unlike_polynomial(values, 1e-10 * size))
+    values = evaluate(activation.function, scale * z)
+    slope = float(w @ (z * values))
+    remainder = float(w @ (values - slope * z) ** 2)
+    return slope if abs(slope) > 1e-12 * size else 0.0, remainder * (remainder > 1e-24 * size**2)
+
+
+def _adapted(activation: Activation, gain: float, rough: Callable[..., np.ndarray]) -> Rule:
+    """Return an adaptive rule for φ(gain × Z). `rough` judges φ's values on each panel."""
+    try:
+        return adaptive_rule(lambda z: rough(evaluate(activation.function, gain * z)))
+    except Unresolved as error:
+        raise ConfigError(f"{activation.name}: {error}", "activation", "gain") from None

@@ -1,4 +1,4 @@
-"""A trial of the user's own elementwise function, be it an activation or a readout."""
+"""Checks of an elementwise function that the user wrote, as an activation or a readout."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ from bnn_equiv.numerics.quadrature import fine_rule
 
 class Elementwise(NamedTuple):
     function: Callable[[Array], Array]
-    """It keeps its argument's precision."""
+    """It is the user's function, made to return its argument's dtype."""
     fingerprint: tuple[float, ...]
     continuous: bool
     monotone: bool
@@ -35,6 +35,8 @@ def blaming(option: str, demand: str) -> Iterator[None]:
 
 
 def try_elementwise(name: str, own: Callable[[Array], Array], option: str) -> Elementwise:
+    """Call the function on sample arrays to learn its properties, or raise ConfigError."""
+
     def function(x: Array) -> Array:
         return jnp.asarray(own(x), x.dtype)
 
@@ -62,7 +64,7 @@ def try_elementwise(name: str, own: Callable[[Array], Array], option: str) -> El
 
 
 def _integrals(function: Callable[[Array], Array]) -> list[float]:
-    """These notice a change that lies between the points of any coarse grid."""
+    """Return Gaussian means, which notice a change between the points of any coarse grid."""
     z, w = fine_rule()
     values = np.arcsinh(np.nan_to_num(evaluate(function, np.outer([0.1, 1, 10], z))))
     return [*(values @ w).tolist(), *(values @ (w * z)).tolist()]

@@ -1,9 +1,10 @@
-"""The exact mean and covariance of a one-hidden-layer network's pre-output, given its inputs.
+"""The covariance of a network's pre-outputs: with one hidden layer, or at infinite width.
 
 Where E φ(u)φ(v) has no closed form it is Mehler's series Σ c_k(|x|) c_k(|x′|) cosᵏ(x, x′), with
-c_k(r) = E[φ(rZ) He_k(Z)]/√k!. The c_k are tabulated on the host as Chebyshev series in r.
+c_k(r) = E[φ(rZ) He_k(Z)]/√k!. An input's entry with itself is computed without the series.
 """
 
+from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -17,17 +18,18 @@ from bnn_equiv.model.activations import Activation
 from bnn_equiv.model.inputs import Inputs
 from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.host import evaluate
-from bnn_equiv.numerics.quadrature import fine_rule
+from bnn_equiv.numerics.quadrature import Rule, fine_rule, rule_on_panels
 
-TERMS = 256
+TERMS, WIDE_TERMS = 256, 64
+"""Mehler's series is cut after so many terms in a table, and in `wide_kernels`."""
 BLOCK = 8
 DEGREE = 64
 TOLERANCE = 1e-5
-"""The largest mean error in the sum of a kernel's row, as a fraction of Δ."""
+"""The sum of a kernel's row may be wrong on average by this fraction of Δ."""
 
 
 class KernelTable(NamedTuple):
-    """Chebyshev coefficients in √r over `span`, for inputs of length r."""
+    """Functions of an input's length r, tabulated on the host as Chebyshev series in √r."""
 
     span: Array
     mean: Array
@@ -37,7 +39,7 @@ class KernelTable(NamedTuple):
     hermite: Array
     """c_k(r), of shape (TERMS / BLOCK, BLOCK, DEGREE)."""
     blocks: Array
-    """How many blocks of terms to sum."""
+    """This many blocks of terms are summed."""
 
 
 class Moments(NamedTuple):
@@ -49,7 +51,7 @@ class Moments(NamedTuple):
 
 
 def network_moments(model: Model, table: KernelTable, inputs: Array, n: int) -> Moments:
-    """The moments at `inputs` (rows, d), whose first n rows are the training inputs."""
+    """Return the exact moments at `inputs` (rows, d), whose first n rows are the training ones."""
     squares = jnp.sum(inputs**2, axis=1)
     products = inputs @ inputs[:n].T
     low, high = table.span
@@ -78,7 +80,7 @@ def network_moments(model: Model, table: KernelTable, inputs: Array, n: int) -> 
 
 
 def _chebyshev(x: Array) -> Array:
-    """T_k(x) for k < DEGREE, along a new first axis."""
+    """Return the Chebyshev polynomials T_k(x) for k < DEGREE, along a new first axis."""
 
     def step(pair: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
         return (pair[1], 2 * x * pair[1] - pair[0]), pair[0]
@@ -87,7 +89,7 @@ def _chebyshev(x: Array) -> Array:
 
 
 def kernel_table(model: Model, n: int, law: Inputs | None = None) -> KernelTable | None:
-    """A table that meets TOLERANCE for n inputs, or None if there is none."""
+    """Return a table that meets TOLERANCE for n inputs, or None if there is none."""
     law = law or Inputs()
     # The table spans the lengths of standard Gaussians. A closed form needs none of it, but that
     # of a jump is wrong at a row of zeros.
@@ -119,7 +121,8 @@ def kernel_table(model: Model, n: int, law: Inputs | None = None) -> KernelTable
 def _tabulate(
     activation: Activation, gain: float, d: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """The span, the series of (Eφ, Eφ², c_0, c_1, ...), the mean tails, the interpolation error."""
+    """Return the span of √r, the series of `hermite_moments`, and two errors: what Mehler's
+    series lacks after each term, and the misfit of the Chebyshev series."""
     # d r² is χ²_d. The span leaves out a probability of 1e-15 on either side.
     span = (2 * np.array([gammaincinv(d / 2, 1e-15), gammainccinv(d / 2, 1e-15)]) / d) ** 0.25
     nodes = np.polynomial.chebyshev.chebpts1(DEGREE)
@@ -137,17 +140,65 @@ def _tabulate(
 
 
 def hermite_moments(activation: Activation, scales: np.ndarray) -> np.ndarray:
-    """For each scale r, the row Eφ(rZ), Eφ(rZ)², c_0(r), c_1(r), ..."""
+    """Return for each scale r the row Eφ(rZ), Eφ(rZ)², c_0(r), c_1(r), ..."""
     z, w = fine_rule()
     values = evaluate(activation.function, np.outer(scales, z))
-    return np.column_stack([values @ w, values**2 @ w, values @ _weighted_polynomials().T])
+    return np.column_stack([values @ w, values**2 @ w, values @ _fine_projections().T])
 
 
-@cache
-def _weighted_polynomials() -> np.ndarray:
-    z, w = fine_rule()
-    polynomials = np.empty((TERMS, len(z)))
-    polynomials[0], polynomials[1] = w, w * z
-    for k in range(2, TERMS):
-        polynomials[k] = (z * polynomials[k - 1] - np.sqrt(k - 1) * polynomials[k - 2]) / np.sqrt(k)
-    return polynomials
+def _projections(rule: Rule, terms: int) -> np.ndarray:
+    """Return the matrix that maps g's values at the nodes to E[g(Z) He_k(Z)]/√k! for each k."""
+    (z, w), rows = rule, np.empty((terms, len(rule[0])))
+    rows[0], rows[1] = w, w * z
+    for k in range(2, terms):
+        rows[k] = (z * rows[k - 1] - np.sqrt(k - 1) * rows[k - 2]) / np.sqrt(k)
+    return rows
+
+
+_fine_projections = cache(lambda: _projections(fine_rule(), TERMS))
+
+
+def wide_kernels(model: Model, inputs: Array, n: int) -> tuple[Array, Array]:
+    """Return an infinitely wide network's NNGP and tangent kernels, each of shape (rows, n).
+
+    The first n rows of `inputs` are the training inputs. Each layer maps a covariance K to
+    E φ(u)φ(v), and the tangent kernel Θ to that plus Θ E φ′(u)φ′(v) (Neal 1996; Lee et al. 2018;
+    Jacot, Gabriel and Hongler 2018).
+    """
+    gain, activation = model.gain, model.activation
+    own, K = jnp.sum(inputs**2, axis=1), inputs @ inputs[:n].T
+    tangent = K
+
+    def slope(x: Array) -> Array:
+        return jax.jvp(activation.function, (x,), (jnp.ones_like(x),))[1]
+
+    for _ in model.widths:
+        before = gain**2 * own, gain**2 * K
+        own, K = _layer_means(activation.function, activation.kernel, *before)
+        tangent = gain**2 * tangent * _layer_means(slope, activation.slope_kernel, *before)[1]
+        through_hidden, tangent = tangent, tangent + K
+    return K, tangent if model.learns_last_layer else through_hidden
+
+
+def _layer_means(
+    g: Callable[[Array], Array], closed: Callable[..., Array] | None, own: Array, K: Array
+) -> tuple[Array, Array]:
+    """Return E g(u)² for each input and E g(u)g(v) for each pair, from variances `own` and K."""
+    n = K.shape[1]
+    if closed:
+        squares, pairs = closed(own, own, own), closed(own[:, None], own[None, :n], K)
+    else:
+        rule = rule_on_panels(np.linspace(-10, 10, 81), 8)
+        z, weights, polynomials = (
+            jnp.asarray(each, K.dtype) for each in (*rule, _projections(rule, WIDE_TERMS))
+        )
+        values = g(jnp.outer(jnp.sqrt(own), z))
+        lengths = jnp.sqrt(jnp.outer(own, own[:n]))
+        cosines = jnp.clip(K / jnp.where(lengths > 0, lengths, 1), -1, 1)
+
+        def horner(total: Array, c: Array) -> tuple[Array, None]:
+            return total * cosines + jnp.outer(c, c[:n]), None
+
+        squares = values**2 @ weights
+        pairs = jax.lax.scan(horner, jnp.zeros_like(K), polynomials @ values.T, reverse=True)[0]
+    return squares, jnp.where(jnp.eye(len(K), n, dtype=bool), squares[:, None], pairs)

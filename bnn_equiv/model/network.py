@@ -19,9 +19,8 @@ from jax.scipy.special import ndtr
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import ModelOptions
-from bnn_equiv.model.activations import Activation, constants, get_activation
+from bnn_equiv.model.activations import Activation, constants, deep_constants, get_activation
 from bnn_equiv.model.channels import IDENTITY, SIGN, Additive, Channel, Probit, gives_signs
-from bnn_equiv.model.depth import deep_constants
 from bnn_equiv.model.readouts import get_channel
 from bnn_equiv.numerics.arrays import STATIC, Scalar, Shape, split_vector, traced
 from bnn_equiv.numerics.quadrature import trapezoid_rule

@@ -23,7 +23,7 @@ from bnn_equiv.numerics.quadrature import fine_rule
 
 
 def overlap_observables(model: Model) -> dict[str, Callable[[Weights, Weights, Data], Array]]:
-    """A unit's mean overlap with its own match and, if there are others, with them."""
+    """Return observables for a unit's mean overlap with its match, and with any other units."""
     signs = _free_signs(model)
 
     def overlap(weights: Weights, teacher: Weights, _: Data, *, own: bool, halved: bool) -> Array:
@@ -48,8 +48,8 @@ def overlap_observables(model: Model) -> dict[str, Callable[[Weights, Weights, D
 
 
 def _free_signs(model: Model) -> str:
-    """Whether each unit can be negated alone; or all together, as where the labels cannot tell s
-    from −s; or none."""
+    """Say which units can be negated without changing the posterior: "each" on its own, "all"
+    together (where the labels cannot tell s from −s), or "none"."""
     phi, z = model.activation.function, model.gain * fine_rule()[0]
     odd = constants(model.activation, model.gain).odd
     even = np.allclose(evaluate(phi, z), evaluate(phi, -z))
@@ -59,7 +59,7 @@ def _free_signs(model: Model) -> str:
 
 
 def _arranged(Q: Array, guide: Array, signs: str) -> Array:
-    """Row i is that of the student's unit which `guide` matches with the teacher's unit i."""
+    """Reorder Q so that row i is the student's unit that `guide` matches with teacher unit i."""
     # Imported on demand, as it takes a second.
     from optax.assignment import hungarian_algorithm
 

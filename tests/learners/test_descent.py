@@ -4,7 +4,7 @@ from scipy import special
 from scipy.optimize import least_squares
 
 from bnn_equiv.model.network import Data
-from tests.learners.lessons import dataset, fit, ridge, rms
+from tests.learners.helpers import dataset, fit, ridge, rms
 
 pytestmark = pytest.mark.usefixtures("float64")
 LINEAR = {"p": 3, "activation": "linear", "second_layer": "ones", "penalty": 0.5}

@@ -7,7 +7,7 @@ from bnn_equiv.formulas.evolution import Evolution
 from bnn_equiv.formulas.law import GLM
 from bnn_equiv.learners import gamp
 from tests.helpers import make_model, thorough
-from tests.learners.lessons import dataset, fit, ridge
+from tests.learners.helpers import dataset, fit, ridge
 from tests.oracles import Known, assert_agrees, mean_of
 
 pytestmark = pytest.mark.usefixtures("float64")

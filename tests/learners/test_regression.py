@@ -9,12 +9,12 @@ from scipy import special, stats
 
 import bnn_equiv
 from bnn_equiv.learners import regression
-from bnn_equiv.learners.infinite import wide_kernels
 from bnn_equiv.learners.learner import learn
+from bnn_equiv.model.kernels import wide_kernels
 from bnn_equiv.model.network import Data
 from bnn_equiv.numerics.randomness import normals
 from tests.helpers import make_model, thorough
-from tests.learners.lessons import KEY, dataset, fit, make_lesson, ridge, rms
+from tests.learners.helpers import KEY, dataset, fit, make_settings, ridge, rms
 from tests.oracles import Known, assert_agrees
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -118,7 +118,7 @@ def test_the_renormalised_kernel_is_the_exact_linear_network(widths):
 
 def test_validation_chooses_on_the_last_quarter_and_then_trains_on_all():
     penalties, chosen = np.geomspace(0.01, 100, 9), set()
-    settings = replace(make_lesson("ridge", d=6), candidates={"penalty": penalties})
+    settings = replace(make_settings("ridge", d=6), candidates={"penalty": penalties})
     for seed in range(6):
         X, y, _ = data = dataset(20, 6, seed)
         errors = [rms(ridge(Data(X[:15], y[:15], X[15:]), each) - y[15:]) for each in penalties]

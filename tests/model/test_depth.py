@@ -4,8 +4,7 @@ import jax.numpy as jnp
 import pytest
 from scipy.stats import norm
 
-from bnn_equiv.model.activations import BUILT_IN, get_activation
-from bnn_equiv.model.depth import deep_constants
+from bnn_equiv.model.activations import BUILT_IN, deep_constants, get_activation
 
 
 @pytest.mark.parametrize("gain", [0.5, 3.0, 1e3])

@@ -17,14 +17,14 @@ from bnn_equiv.problems.building import build_problem
 KEY = jax.random.key(0)
 
 
-def make_lesson(method, **options):
+def make_settings(method, **options):
     config = resolve(None, options, TrainConfig)
     return settings_for(method, config, build_problem(config, None).student)
 
 
 def fit(method, data, *, marks=None, **options):
     n, d = data.X.shape
-    settings = make_lesson(method, d=d, n=n, **options)
+    settings = make_settings(method, d=d, n=n, **options)
     settings = settings if marks is None else replace(settings, marks=np.array(marks))
     return jax.tree.map(np.asarray, jax.jit(partial(learn, LEARNERS[method]))(settings, KEY, data))
 
