@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.resolve import describe
 from bnn_equiv.config.theory import TheoryConfig
-from bnn_equiv.formulas import summary
+from bnn_equiv.formulas import rates, summary
 from bnn_equiv.formulas.committee import committee, specialisation_alpha
 from bnn_equiv.formulas.summary import Values
 from bnn_equiv.model.activations import deep_constants
@@ -104,13 +104,12 @@ def _glm(config: TheoryConfig) -> Formula:
             "activation of mean 0; measure it with error",
             "side_information",
         )
-    network, glm = summary.described(model, law)
-    constants = {"rho": rho, "epsilon": epsilon} | summary.assumptions(network, glm)
-    note = summary.outside_both(constants)
+    constants = {"rho": rho, "epsilon": epsilon} | rates.broken_assumptions(model, law)
+    note = rates.outside_both(constants)
     return Formula(
         constants,
         summary.solver(model, law),
-        lambda alpha: summary.proved_rates(network, alpha * config.d),
+        lambda alpha: rates.proved_rates(model, alpha * config.d),
         [f"{note} The values are the GLM's, and the network need not share them."] if note else [],
         model.fingerprints | law.fingerprints,
     )

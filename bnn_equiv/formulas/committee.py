@@ -16,8 +16,7 @@ import numpy as np
 from scipy import optimize
 from scipy.special import entr, ndtr, owens_t
 
-from bnn_equiv.formulas.fixed_points import root
-from bnn_equiv.formulas.replica import distance
+from bnn_equiv.formulas.fixed_points import distance, root
 from bnn_equiv.numerics.quadrature import Unresolved, legendre_rule, with_normal_weights
 
 ORDERS = 8, 12
@@ -26,14 +25,14 @@ _INFINITESIMAL = 1e-12
 
 
 def committee(alpha: float) -> dict[str, float]:
-    """The stable fixed point. The transition is continuous, so there is one at each α."""
+    """Return the values at the one stable fixed point: the transition is continuous."""
     coarse, fine = (_values(alpha, order) for order in ORDERS)
     return fine | {"accuracy": distance(coarse, fine)}
 
 
 @cache
 def specialisation_alpha(order: int = ORDERS[-1]) -> float:
-    """Where a small difference between the units grows as fast as the sum holds steady."""
+    """Return the α above which a small difference between the two units grows."""
 
     def alphas(common: float) -> np.ndarray:
         q_hat = np.array([common, _INFINITESIMAL])
@@ -82,7 +81,7 @@ def _fixed_point(alpha: float, order: int) -> np.ndarray:
 
 
 def _integrals(q_hat: np.ndarray, order: int) -> tuple[np.ndarray, float]:
-    """The two eigenvalues of E Σ_y Z ∇ln Z ∇ln Zᵀ, and −E Σ_y Z ln Z."""
+    """Return the two eigenvalues of E Σ_y Z ∇ln Z ∇ln Zᵀ, and −E Σ_y Z ln Z."""
     q, gaps = q_hat / (1 + q_hat), 1 / (1 + q_hat)
     lacking = gaps.mean()
     h, k, weights = _fields(q / lacking, order)
@@ -104,8 +103,8 @@ def _integrals(q_hat: np.ndarray, order: int) -> tuple[np.ndarray, float]:
 
 
 def _fields(variances: np.ndarray, order: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A rule for (h, k) = ω/√(1 − q₁₁), whose covariance has these eigenvalues. It is fine near
-    h = 0 and k = 0, where a unit's sign is in doubt."""
+    """Return a rule for (h, k) = ω/√(1 − q₁₁), whose covariance has these eigenvalues. It is fine
+    near h = 0 and k = 0, where a unit's sign is uncertain."""
     sd = math.sqrt(variances.mean())
     if sd == 0:
         return np.full(1, 1e-100), np.full(1, 1e-100), np.ones(1)
@@ -121,7 +120,7 @@ def _fields(variances: np.ndarray, order: int) -> tuple[np.ndarray, np.ndarray, 
 
 
 def _normal_near(means: np.ndarray, sd: float, order: int) -> tuple[np.ndarray, np.ndarray]:
-    """One row of nodes and weights for each N(mean, sd²)."""
+    """Return one row of nodes and weights for each N(mean, sd²)."""
     own = means[:, None] + sd * _EDGES
     near = np.clip([-7.5, -5, -3, -1.5, 0, 1.5, 3, 5, 7.5], own[:, :1], own[:, -1:])
     rule = legendre_rule(np.sort(np.hstack([own, near])), order)

@@ -17,9 +17,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
-RULE_SIZE = 20
+from bnn_equiv.numerics.quadrature import Rule
 
-Rule = tuple[np.ndarray, np.ndarray]
+RULE_SIZE = 20
 
 
 class FiniteGLM(NamedTuple):
@@ -50,7 +50,7 @@ def finite_glm(n: int, d: int, rho: float, epsilon: float, noise: float) -> Fini
 
 
 def _chi_square_rule(k: int) -> Rule:
-    """The trapezoid rule in ln χ², which converges geometrically."""
+    """Return the trapezoid rule in ln χ², which converges geometrically."""
     spread = math.sqrt(2 / k)
     x = np.arange(-60 / k - 8 * spread, min(8 * spread, 5), min(spread / 2, 0.3))
     weights = np.exp(k / 2 * (x - np.expm1(x)))
@@ -58,7 +58,7 @@ def _chi_square_rule(k: int) -> Rule:
 
 
 def _compress(x: np.ndarray, weights: np.ndarray) -> Rule:
-    """The Gaussian rule of a discrete law, by Lanczos and Golub–Welsch."""
+    """Return the Gaussian rule of a discrete law, by Lanczos and Golub–Welsch."""
     mean = weights @ x
     basis, diagonal, beside = [np.sqrt(weights)], [], []
     while True:

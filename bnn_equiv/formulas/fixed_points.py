@@ -1,4 +1,4 @@
-"""All stable fixed points of a map u ↦ T(u) that never decreases."""
+"""Finding all stable fixed points of a map u ↦ T(u) that never decreases, and comparing them."""
 
 import math
 from collections.abc import Callable
@@ -9,13 +9,15 @@ from scipy.optimize import brentq, minimize_scalar
 from bnn_equiv.numerics.quadrature import Unresolved
 
 STEP = 0.5
-"""The spacing of the search. The ends of its range are multiples of it."""
+"""The search has this spacing, and the ends of its range must be multiples of it."""
 
 Map = Callable[[float], float]
+Branch = dict[str, float]
+"""A branch holds a formula's values at one fixed point."""
 
 
 def stable_points(T: Map, low: float, high: float) -> list[float]:
-    """Where T(u) − u falls through 0, in rising order. T is called again at the same points."""
+    """Return where T(u) − u falls through 0, in rising order. T had better cache its values."""
 
     def drift(u: float) -> float:
         return T(u) - u
@@ -33,7 +35,7 @@ def root(function: Map, low: float, high: float, tolerance: float) -> float:
 
 
 def _search(T: Map, low: float, high: float) -> list[float]:
-    """Points that are STEP apart wherever a fixed point can be."""
+    """Return points that are STEP apart wherever a fixed point can be."""
     visited, pending = set(), [(low, high)]
     while pending:
         a, b = pending.pop()
@@ -48,7 +50,7 @@ def _search(T: Map, low: float, high: float) -> list[float]:
 
 
 def _dips(drift: Map, points: list[float]) -> list[float]:
-    """Near a spinodal, the drift crosses 0 twice between two of the points: its extrema there."""
+    """Return the drift's extrema near 0, as near a spinodal it crosses 0 twice between points."""
     found = []
     for a, b, c in zip(points, points[1:], points[2:], strict=False):
         sign = math.copysign(1, drift(b))
@@ -60,3 +62,13 @@ def _dips(drift: Map, points: list[float]) -> list[float]:
             )
             found.append(float(best.x))
     return found
+
+
+def distance(a: Branch, b: Branch) -> float:
+    """Return the largest difference: relative for errors and for values above 1, else absolute."""
+    scales = {"error": b["error"] or 1.0, "training_error": b["error"] or 1.0}
+    keys = [key for key in a if math.isfinite(a[key]) or a[key] != b[key]]
+    gaps = [abs(a[key] - b[key]) / scales.get(key, max(1.0, abs(b[key]))) for key in keys]
+    if not all(map(math.isfinite, gaps)):
+        raise Unresolved("the quadrature gives no finite value")
+    return max(gaps)

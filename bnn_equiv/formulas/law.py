@@ -1,4 +1,4 @@
-"""What the replica formula asks of a channel.
+"""The GLM as the replica formula sees it, and what the formula asks of a channel.
 
 A student knows the part ω of a pre-output s, of variance `known`, and lacks a part of variance
 V = `lacking`. To that student a label has the law Z(y, ω) = E P_out(y | ω + √V Z′).
@@ -10,23 +10,34 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnn_equiv.model.channels import Channel, gives_signs
+from bnn_equiv.model.channels import Channel
 
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
+    """The eigenvalues of the inputs' covariance, and the share of the d directions of each."""
+
     values: np.ndarray
     weights: np.ndarray
 
     @classmethod
     def of(cls, eigenvalues: np.ndarray) -> "Spectrum":
-        """Those that are 0 up to rounding become 0."""
+        """Give all eigenvalues the same share. Those that are 0 up to rounding become 0."""
         values = eigenvalues * (eigenvalues > 1e-14 * eigenvalues.max())
         return cls(values, np.full(len(values), 1 / len(values)))
 
+    @classmethod
+    def marchenko_pastur(cls, ratio: float, nodes: int = 4000) -> "Spectrum":
+        """Return the limit for WWᵀ/d, where W has ratio × d rows of d standard normals."""
+        # This is the midpoint rule, in the angle that removes the density's edges.
+        angles = math.pi * (np.arange(nodes) + 0.5) / nodes
+        values = 1 + ratio + 2 * math.sqrt(ratio) * np.cos(angles)
+        weights, rank = np.sin(angles) ** 2 / values, min(1, 1 / ratio)
+        return cls(np.append(values, 0), np.append(rank * weights / weights.sum(), 1 - rank))
+
     @property
     def rank(self) -> float:
-        """As a share of d."""
+        """The covariance's rank, divided by d."""
         return float(self.weights @ (self.values > 0))
 
 
@@ -38,24 +49,19 @@ class GLM(NamedTuple):
     epsilon: float
     noise: float
     flip: float = 0.0
-    spectrum: Spectrum | None = None
-    """Of the inputs' covariance; None for the identity."""
+    spectrum: Spectrum = Spectrum.of(np.ones(1))
     orthogonal: bool = False
     """Whether the training inputs are exactly orthogonal."""
 
     @property
     def mean_square(self) -> float:
         """m₀ = E|x|²/d."""
-        return 1.0 if self.spectrum is None else float(self.spectrum.weights @ self.spectrum.values)
+        return float(self.spectrum.weights @ self.spectrum.values)
 
     @property
     def signal(self) -> float:
         """The variance of s."""
         return self.rho**2 * self.mean_square + self.epsilon
-
-    @property
-    def classifies(self) -> bool:
-        return gives_signs(self.channel)
 
 
 class Integrals(NamedTuple):
@@ -67,12 +73,13 @@ class Integrals(NamedTuple):
 
 @dataclass
 class Law:
+    """The integrals of Z for one kind of channel, with `order` quadrature nodes on each panel."""
+
     glm: GLM
     order: int
-    """Gauss–Legendre nodes a panel."""
 
     finest = 1e-80
-    """The smallest V that it resolves, as a fraction of the variance of s."""
+    """It resolves V down to this fraction of the variance of s."""
 
     @property
     def revealed(self) -> float:
@@ -83,11 +90,11 @@ class Law:
         raise NotImplementedError
 
     def noise_entropy(self) -> float:
-        """−E ln P_out(y | s). It is asked for only if nothing is revealed."""
+        """Return −E ln P_out(y | s). It is asked for only if nothing is revealed."""
         raise NotImplementedError
 
     def training_error(self, known: float, lacking: float) -> float:
-        """E Var(f(s) | y, ω). It is asked for only with additive noise above 0 and no flips."""
+        """Return E Var(f(s) | y, ω). It is asked for only with additive noise and no flips."""
         raise NotImplementedError
 
 

@@ -8,24 +8,18 @@ import numpy as np
 from scipy.optimize import brentq
 
 from bnn_equiv.formulas.law import GLM
-from bnn_equiv.formulas.smoothing import entries, features, lattice, smoother
-from bnn_equiv.model.channels import IDENTITY, SIGN, Probit
+from bnn_equiv.formulas.smoothing import entries, omega_edges, s_edges, smoother
+from bnn_equiv.model.channels import IDENTITY, SIGN, Probit, gives_signs
+from bnn_equiv.numerics import quadrature
 from bnn_equiv.numerics.host import call
-from bnn_equiv.numerics.quadrature import (
-    REACH,
-    Unresolved,
-    legendre_rule,
-    piecewise_rule,
-    refine,
-    unlike_polynomial,
-)
+from bnn_equiv.numerics.quadrature import REACH, Unresolved, legendre_rule, piecewise_rule
 
 Errors = dict[str, float]
-"""`error` = E Var(y | ω) and, for sign labels, `misclassification`."""
+"""It holds `error` = E Var(y | ω) and, for sign labels, `misclassification`."""
 
 
 def predictor(glm: GLM, order: int) -> Callable[[float, float], Errors]:
-    """The errors as a function of the variances that are known and lacking."""
+    """Return the errors as a function of the variances that are known and lacking."""
     if glm.channel == IDENTITY:
         return partial(_identity_errors, glm)
     if glm.channel in (SIGN, Probit()):
@@ -34,7 +28,8 @@ def predictor(glm: GLM, order: int) -> Callable[[float, float], Errors]:
 
 
 def _flips(glm: GLM) -> tuple[float, float]:
-    """What flips keep of a label's mean, and the share of its square that becomes variance."""
+    """Return the share of a label's mean that flips keep, and of its square that they add to the
+    variance."""
     return abs(1 - 2 * glm.flip), 4 * glm.flip * (1 - glm.flip)
 
 
@@ -60,37 +55,39 @@ class _ByQuadrature:
     def __init__(self, glm: GLM, order: int) -> None:
         self.glm, self.order = glm, order
         sd = math.sqrt(glm.signal)
-        s, weights = legendre_rule(sd * np.arange(-12.0, 13.0), 16)
-        mean, variance = self._given(s)
-        square = weights * np.exp(-((s / sd) ** 2) / 2) / sd * (mean**2 + variance)
-        if not square[abs(s) > REACH * sd].sum() <= 1e-6 * square.sum() < math.inf:
+        z, weights = quadrature.rule_on_panels(np.arange(-12.0, 13.0), 16)
+        mean, variance = self._given(sd * z)
+        square = weights * (mean**2 + variance)
+        if not square[abs(z) > REACH].sum() <= 1e-6 * square.sum() < math.inf:
             raise Unresolved("the labels' variance comes from very rare pre-outputs")
-        tolerance = 1e-9 * square.sum() ** np.array([[0.5], [1.0]])
-        self.edges = refine(sd, lambda s: unlike_polynomial(self._given(s), tolerance))
+        tolerance = 2e-9 * square.sum() ** np.array([[0.5], [1.0]])
+        self.edges = quadrature.refine(
+            sd, lambda s: quadrature.unlike_polynomial(self._given(s), tolerance)
+        )
 
     def _given(self, s: np.ndarray) -> np.ndarray:
         return call(self.glm.channel, "moments", s, noise=self.glm.noise)
 
     def errors(self, known: float, lacking: float) -> Errors:
         kept, lost = _flips(self.glm)
-        edges = features(self.edges, lacking) if lacking else self.edges
+        edges = omega_edges(self.edges, lacking) if lacking else self.edges
         omega, weights = piecewise_rule(known, edges, self.order)
         mean, variance = self._moments(omega, lacking)
         errors = {"error": float(weights @ (variance + lost * mean**2))}
-        if self.glm.classifies:
+        if gives_signs(self.glm.channel):
             # The chance of a wrong guess has a kink wherever the guess changes.
             sure = abs(mean) > 1e-7  # The sign of a smaller mean may be the quadrature's.
             kinks = self._zeros(omega[sure], mean[sure], lacking)
             omega, weights = piecewise_rule(known, np.append(edges, kinks), self.order)
-            posterior_sd = 1 - kept * abs(self._moments(omega, lacking)[0])
-            errors["misclassification"] = float(weights @ posterior_sd) / 2
+            twice_wrong = 1 - kept * abs(self._moments(omega, lacking)[0])
+            errors["misclassification"] = float(weights @ twice_wrong) / 2
         return errors
 
     def _moments(self, omega: np.ndarray, lacking: float) -> np.ndarray:
-        """The mean and variance of y given ω, before any flip."""
+        """Return the mean and variance of y given ω, before any flip."""
         if lacking == 0:
             return self._given(omega)
-        s = legendre_rule(lattice(self.edges, omega, lacking), self.order)
+        s = legendre_rule(s_edges(self.edges, omega, lacking), self.order)
         i, j, weights = entries(smoother(omega, s, lacking)[0])
         mean, variance = self._given(s[0])[:, j]
         centre = np.bincount(i, weights * mean)

@@ -1,47 +1,28 @@
-"""Z(y, ω) as a product of two matrices: N(s; ω, V) and a table of P_out(y | s).
+"""Averages over s ~ N(ω, V) for many ω at once, as a matrix that acts on a function's values.
 
-Both are sparse when V or the noise is small, so the cost stays bounded as they vanish.
+The matrix is sparse when V is small, and the panels are narrow only where the function has detail,
+so the cost stays bounded as V vanishes.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from bnn_equiv.formulas.law import GLM, Integrals, Law
-from bnn_equiv.numerics.quadrature import (
-    PANEL,
-    REACH,
-    Rule,
-    Unresolved,
-    around,
-    between,
-    check_size,
-    graded,
-    panels,
-    piecewise_rule,
-    power_of_two,
-)
+from bnn_equiv.numerics.quadrature import PANEL, REACH, Rule, Unresolved, power_of_two
 
 Matrix = Any
-"""A NumPy array or a SciPy sparse array."""
+"""It is a NumPy array or a SciPy sparse array."""
 
 
-class Table(NamedTuple):
-    s: Rule
-    y: Rule
-    chances: Matrix
-    """P_out(y | s) times the weight of y, of shape (s, y)."""
-
-
-def features(edges: np.ndarray, lacking: float) -> np.ndarray:
-    """Edges for ω, from `edges` that follow the channel in s."""
+def omega_edges(edges: np.ndarray, lacking: float) -> np.ndarray:
+    """Return panel edges for ω, given `edges` that follow the channel in s."""
     return graded(*panels(edges), 1.2 * PANEL * math.sqrt(lacking))
 
 
-def lattice(edges: np.ndarray, omega: np.ndarray, lacking: float) -> np.ndarray:
-    """`edges`, and more of them to follow N(s; ω, V) for each ω."""
+def s_edges(edges: np.ndarray, omega: np.ndarray, lacking: float) -> np.ndarray:
+    """Return `edges` with as many more as it takes to follow N(s; ω, V) for each ω."""
     sd = math.sqrt(lacking)
     step = power_of_two(1.2 * PANEL * sd)
     if edges[-1] < 512 * step:
@@ -53,7 +34,7 @@ def lattice(edges: np.ndarray, omega: np.ndarray, lacking: float) -> np.ndarray:
 
 
 def smoother(omega: np.ndarray, s: Rule, lacking: float) -> tuple[Matrix, Matrix]:
-    """The weights of N(s; ω, V) and their derivatives in ω, both of shape (ω, s).
+    """Return the weights of N(s; ω, V) and their derivatives in ω, both of shape (ω, s).
 
     Each row's z is centred, as any error in Σ weights × z = 0 would be magnified by 1/√V.
     """
@@ -76,18 +57,13 @@ def smoother(omega: np.ndarray, s: Rule, lacking: float) -> tuple[Matrix, Matrix
 
 
 def matrix(values: np.ndarray, i: np.ndarray, j: np.ndarray, shape: tuple[int, int]) -> Matrix:
-    """From entries sorted by their row i; dense if they fill much of it."""
+    """Build a matrix from entries that are sorted by their row i. It is dense if they are many."""
     result = sparse.csr_array((values, j, np.searchsorted(i, np.arange(shape[0] + 1))), shape)
     return result.toarray() if len(values) > 0.15 * math.prod(shape) else result
 
 
-def flipped(chances: Matrix, flip: float) -> Matrix:
-    """With each label negated by chance. The labels' rule must be symmetric about 0."""
-    return (1 - flip) * chances + flip * chances[:, ::-1] if flip else chances
-
-
 def entries(first: Matrix, *others: Matrix) -> tuple[np.ndarray, ...]:
-    """Rows and columns of the entries of `first` that count, then each matrix's values there."""
+    """Return the rows and columns where `first` is not negligible, and each matrix's values."""
     for each in first, *others:
         if sparse.issparse(each):
             each.sum_duplicates()  # This sorts it, for a binary search.
@@ -95,36 +71,43 @@ def entries(first: Matrix, *others: Matrix) -> tuple[np.ndarray, ...]:
     return i, j, *(each[i, j] for each in (first, *others))
 
 
-class Tabulated(Law):
-    """A channel known by its values. Subclasses set `edges` and write `tabulate`."""
+def snapped(centres: np.ndarray, widths: np.ndarray, finest: float) -> np.ndarray:
+    """Return edges that are `widths` apart near `centres`, but no closer than `finest`. A narrower
+    feature is blurred to that scale, and gets room for a Gaussian's tails."""
+    step = power_of_two(finest)
+    blurred = step * around(centres[widths < 2 * step] / step, 6)
+    steps = 2 ** np.floor(np.log2(np.maximum(widths, step)))[:, None]
+    return np.union1d(blurred, steps * (np.round(centres[:, None] / steps) + np.arange(-1, 2)))
 
-    finest = 1e-17
-    edges: np.ndarray
-    """Panels of s on each of which P_out is smooth."""
 
-    def __init__(self, glm: GLM, order: int) -> None:
-        super().__init__(glm, order)
-        self._tables: dict[bytes, Table] = {}
+def graded(centres: np.ndarray, widths: np.ndarray, finest: float) -> np.ndarray:
+    """Return the snapped edges, and others that are ever wider apart away from them."""
+    step, edges = power_of_two(finest), [snapped(centres, widths, finest)]
+    while step <= 2 * max(abs(centres).max(), widths.max()):
+        step *= 2
+        edges.append(step * around(centres[widths < step] / step, 1))
+    return np.unique(np.concatenate(edges))
 
-    def tabulate(self, edges: np.ndarray) -> Table:
-        raise NotImplementedError
 
-    def factors(
-        self, known: float, lacking: float
-    ) -> tuple[np.ndarray, tuple[Matrix, Matrix], Table]:
-        """The weights of ω, the smoother and the table."""
-        omega, weights = piecewise_rule(known, features(self.edges, lacking), self.order)
-        edges = lattice(self.edges, omega, lacking)
-        key = edges.tobytes()
-        table = self._tables.pop(key, None) or self.tabulate(edges)
-        self._tables = dict([*self._tables.items(), (key, table)][-3:])
-        return weights, smoother(omega, table.s, lacking), table
+def panels(edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the centres and widths of the panels between these edges."""
+    return (edges[1:] + edges[:-1]) / 2, abs(np.diff(edges))
 
-    def integrals(self, known: float, lacking: float) -> Integrals:
-        weights, smooth, table = self.factors(known, lacking)
-        i, j, Z, slope = entries(*(each @ table.chances for each in smooth))
-        weights = weights[i]
-        if not abs(weights @ Z - 1) < 1e-4:
-            raise Unresolved("the quadrature misses part of the labels' law")
-        entropy = -weights @ (Z * np.log(Z / table.y[1][j]))
-        return Integrals(float(weights @ (slope**2 / Z)), float(entropy))
+
+def around(points: np.ndarray, cells: int) -> np.ndarray:
+    """Return the whole numbers within `cells` of the one nearest to any of the points."""
+    return np.unique(np.unique(np.round(points))[:, None] + np.arange(-cells, cells + 1))
+
+
+def between(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return all pairs (i, j) with low[i] ≤ x[j] < high[i], for sorted x, as two arrays."""
+    start, stop = np.searchsorted(x, low), np.searchsorted(x, high)
+    counts = stop - start
+    check_size(int(counts.sum()))
+    i = np.repeat(np.arange(len(low)), counts)
+    return i, np.arange(len(i)) + np.repeat(stop - np.cumsum(counts), counts)
+
+
+def check_size(entries: int) -> None:
+    if entries > 2**24:
+        raise Unresolved("the channel has more fine detail than the quadrature can hold")

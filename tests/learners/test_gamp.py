@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from scipy import special
 
-from bnn_equiv.formulas.evolution import Evolution
 from bnn_equiv.formulas.law import GLM
+from bnn_equiv.formulas.replica import Evolution
 from bnn_equiv.learners import gamp
 from tests.helpers import make_model, thorough
 from tests.learners.helpers import dataset, fit, ridge
