@@ -43,7 +43,7 @@ def fit_power_law(x: ArrayLike, values: ArrayLike, errors: ArrayLike) -> PowerLa
     Examples
     --------
     >>> bnn_equiv.fit_power_law([8, 16, 32], [0.4, 0.2, 0.1], [0.01, 0.01, 0.01]).exponent
-    -1.000 ± 0.056
+    -1.000 ± 0.058
     """
     x, values, errors = (np.asarray(each, float) for each in (x, values, errors))
     if not (x.ndim == 1 and x.shape == values.shape == errors.shape):

@@ -1,92 +1,18 @@
 """The command `report`."""
 
-import math
-import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-
-from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.report import ReportConfig
 from bnn_equiv.config.resolve import describe, resolve
-from bnn_equiv.reports import gap, marks, markup, output, paths, series, trends
+from bnn_equiv.reports import gap, paths, series, trends
+from bnn_equiv.reports.output import Panel, Report, write
 from bnn_equiv.reports.sources import NEEDS, Entry, Source, collect, usable
-from bnn_equiv.reports.text import columns, paragraphs
 from bnn_equiv.results import spreadsheet
-from bnn_equiv.results.result import Result
-
-
-class Drawing(NamedTuple):
-    panels: list[Callable[[Axes], Axes]]
-    scalings: Sequence[gap.Scaling] = ()
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Report(Result):
-    """`records` has one row a result, `fits` the power laws, and `files` what was written."""
-
-    keys: list[str]
-    drawings: dict[str, Drawing]
-    files: Sequence[str] = ()
-
-    @property
-    def scalings(self) -> list[gap.Scaling]:
-        return [x for each in self.drawings.values() for x in each.scalings if x.law]
-
-    @property
-    def fits(self) -> list[dict[str, Any]]:
-        return [
-            {"quantity": each.quantity, "x": each.x, "series": each.series.label}
-            | {key: value for key, value in each.law._asdict().items() if value is not None}
-            for each in self.scalings
-            if each.law
-        ]
-
-    def to_dict(self) -> dict[str, Any]:
-        keys = "command", "status", "warnings", "config", "fits", "files"
-        rows = [row.dropna().to_dict() for _, row in self.records.astype(object).iterrows()]
-        return {k: getattr(self, k) for k in keys} | {"figures": [*self.drawings], "results": rows}
-
-    def figure(self, *names: str) -> Figure:
-        """Draw these figures, or all, as the panels of one."""
-        panels = [panel for name in names or self.drawings for panel in self.drawings[name].panels]
-        across = 2 if len(panels) == 4 else min(len(panels), 3)
-        down = math.ceil(len(panels) / across)
-        width, height = (6.4, 4.2) if across == 1 else (5, 3.8)
-        canvas = Figure(figsize=(width * across, height * down), layout="constrained")
-        for k, panel in enumerate(panels, start=1):
-            panel(canvas.add_subplot(down, across, k))
-        return canvas
-
-    def plot(self, ax: Axes | Figure | None = None) -> Axes:
-        """Draw the first figure."""
-        if not self.drawings:
-            raise ConfigError("these results allow no figure", "figure")
-        return next(iter(self.drawings.values())).panels[0](marks.axes(ax))
-
-    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write a file or a folder, as `out` would have."""
-        output.write(self, folder, overwrite=overwrite)
-
-    def text(self) -> str:
-        fits = [f"{each.name} against {each.x}: {each.summary}" for each in self.scalings]
-        offer = f"figures: {', '.join(self.drawings) or 'none'}; give --out to write them"
-        written = [f"wrote {file}" for file in self.files] or [offer]
-        return paragraphs([columns(markup.cells(self.records, self.keys)), fits, written])
 
 
 def report(*results: Source, **options: Any) -> Report:
-    """Make figures and tables from results, or from the folders of results and sweeps.
-
-        report("results/sizes", figure="gap", out="gap.pdf").fits
-
-    The options are those of `bnn-equiv report --help`. Nothing is sampled, and no code of the
-    user's is imported. Bad input raises ConfigError.
-    """
     return run_report(results, resolve(None, options, ReportConfig))
 
 
@@ -97,12 +23,12 @@ def run_report(results: Source, config: ReportConfig) -> Report:
     if config.x:
         series.check_key(entries, config.x, "x")
     names = [config.figure] if config.figure else _allowed(entries, config.x)
-    drawings = {k: _drawing(k, entries, x=config.x, group_by=config.group_by) for k in names}
+    axis: dict[str, Any] = {"x": config.x, "group_by": config.group_by}
+    drawings = {name: _panels(name, entries, **axis) for name in names}
+    scalings = [each for name in names for each in gap.fits(name, entries, **axis)]
     if unreliable := sum(not entry.reliable for entry in entries):
         notes.append(f"{unreliable:,} of the results are unreliable: marked, and in no fit.")
-    notes += [
-        f"{x.name}: {n}" for each in drawings.values() for x in each.scalings for n in x.notes
-    ]
+    notes += [f"{each.name}: {note}" for each in scalings for note in each.notes]
     varied = [key for key in series.varying(entries) if key not in ("d", "p", "n", "seed")]
     keys = [k for k in ("d", "p", "n", *varied) if any(k in entry.keys for entry in entries)]
     rows = [
@@ -119,10 +45,11 @@ def run_report(results: Source, config: ReportConfig) -> Report:
         config=describe(config),
         keys=keys,
         drawings=drawings,
+        scalings=[each for each in scalings if each.law],
     )
     if config.out is None:
         return made
-    return replace(made, files=output.write(made, config.out, overwrite=config.overwrite))
+    return replace(made, files=write(made, config.out, overwrite=config.overwrite))
 
 
 def _allowed(entries: list[Entry], x: str | None) -> list[str]:
@@ -138,14 +65,12 @@ def _allowed(entries: list[Entry], x: str | None) -> list[str]:
     return sorted(names, key=lambda name: name not in ("learners", "curves"))
 
 
-def _drawing(name: str, entries: list[Entry], **axis: Any) -> Drawing:
-    if name in ("gap", "error_gap"):
-        quantity = gap.main_gap(entries) if name == "gap" else name
-        panel = partial(gap.plot_gap, entries, quantity=quantity, **axis)
-        return Drawing([panel], gap.scalings(entries, quantity, **axis))
-    entries = usable(entries, name)
+def _panels(figure: str, entries: list[Entry], **axis: Any) -> list[Panel]:
+    entries = usable(entries, figure) if figure in NEEDS else entries
     diagnostics = partial(trends.plot_diagnostics, entries, **axis)
-    panels: dict[str, list[Any]] = {
+    panels: dict[str, list[Panel]] = {
+        "gap": [partial(gap.plot_gap, entries, **axis)],
+        "error_gap": [partial(gap.plot_gap, entries, quantity="error_gap", **axis)],
         "learners": [partial(trends.plot_learners, entries, **axis)],
         "curves": [partial(paths.plot_curves, entries)],
         "error": [partial(trends.plot_error, entries, **axis)],
@@ -154,4 +79,4 @@ def _drawing(name: str, entries: list[Entry], **axis: Any) -> Drawing:
         "diagnostics": [partial(diagnostics, metric=metric) for metric in trends.METRICS],
         "gep": [partial(gap.plot_gep, entries, **axis)],
     }
-    return Drawing(panels[name], gap.gep_scalings(entries, **axis) if name == "gep" else ())
+    return panels[figure]

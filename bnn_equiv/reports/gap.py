@@ -87,9 +87,11 @@ def _notes(series: Series, x: str, law: PowerLaw | None, used: list[Entry]) -> l
     return notes
 
 
-def gep_scalings(entries: Sequence[Entry], x: str | None, group_by: Keys) -> list[Scaling]:
-    present = [name for name in GEP_LABELS if any(name in each.estimates for each in entries)]
-    return [each for name in present for each in scalings(entries, name, x, group_by)]
+def fits(figure: str, entries: Sequence[Entry], x: str | None, group_by: Keys) -> list[Scaling]:
+    """Fit the power laws that the named figure shows, if it shows any."""
+    distances = [name for name in GEP_LABELS if any(name in each.estimates for each in entries)]
+    shown = {"gap": [main_gap(entries)], "error_gap": ["error_gap"], "gep": distances}
+    return [each for name in shown.get(figure, []) for each in scalings(entries, name, x, group_by)]
 
 
 @marks.documented('sweep(job="gep", grid={"d": [4, 8, 16]}, datasets=4)')
@@ -97,7 +99,7 @@ def plot_gep(
     results: Source, ax: Axes | None = None, *, x: str | None = None, group_by: Keys = None
 ) -> Axes:
     """Draw the distances and errors of `gep` against a size, each with its fitted power law."""
-    found, ax = gep_scalings(usable(results, "gep"), x, group_by), marks.axes(ax)
+    found, ax = fits("gep", usable(results, "gep"), x, group_by), marks.axes(ax)
     _draw(ax, found, [joined(GEP_LABELS[each.quantity], each.series.label) for each in found])
     return marks.finish(ax, **_ABOVE)
 

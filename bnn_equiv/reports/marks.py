@@ -22,7 +22,7 @@ _PARAMETERS = {
     "results": "Result, SweepResult, path, or a list of them\n    The results, or their folders.",
     "ax": "Axes, optional\n    Where to draw. By default, a new figure is made.",
     "x": "str, optional\n    The option on the x axis. By default, one that varies.",
-    "group_by": "str or list, optional\n    The options that make a series; by default all.",
+    "group_by": "str or list, optional\n    What makes a series. By default, all else that varies.",
     "quantity": "str, optional\n    The estimate. By default `free_entropy_gap`, or `error_gap`.",
     "metric": "str\n    One of `acceptance`, `rhat` and `ess`.",
 }

@@ -8,7 +8,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def to_csv(table: pd.DataFrame) -> bytes:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    """Encode a table. Text that a spreadsheet would run as a formula gets an apostrophe first."""
     cells = {_inert(name): table[name] for name in table}
     for name, column in cells.items():
         if not pd.api.types.is_numeric_dtype(column):
@@ -24,7 +24,7 @@ def _inert(cell: Any) -> Any:
 
 
 def flat_row(result: dict[str, Any]) -> dict[str, Any]:
-    """The estimates and the theory of a result's JSON object, one number a column."""
+    """Flatten the estimates and the theory of a result's JSON object, one number a column."""
     row: dict[str, Any] = {}
     for name, estimate in result["estimates"].items():
         row |= {name: estimate["value"], f"{name}_se": estimate["se"]}
@@ -33,16 +33,10 @@ def flat_row(result: dict[str, Any]) -> dict[str, Any]:
 
 
 def frame(rows: list[dict[str, Any]], last: tuple[str, ...]) -> pd.DataFrame:
-    """Whole numbers stay whole beside gaps, lists become text, and the `last` columns come last."""
-
-    def rank(name: str) -> int:
-        if name in last:
-            return 2 + last.index(name)
-        return 1 if name.startswith("theory_") else 0
-
-    names = dict.fromkeys(name for row in rows for name in row)
+    """Make a table that ends in the columns `last`. Integers stay integers beside empty cells."""
+    others = dict.fromkeys(name for row in rows for name in row if name not in last)
     columns = {}
-    for name in sorted(names, key=rank):
+    for name in [*sorted(others, key=lambda name: name.startswith("theory_")), *last]:
         cells = [row.get(name) for row in rows]
         cells = [str(x) if isinstance(x, list | dict) else x for x in cells]
         gappy = {type(x) for x in cells} == {int, type(None)}

@@ -22,14 +22,6 @@ SUMMARY_SECONDS = 30.0
 
 
 def sweep(config: File = None, **options: Any) -> SweepResult:
-    """Run a command at every point of a grid, here or on Slurm.
-
-        sweep(grid={"d": [8, 16, 32], "noise": [0.1, 0.5]}, datasets=200, out="results/sizes")
-
-    `config` is a TOML file. `job`, `grid` and `points` are as in that file, and `slurm` is True or
-    a table of options; all other options go to the job. Calling it again runs what is missing.
-    Bad input raises ConfigError before any point runs. Check the result's `status`.
-    """
     path = Path(config).expanduser() if isinstance(config, str | os.PathLike) else None
     if options.get("status") and path and path.is_dir():
         return folder_status(path)
@@ -55,7 +47,8 @@ def run_sweep(request: Request) -> SweepResult:
     else:
         with claimed(folder, manifest, overwrite=config.overwrite) as manifest:
             result = _run_here(request, configs, manifest, folder)
-    return replace(result, warnings=[*result.warnings, *notes])
+    result.warnings.extend(notes)
+    return result
 
 
 def folder_status(folder: Path) -> SweepResult:
