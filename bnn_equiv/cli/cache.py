@@ -1,5 +1,4 @@
-"""Keeps compiled programs between runs of the command line. The Python functions leave JAX's
-settings to their caller."""
+"""The command line's cache of compiled programs. The Python functions set up none."""
 
 import hashlib
 import os
@@ -10,18 +9,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import jax
-import jaxlib
 from platformdirs import user_cache_path
 
 MOST_BYTES = 10**9
 NOISY_JAXLIBS = "0.10.0", "0.10.1"
 """On loading a program, these print screens of false errors about the processor's features."""
+_HARMLESS = "Error writing persistent|Error reading persistent.*: Timeout|flock not supported"
 _DAMAGED = re.compile(r"Error reading persistent compilation cache entry for '(\w+)'")
 
 
 def use_cache() -> None:
     """A cache only saves time, so a folder that cannot be used is passed over in silence."""
+    import jax
+    import jaxlib
+
     chosen = os.environ.get("BNN_EQUIV_CACHE")
     if chosen == "off" or os.environ.get("JAX_COMPILATION_CACHE_DIR"):
         return
@@ -33,12 +34,13 @@ def use_cache() -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if hasattr(os, "getuid") and folder.stat().st_uid != os.getuid():
             return
-        _prune(folder)
+        _add_access_times(folder)
     except (OSError, RuntimeError):
         return
     jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
+    jax.config.update("jax_compilation_cache_max_size", MOST_BYTES)
+    warnings.filterwarnings("ignore", _HARMLESS)
     _drop_damaged(folder)
 
 
@@ -51,14 +53,12 @@ def _processor() -> str:
     return "programs-" + hashlib.sha256(features.encode()).hexdigest()[:12]
 
 
-def _prune(folder: Path) -> None:
-    """Keep the newest entries that fit."""
-    total = 0
-    with suppress(FileNotFoundError):  # Another run is pruning too.
-        for entry in sorted(folder.glob("*-cache"), key=lambda path: -path.stat().st_mtime):
-            total += entry.stat().st_size
-            if total > MOST_BYTES:
-                entry.unlink()
+def _add_access_times(folder: Path) -> None:
+    """JAX writes no entry while another lacks its access time, as one does that was written with
+    no limit on the size, or by a job that was then killed. An empty time is the oldest."""
+    for entry in folder.glob("*-cache"):
+        if not (time := folder / f"{entry.name.removesuffix('cache')}atime").exists():
+            time.touch()
 
 
 def _drop_damaged(folder: Path) -> None:

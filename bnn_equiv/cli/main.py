@@ -1,24 +1,63 @@
 """The `bnn-equiv` command. JAX is imported late, so that --help and a typo need not wait for it."""
 
+import os
+import signal
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
 
 import click
+from pydantic.fields import FieldInfo
 
-from bnn_equiv import __version__
-from bnn_equiv.cli import outcome, parameters
-from bnn_equiv.cli.report import report
-from bnn_equiv.cli.sweep import sweep, task
+from bnn_equiv import __version__, api
+from bnn_equiv.cli import outcome
+from bnn_equiv.cli.cache import use_cache
+from bnn_equiv.cli.outcome import flag
 from bnn_equiv.config.commands import COMMANDS
+from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.options import Options
+from bnn_equiv.config.report import ReportConfig
 from bnn_equiv.config.resolve import resolve
+from bnn_equiv.config.sweep import JOB_OPTIONS, SweepConfig, read_request
+from bnn_equiv.sweeps import slurm
 
-if TYPE_CHECKING:
-    from bnn_equiv.results.result import Result
+MOST_RESTARTS = 100
+"""A task whose time limit is too short for any progress must not come back for ever."""
 
 _EPILOG = """FILE is a flat TOML file of these options, with _ for -. Options win over the file.
 
 Exit codes: 0 done, 1 done but not saved, 2 bad input, 3 done but unreliable, 75 interrupted (the
 same command goes on from the checkpoint in --out)."""
+
+
+def _options(fields: Mapping[str, FieldInfo], *, hidden: bool = False) -> list[click.Parameter]:
+    """Make the flags of a config's fields. Values stay text, for the config to validate."""
+    found: list[click.Parameter] = []
+    for name, field in fields.items():
+        text, default = field.description or "", field.default
+        if isinstance(default, bool):
+            forms = f"{flag(name)}/{flag('no_' + name)}"
+            found.append(click.Option([forms, name], default=None, help=text, hidden=hidden))
+        else:
+            text += "" if default in (None, {}) else f"  [default: {default}]"
+            more: dict[str, Any] = {"multiple": name in ("observables", "method"), "hidden": hidden}
+            found.append(click.Option([flag(name)], metavar="X", help=text, **more))
+    return found
+
+
+def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value not in ((), None)}
+
+
+def _conclude(work: Callable[[], Any], config: Options, *, compiles: bool) -> int:
+    def cached() -> Any:
+        if compiles:
+            use_cache()
+        return work()
+
+    advice = outcome.RESUME if config.out else outcome.NO_FOLDER
+    return outcome.conclude(cached, as_json=config.as_json, advice=advice)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -30,17 +69,58 @@ def main() -> None:
 def _execute(file: str | None, **options: Any) -> None:
     command = COMMANDS[click.get_current_context().command.name or ""]
     with outcome.refusing():
-        config = resolve(file, parameters.given(options), command.options)
+        config = resolve(file, _given(options), command.options)
+    sys.exit(_conclude(lambda: command.run(config), config, compiles=command.compiles))
 
-    def work() -> "Result":
-        from bnn_equiv.cli.cache import use_cache
 
-        if command.compiles:
-            use_cache()
-        return command.run(config)
+for _name, _job in COMMANDS.items():
+    _params = [click.Argument(["file"], required=False), *_options(_job.options.by_name())]
+    main.command(_name, params=_params, help=_job.help, epilog=_EPILOG)(_execute)
 
-    advice = outcome.RESUME if config.out else outcome.NO_FOLDER
-    sys.exit(outcome.conclude(work, as_json=config.as_json, advice=advice))
+
+@main.command(
+    params=[
+        click.Argument(["file"]),
+        *_options(SweepConfig.by_name()),
+        *_options({k: x for job in JOB_OPTIONS for k, x in job.items()}, hidden=True),
+    ],
+    epilog="""FILE is a TOML file of the job's options, with a [grid] of lists, [[points]] tables,
+or both, and a [slurm] table. With --status it may be the sweep's folder. The job's options can be
+given here too, and win over the file.
+
+Exit codes: 0 done or submitted, 1 a point failed, 2 bad input, 3 a point is unreliable, 75
+interrupted (the same command goes on).""",
+)
+def sweep(file: str, **options: Any) -> None:
+    """Run a command at every point of a grid, here or on Slurm."""
+    given, request, path = _given(options), None, Path(file).expanduser()
+    with outcome.refusing():
+        if not (given.get("status") and path.is_dir()):
+            request = read_request(file, given)
+        config = request.config if request else resolve(None, given, SweepConfig)
+
+    def work() -> Any:
+        from bnn_equiv.sweeps.command import folder_status, run_sweep
+
+        return run_sweep(request) if request else folder_status(path)
+
+    runs_here = not (config.status or config.slurm or config.dry_run)
+    code = _conclude(work, config, compiles=runs_here)
+    sys.exit(code if runs_here or (config.status and code != outcome.CODES["incomplete"]) else 0)
+
+
+@main.command(
+    params=_options(ReportConfig.by_name()),
+    epilog="""PATH is the folder of a result or of a sweep, or a folder of such folders.
+
+Exit codes: 0 done, 1 not saved, 2 bad input.""",
+)
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+def report(paths: tuple[str, ...], **options: Any) -> None:
+    """Make figures and tables from stored results."""
+    with outcome.refusing():
+        as_json = resolve(None, options, ReportConfig).as_json
+    sys.exit(outcome.conclude(lambda: api.report(*paths, **options), as_json=as_json, advice=""))
 
 
 @main.command(epilog="Exit codes: 0 all is well, 2 bad input, 3 the check failed.")
@@ -52,7 +132,6 @@ def doctor(as_json: bool, **options: Any) -> None:
     """Check a device against a known answer, and time one step."""
     with outcome.refusing(), outcome.interruptible(lambda _: ""):
         resolve(None, options)
-        from bnn_equiv.cli.cache import use_cache
         from bnn_equiv.commands.doctor import doctor as examine
 
         use_cache()
@@ -62,11 +141,31 @@ def doctor(as_json: bool, **options: Any) -> None:
     sys.exit(outcome.CODES[checkup.status])
 
 
-for _name, _job in COMMANDS.items():
-    _options = parameters.options(_job.options.by_name())
-    _params = [click.Argument(["file"], required=False), *_options]
-    main.add_command(
-        click.Command(_name, callback=_execute, params=_params, help=_job.help, epilog=_EPILOG)
-    )
-for _command in sweep, report, task:
-    main.add_command(_command)
+@main.command(hidden=True)
+@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("index", type=int)
+def task(file: Path, index: int) -> None:
+    """Run one task of the array that `sweep --slurm` submitted."""
+    with outcome.refusing(), outcome.interruptible(_requeue):
+        from bnn_equiv.sweeps.submission import run_task
+
+        use_cache()
+        states = run_task(file, index)
+    # An unreliable point is a result, which the summary shows; the task did its job.
+    sys.exit(outcome.FAILED if "failed" in states else 0)
+
+
+def _requeue(number: signal.Signals) -> str:
+    """USR1 means that the time is nearly up. TERM means pre-emption, after which Slurm requeues
+    the task by itself, or `scancel`, after which it must stay away."""
+    if number.name != "SIGUSR1" or "SLURM_ARRAY_TASK_ID" not in os.environ:
+        return ""
+    if int(os.environ.get("SLURM_RESTART_COUNT", 0)) >= MOST_RESTARTS:
+        return f"After {MOST_RESTARTS} restarts, submit with a longer time."
+    # Slurm answers a requeue with TERM.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    try:
+        slurm.requeue_this_task()
+    except ConfigError as error:
+        return f"It is not requeued: {error.reason}. Submit the sweep again."
+    return "The task is requeued."

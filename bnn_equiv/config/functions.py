@@ -12,7 +12,7 @@ from bnn_equiv.config.values import Function, is_own
 
 
 def name_of(function: Function) -> str:
-    """What a result stores in place of the function."""
+    """Give the name that a result stores in place of the function."""
     if isinstance(function, str):
         return function
     name = getattr(function, "__qualname__", type(function).__qualname__)
@@ -20,7 +20,7 @@ def name_of(function: Function) -> str:
 
 
 def find(function: Function, option: str) -> Any:
-    """The function itself, importing `file.py:name` or `module:name` if need be."""
+    """Give the function itself, importing `file.py:name` or `module:name` if need be."""
     if not isinstance(function, str):
         return function
     source, _, name = function.rpartition(":")

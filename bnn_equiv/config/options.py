@@ -12,18 +12,18 @@ from bnn_equiv.config.values import (
 )
 
 MAX_STEPS = 1024
-"""The most gradient steps in one trajectory."""
+"""One trajectory has at most this many gradient steps."""
 
 RATIOS = {"n": "alpha", "p": "width_ratio"}
-"""The sizes that can be given as a multiple of d instead."""
+"""These sizes can be given as a multiple of d instead."""
 
 BUDGET = ("datasets", "target_se", "target_rel_se", "time_limit")
 CIRCUMSTANCES = ("batch_size", "checkpoint_every", "device", "out", "overwrite", "json", "quiet")
-"""With BUDGET, the options that change no dataset's record."""
+"""These options, and those of BUDGET, change no dataset's record."""
 
 FUNCTIONS = ("activation", "readout", "teacher_activation", "teacher_readout")
 TABLES = ("data", "predict", "inputs", "covariance")
-"""The options that can hold a function or a table of the user's."""
+"""These options can hold a function or a table of the user's."""
 
 
 def option(default: Any, description: str, **more: Any) -> Any:

@@ -21,7 +21,7 @@ from bnn_equiv.config.values import (
 SAMPLERS = ("auto", "collapsed", "sites", "rotation", "guided", "blocks", "crank", "nuts", "hmc")
 ESTIMATORS = ("auto", "gp", "general", "annealing")
 OVERLAPS = ("overlap_self", "overlap_cross", "overlap_self_upper", "overlap_cross_lower")
-"""The estimates that the option `overlaps` adds."""
+"""The option `overlaps` adds these estimates."""
 Observables = Annotated[
     dict[str, Function], PlainValidator(named_functions), "str | Callable | Sequence | Mapping"
 ]
@@ -91,7 +91,7 @@ class CompareConfig(SamplingOptions):
     """The options of `compare`."""
 
     with_path: ClassVar[bool] = True
-    """Whether the free entropies are measured, along the path, as well as the errors."""
+    """Tell whether the free entropies are measured, along the path, as well as the errors."""
 
     datasets: Int | None = option(None, "Stop after this many datasets.", ge=2, le=10**9)
     target_se: Positive | None = option(

@@ -14,7 +14,7 @@ from bnn_equiv.config.values import (
 )
 
 _COUNTS = {"points_per_task": 1, "datasets_per_task": 2, "max_tasks": 1, "max_running": 1}
-"""Each with its least value."""
+"""Each count is listed with its least value."""
 _ALIASES = {"memory": "mem", "cpus": "cpus-per-task"}
 _RESERVED = {
     "array": "use max_tasks, points_per_task and max_running",
@@ -35,9 +35,9 @@ _RESERVED = {
 @dataclass(frozen=True)
 class SlurmOptions:
     sbatch: dict[str, str | None] = field(default_factory=dict)
-    """Its long options. None stands for a flag."""
+    """These are its long options. None stands for a flag."""
     setup: tuple[str, ...] = ()
-    """Shell lines that each task runs first."""
+    """Each task runs these shell lines first."""
     python: str | None = None
     points_per_task: int = 1
     datasets_per_task: int | None = None

@@ -25,7 +25,7 @@ HEADINGS = ("grid", "points", "slurm")
 
 
 class SweepConfig(Options):
-    """The sweep's own options. All others go to its job."""
+    """These are the sweep's own options. All others go to its job."""
 
     job: Annotated[str, one_of(tuple(COMMANDS))] = option(
         "compare", f"The command to run at each point: {', '.join(COMMANDS)}."
@@ -39,7 +39,7 @@ JOB_OPTIONS = [
     {k: x for k, x in job.options.by_name().items() if k not in {"from", *Options.by_name()}}
     for job in COMMANDS.values()
 ]
-"""For each job, the options that a sweep passes on to it."""
+"""A sweep passes these options on to each job."""
 
 
 class SweepTables(BaseModel):
@@ -55,10 +55,10 @@ class SweepTables(BaseModel):
 
 
 class Draft(NamedTuple):
-    """One point, not yet checked."""
+    """This is one point, before it is checked."""
 
     written: dict[str, Any]
-    """Its values of the grid's and the points' keys, as the user wrote them."""
+    """These are its values of the grid's and the points' keys, as the user wrote them."""
     options: dict[str, Any]
 
     def __str__(self) -> str:
@@ -70,7 +70,7 @@ class Request(NamedTuple):
     cluster: SlurmOptions
     drafts: list[Draft]
     source: str
-    """What a message about a point starts with."""
+    """A message about a point starts with this."""
 
 
 def read_request(file: File, options: Mapping[str, Any]) -> Request:
@@ -108,7 +108,7 @@ def read_request(file: File, options: Mapping[str, Any]) -> Request:
 
 
 def _rows(grid: Any, points: Any, job: str) -> list[dict[str, Any]]:
-    """Each of the points with each combination of the grid."""
+    """Pair each of the points with each combination of the grid."""
     if grid is None and points is None:
         raise ConfigError("a sweep needs a [grid] of lists, [[points]] tables, or both")
     grid, points = {} if grid is None else grid, [{}] if points is None else points

@@ -1,42 +1,41 @@
-"""From a file's bytes to its text, however an editor saved it."""
+"""Reading a user's file and its text, however an editor saved it."""
 
 import codecs
+import math
+import os
+from pathlib import Path
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+from bnn_equiv.config.errors import ConfigError
+
+UNICODE = ["utf_8", "utf_16", "utf_32"]
+"""The last two need a byte-order mark."""
 
 
-def decode(raw: bytes, *, guess: bool = False) -> str:
-    """The text, with \\n for every line ending; a ValueError says why there is none.
-
-    It is UTF-8 unless a byte-order mark says otherwise. With `guess`, UTF-16 needs no mark, and
-    what is not UTF-8 is Windows-1252: a wrong guess garbles accents, but no digit.
-    """
-    marked = next((name for mark, name in _MARKS.items() if raw.startswith(mark)), None)
-    encoding = marked or (guess and _unmarked_utf16(raw)) or "utf-8"
+def read_bytes(file: str | os.PathLike[str], most: int) -> bytes:
+    """Read one byte more than `most`, so that the caller can tell a file that is too large."""
     try:
-        text = raw.decode(encoding)
-    except UnicodeDecodeError as error:
-        if not guess or encoding != "utf-8":
-            line = raw.count(b"\n", 0, error.start) + 1
-            raise ValueError(
-                f"line {line} is not {encoding.upper()}; save the file as UTF-8"
-            ) from None
-        text = raw.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
-    if "\0" in text:
-        raise ValueError("this is not UTF-8 text; save the file as UTF-8")
+        with Path(file).expanduser().open("rb") as stream:
+            return stream.read(most + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read this file: {error.strerror}") from None
+    except RuntimeError:
+        raise ConfigError("cannot read this file: its home folder is unknown") from None
+
+
+def decode(raw: bytes, encodings: list[str]) -> str | None:
+    """Give the text, with \\n for every line ending, or None if it is in none of the encodings."""
+    from charset_normalizer import CharsetMatch, from_bytes  # Most runs read no file.
+
+    # The library's own threshold and ranking are for prose, and misjudge a table of numbers. The
+    # right reading is the one that is densest in digits and line ends.
+    def rank(match: CharsetMatch) -> tuple[float, int]:
+        density = sum(map(str(match).count, "0123456789\r\n")) / max(len(str(match)), 1)
+        return density, -encodings.index(match.encoding)
+
+    raw = raw.removeprefix(codecs.BOM_UTF8)
+    matches = from_bytes(
+        raw, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False
+    )
+    if not matches or "\0" in (text := str(max(matches, key=rank))):
+        return None
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _unmarked_utf16(raw: bytes) -> str | None:
-    """In UTF-16, every ASCII character has a zero byte on the same side."""
-    start = raw[:4096]
-    for side, encoding in enumerate(["utf-16-be", "utf-16-le"]):
-        if start[side::2].count(0) > len(start) / 4:
-            return encoding
-    return None

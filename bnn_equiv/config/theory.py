@@ -28,7 +28,7 @@ COMMITTEE = {
     "flip": 0.0,
     "second_layer": "ones",
 }
-"""What `model = "committee"` fixes."""
+"""`model = "committee"` fixes these options."""
 
 
 class TheoryConfig(ModelOptions):

@@ -10,14 +10,14 @@ from typing import Any
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import INPUTS
 from bnn_equiv.config.options import FUNCTIONS, TABLES
-from bnn_equiv.config.text import decode
+from bnn_equiv.config.text import UNICODE, decode, read_bytes
 from bnn_equiv.config.values import is_reference
 
 MAX_BYTES = 2**20
 
 
 def read_options(file: str | os.PathLike[str]) -> dict[str, Any]:
-    """The options of a flat file, not yet validated."""
+    """Read the options of a flat file, without validating them."""
     options = read_tables(file)
     for key, value in options.items():
         if key in ("grid", "points", "job"):
@@ -30,11 +30,10 @@ def read_options(file: str | os.PathLike[str]) -> dict[str, Any]:
 def read_tables(file: str | os.PathLike[str]) -> dict[str, Any]:
     if not isinstance(file, str | os.PathLike):
         raise ConfigError(f"expected the path of a TOML file, got {file!r}; pass options by name")
-    text = _read_text(Path(file))
     try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{file}: not valid TOML: {error}{_quoted_line(text, error)}") from None
+        return _parse(read_bytes(file, MAX_BYTES))
+    except ConfigError as error:
+        raise ConfigError(f"{file}: {error}") from None
 
 
 def anchored(options: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -43,28 +42,24 @@ def anchored(options: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     for key in options.keys() & {*FUNCTIONS, "observables", "method"}:
         options[key] = _anchored(options[key], folder)
     for key in options.keys() & {*TABLES, "from"}:
-        if isinstance(value := options[key], str) and value.strip() and not _is_law(key, value):
-            beside = folder / value
-            options[key] = str(beside) if os.path.exists(beside) else value  # noqa: PTH110
+        if isinstance(value := options[key], str) and value.strip():
+            built_in = key == "inputs" and value.strip().lower() in INPUTS
+            if not built_in and os.path.exists(folder / value):  # noqa: PTH110
+                options[key] = str(folder / value)
     return options
 
 
-def _is_law(key: str, value: str) -> bool:
-    return key == "inputs" and value.strip().lower() in INPUTS
-
-
-def _read_text(file: Path) -> str:
-    try:
-        with file.expanduser().open("rb") as stream:
-            raw = stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"{file}: cannot read this config file: {error.strerror}") from None
+def _parse(raw: bytes) -> dict[str, Any]:
     if len(raw) > MAX_BYTES:
-        raise ConfigError(f"{file}: a config file may have 1 MiB at most")
+        raise ConfigError("a config file may have 1 MiB at most")
+    # A wrong guess at a code page would change a path in silence.
+    if (text := decode(raw, UNICODE)) is None:
+        line = re.split("[\0\ufffd]", raw.decode(errors="replace"))[0].count("\n") + 1
+        raise ConfigError(f"line {line} is not UTF-8; save the file as UTF-8")
     try:
-        return decode(raw)
-    except ValueError as error:
-        raise ConfigError(f"{file}: {error}") from None
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"not valid TOML: {error}{_quoted_line(text, error)}") from None
 
 
 def _quoted_line(text: str, error: Exception) -> str:

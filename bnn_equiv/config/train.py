@@ -34,7 +34,7 @@ _USERS = {
     "optimizer": ("sgd",),
     "damping": ("gamp",),
 }
-"""The methods that each setting is for."""
+"""Each setting is for these methods only."""
 _OF_CHAINS = (
     *("sampler", "tempering", "chains", "draws", "warmup", "rungs"),
     *("step_size", "leapfrog_steps"),

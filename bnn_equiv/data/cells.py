@@ -1,6 +1,7 @@
-"""From cells to finite numbers, with one decimal mark for the whole table.
+"""How people write numbers, and how a table's cells become finite numbers.
 
-A column is searched as one text with a cell a line, which is several times faster than a loop.
+A table has one decimal mark. A column is searched as one text with a cell a line, which is several
+times faster than a loop.
 """
 
 import re
@@ -10,15 +11,69 @@ import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.data.sheet import Column, Sheet
-from bnn_equiv.data.spelling import WITH_COMMA, WITH_POINT, fault, is_number, plain
 
-_NOT_A_NUMBER = f"(?!(?:{WITH_POINT}|{WITH_COMMA})$)"
+# Regular expressions for one cell. Both match 1,234 and 1.234, with different meanings.
+_EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
+_WITH_POINT = (
+    rf"[+-]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:,[0-9]{{3}})+)(?:\.[0-9]*)?|\.[0-9]+){_EXPONENT}"
+)
+_WITH_COMMA = (
+    rf"[+-]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:\.[0-9]{{3}})+)(?:,[0-9]+)?|,[0-9]+){_EXPONENT}"
+)
+
+_NUMBER = re.compile(f"{_WITH_POINT}|{_WITH_COMMA}")
+_MISSING = re.compile(r"|[-–—?.]+|n/?a|<na>|[+-]?nan|nat|null|none|missing|#n/a|#nv", re.I)
+_INFINITE = re.compile(r"[+-]?(inf|infinity|∞)", re.I)
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+
+# Not NFKC, which would turn 10² into 102.
+_TO_ASCII = str.maketrans("−–－＋．０１２３４５６７８９", "---+.0123456789")
+# A plain space is left out: it may as well stand between two numbers.
+_THOUSANDS = re.compile(r"(?<=[0-9])[\xa0\u2009\u202f'’](?=[0-9]{3}(?![0-9]))")
+
+_ADVICE = {
+    r"\(.*[0-9].*\)|[0-9.,]+-": "write a negative number with a minus sign in front",
+    r"[+-]?[0-9.,]+( [0-9.,]+)+": "remove the space, or separate all cells in one way",
+    r"[0-9]+([-/.])[0-9]+\1[0-9]+.*|[0-9]+:[0-9]+.*": "turn dates and times into numbers",
+    r".*[0-9].*": "write the number alone, without words, units or signs such as %",
+    r".*": "code words as numbers, or remove the column",
+}
+_NOT_A_NUMBER = f"(?!(?:{_WITH_POINT}|{_WITH_COMMA})$)"
 # The cells that can be read with this decimal mark only.
 _PROVES = {
-    ".": f"(?={WITH_POINT}$)(?!{WITH_COMMA}$)",
-    ",": f"(?={WITH_COMMA}$)(?!{WITH_POINT}$)",
+    ".": f"(?={_WITH_POINT}$)(?!{_WITH_COMMA}$)",
+    ",": f"(?={_WITH_COMMA}$)(?!{_WITH_POINT}$)",
 }
 _OTHER = {".": ",", ",": "."}
+
+
+def plain(text: str) -> str:
+    """Give the text with ASCII digits and signs, and no typographic marks between thousands."""
+    if text.isascii() and "'" not in text:
+        return text
+    return _THOUSANDS.sub("", text.translate(_TO_ASCII))
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(plain(cell)))
+
+
+def is_placeholder(cell: str) -> bool:
+    """Tell whether the cell stands in for a number, as NA and #DIV/0! do."""
+    return any(form.fullmatch(cell) for form in (_MISSING, _INFINITE, _SPREADSHEET_ERROR))
+
+
+def fault(cell: str) -> str:
+    """Say why this cell gives no finite number, and what to do about it."""
+    shown = repr(cell[:40])
+    if _MISSING.fullmatch(cell):
+        return f"the value is missing ({shown if cell else 'empty'}); fill it in or remove the row"
+    if _INFINITE.fullmatch(cell) or is_number(cell):
+        return f"{shown} is not finite; correct it or remove the row"
+    if _SPREADSHEET_ERROR.fullmatch(cell):
+        return f"{shown} is a spreadsheet's error; correct the formula or remove the row"
+    advice = next(text for form, text in _ADVICE.items() if re.fullmatch(form, cell[:40], re.S))
+    return f"{shown} is not a number; {advice}"
 
 
 class _Found(NamedTuple):
@@ -36,7 +91,7 @@ class _Text(NamedTuple):
     lines: str
 
     def find(self, pattern: str) -> _Found | None:
-        """The first cell that begins with the pattern."""
+        """Find the first cell that begins with the pattern."""
         found = re.search(f"^{pattern}", self.lines, re.M)
         if not found:
             return None
@@ -44,7 +99,7 @@ class _Text(NamedTuple):
 
 
 def to_numbers(sheet: Sheet, columns: list[Column]) -> np.ndarray:
-    """The columns as a (rows, columns) array."""
+    """Read the columns as a (rows, columns) array."""
     texts = {
         at: _Text(sheet, column, plain("\n".join(column.cells.tolist())))
         for at, column in enumerate(columns)
@@ -72,12 +127,12 @@ def _decimal_mark(sheet: Sheet, texts: list[_Text]) -> str:
     if comma:
         sheet.notes.append("Commas are read as decimal marks.")
         return ","
-    if marked and not point and (doubt := marked[0].find(r".*\.")):
+    if marked and not point and (unclear := marked[0].find(r".*\.")):
         # Semicolons come from the countries that write a thousand as 1.000.
         if sheet.separator == ";":
-            raise _ambiguous(doubt)
+            raise _ambiguous(unclear)
         if sheet.separator != ",":
-            sheet.notes.append(f"The point in {doubt.cell} is read as a decimal mark.")
+            sheet.notes.append(f"The point in {unclear.cell} is read as a decimal mark.")
     return "."
 
 

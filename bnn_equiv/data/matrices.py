@@ -7,26 +7,26 @@ import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.data.cells import to_numbers
-from bnn_equiv.data.read import blaming, to_sheet
-from bnn_equiv.data.row_names import without_row_names
+from bnn_equiv.data.columns import without_row_names
+from bnn_equiv.data.sources import naming_errors, to_sheet
 
 ROUNDING = 1e-5
-"""What a matrix that was printed may be off by, beside its largest entry."""
+"""A matrix that was printed may be off by this share of its largest entry."""
 MEAN_SQUARES = 1e-12, 1e12
 
 
 def read_rows(source: Any) -> tuple[np.ndarray, list[str]]:
-    """Every column is an input. Also gives what the reader decided."""
-    with blaming(source, "inputs"):
+    """Read a table whose columns are all inputs, with notes of what the reader decided."""
+    with naming_errors(source, "inputs"):
         rows, notes = _numbers(source)
         _check_scale(np.mean(np.minimum(abs(rows), 1e100) ** 2), "the rows' mean square")
     return rows, notes
 
 
 def read_covariance(source: Any, d: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """The numbers as they were given, and the symmetric root: of shape (d,) for a spectrum, which
-    is one row or one column, and (d, d) for a matrix."""
-    with blaming(source, "covariance"):
+    """Give the numbers as they stand, and the symmetric root. Its shape is (d,) for a spectrum,
+    which is one row or one column, and (d, d) for a matrix."""
+    with naming_errors(source, "covariance"):
         given = _numbers(source)[0]
         rows, columns = given.shape
         if rows != columns and 1 not in given.shape:
@@ -51,7 +51,7 @@ def read_covariance(source: Any, d: int | None) -> tuple[np.ndarray, np.ndarray]
 
 
 def digest(values: np.ndarray) -> list[float]:
-    """A fingerprint of these numbers."""
+    """Make a fingerprint of these numbers."""
     content = hashlib.sha256((values + 0.0).tobytes()).digest()
     return [*map(float, values.shape), *map(float, content[:12])]
 

@@ -1,21 +1,22 @@
 """The user's data to train on, and to predict on."""
 
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.data.arrays import from_arrays, from_frame
 from bnn_equiv.data.cells import to_numbers
-from bnn_equiv.data.files import from_file
-from bnn_equiv.data.labels import find_labels
-from bnn_equiv.data.matching import by_key, match_names, match_positions, natural_order
-from bnn_equiv.data.row_names import without_row_names
+from bnn_equiv.data.columns import (
+    by_key,
+    find_labels,
+    match_names,
+    match_positions,
+    natural_order,
+    without_row_names,
+)
 from bnn_equiv.data.sheet import Column, Sheet, name_key
+from bnn_equiv.data.sources import naming_errors, to_sheet
 
 
 class Table(NamedTuple):
@@ -30,12 +31,12 @@ class Table(NamedTuple):
 
 
 def read_training(source: Any, target: str | int | None = None) -> Table:
-    """Inputs and labels from a path, a DataFrame or a pair (x, y).
+    """Read inputs and labels from a path, a DataFrame or a pair (x, y).
 
     `target` is a column's name or its number from 1; by default it is the last. Named inputs are
     sorted by name, so that their order in the file changes no result.
     """
-    with blaming(source, "data"):
+    with naming_errors(source, "data"):
         sheet = to_sheet(source)
         columns = without_row_names(sheet, {name_key(str(target))} if target else set())
         if sheet.has_header:
@@ -62,11 +63,11 @@ def read_inputs(
     target: str | None,
     file_order: Sequence[int | None] | None,
 ) -> Table:
-    """Inputs to predict on, in the training table's order, and their labels if they are there.
+    """Read inputs to predict on, in the training table's order, and their labels if any.
 
     The keywords are the training table's. Without a `file_order`, the labels come last.
     """
-    with blaming(source, "predict"):
+    with naming_errors(source, "predict"):
         sheet = to_sheet(source)
         found = without_row_names(sheet, {name_key(n) for n in (*(columns or ()), target) if n})
         file_order = file_order or [*range(d), None]
@@ -76,26 +77,6 @@ def read_inputs(
             inputs, labels = match_positions(sheet, found, columns, file_order)
         table = _table(sheet, inputs, sheet.labels or labels, file_order)
         return table._replace(columns=tuple(columns) if columns else None, target=target)
-
-
-@contextmanager
-def blaming(source: Any, option: str) -> Iterator[None]:
-    """Adds the file and the option to an error."""
-    try:
-        yield
-    except ConfigError as error:
-        file = f"{os.fspath(source)}: " if isinstance(source, str | os.PathLike) else ""
-        raise ConfigError(file + error.reason, *(error.options or [option])) from None
-
-
-def to_sheet(source: Any, *, alone: bool = False) -> Sheet:
-    """`alone` says that no labels are expected, so that one array of any name will do."""
-    if isinstance(source, str | os.PathLike):
-        return from_file(source, alone=alone)
-    if isinstance(source, pd.DataFrame):
-        return from_frame(source)
-    is_pair = isinstance(source, tuple) and len(source) == 2 and not alone
-    return from_arrays(*source) if is_pair else from_arrays(source)
 
 
 def _table(

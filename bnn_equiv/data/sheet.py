@@ -9,9 +9,7 @@ import numpy as np
 from bnn_equiv.config.errors import ConfigError
 
 MAX_BYTES = 2**28
-MAX_ROWS = 10**6
-MAX_COLUMNS = 10**5
-MAX_CELLS = 2 * 10**7
+LIMITS = {"rows": 10**6, "columns": 10**5, "cells": 2 * 10**7}
 
 
 class Column(NamedTuple):
@@ -47,22 +45,14 @@ class Sheet(NamedTuple):
 
 
 def name_key(name: str) -> str:
-    """What is left of a name when letter case, spacing and Unicode spelling are set aside."""
+    """Reduce a name so that letter case, spacing and Unicode spelling do not count."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
-def check_shape(rows: int, columns: int) -> None:
-    check_size(rows=rows, columns=columns, cells=rows * columns)
-
-
-def check_size(*, rows: int = 0, columns: int = 0, cells: int = 0) -> None:
-    sizes = [
-        (rows, MAX_ROWS, "rows"),
-        (columns, MAX_COLUMNS, "columns"),
-        (cells, MAX_CELLS, "cells"),
-    ]
-    for size, limit, unit in sizes:
-        if size > limit:
+def check_size(rows: int = 0, columns: int = 0, *, cells: int = 0) -> None:
+    sizes = {"rows": rows, "columns": columns, "cells": cells or rows * columns}
+    for unit, limit in LIMITS.items():
+        if sizes[unit] > limit:
             raise ConfigError(f"a table may have {limit:,} {unit} at most; use a part of it")
 
 
@@ -74,7 +64,7 @@ def check_bytes(size: int) -> None:
 
 
 def listed(items: Iterable[object], most: int = 12) -> str:
-    """The items for a message, which stays short however many there are."""
+    """List the items for a message, which stays short however many there are."""
     shown = [repr(item)[:60] for item in items]
     more = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + more

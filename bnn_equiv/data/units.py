@@ -10,7 +10,7 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.data.read import Table
 
 MOST_SIZE = 1e5
-"""Of a value, in the model's units."""
+"""No value may be larger than this, in the model's units."""
 _ADVICE = "The model has no bias or scale to learn; set standardize, or rescale the data."
 
 
@@ -44,7 +44,7 @@ class Units(NamedTuple):
         return units
 
     def inputs(self, x: np.ndarray) -> np.ndarray:
-        """X, whose rows are divided by √d too."""
+        """Give X, whose rows are divided by √d too."""
         return (x - self.x_centre) / (self.x_scale * math.sqrt(len(self.x_scale)))
 
     def labels(self, y: np.ndarray) -> np.ndarray:

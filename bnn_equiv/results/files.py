@@ -3,13 +3,13 @@
 import errno
 import os
 import secrets
-import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from filelock import FileLock, Timeout, lock_descriptor
 
 from bnn_equiv.config.errors import ConfigError
 
@@ -17,7 +17,7 @@ LOCK = ".bnn_equiv.lock"
 _TEMPORARY = ".bnn_equiv.{}.tmp"
 
 _holders: dict[Path, int] = {}
-"""The thread that holds each folder that this process has locked."""
+"""This maps each folder that this process has locked to the thread that holds it."""
 
 
 class Busy(ConfigError):
@@ -71,7 +71,7 @@ def held(folder: Path, *, tidy: bool = True) -> Iterator[None]:
         try:
             place.mkdir(parents=True, exist_ok=True)
             undo.enter_context(_locked(place / LOCK))
-        except BlockingIOError:
+        except Timeout:
             reason = f"another process is at work in {folder}; wait for it, or choose another"
             raise Busy(reason, "out") from None
         except OSError as error:
@@ -84,12 +84,11 @@ def held(folder: Path, *, tidy: bool = True) -> Iterator[None]:
 
 
 def in_use(folder: Path) -> bool:
-    """Whether a live process holds the folder."""
-    try:
-        with (folder / LOCK).open("rb") as stream:
-            _lock(stream, shared=True)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
+    """Tell whether a live process holds the folder, without making a lock file."""
+    # NFS locks only a file that is open for writing, and the folder may be a colleague's.
+    mode = "r+b" if os.access(folder / LOCK, os.W_OK) else "rb"
+    with suppress(OSError), (folder / LOCK).open(mode) as stream:
+        return not lock_descriptor(stream.fileno(), blocking=False)
     return False
 
 
@@ -101,35 +100,18 @@ def remove_if_empty(folder: Path) -> None:
 @contextmanager
 def _locked(file: Path) -> Iterator[None]:
     """The system frees the lock of a process that dies, so a file that is left blocks no one."""
-    while True:
-        with file.open("ab") as stream:
-            _lock(stream, shared=False)
-            # The last holder may have removed the file between our opening and our locking it.
-            if file.exists() and os.path.samestat(file.stat(), os.fstat(stream.fileno())):
-                try:
-                    yield
-                finally:
-                    with suppress(OSError):
-                        file.unlink()
-                return
-
-
-def _lock(stream: BinaryIO, *, shared: bool) -> None:
-    """Where there are no locks, the work goes on: every file is still replaced whole."""
-    if sys.platform == "win32":
-        return
-    import fcntl
-
-    # `in_use` takes the lock for an instant, which must not turn a run away.
-    for attempts_left in reversed(range(1 if shared else 10)):
-        try:
-            fcntl.flock(stream, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if not attempts_left:
-                raise
-            time.sleep(0.05)
-            continue
-        except OSError as error:
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL):
-                raise
-        return
+    # `in_use` takes the lock for an instant, which must not turn a run away. A soft lock would
+    # outlive a process that is killed on another machine.
+    lock = FileLock(file, timeout=0.5, fallback_to_soft=False)
+    try:
+        lock.acquire()
+    except OSError as error:
+        # Where there are no locks, the work goes on: every file is still replaced whole.
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL):
+            raise
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            file.unlink()
+        lock.release()

@@ -64,13 +64,21 @@ def test_a_second_run_compiles_nothing_and_a_damaged_entry_is_replaced_in_silenc
     assert entry.stat().st_size > 1000
 
 
-def test_the_oldest_entries_go_first(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "MOST_BYTES", 25)
-    for age, name in enumerate(["new-cache", "middle-cache", "old-cache", "notes"]):
-        (tmp_path / name).write_bytes(bytes(10))
-        os.utime(tmp_path / name, (1000 - age,) * 2)
-    cache._prune(tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} == {"new-cache", "middle-cache", "notes"}
+@pytest.mark.skipif(jaxlib.__version__ in cache.NOISY_JAXLIBS, reason="this jaxlib gets no cache")
+def test_a_full_cache_with_no_access_times_makes_room(tmp_path):
+    folder = tmp_path / cache._processor()
+    folder.mkdir()
+    (folder / "notes").write_text("mine")
+    (folder / "old-cache").touch()
+    os.truncate(folder / "old-cache", cache.MOST_BYTES)
+    code = "import jax; from bnn_equiv.cli import cache; cache.use_cache(); jax.numpy.sin(1.0)"
+    environment = os.environ | {"BNN_EQUIV_CACHE": str(tmp_path)}
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=ROOT, env=environment, capture_output=True
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert [entry.name.partition("-")[0] for entry in folder.glob("*-cache")] == ["jit_sin"]
+    assert (folder / "notes").read_text() == "mine"
 
 
 @pytest.mark.parametrize(

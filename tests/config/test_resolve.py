@@ -126,7 +126,7 @@ def test_files_are_read_however_they_were_saved(tmp_path, encoding, newline):
         ("[model]\nd = 3", "utf-8", r"\[model\]: the file is flat"),
         ("n = 3\nalpha = 1", "utf-8", "n, alpha: give one"),
         ("d = 3\n# é", "latin-1", "line 2 is not UTF-8"),
-        ("d = 3", "utf-16-le", "not UTF-8"),
+        ("d = 3", "utf-16-le", "line 1 is not UTF-8"),
         pytest.param("#" * 2**21, "utf-8", "1 MiB", id="too large"),
     ],
 )

@@ -12,6 +12,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.text import decode
+from bnn_equiv.data import sources
 from bnn_equiv.data.read import read_inputs, read_training
 
 CLEAN = Path(__file__).parents[1] / "data" / "tables" / "clean.csv"
@@ -40,6 +42,31 @@ def in_a_random_dialect(rows, choose, *, header):
     ending = choose.choice(["\n", "\r\n", "\r"])
     text = ending.join(choose.choice(titles) + lines) + choose.choice(["", ending])
     return text.encode(choose.choice(ENCODINGS))
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("prix €\n0.5\n1", "cp1252"),
+        ("prix €,y\n1’234.5,2\n", "cp1252"),
+        ("−3", "utf-8"),
+        ("1|0.25\n−3|−3\n", "utf-8"),
+        ("%\t温度\n−3\t0.5", "utf-16-le"),
+        ("0.5", "utf-16-be"),
+        ("", "utf-16"),
+    ],
+)
+def test_a_short_table_is_not_taken_for_another_encoding(text, encoding):
+    assert decode(text.encode(encoding), sources.ENCODINGS) == text
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["、温度,y".encode("shift_jis"), b"\xef\xbb\xbfgr\xf6\xdfe,y", b"# coding: cp1251\n\xec,y"],
+)
+def test_a_header_in_another_code_page_leaves_the_numbers_alone(saved, header):
+    table = read_training(saved(header + b"\n1.5,2\n-3,4\n"))
+    assert (table.x.tolist(), table.y.tolist()) == ([[1.5], [-3]], [2, 4])
 
 
 def test_the_clean_file():
