@@ -10,11 +10,12 @@ from typing import Any
 __version__ = "0.1.0"
 
 _EXPORTS = {
-    "api": ["compare", "error", "gep", "report", "sample", "sweep", "theory", "train"],
+    "api": ["compare", "error", "gep", "problem", "report", "sample", "sweep", "theory", "train"],
     "commands.doctor": ["doctor"],
     "config.errors": ["ConfigError", "SaveError"],
     "model.channels": ["Channel"],
     "problems.numpyro_model": ["numpyro_model"],
+    "problems.problem": ["Problem"],
     "records.averaging": ["Estimate"],
     "records.power_law": ["fit_power_law"],
     "reports.gap": ["plot_gap", "plot_gep"],
@@ -23,6 +24,7 @@ _EXPORTS = {
     "results.folder": ["load"],
     "results.result": ["Result"],
     "results.sweep": ["SweepResult"],
+    "sampling.split_hmc": ["split_hmc"],
 }
 __all__ = sorted(name for names in _EXPORTS.values() for name in names)
 

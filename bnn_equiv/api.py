@@ -3,17 +3,37 @@
 from typing import TYPE_CHECKING, Any
 
 from bnn_equiv.config.commands import COMMANDS
+from bnn_equiv.config.options import Options
+from bnn_equiv.config.problem import ProblemConfig
 from bnn_equiv.config.report import ReportConfig
 from bnn_equiv.config.resolve import File, resolve
 from bnn_equiv.config.signatures import takes
 from bnn_equiv.config.sweep import JOB_OPTIONS, SweepConfig, SweepTables
 
 if TYPE_CHECKING:
+    from bnn_equiv.problems.problem import Problem
     from bnn_equiv.reports.command import Report
     from bnn_equiv.results.result import Result
     from bnn_equiv.results.sweep import SweepResult
 
 _OPTIONS = {name: command.options.by_name() for name, command in COMMANDS.items()}
+
+
+@takes({k: x for k, x in ProblemConfig.by_name().items() if k not in Options.by_name()})
+def problem(**options: Any) -> "Problem":
+    """Make a learning problem, from which to draw datasets and build posteriors.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> task = problem(d=16, alpha=2, readout="tanh")
+    >>> data, teacher = task.draw(jax.random.key(0))
+    >>> posterior = task.posterior(data)
+    """
+    from bnn_equiv.problems import building
+
+    return building.problem(**options)
 
 
 @takes(_OPTIONS["compare"])

@@ -5,7 +5,7 @@ from typing import Any, SupportsFloat, TypeAlias
 
 import numpy as np
 
-from bnn_equiv import Channel, Result, SweepResult
+from bnn_equiv import Channel, Problem, Result, SweepResult
 from bnn_equiv.reports.command import Report
 
 Number: TypeAlias = SupportsFloat | None  # 1e3 and NumPy's scalars serve as whole numbers too.
@@ -67,6 +67,18 @@ def gep(
     out: Text | PathLike = None, overwrite: Switch = False, no_overwrite: Switch = None,
     json: Switch = False, no_json: Switch = None, quiet: Switch = False, no_quiet: Switch = None,
 ) -> Result: ...
+
+def problem(
+    *, d: Number = 32, p: Number | Iterable[Number] | Text = None, depth: Number = 1,
+    n: Number = None, alpha: Number = None, width_ratio: Number = None, noise: Number = 0.1,
+    activation: Text | Callable = 'tanh', gain: Number = 1.0,
+    readout: Text | Callable | Channel = 'identity', flip: Number = 0.0,
+    second_layer: Text = 'gaussian', side_information: Number = 0.0, inputs: Any = 'gaussian',
+    covariance: Any = None, components: Number = 2, separation: Number = 3.0,
+    teacher_p: Number | Iterable[Number] | Text = None, teacher_activation: Text | Callable = None,
+    teacher_readout: Text | Callable | Channel = None, teacher_noise: Number = None,
+    teacher_model: Text = None, student_model: Text = 'network', test_points: Number = None,
+) -> Problem: ...
 
 def report(
     *results: Any, figure: Text = None, x: Text | Sequence[str] = None,

@@ -35,7 +35,7 @@ from typing import Any, SupportsFloat, TypeAlias
 
 import numpy as np
 
-from bnn_equiv import Channel, Result, SweepResult
+from bnn_equiv import Channel, Problem, Result, SweepResult
 from bnn_equiv.reports.command import Report
 
 Number: TypeAlias = SupportsFloat | None  # 1e3 and NumPy's scalars serve as whole numbers too.
@@ -70,7 +70,7 @@ def declaration(parameter: inspect.Parameter) -> str:
     if parameter.kind is parameter.VAR_POSITIONAL:
         return f"*{parameter.name}: Any"
     if parameter.kind is not parameter.KEYWORD_ONLY:
-        return f"{parameter.name}: Text | PathLike = None, *"
+        return f"{parameter.name}: Text | PathLike = None"
     hint = parameter.annotation
     for pattern, alias in ALIASES.items():
         hint = re.sub(pattern, alias, hint)
@@ -86,6 +86,8 @@ def api_stub() -> str:
         signature = inspect.signature(getattr(api, name))
         # Lines break between parameters only.
         words = [declaration(x).replace(" ", "\0") for x in signature.parameters.values()]
+        if not words[0].startswith("*"):
+            words.insert(int("config" in signature.parameters), "*")
         body = textwrap.indent(textwrap.fill(", ".join(words), 95), "    ").replace("\0", " ")
         definitions.append(f"def {name}(\n{body},\n) -> {signature.return_annotation}: ...\n")
     return "\n".join([STUB + API_STUB, *definitions])

@@ -17,7 +17,7 @@ from tests.helpers import ROOT
 
 VALID = """
 import pathlib, numpy as np
-from bnn_equiv import compare, report, sample, sweep, theory, train
+from bnn_equiv import compare, problem, report, sample, sweep, theory, train
 compare(pathlib.Path("a.toml"), n=1e3, d=np.int64(4), p=(4, 3), noise=None, no_quiet=True).estimates
 compare(activation=np.tanh, observables={"norm": len}, covariance=np.eye(3), out=pathlib.Path())
 sample(data=(np.eye(2), [1, 2]), noise="auto", standardize=np.True_, target=2, from_="fit")
@@ -25,8 +25,15 @@ theory(alpha=np.linspace(0, 4, 41), side_information=np.inf)
 train(method=[np.tanh, "ridge"], no_bayes=True)
 sweep(job="theory", grid={"d": [2]}, points=[{"p": 1}], alpha=[1, 2], slurm={"gpus": 1}).results
 report("a", compare(), group_by=["d", "p"]).fits
+problem(d=16, alpha=2, teacher_p=4, test_points=8).dataset(seed=0, index=3)
 """
-INVALID = ["compare(dd=3)", "compare(d=[None])", "theory(seed=1)", "compare().no_such_thing"]
+INVALID = [
+    "compare(dd=3)",
+    "compare(d=[None])",
+    "theory(seed=1)",
+    "problem(out='a')",
+    "compare().no_such_thing",
+]
 
 
 @pytest.mark.parametrize("file", options.FILES)

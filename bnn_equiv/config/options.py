@@ -6,10 +6,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.fields import FieldInfo
 
-from bnn_equiv.config.values import (
-    Folder,
-    Switch,
-)
+from bnn_equiv.config.values import Folder, Switch
 
 MAX_STEPS = 1024
 """One trajectory has at most this many gradient steps."""

@@ -5,10 +5,7 @@ from typing import Annotated
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import Activation, ModelOptions, Readout, Widths
 from bnn_equiv.config.options import option
-from bnn_equiv.config.values import (
-    Noise,
-    one_of,
-)
+from bnn_equiv.config.values import Count, Noise, one_of
 
 MODELS = ("network", "glm")
 _OWN = "The teacher's, if it differs from the student's."
@@ -62,3 +59,9 @@ class ProblemOptions(ModelOptions):
         if self.teacher_widths != self.widths:
             reason = "the teacher's weights say nothing of a student of other widths"
             raise ConfigError(reason, "side_information", "teacher_p")
+
+
+class ProblemConfig(ProblemOptions):
+    """These are the options of `problem`."""
+
+    test_points: Count | None = option(None, "Test inputs for each dataset.")

@@ -5,11 +5,7 @@ from typing import Annotated, Any
 from pydantic import PlainValidator
 
 from bnn_equiv.config.options import Options, option
-from bnn_equiv.config.values import (
-    Folder,
-    Switch,
-    one_of,
-)
+from bnn_equiv.config.values import Folder, Switch, one_of
 
 FIGURES = ("error", "gap", "error_gap", "path", "terms", "diagnostics", "learners", "curves", "gep")
 IMAGE_FORMATS, TABLE_FORMATS = ("pdf", "svg", "png"), ("md", "csv", "tex")

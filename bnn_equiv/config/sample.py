@@ -6,16 +6,8 @@ from pydantic import PlainValidator
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.options import Options, option
-from bnn_equiv.config.sampling import SamplingOptions
-from bnn_equiv.config.values import (
-    Folder,
-    Int,
-    Noise,
-    Positive,
-    Switch,
-    Table,
-    parser,
-)
+from bnn_equiv.config.sampling import Chains, SamplingOptions
+from bnn_equiv.config.values import Folder, Int, Noise, Positive, Switch, Table, parser
 
 _NOISE = parser(Noise)
 _OF_TEACHER = (
@@ -38,7 +30,7 @@ class SampleConfig(SamplingOptions):
     noise: Annotated[Any, PlainValidator(_noise), "float | str"] = option(
         0.1, "Variance of the label noise, or auto to choose it by the GLM's evidence."
     )
-    chains: Int | None = option(None, "Number of chains; 8 if not given.", ge=2, le=1024)
+    chains: Chains | None = option(None, "Number of chains; 8 if not given.")
     data: Table = option(
         None, "CSV or NPZ file of inputs and labels; without it a teacher makes them."
     )

@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar, Self
 
-from pydantic import PlainValidator
+from pydantic import Field, PlainValidator
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.options import MAX_STEPS, option
@@ -22,6 +22,8 @@ SAMPLERS = ("auto", "collapsed", "sites", "rotation", "guided", "blocks", "crank
 ESTIMATORS = ("auto", "gp", "general", "annealing")
 OVERLAPS = ("overlap_self", "overlap_cross", "overlap_self_upper", "overlap_cross_lower")
 """The option `overlaps` adds these estimates."""
+Chains = Annotated[Int, Field(ge=2, le=1024)]
+Datasets = Annotated[Int, Field(ge=2, le=10**9)]
 Observables = Annotated[
     dict[str, Function], PlainValidator(named_functions), "str | Callable | Sequence | Mapping"
 ]
@@ -32,11 +34,8 @@ class SamplingOptions(ProblemOptions):
     tempering: Annotated[str, one_of(("auto", "on", "off"))] = option(
         "auto", "Cross between modes by tempered transitions: auto, on or off."
     )
-    chains: Int | None = option(
-        None,
-        "Chains on each posterior; on some datasets, as many again start from the prior.",
-        ge=2,
-        le=1024,
+    chains: Chains | None = option(
+        None, "Chains on each posterior; on some datasets, as many again start from the prior."
     )
     draws: Int | None = option(None, "Draws kept from each chain.", ge=1, le=10**7)
     warmup: Int | None = option(None, "Draws discarded first.", ge=0, le=10**7)
@@ -88,12 +87,12 @@ class SamplingOptions(ProblemOptions):
 
 
 class CompareConfig(SamplingOptions):
-    """The options of `compare`."""
+    """These are the options of `compare`."""
 
     with_path: ClassVar[bool] = True
-    """Tell whether the free entropies are measured, along the path, as well as the errors."""
+    """This says whether the free entropies are measured, along the path, as well as the errors."""
 
-    datasets: Int | None = option(None, "Stop after this many datasets.", ge=2, le=10**9)
+    datasets: Datasets | None = option(None, "Stop after this many datasets.")
     target_se: Positive | None = option(
         None, "Stop when the gaps (for error, the network's error) have this standard error."
     )
@@ -119,6 +118,6 @@ class CompareConfig(SamplingOptions):
 
 
 class ErrorConfig(CompareConfig):
-    """The options of `error`."""
+    """These are the options of `error`."""
 
     with_path = False

@@ -8,10 +8,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.values import (
-    Int,
-    parser,
-)
+from bnn_equiv.config.values import Int, parser
 
 _COUNTS = {"points_per_task": 1, "datasets_per_task": 2, "max_tasks": 1, "max_running": 1}
 """Each count is listed with its least value."""

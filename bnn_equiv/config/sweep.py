@@ -14,11 +14,7 @@ from bnn_equiv.config.options import Options, option
 from bnn_equiv.config.resolve import File, layered, resolve
 from bnn_equiv.config.slurm import SlurmOptions
 from bnn_equiv.config.toml_file import anchored, read_tables
-from bnn_equiv.config.values import (
-    Switch,
-    is_list,
-    one_of,
-)
+from bnn_equiv.config.values import Switch, is_list, one_of
 
 MAX_POINTS = 100_000
 HEADINGS = ("grid", "points", "slurm")

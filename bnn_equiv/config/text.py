@@ -36,6 +36,8 @@ def decode(raw: bytes, encodings: list[str]) -> str | None:
     matches = from_bytes(
         raw, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False
     )
-    if not matches or "\0" in (text := str(max(matches, key=rank))):
+    # The library can take a Latin-1 reading for a copy of the UTF-16 one, and file it under that.
+    readings = [each for match in matches for each in (match, *match.submatch)]
+    if not readings or "\0" in (text := str(max(readings, key=rank))):
         return None
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -6,12 +6,7 @@ from typing import Annotated, Any, Self
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.config.options import option
-from bnn_equiv.config.values import (
-    Float,
-    one_of,
-    one_or_several,
-    parser,
-)
+from bnn_equiv.config.values import Float, one_of, one_or_several, parser
 
 MAX_POINTS = 10_000
 MAX_SPECTRUM = 10**6

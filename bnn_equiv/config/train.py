@@ -6,12 +6,11 @@ from pydantic import PlainValidator
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.options import BUDGET, option
-from bnn_equiv.config.sampling import ErrorConfig
+from bnn_equiv.config.sampling import Datasets, ErrorConfig
 from bnn_equiv.config.values import (
     Count,
     Float,
     Function,
-    Int,
     Positive,
     Switch,
     is_list,
@@ -91,8 +90,8 @@ class TrainConfig(ErrorConfig):
     minibatch: Count = option(16, "Samples in one step of sgd.")
     optimizer: Annotated[str, one_of(("sgd", "adam"))] = option("sgd", "For sgd: sgd or adam.")
     damping: Float = option(0.5, "The share of its last estimate that gamp keeps.", ge=0, le=0.999)
-    datasets: Int | None = option(
-        None, f"Stop after this many datasets; {DATASETS} if no limit is given.", ge=2, le=10**9
+    datasets: Datasets | None = option(
+        None, f"Stop after this many datasets; {DATASETS} if no limit is given."
     )
     target_se: Positive | None = option(
         None, "Stop when the first method's excess (with no Bayes, error) has this standard error."

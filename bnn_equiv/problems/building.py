@@ -13,10 +13,9 @@ import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import ModelOptions
-from bnn_equiv.config.options import Options, option
-from bnn_equiv.config.problem import ProblemOptions
+from bnn_equiv.config.options import Options
+from bnn_equiv.config.problem import ProblemConfig, ProblemOptions
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.config.values import Count
 from bnn_equiv.data.matrices import digest, read_covariance, read_rows
 from bnn_equiv.model.activations import Activation, get_activation
 from bnn_equiv.model.channels import Channel
@@ -34,12 +33,6 @@ class LoadedLaw(NamedTuple):
     law: Inputs
     notes: tuple[str, ...] = ()
     """What the user should know of how a table was read."""
-
-
-class ProblemConfig(ProblemOptions):
-    """The options of `problem`."""
-
-    test_points: Count | None = option(None, "Test inputs for each dataset.")
 
 
 def problem(**options: Any) -> Problem:
@@ -62,7 +55,7 @@ def problem(**options: Any) -> Problem:
         raise ConfigError("this is an option of a run, and a problem runs nothing", name)
     config = sized(resolve(None, options, ProblemConfig))
     for note in load_law(config).notes:
-        warnings.warn(note, stacklevel=2)
+        warnings.warn(note, stacklevel=3)
     return untraced(lambda: build_problem(config, config.test_points))
 
 

@@ -49,6 +49,7 @@ def in_a_random_dialect(rows, choose, *, header):
     [
         ("prix €\n0.5\n1", "cp1252"),
         ("prix €,y\n1’234.5,2\n", "cp1252"),
+        ("x²\n-2\n", "cp1252"),
         ("−3", "utf-8"),
         ("1|0.25\n−3|−3\n", "utf-8"),
         ("%\t温度\n−3\t0.5", "utf-16-le"),
