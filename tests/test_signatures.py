@@ -72,21 +72,28 @@ def test_an_editor_and_ipython_complete_an_option():
 
 
 @pytest.mark.thorough
-def test_a_type_checker_refuses_the_wrong_calls_alone(monkeypatch):
+def test_a_type_checker_refuses_the_wrong_calls_alone(tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
-    code = VALID + "\n".join(INVALID)
-    printed = mypy.api.run(["-c", code])[0]
-    refused = {int(line) for line in re.findall(r"^<string>:(\d+): error", printed, re.MULTILINE)}
+    (file := tmp_path / "calls.py").write_text(code := VALID + "\n".join(INVALID))
+    printed = "".join(mypy.api.run([str(file)])[:2])
+    refused = {int(line) for line in re.findall(r"calls\.py:(\d+): error", printed)}
     assert [code.split("\n")[line - 1] for line in sorted(refused)] == INVALID, printed
+
+
+def explained(public):
+    """The names that have an entry in the docstring, or in that of a base class."""
+    texts = [inspect.cleandoc(x.__doc__ or "") for x in getattr(public, "__mro__", [public])]
+    sections = [
+        re.split(r"(?:Parameters|Attributes)\n-+\n", text, maxsplit=1)[1:] for text in texts
+    ]
+    listed = "\n".join(text for section in sections for text in section)
+    entries = re.findall(r"^([*\w, ]+?)(?: :.*)?\n +\S", listed, re.MULTILINE)
+    return {word for entry in entries for word in re.findall(r"\w+", entry)}
 
 
 @pytest.mark.parametrize("name", bnn_equiv.__all__)
 def test_a_public_name_explains_its_parameters_and_has_an_example(name):
     public = getattr(bnn_equiv, name)
-    text = inspect.cleandoc(public.__doc__ or "")
-    section = re.search(r"^(Parameters|Attributes)\n-+\n(.*)", text, re.MULTILINE | re.DOTALL)
-    entries = re.findall(r"^([*\w, ]+?)(?: :.*)?\n +\S", section[2] if section else "", re.M)
-    explained = {word for entry in entries for word in re.findall(r"\w+", entry)}
-    assert [x for x in inspect.signature(public).parameters if x not in explained] == []
-    examples = doctest.DocTestParser().get_examples(text)
+    assert inspect.signature(public).parameters.keys() - explained(public) == set()
+    examples = doctest.DocTestParser().get_examples(public.__doc__)
     assert ast.parse("".join(each.source for each in examples)).body, "there is no example"
