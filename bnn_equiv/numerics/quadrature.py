@@ -53,7 +53,7 @@ def hermite_rule(order: int) -> Rule:
 
 
 def trapezoid_rule(size: int) -> Rule:
-    """Return evenly spaced nodes on [−6, 6]. A jump in g costs at most half of one weight."""
+    """Return evenly spaced nodes on [−6, 6]. A unit jump in g costs about half of one weight."""
     return with_normal_weights((np.linspace(-6, 6, size), np.ones(size)))
 
 

@@ -20,7 +20,7 @@ def test_the_scores_match_a_dense_grid(readout, flip):
     omega, V, z = rng.normal(size=8), rng.uniform(0.05, 1, 8), rng.normal(size=(3, 8))
     y = model.labels(omega + np.sqrt(V) * z[0], z[1], z[2])
     s = np.linspace(-12, 12, 48_000)[:, None] + np.zeros(8)
-    fits = np.asarray(model.log_likelihood(y + 0 * s, s))
+    fits = np.asarray(model.log_likelihood(np.broadcast_to(y, s.shape), s))
     weights = special.softmax(fits - (s - omega) ** 2 / (2 * V), axis=0)
     mean = np.sum(weights * s, axis=0)
     exact = (mean - omega) / V, (1 - np.sum(weights * (s - mean) ** 2, axis=0) / V) / V
