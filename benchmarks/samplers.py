@@ -15,14 +15,15 @@ from benchmarks import peers
 from benchmarks.figures import Figure
 from benchmarks.handwritten import Dataset, Setting
 from benchmarks.sheet import Sheet
+from bnn_equiv.commands.compare import set_up
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.estimators.gp_controls import controlled_means
-from bnn_equiv.estimators.readings import prepare
-from bnn_equiv.execution.engine import Job
+from bnn_equiv.config.sampling import ErrorConfig
+from bnn_equiv.estimators.experiment import Experiment
+from bnn_equiv.estimators.gp.control_variates import controlled_means
+from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.pilot.planning import make_plan
 from bnn_equiv.problems.cases import Source
 from bnn_equiv.problems.stages import NETWORK
-from bnn_equiv.runs.setup import build_engine
 
 SETTINGS = [
     Setting("identity", 50, 800, 100, 0.1),
@@ -48,7 +49,7 @@ class Pair(NamedTuple):
     """The variance of one chain's predictive mean, times its seconds."""
 
 
-Sampler = Callable[[int], Pair]
+Contender = Callable[[int], Pair]
 """From a dataset's index."""
 
 
@@ -59,19 +60,21 @@ def _variance(means: np.ndarray) -> float:
 class Ours:
     def __init__(self, setting: Setting, device: str, sampler: str = "auto") -> None:
         options = {"device": device, "sampler": sampler, "test_points": TEST_POINTS}
-        config = resolve(None, vars(setting) | options | {"batch_size": 1})
-        self.engine = build_engine(config)
-        self.engine.compile()
-        plan = make_plan(self.engine, config, with_path=False)
+        config = resolve(None, vars(setting) | options | {"batch_size": 1}, ErrorConfig)
+        self.estimator, resources = set_up(config)
+        self.chains = Sampler(self.estimator, resources)
+        self.chains.executor.compile()
+        plan = make_plan(self.estimator, self.chains, config)
         self.name, self.tuning = plan.sampler, plan.stages["network"]
-        self.slopes = plan.controls["network"]["monitor"] if plan.estimator == "gp" else []
+        self.is_gp = plan.estimator == "gp"
+        self.coefficients = plan.controls["network"]["monitor"] if self.is_gp else []
         self.draws = _draws_for(lambda draws: self._run(0, draws)[1])
 
     def __call__(self, index: int) -> Pair:
         (chains, seconds), (_, start_up) = self._run(index, self.draws), self._run(index, 0)
         # The gp estimator reads predictions as their excess over the Gaussian process's.
-        centre = self._reader(index).centre
-        means = controlled_means(chains, "monitor", self.slopes)[0]
+        centre = self._reader(index).readers[-1].args[0] if self.is_gp else None
+        means = controlled_means(chains, "monitor", self.coefficients)[0]
         means = means + (np.asarray(centre.prediction) if centre else 0)
         return Pair(means, _variance(means) * (seconds - start_up) / 2)
 
@@ -81,16 +84,16 @@ class Ours:
 
     def _reader(self, index: int) -> Any:
         case = jax.tree.map(lambda column: column[0], self._case(index))
-        return jax.jit(prepare)(self.engine.experiment, case).target
+        return jax.jit(Experiment.prepare)(self.estimator, case).target
 
     def _case(self, index: int) -> Any:
-        model = self.engine.experiment.problem.student
+        model = self.estimator.problem.student
         return Source(0).cases(model, NETWORK, np.array([index]), self.tuning.step_size)
 
     def _run(self, index: int, draws: int) -> tuple[Any, float]:
         job = Job(self._case(index), self.tuning.schedule()._replace(draws=draws))
         started = time.perf_counter()
-        return self.engine.sample({0: job})[0], time.perf_counter() - started
+        return self.chains.sample({0: job})[0], time.perf_counter() - started
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -117,7 +120,9 @@ def _draws_for(seconds: Callable[[int], float], budget: float = PAIR_SECONDS) ->
     return max(FEWEST_DRAWS, int(8 * budget / max(seconds(9) - seconds(1), 1e-3)))
 
 
-def _peer(kernel: Any, setting: Setting, starts: list[Any], *knobs: Any, budget: float) -> Sampler:
+def _peer(
+    kernel: Any, setting: Setting, starts: list[Any], *knobs: Any, budget: float
+) -> Contender:
     def run(index: int, draws: int) -> tuple[np.ndarray, float]:
         key, started = jax.random.key(index + 1), time.perf_counter()
         means = np.asarray(_advance(kernel, setting, *starts[index], key, draws, *knobs)[1])
@@ -131,7 +136,7 @@ def _peer(kernel: Any, setting: Setting, starts: list[Any], *knobs: Any, budget:
     return sample
 
 
-def _peers(setting: Setting, datasets: list[Dataset]) -> dict[str, Sampler]:
+def _peers(setting: Setting, datasets: list[Dataset]) -> dict[str, Contender]:
     """They start from two posterior draws that lie apart, so a chain cannot gain by standing
     still. The last two datasets serve only for tuning."""
     keys = jax.random.split(jax.random.key(0), len(datasets))
@@ -147,7 +152,7 @@ def _peers(setting: Setting, datasets: list[Dataset]) -> dict[str, Sampler]:
         for data, key in zip(datasets, keys, strict=True)
     ]
 
-    def mclmc(knobs: tuple[float, float], budget: float) -> Sampler:
+    def mclmc(knobs: tuple[float, float], budget: float) -> Contender:
         size = knobs[0] * step
         return _peer(
             peers.mclmc, setting, starts, size, max(1, round(knobs[1] / size)), budget=budget
@@ -189,7 +194,7 @@ def measure(device: str, repeats: int) -> Sheet:
     for setting in SETTINGS:
         ours = Ours(setting, device)
         datasets = [ours.dataset(index) for index in range(count + 2)]
-        samplers: dict[str, Sampler] = {"ours": ours, **_peers(setting, datasets)}
+        samplers: dict[str, Contender] = {"ours": ours, **_peers(setting, datasets)}
         if setting.readout != "identity":
             other = "rotation" if ours.name == "sites" else "sites"
             samplers["other"] = Ours(setting, device, other)

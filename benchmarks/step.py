@@ -7,9 +7,10 @@ import numpy as np
 
 from benchmarks.figures import Figure
 from benchmarks.sheet import Sheet
+from bnn_equiv.commands.compare import set_up
 from bnn_equiv.commands.doctor import step_seconds
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.runs.setup import build_engine
+from bnn_equiv.execution.sampler import Sampler
 
 D, P, N = 400, 400, 800
 OPERATIONS = 4 * N * D * P + 4 * N * P**2 + P**3
@@ -19,10 +20,10 @@ PRODUCTS = 200
 
 
 def measure(device: str, repeats: int) -> Sheet:
-    engine = build_engine(resolve(None, {"d": D, "p": P, "n": N, "device": device}))
-    engine.compile()
+    sampler = Sampler(*set_up(resolve(None, {"d": D, "p": P, "n": N, "device": device})))
+    sampler.executor.compile()
     rng = np.random.default_rng(0)
-    F = rng.normal(size=(N * engine.batching.size, P)).astype(np.float32)
+    F = rng.normal(size=(N * sampler.executor.batching.size, P)).astype(np.float32)
     turn = np.linalg.qr(rng.normal(size=(P, P)))[0].astype(np.float32)
 
     @jax.jit
@@ -36,7 +37,7 @@ def measure(device: str, repeats: int) -> Sheet:
 
     product_rate()
     seconds, rates = np.array(
-        [(step_seconds(engine, 16), product_rate()) for _ in range(4 * repeats)]
+        [(step_seconds(sampler, 16), product_rate()) for _ in range(4 * repeats)]
     ).T
     sheet = Sheet("One step", ["step, ms", "its rate, GFLOP/s", "product's rate, GFLOP/s"])
     sheet.add(*map(Figure.mean_of, (1e3 * seconds, OPERATIONS / seconds / 1e9, rates / 1e9)))

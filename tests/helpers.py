@@ -9,13 +9,14 @@ import jax
 import numpy as np
 import pytest
 
+from bnn_equiv.commands.compare import set_up
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.execution.engine import Job
+from bnn_equiv.config.sampling import ErrorConfig
+from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.model.network import Model
 from bnn_equiv.problems.building import build_problem, sized
 from bnn_equiv.problems.cases import Source
-from bnn_equiv.runs.recorder import engine_layout
-from bnn_equiv.runs.setup import build_engine
+from bnn_equiv.problems.stages import NETWORK
 
 ROOT = Path(__file__).parent.parent
 STORED = ROOT / "tests" / "data" / "format_1"
@@ -52,17 +53,17 @@ def make_problem(**options):
     return build_problem(sized(resolve(None, options)), None)
 
 
-def make_engine(**options):
-    engine = build_engine(resolve(None, options))
-    engine.compile()
-    return engine
+def make_sampler(**options):
+    sampler = Sampler(*set_up(resolve(None, options, ErrorConfig)))
+    sampler.executor.compile()
+    return sampler
 
 
-def sample_at(engine, schedule, *, datasets, step_size, t=0.0):
+def sample_at(sampler, schedule, *, datasets, step_size, t=0.0):
     """Chains on the first datasets, at a t of the caller's choice."""
-    stage, model = engine_layout(engine, None).network, engine.experiment.problem.student
+    stage, model = NETWORK, sampler.problem.student
     cases = Source(0).cases(model, stage, np.arange(datasets), step_size)
-    return engine.sample({0: Job(cases._replace(t=np.full(datasets, t)), schedule)})[0]
+    return sampler.sample({0: Job(cases._replace(t=np.full(datasets, t)), schedule)})[0]
 
 
 def run_python(code):

@@ -1,103 +1,92 @@
 """The commands `compare` and `error`."""
 
-from contextlib import closing
-from typing import Any
-
+import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
-from bnn_equiv.config.resolve import describe
+from bnn_equiv.commands.preparation import Loader, complete
+from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.sampling import CompareConfig
 from bnn_equiv.diagnostics import checks
+from bnn_equiv.diagnostics.findings import Finding
+from bnn_equiv.estimators.estimator import Estimator, choose_estimator
 from bnn_equiv.estimators.plan import Plan
-from bnn_equiv.execution.engine import Engine
-from bnn_equiv.execution.hardware import cores
+from bnn_equiv.execution import hardware
+from bnn_equiv.execution.resources import Resources, allocate
+from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.summary import summarise
 from bnn_equiv.pilot.planning import make_plan
-from bnn_equiv.problems.building import load_law, sized
+from bnn_equiv.problems.building import build_problem, load_law, sized
 from bnn_equiv.problems.cases import Source
 from bnn_equiv.records import averaging
-from bnn_equiv.results.folder import earlier_result
-from bnn_equiv.results.identity import Identity
+from bnn_equiv.records.averaging import Estimate
+from bnn_equiv.results.identity import Fingerprints
 from bnn_equiv.results.result import Result
 from bnn_equiv.runs.budget import Budget
-from bnn_equiv.runs.checkpointer import Checkpointer, keeping
-from bnn_equiv.runs.clock import Clock
-from bnn_equiv.runs.environment import describe_environment
-from bnn_equiv.runs.ledger import Ledger, Work
-from bnn_equiv.runs.progress import Progress
-from bnn_equiv.runs.recorder import engine_layout
-from bnn_equiv.runs.rounds import Rounds
-from bnn_equiv.runs.setup import build_engine
+from bnn_equiv.runs.context import Work, running
+from bnn_equiv.runs.loop import Rounds, gather
+from bnn_equiv.runs.progress import Clock
+
+RECORD_BYTES = 4000
 
 
 def run(config: CompareConfig, head_start: Work | None = None) -> Result:
     """`head_start` is work on this problem that was done in other folders."""
-    clock, config = Clock(), sized(config)
+    clock, config, budget = Clock(), sized(config), Budget.from_config(config)
+    estimator, resources = set_up(config)
     command = "compare" if config.with_path else "error"
-    engine = build_engine(config, with_path=command == "compare")
-    identity = Identity(command, describe(config), engine.experiment.fingerprints)
-    budget = Budget.from_config(config, with_path=command == "compare")
-    theory, theory_warnings = summarise(engine.experiment.problem)
-    notes = [*load_law(config).notes, *theory_warnings]
-    with keeping(config, identity, clock) as checkpointer:
-        earlier = earlier_result(config.out, identity, overwrite=config.overwrite)
-        Ledger(checkpointer, clock).adopt(earlier, head_start)
-        plan, records = _gather(engine, config, budget, clock, checkpointer, command == "compare")
-        coupled = engine.experiment.problem.coupled
-        alarms, cautions = checks.review(records, plan.stages, coupled=coupled)
-        result = Result(
-            command=command,
-            status="unreliable" if alarms else "ok",
-            warnings=[*alarms, *cautions, *budget.missed(records), *notes],
+    threads = max(1, hardware.cores() // resources.batching.workers)
+    with running(command, config, estimator.fingerprints, clock, threads) as run:
+        theory, theory_notes = summarise(estimator.problem)
+        run.resume(head_start)
+        sampler = Sampler(estimator, resources, run)
+        if not budget.spent(run.records, clock.run_s()):
+            run.compile(sampler.executor)
+        plan = Plan.from_dict(
+            run.tuned("plan", lambda: make_plan(estimator, sampler, config).to_dict())
+        )
+
+        def make(numbers: np.ndarray) -> pd.DataFrame:
+            return estimator.records(
+                sampler, plan, Source(config.seed), config.first_dataset + numbers
+            )
+
+        rounds = Rounds.growing(sampler.executor, estimator.operations(resources.costs, plan))
+        records = gather(run, budget, rounds, make, "sampling")
+        findings = checks.review(records, plan.stages, coupled=estimator.problem.coupled)
+        notes = map(Finding, [*load_law(config).notes, *theory_notes])
+        return run.finish(
+            [*findings, *budget.missed(records), *notes],
+            resources.hardware.device,
             estimates=_estimates(config, records),
-            path=_path(engine, plan, records),
+            path=averaging.path(records, [x.low for x in estimator.layout(plan.t_nodes).nodes]),
             theory=theory,
             records=records,
-            config=identity.config,
             plan=plan.to_dict(),
-            diagnostics=checks.summarise(records),
-            timing=clock.timing(),
-            environment=describe_environment(engine.hardware.device),
-            fingerprints=identity.fingerprints,
+            diagnostics=checks.mean_diagnostics(records),
         )
-        return checkpointer.finish(result)
 
 
-def _gather(
-    engine: Engine,
-    config: CompareConfig,
-    budget: Budget,
-    clock: Clock,
-    checkpointer: Checkpointer,
-    with_path: bool,
-) -> tuple[Plan, pd.DataFrame]:
-    records, rounds = (
-        Ledger(checkpointer, clock).records,
-        Rounds(engine, budget, clock.run_s, checkpointer),
-    )
-    # The workers fill the cores, and BLAS threads that spin beside them would slow them down.
-    blas_threads = max(1, cores() // engine.batching.workers)
-    with closing(Progress(quiet=config.quiet)) as progress, threadpool_limits(blas_threads):
-        checkpointer.watch(engine)
-        if not budget.spent(records, clock.run_s()):
-            clock.compile(engine.compile, progress)
-        engine.on_progress = lambda part: progress.show("tuning the chains")
-        plan = Plan.from_dict(
-            checkpointer.once(
-                "plan", lambda: make_plan(engine, config, with_path=with_path).to_dict()
-            )
-        )
-        source = Source(config.seed)
-        return plan, rounds.gather(plan, source, config.first_dataset, records, progress)
+def set_up(config: CompareConfig) -> tuple[Estimator, Resources]:
+    """Choose the estimator and its resources, for a config that is `sized`."""
+    problem = build_problem(config, config.test_points)
+    estimator = choose_estimator(config.estimator, problem, with_path=config.with_path)
+    resources = allocate(config, problem, estimator.costs)
+    only_limit = not (config.time_limit or config.target_se or config.target_rel_se)
+    room = hardware.host_memory() // RECORD_BYTES
+    if only_limit and (config.datasets or 0) > room:
+        raise ConfigError(f"the memory holds the records of about {room:,} at most", "datasets")
+    return complete(config, estimator), resources
 
 
-def _estimates(config: CompareConfig, records: pd.DataFrame) -> dict[str, averaging.Estimate]:
+def vet(config: CompareConfig, loader: Loader) -> Fingerprints:
+    problem = loader.problem(config)
+    if config.estimator != "auto":  # `auto` refuses nothing, and its choice can be dear.
+        choose_estimator(config.estimator, problem, with_path=config.with_path)
+    return problem.fingerprints | loader.observables(config)
+
+
+def _estimates(config: CompareConfig, records: pd.DataFrame) -> dict[str, Estimate]:
     found = averaging.estimates(records)
     if found and (config.mismatched or config.departures("teacher_model", "student_model")):
         found["student_error"] = found[f"{config.student_model}_error"]
     return found
-
-
-def _path(engine: Engine, plan: Plan, records: pd.DataFrame) -> list[dict[str, Any]]:
-    return averaging.path(records, [node.low for node in engine_layout(engine, plan.t_nodes).nodes])

@@ -6,16 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bnn_equiv.commands.compare import run
+from bnn_equiv.commands.compare import run, set_up
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sampling import ErrorConfig
-from bnn_equiv.estimators.harvest import exact_glm
-from bnn_equiv.execution.engine import Engine, Job
+from bnn_equiv.estimators.errors import exact_glm
+from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.problems.cases import Source
 from bnn_equiv.problems.stages import NETWORK
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.reports.text import with_error
-from bnn_equiv.runs.setup import build_engine
 from bnn_equiv.sampling.schedule import Schedule
 
 PROBLEM = {"d": 48, "p": 48, "n": 96, "estimator": "general", "datasets": 96}
@@ -56,35 +55,51 @@ class Checkup:
 
 
 def doctor(device: str = "auto", precision: str = "auto", quiet: bool = False) -> Checkup:
-    """Run a small problem with a known answer on `device`, and time one step. Check `status`."""
+    """Run a small problem with a known answer on a device, and time one step.
+
+    Parameters
+    ----------
+    device
+        auto, cpu, gpu or tpu.
+    precision
+        auto, float32 or float64.
+    quiet
+        Show no progress.
+
+    Examples
+    --------
+    >>> doctor(device="cpu", quiet=True).status
+    'ok'
+    """
     options = PROBLEM | {"device": device, "precision": precision, "quiet": quiet}
     config = resolve(None, options, ErrorConfig)
-    result, engine = run(config), build_engine(config)
-    engine.compile()
-    sampled, exact = result.estimates.get("glm_error"), exact_glm(engine.experiment).error
+    result, sampler = run(config), Sampler(*set_up(config))
+    executor = sampler.executor
+    executor.compile()
+    sampled, exact = result.estimates.get("glm_error"), exact_glm(sampler.problem).error
     right = sampled is not None and abs(sampled.value - exact) < 4 * sampled.se < 4 * LARGEST_SE
     wrong = "The sampled GLM misses its closed form: trust no result from this device."
     return Checkup(
         status="ok" if right and result.status == "ok" else "unreliable",
         warnings=result.warnings + ([] if right else [wrong]),
         versions=result.environment["versions"],
-        devices=[f"{each.device_kind} ({each})" for each in engine.hardware.devices],
-        precision=engine.hardware.precision,
+        devices=[f"{each.device_kind} ({each})" for each in executor.hardware.devices],
+        precision=executor.hardware.precision,
         sampled_glm_error=sampled,
         exact_glm_error=exact,
-        step_s=min(step_seconds(engine, 256) for _ in range(3)),
-        batch_chains=engine.batching.size * engine.costs.chains,
+        step_s=min(step_seconds(sampler, 256) for _ in range(3)),
+        batch_chains=executor.batching.size * sampler.costs.chains,
     )
 
 
-def step_seconds(engine: Engine, steps: int, t: float = 0.0) -> float:
-    """Of one chain, from how much longer a batch's trajectories take with `steps` more steps."""
-    size, model = engine.batching.size, engine.experiment.problem.student
+def step_seconds(sampler: Sampler, steps: int, t: float = 0.0) -> float:
+    """Time one chain's step, from how much longer trajectories take with `steps` more steps."""
+    size, model = sampler.executor.batching.size, sampler.problem.student
     cases = Source(0).cases(model, NETWORK, np.arange(size), 1 / steps)._replace(t=np.full(size, t))
 
     def seconds(count: int) -> float:
         started = time.perf_counter()
-        engine.sample({0: Job(cases, Schedule(count, 3, 1))})
+        sampler.sample({0: Job(cases, Schedule(count, 3, 1))})
         return time.perf_counter() - started
 
-    return (seconds(1 + steps) - seconds(1)) / (4 * steps * size * engine.costs.chains)
+    return (seconds(1 + steps) - seconds(1)) / (4 * steps * size * sampler.costs.chains)

@@ -1,29 +1,26 @@
 """The command `theory`."""
 
 from collections.abc import Callable
-from contextlib import closing
 from typing import NamedTuple
 
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
+from bnn_equiv.commands.preparation import Loader
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.resolve import describe
 from bnn_equiv.config.theory import TheoryConfig
+from bnn_equiv.diagnostics.findings import Finding, alarm
 from bnn_equiv.formulas import rates, summary
 from bnn_equiv.formulas.committee import committee, specialisation_alpha
 from bnn_equiv.formulas.summary import Values
+from bnn_equiv.model import activations
 from bnn_equiv.model.activations import deep_constants
-from bnn_equiv.model.network import Model
+from bnn_equiv.model.network import Model, own_fingerprints
 from bnn_equiv.problems.building import load_law, sized
-from bnn_equiv.results.folder import earlier_result
-from bnn_equiv.results.identity import Identity
+from bnn_equiv.results.identity import Fingerprints
 from bnn_equiv.results.result import Result
 from bnn_equiv.runs import signals
-from bnn_equiv.runs.checkpointer import keeping
-from bnn_equiv.runs.clock import Clock
-from bnn_equiv.runs.environment import describe_environment
-from bnn_equiv.runs.progress import Progress
+from bnn_equiv.runs.context import running
+from bnn_equiv.runs.progress import Clock
 
 SILENT_SECONDS = 3.0
 
@@ -42,48 +39,40 @@ class Formula(NamedTuple):
 def run(config: TheoryConfig) -> Result:
     clock, config = Clock(), sized(config)
     formula = _committee() if config.model == "committee" else _glm(config)
-    identity = Identity("theory", describe(config), formula.fingerprints)
-    with keeping(config, identity, clock) as checkpointer:
-        earlier_result(config.out, identity, overwrite=config.overwrite)
-        return checkpointer.finish(_solve(config, formula, identity, clock))
-
-
-def _solve(config: TheoryConfig, formula: Formula, identity: Identity, clock: Clock) -> Result:
     points: list[Values] = []
     failures: dict[str, list[str]] = {}
-    # The matrices are small, and BLAS threads would only wait for each other.
-    with closing(Progress(quiet=config.quiet)) as progress, threadpool_limits(1):
+    with running("theory", config, formula.fingerprints, clock) as run:
+        run.earlier()
         for alpha in config.alphas:
             signals.check()
             if clock.run_s() > SILENT_SECONDS:
-                progress.show("solving", f"point {len(points) + 1} of {len(config.alphas)}")
+                run.progress.show("solving", f"point {len(points) + 1} of {len(config.alphas)}")
             values, failure = summary.attempt(formula.solve, alpha)
             points.append({"alpha": alpha} | values | formula.rates(alpha))
             if failure:
                 failures.setdefault(failure, []).append(f"{alpha:g}")
 
-    alarms = [
-        f"The formula has not converged at alpha = {', '.join(alphas)}: {failure}."
-        for failure, alphas in failures.items()
-    ]
-    keys = dict.fromkeys(key for point in sorted(points, key=len, reverse=True) for key in point)
-    columns = {key: [point.get(key) for point in points] for key in keys}
-    numbers = {key: column for key, column in columns.items() if key != "branches"}
-    return Result(
-        command="theory",
-        status="unreliable" if alarms else "ok",
-        warnings=[*alarms, *formula.notes],
-        estimates={},
-        path=[],
-        theory=formula.constants | (columns if isinstance(config.alpha, tuple) else points[0]),
-        records=pd.DataFrame(numbers, dtype=float).rename_axis("point"),
-        config=identity.config,
-        plan={},
-        diagnostics={},
-        timing=clock.timing(),
-        environment=describe_environment(),
-        fingerprints=identity.fingerprints,
-    )
+        alarms = [
+            alarm(f"The formula has not converged at alpha = {', '.join(alphas)}: {failure}.")
+            for failure, alphas in failures.items()
+        ]
+        keys = dict.fromkeys(
+            key for point in sorted(points, key=len, reverse=True) for key in point
+        )
+        columns = {key: [point.get(key) for point in points] for key in keys}
+        numbers = {key: column for key, column in columns.items() if key != "branches"}
+        return run.finish(
+            [*alarms, *map(Finding, formula.notes)],
+            theory=formula.constants | (columns if isinstance(config.alpha, tuple) else points[0]),
+            records=pd.DataFrame(numbers, dtype=float).rename_axis("point"),
+        )
+
+
+def vet(config: TheoryConfig, loader: Loader) -> Fingerprints:
+    activation = loader.activation(config.activation)
+    activations.constants(activation, config.gain)
+    channel = loader.channel(config.readout, config.noise, flips=config.flip > 0)
+    return own_fingerprints(activation, channel) | load_law(config).law.fingerprints
 
 
 def _committee() -> Formula:

@@ -23,8 +23,8 @@ class Command(NamedTuple):
     compiles: bool = True
     """Whether it has compiled programs that are worth keeping between runs."""
 
-    def run(self, config: Any) -> "Result":
-        return import_module(self.module).run(config)
+    def run(self, config: Any, *head_start: Any) -> "Result":
+        return import_module(self.module).run(config, *head_start)
 
     def vet(self, config: Any, loader: Any) -> dict[str, list[float]]:
         """Refuse what `run` would refuse, and fingerprint the user's functions and files."""

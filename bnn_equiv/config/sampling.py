@@ -19,7 +19,13 @@ from bnn_equiv.config.values import (
 )
 
 SAMPLERS = ("auto", "collapsed", "sites", "rotation", "guided", "blocks", "crank", "nuts", "hmc")
-ESTIMATORS = ("auto", "gp", "general", "annealing")
+ESTIMATORS = {
+    "gp": "bnn_equiv.estimators.gp.estimator:GaussianProcess",
+    "general": "bnn_equiv.estimators.thermodynamic:Thermodynamic",
+    "annealing": "bnn_equiv.estimators.annealing:Annealing",
+    "mismatch": "bnn_equiv.estimators.mismatch:Mismatch",
+}
+"""The registry of estimators: where the class of each is found. `auto` tries them in this order."""
 OVERLAPS = ("overlap_self", "overlap_cross", "overlap_self_upper", "overlap_cross_lower")
 """The option `overlaps` adds these estimates."""
 Chains = Annotated[Int, Field(ge=2, le=1024)]
@@ -27,6 +33,10 @@ Datasets = Annotated[Int, Field(ge=2, le=10**9)]
 Observables = Annotated[
     dict[str, Function], PlainValidator(named_functions), "str | Callable | Sequence | Mapping"
 ]
+
+
+def _estimator(value: object) -> str:
+    return one_of(("auto", *ESTIMATORS)).func(value)  # type: ignore[call-arg]
 
 
 class SamplingOptions(ProblemOptions):
@@ -98,23 +108,17 @@ class CompareConfig(SamplingOptions):
     )
     target_rel_se: Positive | None = option(None, "The same, as a fraction of each value.")
     first_dataset: Int = option(0, "Index of the first dataset.", ge=0, le=10**9)
-    estimator: Annotated[str, one_of(ESTIMATORS)] = option(
-        "auto", "auto, gp (identity readout only, far more precise), general or annealing."
+    estimator: Annotated[str, PlainValidator(_estimator)] = option(
+        "auto",
+        "auto, gp (identity readout only, far more precise), general, annealing or mismatch.",
     )
     t_nodes: Int | None = option(None, "Inner points of the path.", ge=1, le=256)
-
-    def completed(self) -> Self:
-        self._needs_identity("estimator", "gp")
-        return super().completed()
 
     def _check_sized(self) -> None:
         super()._check_sized()
         if self.observables and self.student_model == "glm":
             reason = "here they are read from the network's draws; sample reads the GLM's"
             raise ConfigError(reason, "observables", "student_model")
-        if self.mismatched and self.estimator in ("gp", "general"):
-            reason = f"{self.estimator} needs a teacher like the student; use auto"
-            raise ConfigError(reason, "estimator")
 
 
 class ErrorConfig(CompareConfig):

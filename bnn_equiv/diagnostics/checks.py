@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import bdtrc, ndtr
 
 from bnn_equiv.diagnostics import biases
+from bnn_equiv.diagnostics.findings import SMALLER_STEP, Finding, alarm, listed
 from bnn_equiv.diagnostics.mixing import MIN_DRAWS
-from bnn_equiv.diagnostics.significance import asymmetry, excess
-from bnn_equiv.records import averaging
+from bnn_equiv.records.averaging import failed
+from bnn_equiv.records.columns import CHECKED, DIAGNOSTIC, parse, select
 from bnn_equiv.sampling.adaptation import Tuning, memory
 
 FALSE_ALARMS = 1e-3
@@ -25,9 +26,9 @@ FEW_DATASETS = 30
 
 _LONGER = "Raise warmup and draws, or leave them, step_size and leapfrog_steps to the pilot."
 _ALARMS = {
-    "frozen": f"Some chains never moved ({{}}). {biases.SMALLER_STEP}",
-    "acceptance": f"Too few proposals were accepted ({{}}). {biases.SMALLER_STEP}",
-    "divergences": f"Many trajectories diverged ({{}}). {biases.SMALLER_STEP}",
+    "frozen": f"Some chains never moved ({{}}). {SMALLER_STEP}",
+    "acceptance": f"Too few proposals were accepted ({{}}). {SMALLER_STEP}",
+    "divergences": f"Many trajectories diverged ({{}}). {SMALLER_STEP}",
     "excursions": "Almost no tempered transition was accepted ({}), so the chains did not cross "
     "between modes. Raise rungs, or use more noise.",
     "rhat": f"R-hat shows that the chains disagree ({{}}). {_LONGER}",
@@ -43,36 +44,27 @@ _ALARMS = {
 }
 
 
-class Verdict(NamedTuple):
-    alarms: list[str]
-    """Any of these makes the run unreliable."""
-    cautions: list[str]
-
-
 def review(
     records: pd.DataFrame, tunings: Mapping[str, Tuning], *, coupled: bool = False
-) -> Verdict:
-    """`coupled` stages share their random draws."""
-    failed = averaging.failed(records)
-    usable = records[~failed]
-    verdict = Verdict([*_length_alarms(tunings), *_test_alarms(usable, tunings, coupled)], [])
-    if failed.any():
-        verdict.alarms.append(
-            f"Non-finite values: {biases.listed(records.index[failed])} could not enter the "
+) -> list[Finding]:
+    """Run every check. `coupled` says that the stages share their random draws."""
+    bad = failed(records)
+    usable = records[~bad]
+    alarms = [*_length_alarms(tunings), *_test_alarms(usable, tunings, coupled)]
+    if bad.any():
+        alarms.append(
+            f"Non-finite values: {listed(records.index[bad])} could not enter the "
             "estimates, which may be biased. Try precision float64, and check your own functions."
         )
-    for serious, text in (*biases.findings(usable), *_counts(records)):
-        (verdict.alarms if serious else verdict.cautions).append(text)
-    return verdict
+    return [*map(alarm, alarms), *biases.findings(usable), *_counts(records)]
 
 
-def summarise(records: pd.DataFrame) -> dict[str, dict[str, float]]:
-    """The mean of each diagnostic, by stage."""
+def mean_diagnostics(records: pd.DataFrame) -> dict[str, dict[str, float]]:
+    """Average each diagnostic over the datasets, by stage."""
     summary: dict[str, dict[str, float]] = {}
-    for column, mean in records.filter(like="/").mean().items():
+    for column, mean in records[select(records, DIAGNOSTIC)].mean().items():
         if math.isfinite(mean):
-            stage, name = column.split("/")
-            summary.setdefault(stage, {})[name] = float(mean)
+            summary.setdefault(parse(column).owner, {})[parse(column).label] = float(mean)
     return summary
 
 
@@ -102,17 +94,15 @@ def _test_alarms(
     records: pd.DataFrame, tunings: Mapping[str, Tuning], coupled: bool
 ) -> Iterator[str]:
     """Each diagnostic is tested at each stage and, if they are independent, over all together."""
-    evidence: dict[str, dict[str, np.ndarray]] = {}
-    for column in records.filter(like="/"):
-        stage, name = column.split("/")
-        if name.partition(":")[0] not in _ALARMS:
-            continue
-        values = records[column].dropna().to_numpy()
-        evidence.setdefault(name, {})[stage] = _flags(name, values, tunings[stage])
+    evidence: dict[tuple[str, str], dict[str, np.ndarray]] = {}
+    for column in select(records, DIAGNOSTIC):
+        _, stage, name, about = parse(column)
+        if name in _ALARMS:
+            values = records[column].dropna().to_numpy()
+            evidence.setdefault((name, about), {})[stage] = _flags(name, values, tunings[stage])
     level = FALSE_ALARMS / sum(len(stages) + 1 for stages in evidence.values())
 
-    for name, stages in evidence.items():
-        observable = name.partition(":")[2]
+    for (name, observable), stages in evidence.items():
         margin = records[observable].sem() / 4 if observable else MARGIN
         p_values = {stage: _p_value(name, values, margin) for stage, values in stages.items()}
         guilty = [stage for stage, p in p_values.items() if p < level]
@@ -120,7 +110,7 @@ def _test_alarms(
         if not (guilty or coupled) and _p_value(name, together, margin) < level:
             guilty = ["all stages together"]
         if guilty:
-            yield _ALARMS[name.partition(":")[0]].format(observable or ", ".join(guilty))
+            yield _ALARMS[name].format(observable or ", ".join(guilty))
 
 
 def _flags(name: str, values: np.ndarray, tuning: Tuning) -> np.ndarray:
@@ -149,19 +139,41 @@ def _p_value(name: str, values: np.ndarray, margin: float) -> float:
     return excess(values, tolerated=0.01 if name == "frozen" else 0.05)
 
 
-def _counts(records: pd.DataFrame) -> Iterator[tuple[bool, str]]:
-    count, audits = len(records), int(records["audited"].sum())
-    if audits == 0:
-        yield True, "No dataset of this run has chains from the prior. Run at least 8 datasets."
+def asymmetry(contrasts: np.ndarray, margin: float = 0.0) -> float:
+    """A bound on the p-value of independent contrasts being symmetric about 0.
+
+    Given their sizes, their signs are then fair coins, and such a sum has at most 3.18 times the
+    normal tail (Bentkus and Dzindzalieta 2015). A mean within `margin` of 0 never counts.
+    """
+    size = np.linalg.norm(contrasts)
+    if size == 0:
+        return 1.0
+    z = (abs(contrasts.sum()) - margin * len(contrasts)) / size
+    return min(1.0, 2 * 3.18 * float(ndtr(-z)))
+
+
+def excess(flags: np.ndarray, tolerated: float) -> float:
+    """The p-value of so many flags if at most the fraction `tolerated` of datasets earn one.
+
+    A majority counts as certain, or a run of two or three datasets could never fail.
+    """
+    count = int(flags.sum())
+    if count > max(1, len(flags) / 2):
+        return 0.0
+    return float(bdtrc(count - 1, len(flags), tolerated)) if count else 1.0
+
+
+def _counts(records: pd.DataFrame) -> Iterator[Finding]:
+    count, checked = len(records), int(records[CHECKED].sum())
+    if checked == 0:
+        yield alarm("No dataset of this run has chains from the prior. Run at least 8 datasets.")
     if count < FEW_DATASETS:
-        yield (
-            False,
+        yield Finding(
             f"Only {count} datasets: the checks catch gross faults alone, and the standard errors "
-            f"are rough. Use Student's t at {count - 1} degrees of freedom, or run more.",
+            f"are rough. Use Student's t at {count - 1} degrees of freedom, or run more."
         )
-    elif audits < FEW_DATASETS:
-        yield (
-            False,
-            f"Only {audits} datasets have chains from the prior: the checks catch gross faults "
-            "alone, and the standard errors of df/dt and its terms are rough. Run more.",
+    elif checked < FEW_DATASETS:
+        yield Finding(
+            f"Only {checked} datasets have chains from the prior: the checks catch gross faults "
+            "alone, and the standard errors of df/dt and its terms are rough. Run more."
         )

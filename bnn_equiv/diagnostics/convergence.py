@@ -1,4 +1,4 @@
-"""Whether the chains and the annealing of a single dataset can be trusted."""
+"""Whether the chains of a single dataset can be trusted."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -6,20 +6,19 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from arviz_stats.base import array_stats
 
-from bnn_equiv.diagnostics.biases import SMALLER_STEP
+from bnn_equiv.diagnostics.findings import SMALLER_STEP
 from bnn_equiv.diagnostics.mixing import MIN_DRAWS, WORST_RHAT
-from bnn_equiv.estimators.evidence import effective_runs, log_mean_exp
 
 GOOD_RHAT, BAD_RHAT = 1.03, 1.1
 FEWEST_EFFECTIVE_DRAWS = 50
 FEW_RUNS = 30
 
 Draws = Mapping[str, np.ndarray]
-"""Readings with the leading axes (chain, draw)."""
+"""Statistics with the leading axes (chain, draw)."""
 
 
 def diagnose(draws: Draws) -> dict[str, float]:
-    """The worst split R-hat and effective size among the scalar readings and the predictions,
+    """The worst split R-hat and effective size among the scalar statistics and the predictions,
     whose rows count by their variance."""
     found = {
         "acceptance": draws["acceptance"].mean(axis=1).min(),
@@ -62,31 +61,3 @@ def chain_alarms(found: Mapping[str, float]) -> Iterator[str]:
             f"The chains disagree or are too short (R-hat {found['rhat']:.2f}, {found['ess']:.0f} "
             "effective draws). Raise time_limit or draws, set tempering to on, or use more noise."
         )
-
-
-def evidence_findings(
-    name: str, forward: np.ndarray, reverse: np.ndarray
-) -> Iterator[tuple[bool, str]]:
-    """From the log weights each way: whether a finding makes the run unreliable, and its text."""
-    if not (np.isfinite(forward).all() and np.isfinite(reverse).all()):
-        yield True, f"The annealing for {name} gave non-finite values. Try precision float64."
-        return
-    effective = effective_runs(forward)
-    if effective < np.clip(len(forward) / 8, 3, 200):
-        yield (
-            True,
-            f"{name} rests on {effective:.1f} of its {len(forward)} annealing runs, and is "
-            "probably too low. Raise rungs.",
-        )
-    elif len(forward) < FEW_RUNS:
-        yield False, f"Only {len(forward)} annealing runs: the standard error of {name} is rough."
-    if len(reverse):
-        # The reverse weights' inverses have the mean 1/Z.
-        below, above = log_mean_exp(forward), log_mean_exp(-reverse)
-        gap = -above.value - below.value
-        if abs(gap) > 5 * np.hypot(below.se, above.se) + 0.05:
-            yield (
-                True,
-                f"Annealing from the teacher and from the prior differ by {gap:.2g} nats in "
-                f"{name}. Only its bounds hold. Raise rungs.",
-            )

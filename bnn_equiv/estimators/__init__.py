@@ -1,1 +1,1 @@
-"""From chains to one record a dataset, and from records to estimates and checks."""
+"""From chains to one record a dataset. Each estimator implements `estimator.Estimator`."""

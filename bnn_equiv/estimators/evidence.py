@@ -1,14 +1,17 @@
-"""ln Z of a dataset from annealing (Neal 2001; Grosse, Ghahramani and Adams 2015).
+"""ln Z of a dataset by annealed importance sampling (Neal 2001; Grosse et al. 2015).
 
 The log weight of a chain annealed forward, from the prior, is below ln Z on average. That of a
 chain annealed in reverse, from a posterior draw, is above it. Both hold however badly it mixes.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 from scipy.special import logsumexp, softmax
 
+from bnn_equiv.model.network import Model
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.sampling.replicas import Replicas
 
@@ -64,3 +67,31 @@ def log_mean_exp(weights: np.ndarray) -> Estimate:
 
 def effective_runs(weights: np.ndarray) -> float:
     return float(1 / np.sum(softmax(weights) ** 2))
+
+
+class GaussianEvidence:
+    """The exact ln Z of the GLM with the identity readout: y ~ N(0, ρ²XXᵀ + (ε + Δ)I)."""
+
+    def __init__(self, model: Model, X: np.ndarray, y: np.ndarray) -> None:
+        U, singular_values, _ = np.linalg.svd(X, full_matrices=False)
+        inside = y @ U
+        self._signals, self._squares = (model.rho * singular_values) ** 2, inside**2
+        self._rest = np.sum((y - U @ inside) ** 2)
+        self._n, self._epsilon = len(y), model.epsilon
+
+    def __call__(self, noise: float) -> float:
+        """ln Z."""
+        floor = self._epsilon + noise
+        variances = self._signals + floor
+        log_det = np.log(variances).sum() + (self._n - len(variances)) * math.log(floor)
+        quadratic = np.sum(self._squares / variances) + self._rest / floor
+        return float(-(log_det + quadratic + self._n * math.log(2 * math.pi)) / 2)
+
+    def best_noise(self, lowest: float) -> float:
+        """A grid comes first, as ln Z can have several peaks."""
+        grid = np.geomspace(lowest, self._squares.sum() + self._rest + 2 * lowest, 400)
+        k = int(np.argmax([self(noise) for noise in grid]))
+        if k == 0:
+            return lowest
+        span = np.log(grid[k - 1 : k + 2][[0, -1]])
+        return math.exp(minimize_scalar(lambda u: -self(math.exp(u)), bounds=span).x)

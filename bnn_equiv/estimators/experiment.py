@@ -1,72 +1,207 @@
-"""What the cases of a run share, and which readings that calls for."""
+"""From a case to a posterior, and the statistics that are taken from each of its draws.
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+All of this runs on the device. Every draw gives:
+
+    prediction      (test,)  E[y | s] at the test inputs, each with a fresh ξ
+    monitor         (test,)  the prediction that is least blurred by fresh noise
+    floor           ()       the mean of Var(y | s) there
+    log_likelihood  ()       Σ ln P_out(y | s)
+    loss            ()       the mean of (y − f(s))²/Δ or, without additive noise, of −ln P_out
+    norm            ()       the mean of the squared weights
+    probes          (3,)     the loss, the monitor at one test input, and the network's part of s²
+    weight          ()       the dataset's importance weight in any mean; usually 1
+
+An experiment's `readers` add more. Checkpoints store the statistics by name, so a name must stay.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, NamedTuple, dataclass_transform
 
 import jax
+import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
 
-from bnn_equiv.model.kernels import KernelTable
-from bnn_equiv.model.network import Data, Weights
+from bnn_equiv.execution.costs import Costs
+from bnn_equiv.model.network import Data, Model, Weights
 from bnn_equiv.numerics.arrays import STATIC
+from bnn_equiv.numerics.randomness import aside, normals
+from bnn_equiv.posteriors.collapsed import Collapsed, Conditional
+from bnn_equiv.posteriors.joint import Joint
+from bnn_equiv.posteriors.posterior import Posterior
+from bnn_equiv.posteriors.preconditioned import Preconditioned
+from bnn_equiv.problems.cases import Cases
 from bnn_equiv.problems.observables import Observable
 from bnn_equiv.problems.problem import Problem
+from bnn_equiv.sampling.driver import Start
+from bnn_equiv.sampling.summary import Statistics
 
 
-class Given(NamedTuple):
+class Labelled(NamedTuple):
+    """A dataset with its teacher, if it has one, and the noise in the side information."""
+
     data: Data
     teacher: Weights | None
     hints: tuple[Array, ...] = ()
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Experiment:
+class Draw(NamedTuple):
+    """One set of weights, and what every reader needs of it."""
+
+    posterior: Posterior
+    weights: Weights
+    parts: Array
+    """The three parts of s at the training inputs, as `Model.parts` gives them."""
+    s: Array
+    test_s: Array
+    conditional: Conditional | None
+    """If the posterior is collapsed, the labels' law given the hidden layers."""
+
+    @property
+    def model(self) -> Model:
+        return self.posterior.model
+
+    @property
+    def data(self) -> Data:
+        return self.posterior.data
+
+    @property
+    def actual(self) -> Weights:
+        """The weights, with any side information put back into the hidden layers."""
+        *hidden, a = self.weights.layers
+        return self.weights._replace(layers=(*self.model.actual(tuple(hidden)), a))
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+class _Pytree:
+    """Each subclass is a frozen dataclass whose fields are arguments of compiled programs."""
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_dataclass(dataclass(frozen=True)(cls))
+
+
+class Experiment(_Pytree):
     """All that the cases of a run have in common."""
 
-    form: str = field(metadata=STATIC)
-    """Of the posterior that is sampled: plain, collapsed or sites."""
-    observables: tuple[Observable, ...] = field(metadata=STATIC)
     problem: Problem
-    table: KernelTable | None
-    """Present for the gp estimator."""
-    given: Given | None = None
-    """The dataset of every case, if they do not draw their own."""
-    of_glm: bool = field(default=False, metadata=STATIC)
-    """Whether the student of a given dataset is the GLM."""
-    predicts_only: bool = field(default=False, metadata=STATIC)
-    """Whether nothing is wanted but the network's predictions."""
+    _: KW_ONLY
+    form: str = field(default="joint", metadata=STATIC)
+    """The form of the posterior that is sampled."""
+    observables: tuple[Observable, ...] = field(default=(), metadata=STATIC)
 
     @property
-    def integrates(self) -> bool:
-        """Whether free entropies come from thermodynamic integration, and not from annealing."""
-        return self.given is None and not (self.problem.coupled or self.predicts_only)
-
-    @property
-    def controlled(self) -> bool:
-        """Whether the errors have controls. Those factor a d×d matrix, which must be cheap."""
-        model = self.problem.student
-        cheap = model.d <= max(64, 4 * min(self.problem.n, model.p))
-        return self._steers and self.problem.law.standard and cheap and not model.many_modes
-
-    @property
-    def path_controlled(self) -> bool:
-        """Whether df/dθ has controls. They divide by each input's length."""
-        return self._steers and self.integrates and self.problem.law.kind != "rows"
-
-    @property
-    def _steers(self) -> bool:
-        model, general = self.problem.student, self.given is None and self.table is None
-        matched = self.problem.matched and not self.predicts_only
-        return general and matched and model.simple and model.has_gradient
-
-    @property
-    def readings_version(self) -> int:
-        """Raise it when a reading or a chain's state changes its meaning. A checkpoint's batches of
-        another version are then made again."""
-        return 2 if self.controlled else 1
+    def version(self) -> int:
+        """Raise this when a statistic or a chain's state changes its meaning. A checkpoint's
+        batches of another version are then made again."""
+        return 1
 
     @property
     def fingerprints(self) -> dict[str, list[float]]:
         own = {f"observables.{each.name}": list(each.fingerprint) for each in self.observables}
         return self.problem.fingerprints | own
+
+    def costs(self, costs: Costs) -> Costs:
+        """Add its own operations and memory to those of the chains."""
+        return costs
+
+    def programs(self) -> Mapping[str, Callable[[Any, Cases], Any]]:
+        """Name any functions of (experiment, case) for `Sampler.evaluate` to run."""
+        return {}
+
+    def choose_teacher(
+        self, problem: Problem, key: Array, X: Array, X_test: Array
+    ) -> tuple[Array, Array, Any]:
+        """Give the key of a case's teacher, its importance weight, and a context for `readers`."""
+        return key, jnp.ones(()), None
+
+    def dataset(self, drawn: Labelled) -> Labelled:
+        """Give the dataset of a case that has drawn this one."""
+        return drawn
+
+    def readers(self, posterior: Posterior, context: Any) -> list[Partial]:
+        """Give further functions from a Draw to its statistics. Each is a Partial, so that it can
+        hold arrays that are computed once a dataset."""
+        return []
+
+    def prepare(self, case: Cases) -> Start:
+        """Draw one case's dataset. Chains start at its teacher, who gives the reference."""
+        problem = self.problem.at(case.t, case.noise)
+        input_key, teacher_key, test_key, chain_key = case.keys()
+        X, X_test = problem.inputs(input_key)
+        teacher_key, weight, context = self.choose_teacher(problem, teacher_key, X, X_test)
+        y, teacher = problem.label(teacher_key, X)
+        drawn = Labelled(Data(X, y, X_test), teacher, problem.hints(teacher_key))
+        data, known, hints = self.dataset(drawn)
+        model, teacher = problem.student.informed(teacher if known is None else known, hints)
+        # Without a teacher of the student's kind, a prior draw gives the reference's shapes.
+        teacher = problem.guess(teacher_key) if problem.mismatched else teacher
+
+        posterior = _FORMS[self.form](model, data)
+        target = CaseTarget(
+            posterior, self.readers(posterior, context), known, weight, self.observables
+        )
+        reference = target.read_weights(teacher, normals(test_key, (problem.test_points,))[0])
+        if problem.mismatched and known:
+            answers = problem.answers(test_key, known, data.X_test)
+            reference["prediction"], reference["floor"] = answers
+        if isinstance(posterior, Preconditioned):
+            return Start(target, chain_key, posterior.start(teacher, aside(test_key)), reference)
+        return Start(target, chain_key, posterior.position(teacher), reference)
+
+
+_FORMS: dict[str, Callable[[Model, Data], Posterior]] = {
+    "joint": Joint,
+    "collapsed": Collapsed.build,
+    "preconditioned": Preconditioned.build,
+}
+
+
+class CaseTarget(_Pytree):
+    """One case's posterior, as the driver samples it."""
+
+    posterior: Posterior
+    readers: list[Partial]
+    teacher: Weights | None
+    weight: Array
+    observables: tuple[Observable, ...] = field(metadata=STATIC)
+
+    def read(self, key: Array, q: Array) -> Statistics:
+        posterior, test_shape = self.posterior, self.posterior.data.X_test.shape[:1]
+        if not isinstance(posterior, Collapsed):
+            return self.read_weights(posterior.weights(q), normals(key, test_shape)[0])
+        test_xi, *prior = normals(key, test_shape, *posterior.completion_shapes)
+        given = posterior.given(q)
+        return self.read_weights(posterior.complete(q, given, prior), test_xi, given)
+
+    def read_weights(
+        self, weights: Weights, test_xi: Array, given: Conditional | None = None
+    ) -> Statistics:
+        posterior, model, data = self.posterior, self.posterior.model, self.posterior.data
+        parts = model.parts(weights, data.X)
+        test_parts = model.parts(weights._replace(xi=test_xi), data.X_test)
+        s, test_s = model.mix(parts), model.mix(test_parts)
+        prediction, noise = model.moments(test_s)
+        if isinstance(posterior, Collapsed):
+            q = posterior.position(weights)
+            given = given or posterior.given(q)
+            monitor = posterior.predict(q, given)
+        else:
+            monitor = model.moments(model.mix(test_parts.at[2].set(0)))[0]
+        log_likelihood = model.log_likelihood(data.y, s).sum()
+        if model.additive:
+            loss = jnp.mean((data.y - model.moments(s)[0]) ** 2) / model.noise
+        else:
+            loss = -log_likelihood / len(s)
+        found = {"prediction": prediction, "monitor": monitor, "floor": noise.mean()}
+        found |= {"log_likelihood": log_likelihood, "loss": loss, "weight": self.weight}
+        found["norm"] = jnp.mean(model.pack(weights) ** 2)
+
+        draw = Draw(posterior, weights, parts, s, test_s, given)
+        for reader in self.readers:
+            found |= reader(draw)
+        if self.observables:
+            values = [each(draw.actual, self.teacher, data) for each in self.observables]
+            found["observables"] = jnp.concatenate(values)
+        scale = jnp.mean(test_parts[0] ** 2)
+        return found | {"probes": jnp.stack([loss, found["monitor"][0], scale])}

@@ -1,29 +1,56 @@
-"""Estimators for a teacher who differs from the student.
+"""The estimator `mismatch`, for a teacher who differs from the student.
 
 The teacher is no draw from the posterior, so every chain is annealed from the prior and every
 error is taken against the teacher. ln Z has no upper bound, and the information no estimate.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
-from bnn_equiv.estimators.classification import faithfulness
+from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.estimators.annealing import Annealing
+from bnn_equiv.estimators.errors import faithfulness
+from bnn_equiv.estimators.estimator import Estimator
 from bnn_equiv.estimators.evidence import jackknifed, log_weights
-from bnn_equiv.estimators.harvest import Columns, Harvest, sides
+from bnn_equiv.estimators.layout import Layout
+from bnn_equiv.estimators.outputs import ChainOutputs
+from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.model.network import Model
 from bnn_equiv.problems.problem import Problem
+from bnn_equiv.records.columns import Columns, detail, diagnostic, sides
 from bnn_equiv.sampling.replicas import Replicas
 
 MOST_BIAS = 1.0
 """In nats. So large a correction means that one chain outweighs the rest, and cannot be trusted."""
 
 
-def estimates(harvest: Harvest) -> Columns:
-    problem, layout, columns = harvest.experiment.problem, harvest.layout, Columns()
-    assert layout.glm is not None
-    network, glm = (_errors(problem, harvest.from_teacher[s]) for s in (layout.network, layout.glm))
-    for quantity in network:
-        columns |= sides(quantity, glm[quantity], network[quantity] - glm[quantity])
-    return columns | (_free_entropies(harvest) if layout.anneals else {})
+class Mismatch(Annealing):
+    name = "mismatch"
+
+    @classmethod
+    def suits(cls, problem: Problem) -> bool:
+        return problem.mismatched
+
+    @classmethod
+    def build(cls, problem: Problem, *, with_path: bool) -> Estimator:
+        if not problem.mismatched:
+            raise ConfigError("mismatch needs a teacher unlike the student; use auto", "estimator")
+        return cls(replace(problem, coupled=True))
+
+    def stored_name(self, layout: Layout) -> str:
+        return self.name
+
+    def log_weight_variance(self, layout: Layout) -> float | None:
+        """Without a reverse pass to cancel its bias, the annealing must add less noise still."""
+        return min(self.problem.n / 64, 0.25) if layout.nodes else None
+
+    def reduce(self, outputs: ChainOutputs, sampler: Sampler) -> Columns:
+        network, glm = (_errors(self.problem, outputs.chains[end]) for end in outputs.layout.ends)
+        columns = Columns()
+        for quantity in network:
+            columns |= sides(quantity, glm[quantity], network[quantity] - glm[quantity])
+        return columns | (_free_entropies(outputs) if outputs.layout.nodes else {})
 
 
 def chain_predictions(replicas: Replicas, student: Model) -> np.ndarray:
@@ -56,13 +83,15 @@ def _errors(problem: Problem, replicas: Replicas) -> Columns:
     return found
 
 
-def _free_entropies(harvest: Harvest) -> Columns:
-    n, columns, values = harvest.experiment.problem.n, Columns(), {}
-    for stage, replicas in harvest.from_teacher.items():
+def _free_entropies(outputs: ChainOutputs) -> Columns:
+    n, columns, values = outputs.problem.n, Columns(), {}
+    for stage, replicas in outputs.chains.items():
         lower, values[stage.name] = (each / n for each in jackknifed(log_weights(replicas)))
-        if stage in harvest.layout.nodes:
-            columns[f"{stage.name}.free_entropy"] = values[stage.name]
+        if stage in outputs.layout.nodes:
+            columns[detail(stage.name, "free_entropy")] = values[stage.name]
         else:
             columns[f"{stage.name}_free_entropy_lower"] = lower
-        columns[f"{stage.name}/doubt"] = np.maximum(values[stage.name] - lower - MOST_BIAS / n, 0)
+        columns[diagnostic(stage.name, "doubt")] = np.maximum(
+            values[stage.name] - lower - MOST_BIAS / n, 0
+        )
     return sides("free_entropy", values["glm"], values["network"] - values["glm"]) | columns

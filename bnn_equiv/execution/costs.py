@@ -2,28 +2,11 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
-from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.sampling import SamplingOptions
 from bnn_equiv.sampling.schedule import Schedule
 
 OVERHEAD = 3e4
 """The fixed cost of any step, in operations."""
-MEMORY_SHARE = 0.8
-
-
-class Batching(NamedTuple):
-    size: int
-    """Cases in one call."""
-    workers: int
-    """Calls under way at once."""
-
-    def halved(self, devices: int) -> "Batching | None":
-        """One that needs about half the memory, if there is any."""
-        if self.size > devices:
-            return self._replace(size=self.size // devices // 2 * devices)
-        return self._replace(workers=self.workers // 2) if self.workers > 1 else None
 
 
 @dataclass(frozen=True)
@@ -34,11 +17,13 @@ class Costs:
     test_points: int
     chains: int
     form: str
-    """Of the posterior: plain, collapsed or sites."""
-    process: bool
-    """Whether the gp estimator is in use."""
+    """The posterior's form: joint, collapsed or preconditioned."""
     teacher_widths: tuple[int, ...] = ()
     """If the teacher is a model of its own."""
+    conditions: bool = False
+    """Whether each draw is conditioned on its hidden layers, whatever the posterior's form."""
+    extra_entries: int = 0
+    """The numbers that an estimator holds for each case."""
 
     @property
     def p(self) -> int:
@@ -54,22 +39,16 @@ class Costs:
         """Operations for one gradient step of all chains of a case."""
         (weights, units), n = self._hidden, self.n
         plain = OVERHEAD + 4 * n * weights + 20 * (n * units + weights)
-        return self.chains * (plain + (self.form != "plain") * self._conditioning)
+        return self.chains * (plain + (self.form != "joint") * self._conditioning)
 
     @property
-    def reading(self) -> float:
-        """Operations for the readings of one draw of all chains, and its momenta."""
+    def draw(self) -> float:
+        """Operations for the statistics of one draw of all chains, and its momenta."""
         weights, units = self._hidden
         forward = 2 * (self.n + self.test_points) * (weights + 10 * units) + 200 * weights
-        conditions = self.form != "plain" or self.process
-        forward *= 3  # For the controls.
+        conditions = self.form != "joint" or self.conditions
+        forward *= 3  # For the control variates.
         return self.chains * (3 * OVERHEAD + forward + conditions * self._conditioning)
-
-    @property
-    def input_set(self) -> float:
-        """Operations for the Gaussian process on one set of inputs."""
-        n, rows = self.n, self.n + self.test_points
-        return 6 * OVERHEAD + rows * (4 * n * self.d + 200 * self.d + 1500 * n + 4 * n**2 + 3000)
 
     @property
     def natural_batch(self) -> int:
@@ -78,12 +57,12 @@ class Costs:
 
     def chains_of(self, schedule: Schedule) -> float:
         """Operations for all chains of a case, from start to end."""
-        return schedule.all_steps * self.step + schedule.draws * self.reading
+        return schedule.all_steps * self.step + schedule.draws * self.draw
 
     @property
     def _conditioning(self) -> float:
         n, p = self.n, self.p
-        small, large = (n, p) if self.form == "sites" else sorted((n, p))
+        small, large = (n, p) if self.form == "preconditioned" else sorted((n, p))
         return 4 * large * small**2 + 4 * small**3 + (n > p) * 2 * n * p * min(n, 2 * self.d)
 
     def case_bytes(self, copies: int, itemsize: int) -> int:
@@ -93,41 +72,14 @@ class Costs:
         chain = copies * (weights + p + d + n) + 8 * rows * units + 60 * rows
         shared = 8 * (rows * d + weights) + 4 * min(d, 4 * min(n, p)) ** 2
         shared += 4 * (_weights(d, self.teacher_widths) + rows * sum(self.teacher_widths))
-        if self.form == "sites":
+        if self.form == "preconditioned":
             chain += 8 * n**2
             shared += 6 * n**2 + 200 * n
-        if self.form == "collapsed" or self.process:
+        if self.form == "collapsed" or self.conditions:
             chain += 6 * min(n, p) ** 2
             shared += 6 * n * min(n, max(p, 2 * d))
-        if self.process:
-            shared += 10 * rows * n + 200 * rows
-        return itemsize * (self.chains * chain + shared)
+        return itemsize * (self.chains * chain + shared + self.extra_entries)
 
 
 def _weights(d: int, widths: tuple[int, ...]) -> int:
     return sum(a * b for a, b in pairwise((d, *widths)))
-
-
-def choose_batching(
-    config: SamplingOptions, costs: Costs, case_bytes: int, memory: int, cores: int | None
-) -> Batching:
-    """For one device. `cores` is None on an accelerator, which takes one wide batch at a time.
-    On a CPU each core takes its own."""
-    room = int(MEMORY_SHARE * memory) // case_bytes
-    if room < 1:
-        given = [name for name in ("test_points", "chains") if getattr(config, name)]
-        widest = max(costs.widths + costs.teacher_widths)
-        raise ConfigError(
-            f"one dataset at d = {costs.d}, p = {widest}, n = {costs.n} needs about "
-            f"{case_bytes / 1e9:,.1f} GB of memory, and {MEMORY_SHARE * memory / 1e9:,.1f} GB can "
-            "be used; choose smaller sizes",
-            "d",
-            "p",
-            "n",
-            *given,
-        )
-    if (config.batch_size or 1) > room:
-        raise ConfigError(f"the memory holds at most {room:,} at these sizes", "batch_size")
-    wanted = min(1e10 / costs.step, 512) if cores is None else costs.natural_batch
-    size = config.batch_size or max(1, min(int(wanted), room))
-    return Batching(size, min(cores or 1, room // size))

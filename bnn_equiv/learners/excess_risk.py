@@ -1,4 +1,4 @@
-"""Learners against the Bayes predictor, on the same datasets and test points.
+"""The excess risk of learners over the Bayes predictor, on the same datasets and test points.
 
 For a method m, a record has m_error, against the teacher; m_excess, which is that less the Bayes
 predictor's error; and m_distance, the mean square distance between the two predictors. With a
@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bnn_equiv.diagnostics.biases import listed
-from bnn_equiv.estimators.harvest import Columns
+from bnn_equiv.diagnostics.findings import Finding, alarm, listed
 from bnn_equiv.estimators.mismatch import distance
 from bnn_equiv.learners.learner import Fit
 from bnn_equiv.records.averaging import average
+from bnn_equiv.records.columns import DETAIL, Columns, detail, parse, select
 
 TOLERATED = 0.05
 """The share of datasets on which a method may stop short."""
+_CURVES = "test_error", "training_error"
 _REMEDIES = {
     "gamp": "Raise damping and steps; strongly correlated inputs can defeat it.",
     "erm": "Raise steps or penalty.",
@@ -44,42 +45,37 @@ def columns(
             found[f"{name}_excess"] = errors[:, -1] - found["network_error"]
             found[f"{name}_distance"] = distance(predictions[:, -1], bayes)
         own = {"diverged": diverged, "unconverged": ~fit.converged & ~diverged, **(fit.found or {})}
+        found |= {detail(name, key): np.asarray(values, float) for key, values in own.items()}
         if fit.training_errors is not None:
-            for curve, values in ("test_error", errors), ("training_error", fit.training_errors):
-                own |= {f"{curve}.{k}": each for k, each in enumerate(values.T)}
-        found |= {f"{name}.{key}": np.asarray(values, float) for key, values in own.items()}
+            for curve, values in zip(_CURVES, (errors, fit.training_errors), strict=True):
+                found |= {detail(name, curve, k): each for k, each in enumerate(values.T)}
     first = next(iter(fits))
     headlines = {"test_error": f"{first}_error", "excess_error": f"{first}_excess"}
     return {key: found[name] for key, name in headlines.items() if name in found} | found
 
 
 def of_learners(records: pd.DataFrame, names: Sequence[str]) -> list[str]:
-    """The columns that the Bayes predictor's checks have nothing to do with."""
+    """List the columns that the Bayes predictor's checks have nothing to do with."""
     own = {f"{name}_{each}" for name in names for each in ("error", "excess", "distance")}
-    own |= {"test_error", "excess_error"}
-    return [x for x in records if x in own or ("." in x and x.partition(".")[0] in names)]
+    details = [x for x in select(records, DETAIL) if parse(x).owner in names]
+    return [x for x in records if x in {*own, "test_error", "excess_error"}] + details
 
 
 def curves(records: pd.DataFrame, marks: Mapping[str, Sequence[int]]) -> dict[str, list[Any]]:
-    def point(name: str, k: int) -> dict[str, Any]:
-        kinds = "test_error", "training_error"
-        return {kind: average(records[f"{name}.{kind}.{k}"].to_numpy()) for kind in kinds}
-
-    def sound(name: str) -> bool:
-        starts = f"{name}.test_error.", f"{name}.training_error."
-        own = records[[x for x in records if x.startswith(starts)]]
-        return not own.empty and bool(np.isfinite(own).all(axis=None))
-
-    return {
-        name: [{"step": step} | point(name, k) for k, step in enumerate(steps)]
-        for name, steps in marks.items()
-        if sound(name)
-    }
+    """Average each iterative method's learning curve, unless it diverged."""
+    found = {}
+    for name, steps in marks.items():
+        points = [{x: records.get(detail(name, x, k)) for x in _CURVES} for k in range(len(steps))]
+        if all(x is not None and np.isfinite(x).all() for point in points for x in point.values()):
+            means = [{k: average(x.to_numpy()) for k, x in point.items()} for point in points]
+            found[name] = [{"step": step} | each for step, each in zip(steps, means, strict=True)]
+    return found
 
 
 def summarise(records: pd.DataFrame, name: str) -> dict[str, float]:
-    """The shares of datasets that failed, and the medians of what the method chose or found."""
-    own = {x.partition(".")[2]: records[x] for x in records if x.rpartition(".")[0] == name}
+    """Give the shares of datasets that failed, and the medians of the method's details."""
+    details = {parse(x): records[x] for x in select(records, DETAIL)}
+    own = {key.name: x for key, x in details.items() if key.owner == name and not key.about}
     shares = "diverged", "unconverged", "stalled"
     found = {key: x.mean() if key in shares else x.median() for key, x in own.items()}
     return {key: float(value) for key, value in found.items() if np.isfinite(value)}
@@ -87,22 +83,23 @@ def summarise(records: pd.DataFrame, name: str) -> dict[str, float]:
 
 def findings(
     records: pd.DataFrame, name: str, ranges: Mapping[str, Sequence[float]]
-) -> Iterator[tuple[bool, str]]:
-    """Whether each makes the run unreliable, and its text. It was tuned within `ranges`."""
+) -> Iterator[Finding]:
+    """Check one method, which was tuned within `ranges`."""
+
+    def flagged(key: str) -> pd.Index:
+        return records.index[records.get(detail(name, key), np.zeros(len(records))) > 0]
+
     remedy = _REMEDIES.get(name, "If it takes a penalty, raise that.")
-    if len(bad := records.index[records[f"{name}.diverged"] > 0]):
-        yield True, f"{name} diverged on {listed(bad)}, and has no estimates. {remedy}"
-    if len(bad := records.index[records[f"{name}.unconverged"] > 0]):
-        yield (
-            len(bad) > TOLERATED * len(records),
+    if len(bad := flagged("diverged")):
+        yield alarm(f"{name} diverged on {listed(bad)}, and has no estimates. {remedy}")
+    if len(bad := flagged("unconverged")):
+        yield Finding(
             f"{name} had not converged on {listed(bad)}, and is scored where it stopped. {remedy}",
+            serious=len(bad) > TOLERATED * len(records),
         )
-    elif f"{name}.stalled" in records and len(bad := records.index[records[f"{name}.stalled"] > 0]):
-        yield False, f"{name} stopped at a kink on {listed(bad)}, where its gradient is not 0."
+    elif len(bad := flagged("stalled")):
+        yield Finding(f"{name} stopped at a kink on {listed(bad)}, where its gradient is not 0.")
     for key, ends in ranges.items():
         for end in ends:
-            if np.isclose(records[f"{name}.{key}"], end, rtol=1e-5, atol=0).mean() > 0.5:
-                yield (
-                    False,
-                    f"{name} mostly chose {key} = {end:.3g}, where its range ends.",
-                )
+            if np.isclose(records[detail(name, key)], end, rtol=1e-5, atol=0).mean() > 0.5:
+                yield Finding(f"{name} mostly chose {key} = {end:.3g}, where its range ends.")

@@ -1,10 +1,10 @@
-"""Trials that find a ladder on which annealing is accurate and cheap."""
+"""Trials that find a temperature schedule along which annealing is accurate and cheap."""
 
 from collections.abc import Callable, Generator
 
 import numpy as np
 
-from bnn_equiv.execution.engine import Job
+from bnn_equiv.execution.sampler import Job
 from bnn_equiv.sampling.kernel import Kernel
 from bnn_equiv.sampling.replicas import Replicas
 from bnn_equiv.sampling.schedule import Schedule
@@ -50,7 +50,7 @@ def find_temperatures(
 
 
 def _affordable(temperatures: Temperatures) -> Temperatures:
-    """A ladder that is cut short here gives wide bounds, which the checks report."""
+    """A schedule that is cut short here gives wide bounds, which the checks report."""
     return temperatures.scaled(min(1, MOST_PASS_STEPS / temperatures.cost))
 
 

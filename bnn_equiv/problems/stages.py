@@ -1,4 +1,12 @@
-"""Where on the path, and at what noise, each dataset is sampled."""
+"""A stage says where on the path, and at what noise, each dataset is sampled.
+
+A *station* is a fixed t. An integral is cut into *strata*, and each dataset samples each stratum at
+its own uniformly random point. The mean over datasets is then the integral exactly, whatever the
+integrand's shape, and the quadrature's error is part of the spread between datasets.
+
+Along the path t = sin²θ, which removes the poles at both ends, and θ = θ₀ sinh u with
+θ₀² = Δ/Eφ², which spreads out the thin layer that a small Δ makes at t = 0.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -15,19 +23,20 @@ class Points(NamedTuple):
     t: np.ndarray
     noise: np.ndarray
     weight: np.ndarray
-    """The quadrature weight: of dθ on the path, of d(1/Δ) in cooling."""
+    """The quadrature weight: of dθ on the path, and of d(1/Δ) in the I-MMSE integral."""
 
 
 @dataclass(frozen=True)
 class Stage:
     name: str
-    kind: Literal["station", "path", "cooling"]
+    kind: Literal["station", "path", "noise"]
     stream: int
     """Numbers its random draws, which are independent of those of any other number."""
     low: float
     high: float
     """Its range of u; for a station, `low` and `high` are both its t."""
-    audit_only: bool = False
+    check_only: bool = False
+    """Whether only the datasets that are checked from overdispersed starts sample it."""
 
     def at(self, t: float) -> "Stage":
         """This station, moved along the path."""
@@ -44,7 +53,7 @@ class Stage:
             return Points(
                 t_of(model, u), model.noise * ones, width * boundary_layer(model) * np.cosh(u)
             )
-        # The GLM is cooled from infinite noise to Δ, with u = ln(1 + Eφ²/noise).
+        # The GLM's noise falls from infinity to Δ, with u = ln(1 + Eφ²/noise).
         return Points(ones, model.signal / np.expm1(u), width * np.exp(u) / model.signal)
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bnn_equiv.records.columns import CHECKED, DETAIL, ESTIMATE, detail, parse, select
+
 TERMS = ("df_dt", "A1", "A2", "A3", "B")
 
 
@@ -64,20 +66,22 @@ class Estimate(dict[str, float]):
 
 
 def average(values: np.ndarray) -> Estimate:
+    """Give the mean of independent values, with the standard error sd/√count.
+
+    Every error bar of `compare`, `error`, `train` and `gep` is this one. Each dataset has its own
+    chains and its own points of the path, so their noise is part of the spread between datasets.
+    """
     if np.ptp(values) == 0:
         return Estimate(float(values[0]), 0.0)
     return Estimate(float(values.mean()), float(values.std(ddof=1) / np.sqrt(len(values))))
 
 
-def estimate_names(records: pd.DataFrame) -> list[str]:
-    return [name for name in records if name != "audited" and not set(name) & set("./")]
-
-
 def failed(records: pd.DataFrame) -> np.ndarray:
     """Which records hold a non-finite value where they should hold a number."""
-    missing = ~np.isfinite(records[[name for name in records if "/" not in name]].astype(float))
-    if terms := [name for name in missing if name.partition(".")[2] in TERMS]:
-        missing.loc[~records["audited"], terms] = False
+    numbers = select(records, ESTIMATE) + select(records, DETAIL)
+    missing = ~np.isfinite(records[numbers].astype(float))
+    if terms := [name for name in select(records, DETAIL) if parse(name).name in TERMS]:
+        missing.loc[~records[CHECKED], terms] = False
     return missing.any(axis=1).to_numpy()
 
 
@@ -86,14 +90,14 @@ def estimates(records: pd.DataFrame) -> dict[str, Estimate]:
     usable = records[~failed(records)]
     if len(usable) < 2:
         return {}
-    means = {name: average(usable[name].to_numpy()) for name in estimate_names(records)}
-    sides = [side for side in ("network", "glm") if f"{side}.forward" in records]
+    means = {name: average(usable[name].to_numpy()) for name in select(records, ESTIMATE)}
+    sides = [side for side in ("network", "glm") if detail(side, "forward") in records]
     return means | {f"{side}_free_entropy_variance": _variance(usable, side) for side in sides}
 
 
 def _variance(records: pd.DataFrame, side: str) -> Estimate:
-    """Of ln Z/n between datasets, as the covariance of two estimates with independent noise."""
-    pair = records[[f"{side}.forward", f"{side}.reverse"]].to_numpy()
+    """Estimate Var(ln Z/n) as the covariance of two estimates of ln Z/n with independent noise."""
+    pair = records[[detail(side, "forward"), detail(side, "reverse")]].to_numpy()
     return average((pair - pair.mean(axis=0)).prod(axis=1) * len(pair) / (len(pair) - 1))
 
 
@@ -109,7 +113,7 @@ def path(records: pd.DataFrame, nodes: Sequence[float]) -> list[dict[str, Any]]:
         return {"t": t} | {key: average(x) for key, x in values.items() if len(x) >= 2}
 
     inner = [
-        point(t, {key: f"node{k}.{key}" for key in ("free_entropy", *TERMS)})
+        point(t, {key: detail(f"node{k}", key) for key in ("free_entropy", *TERMS)})
         for k, t in enumerate(nodes, start=1)
     ]
     ends = {"free_entropy": "network_free_entropy"}, {"free_entropy": "glm_free_entropy"}

@@ -1,1 +1,1 @@
-"""The jobs: hardware, pilot, stopping, progress and saving."""
+"""What every run has: its context, budget, loop, progress, checkpoints and signals."""

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bnn_equiv.config.options import BUDGET
 from bnn_equiv.config.sampling import CompareConfig
+from bnn_equiv.diagnostics.findings import Finding
 from bnn_equiv.records.averaging import failed
 
 DEFAULT_SECONDS = 40.0
@@ -31,13 +32,13 @@ class Budget:
     """The columns without which more datasets are of no use; None for all."""
 
     @classmethod
-    def from_config(cls, config: CompareConfig, *, with_path: bool) -> "Budget":
-        gaps = ("error_gap", "free_entropy_gap") if with_path else ("error_gap",)
+    def from_config(cls, config: CompareConfig) -> "Budget":
+        gaps = ("error_gap", "free_entropy_gap") if config.with_path else ("error_gap",)
         own = f"{config.student_model}_error"
         limits = {name: getattr(config, name) for name in BUDGET}
         if not any(limits.values()):
             return cls(gaps, target_rel_se=DEFAULT_REL_SE, time_limit=DEFAULT_SECONDS)
-        return cls(gaps if with_path else (own,), **limits)
+        return cls(gaps if config.with_path else (own,), **limits)
 
     def spent(self, records: pd.DataFrame | None, seconds: float) -> bool:
         """Whether these records need no more added."""
@@ -68,7 +69,7 @@ class Budget:
             needed = CHECK_EVERY * math.ceil(max(needed, FIRST_CHECK) / CHECK_EVERY)
         return min(limit, needed)
 
-    def missed(self, records: pd.DataFrame) -> list[str]:
+    def missed(self, records: pd.DataFrame) -> list[Finding]:
         """A warning if another limit ended the run before its target."""
         shortfall = self._shortfall(records)[-1]
         if not (self.target_se or self.target_rel_se) or shortfall <= 1:
@@ -76,11 +77,12 @@ class Budget:
         goals = [f"{self.target_se:g}"] if self.target_se else []
         goals += [f"{100 * self.target_rel_se:g}%"] if self.target_rel_se else []
         outlook = f" About {self._rounded(len(records) * shortfall**2)} datasets would reach it."
-        return [
+        text = (
             f"Target missed: a standard error of {' or '.join(goals)} on "
             f"{' and '.join(self.targets)}.{outlook if math.isfinite(shortfall) else ''} "
             "Raise time_limit or datasets."
-        ]
+        )
+        return [Finding(text)]
 
     @staticmethod
     def _rounded(count: float) -> str:

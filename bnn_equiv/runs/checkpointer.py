@@ -2,21 +2,18 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from bnn_equiv.config.errors import SaveError
 from bnn_equiv.config.options import Options
-from bnn_equiv.execution.engine import Engine
 from bnn_equiv.results.checkpoint import CHECKPOINT, Checkpoint, read_checkpoint, write_checkpoint
-from bnn_equiv.results.files import held
 from bnn_equiv.results.folder import another_problem, store
 from bnn_equiv.results.identity import Identity
 from bnn_equiv.results.result import Result
 from bnn_equiv.runs import signals
-from bnn_equiv.runs.clock import Clock
+from bnn_equiv.runs.progress import Clock
 
 CHECKPOINT_SECONDS = 30.0
 
@@ -26,7 +23,7 @@ class Checkpointer:
     finished finds its outcome in `state`, and the one under way finds its batches in `journal`.
 
     `state` holds JSON data and arrays, or a function that gives them when they are written. That
-    happens only while the engine is waited for, so no step is ever caught half way.
+    happens only while an executor is waited for, so no step is ever caught half way.
     """
 
     def __init__(self, config: Options, identity: Identity, clock: Clock) -> None:
@@ -49,10 +46,6 @@ class Checkpointer:
         if differences:
             raise another_problem(self._folder, "checkpoint", differences)
         return stored
-
-    def watch(self, engine: Engine) -> None:
-        if self._folder is not None:
-            engine.journal, engine.on_wait = self.journal, self.tick
 
     def settle(self, **outcomes: Any) -> None:
         """A step is finished, and its batches are needed no more."""
@@ -109,13 +102,3 @@ class Checkpointer:
                 )
             self._warned = True
         self._written = time.monotonic()
-
-
-@contextmanager
-def keeping(config: Options, identity: Identity, clock: Clock) -> Iterator[Checkpointer]:
-    """Hold the run's folder, if it has one, and let signals wait for a checkpoint."""
-    if config.out is None:
-        yield Checkpointer(config, identity, clock)
-        return
-    with signals.deferred(), held(Path(config.out).expanduser()):
-        yield Checkpointer(config, identity, clock)

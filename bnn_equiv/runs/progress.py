@@ -1,21 +1,42 @@
-"""Progress on standard error: a bar in a terminal, plain lines in a log or a notebook."""
+"""A run's clock, and its progress on standard error."""
 
 import math
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from tqdm import tqdm
 
 LINE_SECONDS = 10.0
 
 
+class Clock:
+    """It counts compilation apart."""
+
+    def __init__(self) -> None:
+        self._started, self.compile_s = time.monotonic(), 0.0
+        self._paused: float | None = None
+        self.earlier_s = 0.0
+        """What the stored part of the run took."""
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        self._paused = time.monotonic()
+        yield
+        self.compile_s, self._paused = self.compile_s + time.monotonic() - self._paused, None
+
+    def run_s(self) -> float:
+        now = self._paused or time.monotonic()
+        return self.earlier_s + now - self._started - self.compile_s
+
+
 class Progress:
+    """A bar in a terminal, and plain lines in a log or a notebook."""
+
     def __init__(self, *, quiet: bool) -> None:
-        self._quiet = quiet
-        self._bar = None
-        if not quiet and sys.stderr.isatty():
-            self._bar = tqdm(total=100, leave=False, bar_format="{bar:24} {elapsed}  {desc}")
-        self._started = time.monotonic()
+        self._quiet, self._started = quiet, time.monotonic()
+        self._bar: tqdm | None = None
         self._phase, self._shown = "", -math.inf
 
     def show(self, phase: str, detail: str = "", seconds_left: float | None = None) -> None:
@@ -24,6 +45,8 @@ class Progress:
         pause = LINE_SECONDS if self._bar is None else 0.2
         if self._quiet or (phase == self._phase and now - self._shown < pause):
             return
+        if self._bar is None and sys.stderr.isatty():
+            self._bar = tqdm(total=100, leave=False, bar_format="{bar:24} {elapsed}  {desc}")
         self._phase, self._shown = phase, now
         text = f"{phase}: {detail}" if detail else phase
         elapsed, fraction = now - self._started, 0.0

@@ -98,12 +98,16 @@ class Batch(NamedTuple):
 
     def snapshot(self) -> Snapshot:
         """The keys are left out, as they follow from the cases."""
-        return {"done": self.done, "chains": jax.tree.leaves(self.chains[1:])}
+        leaves = jax.tree.leaves(self.chains[1:])
+        return {"done": self.done, "chains": leaves, "names": sorted(self.reference)}
 
     def at(self, snapshot: Snapshot | None) -> "Batch":
         """A bookmark of chains that are laid out otherwise is of no use, and they start again."""
         own, structure = jax.tree.flatten(self.chains[1:])
         if not snapshot or _layout(snapshot["chains"]) != _layout(own):
+            return self
+        # The statistics are joined in the order of their names, which the shapes do not show.
+        if set(snapshot.get("names", self.reference)) != set(self.reference):
             return self
         chains = Chain(self.chains.keys, *jax.tree.unflatten(structure, snapshot["chains"]))
         return self._replace(chains=chains, done=snapshot["done"])

@@ -17,12 +17,12 @@ class Replicas(NamedTuple):
 
     summary: ChainSummary
     teacher: Statistics
-    """The teacher's own readings, with leading axis (dataset,)."""
+    """The teacher's own statistics, with leading axis (dataset,)."""
     schedule: Schedule
 
     @property
     def weight(self) -> np.ndarray:
-        """A mean over datasets of anything below must give each this weight; see `tilting`."""
+        """A mean over datasets of anything below must give each this importance weight."""
         return self.teacher["weight"]
 
     def select(self, rows: np.ndarray) -> "Replicas":
@@ -30,14 +30,14 @@ class Replicas(NamedTuple):
         return Replicas(summary, teacher, self.schedule)
 
     def product(self, first: str, second: str) -> np.ndarray:
-        """⟨first⟩·⟨second⟩ summed over the last axis, for readings of shape (k,) and (..., k)."""
+        """⟨first⟩·⟨second⟩ summed over the last axis, for statistics of shape (k,) and (..., k)."""
         u, v = self.summary.mean[first], self.summary.mean[second]
         chains = u.shape[1]
         others = u.sum(axis=1, keepdims=True) - u
         return np.einsum("dck,dc...k->d...", others, v) / (chains * (chains - 1))
 
     def variance(self, name: str) -> np.ndarray:
-        """⟨x²⟩ − ⟨x⟩² averaged over a reading's entries; half the mean of (x¹ − x²)²."""
+        """⟨x²⟩ − ⟨x⟩² averaged over a statistic's entries; half the mean of (x¹ − x²)²."""
         within = self.summary.scatter[name].mean(axis=1) / self.schedule.draws
         return (within + self.summary.mean[name].var(axis=1, ddof=1)).mean(axis=-1)
 

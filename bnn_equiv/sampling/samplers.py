@@ -51,9 +51,9 @@ def choose_sampler(config: SamplingOptions, model: Model) -> str:
 
 
 def choose_form(config: SamplingOptions, model: Model) -> str:
-    """Of the posterior that is sampled."""
-    sampler = choose_sampler(config, model)
-    return sampler if sampler in ("collapsed", "sites") else "plain"
+    """Name the form of the posterior that is sampled."""
+    forms = {"collapsed": "collapsed", "sites": "preconditioned"}
+    return forms.get(choose_sampler(config, model), "joint")
 
 
 def get_kernel(sampler: str) -> Kernel:

@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from bnn_equiv.commands.preparation import Loader
+from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError, SaveError
 from bnn_equiv.config.resolve import File
 from bnn_equiv.config.sweep import Request, read_request
@@ -16,7 +18,6 @@ from bnn_equiv.sweeps import slurm, submission
 from bnn_equiv.sweeps.folder import claimed, reconcile
 from bnn_equiv.sweeps.points import naming_the_point, plan_points, with_stored_names
 from bnn_equiv.sweeps.runner import Runner, by_shape, shape
-from bnn_equiv.sweeps.vetting import Vetter
 
 SUMMARY_SECONDS = 30.0
 
@@ -59,12 +60,12 @@ def folder_status(folder: Path) -> SweepResult:
 
 def _vetted(request: Request, points: list[Point], configs: list[Any]) -> Manifest:
     config, fingerprints = request.config, {}
-    vetter = Vetter(config.job, here=not (config.slurm or config.status))
+    loader = Loader(here=not (config.slurm or config.status))
     for point, own in zip(points, configs, strict=True):
         with naming_the_point(request.source, point.label):
             if config.slurm:
                 submission.check_can_travel(own)
-            fingerprints[point.name] = vetter.vet(own)
+            fingerprints[point.name] = COMMANDS[config.job].vet(own, loader)
     return Manifest(config.job, points, fingerprints)
 
 

@@ -14,7 +14,7 @@ import pandas as pd
 from bnn_equiv.config.options import BUDGET
 from bnn_equiv.results.folder import RESULT, load, load_json
 from bnn_equiv.results.sweep import FINISHED, PARTS, Standing, standing
-from bnn_equiv.runs.ledger import Work
+from bnn_equiv.runs.context import Work
 
 Part = tuple[int, int]
 """Its first dataset, and how many it has."""

@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bnn_equiv.commands import compare
+from bnn_equiv.commands.preparation import Loader
 from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError, SaveError
-from bnn_equiv.execution.engine import forget_programs
-from bnn_equiv.learners import trainer
+from bnn_equiv.execution.executor import forget_programs
 from bnn_equiv.results.files import Busy, held, replace
 from bnn_equiv.results.identity import Fingerprints, changed
 from bnn_equiv.results.result import Result
@@ -19,7 +18,6 @@ from bnn_equiv.results.sweep import FAILURE, FINISHED, Point, Standing, point_fo
 from bnn_equiv.runs import signals
 from bnn_equiv.sweeps import parts
 from bnn_equiv.sweeps.folder import remove_parts
-from bnn_equiv.sweeps.vetting import Vetter
 
 _TRACED = {"noise", "gain", "seed", "datasets", "target_se", "target_rel_se", "time_limit"}
 _TRACED |= {"penalty", "learning_rate", "damping"}
@@ -67,7 +65,7 @@ class Runner:
             return found
         self._shapes.add(shape(point))
         if len(self._shapes) > MOST_SHAPES:
-            forget_programs(*trainer.PROGRAMS)
+            forget_programs()
             self._shapes = {shape(point)}
         try:
             if fingerprints:
@@ -87,13 +85,13 @@ class Runner:
         return standing(folder, point)
 
     def _check_unchanged(self, config: Any, fingerprints: Fingerprints) -> None:
-        if edited := changed(Vetter(self.job, here=False).vet(config), fingerprints):
+        if edited := changed(COMMANDS[self.job].vet(config, Loader(here=False)), fingerprints):
             raise ConfigError(f"your {', '.join(sorted(edited))} changed after the sweep began")
 
     def _run_part(self, folder: Path, config: Any, part: parts.Part) -> None:
         """The last to finish joins them all."""
         own = parts.part_options(part) | {"out": str(parts.part_folder(folder, part))}
-        compare.run(config.model_copy(update=own))
+        COMMANDS[self.job].run(config.model_copy(update=own))
         # Whoever holds the folder now may have looked before this part was there.
         for _ in range(JOIN_ATTEMPTS):
             signals.check()
@@ -108,7 +106,7 @@ class Runner:
         with held(folder):
             (folder / FAILURE).unlink(missing_ok=True)
             if work := work or parts.joined(folder, getattr(config, "first_dataset", 0)):
-                last = compare.run(config, work).records.index[-1]
+                last = COMMANDS[self.job].run(config, work).records.index[-1]
                 remove_parts(folder, parts.covered(folder, last))
             else:
                 COMMANDS[self.job].run(config)

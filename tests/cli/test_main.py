@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 import bnn_equiv
 from bnn_equiv.cli.main import main
-from bnn_equiv.execution.engine import Engine
+from bnn_equiv.execution.executor import Executor
 from tests.helpers import STORED, TINY, TINY_FLAGS
 
 
@@ -113,7 +113,7 @@ def test_a_missing_device_names_the_install_command(device, extra):
     [(STORED, "another problem"), (STORED / "result.json" / "x", "not a folder")],
 )
 def test_an_unusable_folder_is_refused_before_any_work(monkeypatch, out, message):
-    monkeypatch.delattr(Engine, "compile")
+    monkeypatch.delattr(Executor, "compile")
     done = invoke("compare", "--out", out)
     assert done.exit_code == 2
     assert "--out" in done.stderr
@@ -121,13 +121,13 @@ def test_an_unusable_folder_is_refused_before_any_work(monkeypatch, out, message
 
 
 def test_a_result_that_cannot_be_saved_is_still_printed(tmp_path, monkeypatch):
-    compile_programs = Engine.compile
+    compile_programs = Executor.compile
 
-    def take_the_folder(engine):
+    def take_the_folder(executor):
         (tmp_path / "figure.png").write_text("someone else's")
-        compile_programs(engine)
+        compile_programs(executor)
 
-    monkeypatch.setattr(Engine, "compile", take_the_folder)
+    monkeypatch.setattr(Executor, "compile", take_the_folder)
     done = invoke("error", *TINY_FLAGS, "--datasets", 2, "--json", "--out", tmp_path)
     assert done.exit_code == 1
     assert "network_error" in strict(done.stdout)["estimates"]

@@ -1,13 +1,13 @@
 """The verdict on made-up records, whose faults are known."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from bnn_equiv.diagnostics.checks import review
-from bnn_equiv.diagnostics.significance import asymmetry, excess
+from bnn_equiv.diagnostics.checks import asymmetry, excess, review
 from bnn_equiv.records import averaging
 from bnn_equiv.sampling.adaptation import Tuning
 
@@ -25,8 +25,18 @@ def records(count=200):
     return pd.DataFrame({"audited": True, "error_gap": rng.normal(size=count), **columns})
 
 
+class Verdict(NamedTuple):
+    alarms: list
+    cautions: list
+
+
+def judge(table, tunings, **more):
+    found = review(table, tunings, **more)
+    return Verdict(*([x.text for x in found if x.serious == serious] for serious in (True, False)))
+
+
 def verdict(table, **changes):
-    return review(table, {"network": replace(TUNING, **changes)})
+    return judge(table, {"network": replace(TUNING, **changes)})
 
 
 @pytest.mark.parametrize("count", [30, 1000, 200_000])
@@ -43,11 +53,11 @@ def test_stages_that_share_their_draws_are_not_counted_as_more_evidence():
     names = ["network", *(f"node{k}" for k in range(8))]
     table = table.assign(**{f"{name}/start": luck for name in names})
     tunings = dict.fromkeys(names, TUNING)
-    assert "all stages together" in review(table, tunings).alarms[0]
-    assert review(table, tunings, coupled=True).alarms == []
+    assert "all stages together" in judge(table, tunings).alarms[0]
+    assert judge(table, tunings, coupled=True).alarms == []
 
 
-def test_noisy_signs_and_rare_excursions_raise_their_alarms():
+def test_noisy_signs_and_rare_tempered_transitions_raise_their_alarms():
     table = records().assign(network_misclassification=np.linspace(0.1, 0.12, 200))
     assert verdict(table.assign(**{"network/guess_noise": 1e-4})).alarms == []
     assert "too noisy" in verdict(table.assign(**{"network/guess_noise": 0.5})).alarms[0]

@@ -1,13 +1,18 @@
 import numpy as np
 import pytest
 
-from bnn_equiv.estimators.stages import default_nodes, layout
+from bnn_equiv.estimators.path import default_nodes
+from bnn_equiv.estimators.thermodynamic import Thermodynamic
 from bnn_equiv.problems.cases import Source
 from bnn_equiv.problems.problem import Problem
 from tests.helpers import make_model
 from tests.oracles import Known, assert_agrees, mean_of
 
 INDICES = np.arange(20_000)
+
+
+def layout(model, nodes):
+    return Thermodynamic(Problem(4, 1, model, model)).layout(nodes)
 
 
 def integral(model, stages, integrand):
@@ -19,7 +24,7 @@ def integral(model, stages, integrand):
 @pytest.mark.parametrize("nodes", [1, None])
 def test_the_path_integrates_a_thin_layer_without_bias_however_few_the_nodes(noise, nodes):
     model = make_model(noise=noise)
-    stages = layout(Problem(4, 1, model, model), nodes or default_nodes(model), sample_glm=False)
+    stages = layout(model, nodes or default_nodes(model))
 
     def integrand(points):  # dt/(t + Δ), in θ.
         return 2 * np.sqrt(points.t * (1 - points.t)) / (points.t + noise)
@@ -29,16 +34,16 @@ def test_the_path_integrates_a_thin_layer_without_bias_however_few_the_nodes(noi
         assert_agrees(integral(model, stages.path[k:], integrand), Known(exact), max_se=exact / 200)
 
 
-def test_cooling_recovers_the_capacity_of_a_gaussian_channel():
+def test_the_i_mmse_integral_recovers_the_capacity_of_a_gaussian_channel():
     model = make_model(readout="tanh", noise=1e-3)
-    stages = layout(Problem(4, 1, model, model), 1, sample_glm=True).cooling
+    stages = layout(model, 1).noises
     information = integral(model, stages, lambda points: 1 / (1 + 1 / points.noise) / 2)
     assert_agrees(information, Known(np.log(1001) / 2), max_se=1e-3)
 
 
 def test_a_cases_random_numbers_depend_on_its_address_alone_and_are_never_shared():
     model = make_model()
-    stages = layout(Problem(4, 1, model, model), 3, sample_glm=True).stages
+    stages = layout(model, 3).stages
     whole = Source(5).cases(model, stages[-1], np.arange(40), 0.1)
     part = Source(5).cases(model, stages[-1], np.array([8, 9, 32]), 0.1)
     np.testing.assert_array_equal(whole.words[[8, 9, 32]], part.words)

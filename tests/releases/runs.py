@@ -4,7 +4,7 @@
 import numpy as np
 
 _ROWS = np.random.default_rng(0).normal(size=(12, 3))
-_TABLE = np.column_stack([_ROWS, _ROWS[:, 0] + _ROWS[:, 1] ** 2 > 0.5])
+_TABLE = _ROWS, 1.0 * (_ROWS[:, 0] + _ROWS[:, 1] ** 2 > 0.5)
 _SMALL = {"d": 2, "p": 3, "n": 3, "noise": 0.3, "quiet": True}
 _CHAINS = _SMALL | {"precision": "float64"}
 _MANY = _CHAINS | {"datasets": 44}

@@ -10,9 +10,13 @@ import pandas as pd
 import pytest
 
 import bnn_equiv
+from bnn_equiv.commands.compare import set_up
 from bnn_equiv.config.resolve import resolve
+from bnn_equiv.config.sampling import ErrorConfig
 from bnn_equiv.execution import hardware
-from bnn_equiv.runs import setup
+from bnn_equiv.execution.executor import Executor
+from bnn_equiv.execution.resources import allocate
+from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.sampling.driver import Driver
 from tests.helpers import TINY, make_problem, run_python
 
@@ -71,11 +75,11 @@ def test_batches_are_halved_until_they_fit_and_no_record_changes(monkeypatch, un
 def test_only_a_lack_of_memory_is_retried_and_not_for_ever(monkeypatch, error, raised):
     sizes = []
 
-    def fail(engine):
-        sizes.append(engine.batching.size)
+    def fail(executor):
+        sizes.append(executor.batching.size)
         raise error
 
-    monkeypatch.setattr(setup.Engine, "_compile", fail)
+    monkeypatch.setattr(Executor, "_compile", fail)
     with pytest.raises(raised, match=r"other|d, p, n: the memory ran out"):
         bnn_equiv.compare(**RUN, batch_size=5)
     assert list(dict.fromkeys(sizes)) == ([5] if raised is ValueError else [5, 2, 1])
@@ -90,7 +94,7 @@ def test_a_batch_is_sized_to_the_fullest_device(monkeypatch):
             for x in free
         ]
         monkeypatch.setattr(hardware, "find_devices", lambda kind: tuple(cards))
-        resources = setup.allocate(resolve(None, {"d": 64}), make_problem(d=64))
+        resources = allocate(resolve(None, {"d": 64}), make_problem(d=64))
         each = resources.costs.case_bytes(resources.kernel.copies, 4)
         assert min(free) / 2 < resources.batching.size / len(free) * each < min(free)
         return resources.batching.size
@@ -112,8 +116,10 @@ PROGRAMS = {
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_the_real_programs_lower_with_full_precision_and_no_host_callback(name, platform):
-    engine = setup.build_engine(resolve(None, {"d": 4, "p": 3, "n": 5} | PROGRAMS[name]))
-    for program, arguments in engine.calls():
+    sampler = Sampler(
+        *set_up(resolve(None, {"d": 4, "p": 3, "n": 5} | PROGRAMS[name], ErrorConfig))
+    )
+    for program, arguments in sampler.executor.calls().values():
         text = jax.export.export(program, platforms=[platform])(*arguments).mlir_module()
         products = [
             line for line in text.splitlines() if "dot_general" in line and " = stablehlo" in line

@@ -4,15 +4,16 @@ import pytest
 
 import bnn_equiv
 from bnn_equiv.config.resolve import resolve
+from bnn_equiv.config.sampling import ErrorConfig
 from bnn_equiv.runs.budget import Budget
 from tests.helpers import TINY
 
 
 def test_the_default_aims_for_five_percent_of_each_gap_within_a_time():
-    budget = Budget.from_config(resolve(None, {}), with_path=True)
+    budget = Budget.from_config(resolve(None, {}))
     assert (budget.targets, budget.target_rel_se) == (("error_gap", "free_entropy_gap"), 0.05)
     assert 0 < budget.time_limit < 60
-    given = Budget.from_config(resolve(None, {"target_se": 1}), with_path=False)
+    given = Budget.from_config(resolve(None, {"target_se": 1}, ErrorConfig))
     assert given == Budget(("network_error",), target_se=1)
 
 

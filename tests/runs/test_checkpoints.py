@@ -14,7 +14,9 @@ import pandas as pd
 import pytest
 
 from bnn_equiv import ConfigError, SaveError, compare, load, sample
-from bnn_equiv.execution import engine, workers
+from bnn_equiv.execution import executor
+from bnn_equiv.execution.executor import Executor
+from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.results.checkpoint import read_checkpoint
 from bnn_equiv.sampling import driver
 from tests.helpers import ROOT, STORED, TINY
@@ -29,7 +31,7 @@ class Meter:
 
     def __init__(self, monkeypatch):
         self.done, self.stop_at, self.signal = 0, None, signal.SIGINT
-        self.may_work, make, run_tasks = threading.Event(), driver.Chunk.of, engine.run_tasks
+        self.may_work, make, run_tasks = threading.Event(), driver.Chunk.of, Executor.map
         self.may_work.set()
 
         def releasing(*arguments):
@@ -48,10 +50,10 @@ class Meter:
             self.may_work.wait(30)
             return make(schedule, first, last, dtype)
 
-        monkeypatch.setattr(engine, "run_tasks", releasing)
+        monkeypatch.setattr(Executor, "map", releasing)
         monkeypatch.setattr(driver.Chunk, "of", counted)
-        monkeypatch.setattr(engine.Engine, "_chunk", lambda *_: 5)
-        monkeypatch.setattr(workers, "POLL_SECONDS", 0.002)
+        monkeypatch.setattr(Sampler, "_chunk", lambda *_: 5)
+        monkeypatch.setattr(executor, "POLL_SECONDS", 0.002)
 
     def count(self, run):
         self.done = 0

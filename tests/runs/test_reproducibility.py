@@ -6,10 +6,11 @@ import jax
 import pandas as pd
 
 import bnn_equiv
+from bnn_equiv.commands.compare import set_up
+from bnn_equiv.config.resolve import resolve
 from bnn_equiv.estimators.plan import Plan
 from bnn_equiv.problems.cases import Source
-from bnn_equiv.runs.recorder import record
-from tests.helpers import TINY, compilations, make_engine
+from tests.helpers import TINY, compilations, make_sampler
 
 
 def test_records_run_apart_equal_those_run_together_at_two_batch_sizes():
@@ -23,7 +24,7 @@ def test_records_run_apart_equal_those_run_together_at_two_batch_sizes():
         pd.testing.assert_frame_equal(pd.concat(parts), whole, rtol=1e-6, atol=1e-8)
 
 
-def test_so_do_those_of_the_general_estimators_where_not_every_dataset_is_audited():
+def test_so_do_those_of_the_general_estimators_where_not_every_dataset_is_checked():
     def records(first, count):
         return bnn_equiv.compare(
             **TINY, readout="tanh", first_dataset=first, datasets=count
@@ -36,7 +37,9 @@ def test_so_do_those_of_the_general_estimators_where_not_every_dataset_is_audite
 def test_a_stored_plan_still_gives_the_stored_records(stored):
     """Otherwise going on from an old result would mix two kinds of record."""
     plan = Plan.from_dict(stored.plan)
-    again = record(make_engine(**TINY), plan, Source(0), stored.records.index.to_numpy())
+    again = set_up(resolve(None, TINY))[0].records(
+        make_sampler(**TINY), plan, Source(0), stored.records.index.to_numpy()
+    )
     assert list(again) == list(stored.records)
     # Another processor rounds differently, which now and then turns a decision to accept.
     assert (again.astype(float) - stored.records.astype(float)).abs().median().max() < 1e-3
@@ -72,14 +75,15 @@ def test_a_shape_compiles_once_for_all_t_noise_gain_and_lengths():
             changes = {"noise": noise, "t_nodes": t_nodes, "gain": gain, "seed": t_nodes}
             result = bnn_equiv.compare(**shape | changes, draws=9 + t_nodes, leapfrog_steps=t_nodes)
             assert len(result.path) == t_nodes + 2
-    programs = ("_begin", "_advance", "measure_inputs")
+    programs = ("_begin", "_advance", "_over_rows")
     assert [sum(program in name for name in first) for program in programs] == [1, 1, 1]
     assert names == first
 
 
 def test_every_product_asks_for_full_precision():
-    for program in make_engine(**TINY).lower():
-        products = [line for line in program.as_text().splitlines() if "dot_general" in line]
+    for program, arguments in make_sampler(**TINY).executor.calls().values():
+        text = program.lower(*arguments).as_text()
+        products = [line for line in text.splitlines() if "dot_general" in line]
         assert products
         assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
 

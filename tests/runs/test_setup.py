@@ -7,17 +7,21 @@ import threadpoolctl
 
 import bnn_equiv
 from bnn_equiv import ConfigError
+from bnn_equiv.commands.compare import set_up
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.execution import compiler, hardware
-from bnn_equiv.execution.engine import Engine
+from bnn_equiv.execution.executor import Executor
 from bnn_equiv.execution.precision import choose_precision
-from bnn_equiv.runs.setup import build_engine
 from bnn_equiv.sampling.samplers import choose_sampler
-from tests.helpers import TINY, make_engine, make_model, make_problem
+from tests.helpers import TINY, make_model, make_problem, make_sampler
 
 
-def engine(**options):
-    return build_engine(resolve(None, options))
+def estimator(**options):
+    return set_up(resolve(None, options))[0]
+
+
+def resources(**options):
+    return set_up(resolve(None, options))[1]
 
 
 def precision(platform="cpu", **options):
@@ -78,15 +82,15 @@ def test_auto_takes_sites_for_a_wide_network_with_a_smooth_channel(changes, samp
 )
 def test_sites_are_refused_where_they_do_not_apply(options):
     with pytest.raises(ConfigError, match="sites needs"):
-        engine(**options, sampler="sites")
+        resources(**options, sampler="sites")
 
 
 def test_the_general_estimator_steps_in_where_the_kernel_is_not_accurate():
     hard = {"d": 2, "n": 20, "gain": 2, "noise": 1e-3}
-    assert engine().experiment.table is not None
-    assert engine(**hard).experiment.table is None
+    assert estimator().name == "gp"
+    assert estimator(**hard).name == "general"
     with pytest.raises(ConfigError, match="estimator: gp cannot"):
-        engine(**hard, estimator="gp")
+        estimator(**hard, estimator="gp")
 
 
 @pytest.mark.parametrize(
@@ -101,20 +105,20 @@ def test_the_general_estimator_steps_in_where_the_kernel_is_not_accurate():
 )
 def test_sizes_past_the_memory_are_refused(options, message):
     with pytest.raises(ConfigError, match=message):
-        engine(**options)
+        resources(**options)
 
 
 def test_the_batch_fits_the_memory_whatever_the_draws(monkeypatch):
     large = {"d": 500, "chains": 8, "draws": 5000, "sampler": "nuts"}
     monkeypatch.setattr(hardware, "cores", lambda: 8)
     monkeypatch.setattr(hardware, "device_memory", lambda device: 8 * 10**9)
-    built = engine(**large)
+    built = resources(**large)
     each = built.costs.case_bytes(built.kernel.copies, itemsize=8)
-    assert built.batching == engine(**large | {"draws": 5}).batching
+    assert built.batching == resources(**large | {"draws": 5}).batching
     assert 4e9 < built.batching.size * built.batching.workers * each < 8e9
     monkeypatch.setattr(hardware, "device_memory", lambda device: 10**9)
     with pytest.raises(ConfigError, match="GB of memory"):
-        engine(**large)
+        resources(**large)
 
 
 def test_a_compiler_option_that_xla_has_dropped_is_left_out(monkeypatch):
@@ -135,9 +139,9 @@ def test_a_jobs_memory_limit_counts(monkeypatch, tmp_path):
 
 @pytest.mark.thorough
 def test_the_memory_estimate_bounds_what_the_compiler_plans():
-    made = make_engine(d=48, p=40, n=150)
-    estimate = made.batching.size * made.costs.case_bytes(made.kernel.copies, itemsize=4)
-    for program in (*made._driver, made._measure_inputs):
+    made = make_sampler(d=48, p=40, n=150)
+    estimate = made.executor.batching.size * made.costs.case_bytes(made.kernel.copies, itemsize=4)
+    for program in made.executor.programs.values():
         plan = program.memory_analysis()
         used = plan.argument_size_in_bytes + plan.output_size_in_bytes + plan.temp_size_in_bytes
         assert used < estimate < 20 * used
@@ -148,16 +152,16 @@ def test_threads_are_limited_to_the_cores_that_the_job_has():
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})
     try:
-        assert engine(device="cpu").batching.workers == 1
+        assert resources(device="cpu").batching.workers == 1
     finally:
         os.sched_setaffinity(0, allowed)
 
 
 def test_blas_does_not_spin_beside_the_workers(monkeypatch):
-    def look(engine):
+    def look(executor):
         pools = threadpoolctl.threadpool_info()
         raise InterruptedError(max((pool["num_threads"] for pool in pools), default=1))
 
-    monkeypatch.setattr(Engine, "compile", look)
+    monkeypatch.setattr(Executor, "compile", look)
     with pytest.raises(InterruptedError, match=r"^1$"):
         bnn_equiv.compare(**TINY, device="cpu")

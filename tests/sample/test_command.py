@@ -13,8 +13,8 @@ from click.testing import CliRunner
 import bnn_equiv
 from bnn_equiv import ConfigError
 from bnn_equiv.cli.main import main
-from bnn_equiv.commands.sample.chains import Walk
-from bnn_equiv.execution.engine import Engine
+from bnn_equiv.commands.sample.chains import Chains
+from bnn_equiv.execution.executor import Executor
 from tests.oracles import Known, assert_agrees
 from tests.sample.tables import FLAGS, HELD_OUT, INPUTS, OPTIONS, TRAINING
 
@@ -63,10 +63,10 @@ def test_npz_and_another_order_of_columns_change_nothing(plain, tmp_path):
 
 
 def test_the_scale_warning_comes_before_any_work(tables, monkeypatch):
-    def interrupt(engine):
+    def interrupt(executor):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Engine, "compile", interrupt)
+    monkeypatch.setattr(Executor, "compile", interrupt)
     assert "scale" not in invoke(*files(tables), *FLAGS).stderr
     for noise in 0.1, "auto":
         printed = invoke(*files(tables), "--noise", noise).stderr
@@ -90,14 +90,14 @@ def test_bad_chains_are_stored_but_unreliable(tables, tmp_path, flags, warning):
 
 
 def test_a_step_of_the_pilots_that_proves_too_long_is_halved(tables, plain, monkeypatch):
-    step, run = plain.plan["stages"]["network"]["step_size"], Walk.run
+    step, run = plain.plan["stages"]["network"]["step_size"], Chains.run
 
-    def sticking(walk, *arguments):
-        walked = run(walk, *arguments)
-        walked.diagnostics["frozen"] = float(walk.tuning.step_size >= step)
-        return walked
+    def sticking(chains, *arguments):
+        sampled = run(chains, *arguments)
+        sampled.diagnostics["frozen"] = float(chains.tuning.step_size >= step)
+        return sampled
 
-    monkeypatch.setattr(Walk, "run", sticking)
+    monkeypatch.setattr(Chains, "run", sticking)
     result = bnn_equiv.sample(**tables, **QUICK)
     assert result.status == "ok"
     assert result.plan["stages"]["network"]["step_size"] == step / 2
@@ -119,7 +119,7 @@ def test_a_folder_keeps_its_problem_and_never_loses_work(tables, fitted, tmp_pat
 
 
 def test_stored_weights_predict_with_no_sampling(tables, fitted, tmp_path, monkeypatch):
-    monkeypatch.delattr(Engine, "compile")
+    monkeypatch.delattr(Executor, "compile")
     folder = fitted.config["out"]
     done = invoke("--from", folder, "--predict", tables["predict"], "--json", "--out", tmp_path)
     data, stored = json.loads(done.stdout), bnn_equiv.load(folder)

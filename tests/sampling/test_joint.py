@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import bnn_equiv
-from bnn_equiv.runs import setup
+from bnn_equiv.execution import resources
 from bnn_equiv.sampling import split_hmc
 from bnn_equiv.sampling.schedule import Schedule
 from bnn_equiv.sampling.temperatures import Temperatures
-from tests.helpers import TINY, make_engine, sample_at
+from tests.helpers import TINY, make_sampler, sample_at
 from tests.oracles import mean_of
 
 
@@ -39,10 +39,10 @@ def wrong_kernel(transition):
 def deviations(sampler, t, tempered=None, steps=3, **options):
     """Known means of the joint law, as distances in standard errors. The step is coarse on
     purpose, so that the accept step has work to do."""
-    engine = make_engine(**TINY, **options, sampler=sampler)
+    runner = make_sampler(**TINY, **options, sampler=sampler)
     step_size = 0.8 if sampler == "collapsed" else 0.45
     schedule = Schedule(steps, 9, 1, tempered=tempered)
-    chains = sample_at(engine, schedule, datasets=20_000, step_size=step_size, t=t)
+    chains = sample_at(runner, schedule, datasets=20_000, step_size=step_size, t=t)
     last = {name: value[:, 0] for name, value in chains.summary.last.items()}
     statistics = [
         last["norm"] - 1,
@@ -63,7 +63,7 @@ def test_a_correct_kernel_passes(sampler, t):
 
 
 @pytest.mark.parametrize("sampler", ["rotation", "guided", "blocks"])
-def test_tempered_transitions_pass_on_a_crude_ladder(sampler):
+def test_tempered_transitions_pass_on_a_crude_temperature_schedule(sampler):
     for value, se in deviations(sampler, 0.4, Temperatures((2, 1), (1, 2), 1.5)):
         assert abs(value) < 4 * se < 0.03
 
@@ -76,7 +76,7 @@ def test_sites_that_fit_only_roughly_pass(t):
 
 @pytest.mark.parametrize("transition", [too_hot, never_rejects])
 def test_a_wrong_kernel_fails(monkeypatch, transition):
-    monkeypatch.setattr(setup, "get_kernel", lambda sampler: wrong_kernel(transition))
+    monkeypatch.setattr(resources, "get_kernel", lambda sampler: wrong_kernel(transition))
     assert max(abs(value) / se for value, se in deviations("rotation", 0.0)) > 6
 
 
@@ -86,7 +86,7 @@ def test_the_random_walk_passes_on_deep_sign_units():
 
 
 def test_a_run_with_a_wrong_kernel_is_unreliable(monkeypatch):
-    monkeypatch.setattr(setup, "get_kernel", lambda sampler: wrong_kernel(too_hot))
+    monkeypatch.setattr(resources, "get_kernel", lambda sampler: wrong_kernel(too_hot))
     result = bnn_equiv.compare(**TINY, sampler="rotation", datasets=512)
     assert result.status == "unreliable"
     assert any("Nishimori" in warning for warning in result.warnings)

@@ -13,7 +13,7 @@ import bnn_equiv
 from bnn_equiv import ConfigError, load, sweep
 from bnn_equiv.cli.main import main
 from bnn_equiv.config.commands import Command
-from bnn_equiv.execution.engine import forget_programs
+from bnn_equiv.execution.executor import forget_programs
 from bnn_equiv.results.files import held
 from tests.helpers import STORED, TINY, compilations
 

@@ -1,7 +1,7 @@
 """The evidence of one dataset, from as many annealing runs as its target needs."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 from typing import NamedTuple
@@ -9,14 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from bnn_equiv.config.sampling import SamplingOptions
+from bnn_equiv.diagnostics.convergence import FEW_RUNS
+from bnn_equiv.diagnostics.findings import Finding, alarm
 from bnn_equiv.estimators.evidence import effective_runs, log_mean_exp, log_weights
-from bnn_equiv.execution.engine import Engine, Job
+from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.model.network import Model
-from bnn_equiv.pilot.tuner import Tuner, run_side_by_side
+from bnn_equiv.pilot.tuner import Fixed, Tuner, run_side_by_side
 from bnn_equiv.problems.cases import Source
 from bnn_equiv.problems.stages import Stage
 from bnn_equiv.records.averaging import Estimate, average
 from bnn_equiv.runs.checkpointer import Checkpointer
+from bnn_equiv.runs.context import Run
 from bnn_equiv.sampling.adaptation import Tuning
 from bnn_equiv.sampling.schedule import Schedule
 from bnn_equiv.sampling.temperatures import Temperatures
@@ -47,15 +50,40 @@ class Annealed(NamedTuple):
             found |= {f"{name}_{end}": average(weights + shift)} if len(weights) else {}
         return found
 
+    def findings(self, name: str) -> Iterator[Finding]:
+        forward, reverse = self
+        if not np.isfinite(np.concatenate(self)).all():
+            yield alarm(f"The annealing for {name} gave non-finite values. Try precision float64.")
+            return
+        effective = effective_runs(forward)
+        if effective < np.clip(len(forward) / 8, 3, 200):
+            yield alarm(
+                f"{name} rests on {effective:.1f} of its {len(forward)} annealing runs, and is "
+                "probably too low. Raise rungs."
+            )
+        elif len(forward) < FEW_RUNS:
+            yield Finding(
+                f"Only {len(forward)} annealing runs: the standard error of {name} is rough."
+            )
+        if len(reverse):
+            # The reverse weights' inverses have the mean 1/Z.
+            below, above = log_mean_exp(forward), log_mean_exp(-reverse)
+            gap = -above.value - below.value
+            if abs(gap) > 5 * np.hypot(below.se, above.se) + 0.05:
+                yield alarm(
+                    f"Annealing from the teacher and from the prior differ by {gap:.2g} nats in "
+                    f"{name}. Only its bounds hold. Raise rungs."
+                )
+
 
 def weight_variance(n: int) -> float:
-    """What a ladder aims for. It is also the distance between the two bounds, in nats."""
+    """Give the variance that the log weights aim for, which is also the bounds' distance."""
     return float(np.clip(0.005 * n, 0.05, 0.5))
 
 
 @dataclass(frozen=True)
 class Annealer:
-    engine: Engine
+    sampler: Sampler
     config: SamplingOptions
     model: Model
     stage: Stage
@@ -63,10 +91,11 @@ class Annealer:
 
     def temperatures(self, variance: float) -> Temperatures:
         cases = partial(Source(self.config.seed, pilot=True).cases, self.model, self.stage)
-        trials = Tuner(self.engine, self.config, cases).temperatures(variance)
+        trials = Tuner(self.sampler, Fixed.of(self.config), cases).temperatures(variance)
+        # Checkpoints hold this name, and the one in `run`.
         name = f"{self.stage.name} ladder at noise {self.model.noise!r}"
         found = self.checkpointer.once(
-            name, lambda: asdict(run_side_by_side(self.engine, {0: trials})[0])
+            name, lambda: asdict(run_side_by_side(self.sampler, {0: trials})[0])
         )
         return Temperatures.from_dict(found)
 
@@ -91,13 +120,13 @@ class Annealer:
             timely = go_on(f"{runs} runs")
             if runs >= max(at_least, 1) and (not timely or _settled(annealed.forward, target)):
                 return annealed
-            done = runs // self.engine.costs.chains
+            done = runs // self.sampler.costs.chains
             indices = done + np.arange(np.clip(done // 16 * 4, FIRST_CASES, MOST_CASES))
             jobs = {
                 stage: Job(source.cases(self.model, stage, indices[::stride], step), schedule)
                 for stage, (schedule, stride) in plans.items()
             }
-            fresh = {k: log_weights(each) for k, each in self.engine.sample(jobs).items()}
+            fresh = {k: log_weights(each) for k, each in self.sampler.sample(jobs).items()}
             annealed = Annealed(
                 np.append(annealed.forward, fresh[self.stage]),
                 np.append(annealed.reverse, fresh.get(reverse, [])),
@@ -112,22 +141,16 @@ def _settled(forward: np.ndarray, target: float) -> bool:
     return len(forward) >= FIRST_CHECK and log_mean_exp(forward).se <= target
 
 
-def best_noise(
-    engine: Engine,
-    config: SamplingOptions,
-    checkpointer: Checkpointer,
-    lowest: float,
-    show: Callable[[str], object],
-) -> float:
+def best_noise(run: Run, sampler: Sampler, config: SamplingOptions, lowest: float) -> float:
     """Climb the GLM's evidence by factors of 2 in Δ, then take the top of a parabola."""
-    model = engine.experiment.problem.student
+    model = sampler.problem.student
 
     @cache
     def evidence(k: int) -> float:
         annealer = Annealer(
-            engine, config, replace(model, noise=lowest * 2**k), TRIED, checkpointer
+            sampler, config, replace(model, noise=lowest * 2**k), TRIED, run.checkpointer
         )
-        show(f"trying {annealer.model.noise:.3g}")
+        run.progress.show("choosing noise", f"trying {annealer.model.noise:.3g}")
         runs = annealer.run(annealer.temperatures(1.0), math.inf, 32, lambda _: False)
         return log_mean_exp(np.nan_to_num(runs.forward, nan=-1e300)).value
 

@@ -10,7 +10,7 @@ import numpy as np
 from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.diagnostics import convergence
 from bnn_equiv.estimators.prediction import Networks, Predictions, Predictor
-from bnn_equiv.execution.engine import Engine, Job
+from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.problems.cases import Source
 from bnn_equiv.problems.stages import NETWORK
 from bnn_equiv.sampling.adaptation import Tuning
@@ -59,7 +59,7 @@ class Thinned:
         }
 
 
-class Walked(NamedTuple):
+class Sampled(NamedTuple):
     predictions: Predictions
     draws: Statistics
     weights: Statistics | None
@@ -68,14 +68,16 @@ class Walked(NamedTuple):
     diagnostics: dict[str, float]
 
 
-class Walk:
+class Chains:
     """Predicts at X. Between two draws its state is whole, and `to_data` gives all of it."""
 
-    def __init__(self, engine: Engine, config: SampleConfig, tuning: Tuning, X: np.ndarray) -> None:
-        self.engine, self.source, self.tuning = engine, Source(config.seed), tuning
+    def __init__(
+        self, sampler: Sampler, config: SampleConfig, tuning: Tuning, X: np.ndarray
+    ) -> None:
+        self.sampler, self.source, self.tuning = sampler, Source(config.seed), tuning
         self.chains, self.keep_weights = config.chains or CHAINS, config.keep_weights
         self._each = math.ceil(self.keep_weights / self.chains)
-        model, precision = engine.experiment.problem.student, engine.hardware.precision
+        model, precision = sampler.problem.student, sampler.executor.hardware.precision
         self._predictor = Predictor(model, X.astype(precision), self.chains)
         self._draws, self._weights = Thinned(MOST_STORED_DRAWS), Thinned(2 * self._each)
         self._length, self._check = 0, tuning.draws
@@ -99,7 +101,7 @@ class Walk:
         self._draws.restore(data["draws"])
         self._weights.restore(data["weights"])
 
-    def run(self, target: float, at_least: int, go_on: Callable[[str], bool]) -> Walked:
+    def run(self, target: float, at_least: int, go_on: Callable[[str], bool]) -> Sampled:
         """`go_on` is told the progress, and says whether there is time for more."""
         needed, draws = max(self._each, at_least), self._next_draws()
         while self._length < max(needed, MOST_DRAWS):
@@ -109,12 +111,12 @@ class Walk:
             self._add(next(draws))
         stored, found = self._draws.stacked(), self._predictor.result()
         kept = _choose(self._weights.stacked(), self.keep_weights) if self._each else None
-        return Walked(found, stored, kept, self._length, convergence.diagnose(stored))
+        return Sampled(found, stored, kept, self._length, convergence.diagnose(stored))
 
     def _add(self, statistics: Statistics) -> None:
         networks = Networks.of(statistics)
         statistics = {name: x for name, x in statistics.items() if name not in networks.named()}
-        with self.engine.hardware.active():
+        with self.sampler.executor.hardware.active():
             self._predictor.add(networks, np.arange(self.chains))
         self._draws.add(self._length, statistics)
         if self._each:
@@ -135,25 +137,25 @@ class Walk:
         return False
 
     def _next_draws(self) -> Iterator[Statistics]:
-        engine, rows = self.engine, list[int]()
+        sampler, rows = self.sampler, list[int]()
         for job, count in self._jobs():
-            first = len(self._streams) * engine.batching.size * engine.costs.chains
+            first = len(self._streams) * sampler.executor.batching.size * sampler.costs.chains
             rows += range(first, first + count)
-            self._streams |= engine.streams(job, self._length, self._snapshots)
+            self._streams |= sampler.streams(job, self._length, self._snapshots)
         # Cheap draws are made several at a time, as starting threads costs more than they do.
-        block = int(np.clip(1e8 / (engine.costs.step * self.tuning.leapfrog_steps), 1, 16))
+        block = int(np.clip(1e8 / (sampler.costs.step * self.tuning.leapfrog_steps), 1, 16))
         while True:
-            for statistics in engine.take(self._streams.values(), block):
+            for statistics in sampler.take(self._streams.values(), block):
                 yield {name: each[rows] for name, each in statistics.items()}
 
     def _jobs(self) -> list[tuple[Job, int]]:
         """If there is a teacher, half of the chains start there, in what may be another mode."""
-        problem, jobs = self.engine.experiment.problem, []
+        problem, jobs = self.sampler.problem, []
         from_teacher = self.chains // 2 if problem.matched else 0
         stage = NETWORK.at(problem.student.t)
         for from_prior, count in (True, self.chains - from_teacher), (False, from_teacher):
             if count:
-                indices = np.arange(math.ceil(count / self.engine.costs.chains))
+                indices = np.arange(math.ceil(count / self.sampler.costs.chains))
                 cases = self.source.cases(problem.student, stage, indices, self.tuning.step_size)
                 schedule = self.tuning.schedule(from_prior=from_prior)._replace(draws=ENDLESS)
                 jobs.append((Job(cases, schedule), count))

@@ -2,14 +2,15 @@
 
 import math
 import sys
-from contextlib import closing
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
+from jax.tree_util import Partial
 
+from bnn_equiv.commands.preparation import Loader, complete
 from bnn_equiv.commands.sample import annealing, draws
 from bnn_equiv.commands.sample.chains import CHAINS
 from bnn_equiv.commands.sample.dataset import Dataset
@@ -19,26 +20,28 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.resolve import describe
 from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.data.read import read_training
-from bnn_equiv.estimators.experiment import Experiment, Given
-from bnn_equiv.estimators.glm_evidence import GaussianEvidence
-from bnn_equiv.execution import hardware
-from bnn_equiv.execution.engine import Engine
+from bnn_equiv.diagnostics.findings import Finding, alarm
+from bnn_equiv.estimators.evidence import GaussianEvidence
+from bnn_equiv.estimators.experiment import Draw, Experiment, Labelled
+from bnn_equiv.estimators.prediction import Networks
+from bnn_equiv.execution.hardware import host_memory
+from bnn_equiv.execution.resources import allocate
+from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.model.inputs import Inputs
 from bnn_equiv.model.network import Data
+from bnn_equiv.numerics.arrays import STATIC
+from bnn_equiv.posteriors.posterior import Posterior
 from bnn_equiv.problems.building import build_problem, load_law, sized
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.results.folder import earlier_result
 from bnn_equiv.results.forecast import Forecast
-from bnn_equiv.results.identity import Identity
+from bnn_equiv.results.identity import Fingerprints, Identity
 from bnn_equiv.results.result import Result, json_data
-from bnn_equiv.runs import setup
-from bnn_equiv.runs.checkpointer import Checkpointer, keeping
-from bnn_equiv.runs.clock import Clock
-from bnn_equiv.runs.environment import describe_environment
-from bnn_equiv.runs.observables import check_names, observables_of
-from bnn_equiv.runs.progress import Progress
-from bnn_equiv.sampling.samplers import choose_form, choose_sampler
+from bnn_equiv.runs.context import Run, running
+from bnn_equiv.runs.progress import Clock
+from bnn_equiv.sampling.samplers import choose_sampler
+from bnn_equiv.sampling.summary import Statistics
 
 WATCHED_ROWS = 128
 """The first rows to predict on are also watched for convergence, and their draws are stored."""
@@ -46,84 +49,103 @@ LEAST_NOISE = 0.01
 """That `auto` chooses, as a share of Eφ²."""
 
 
+class GivenDataset(Experiment):
+    """Every case has the same dataset, and each draw's weights are among its statistics."""
+
+    given: Labelled
+    of_glm: bool = field(metadata=STATIC)
+
+    def dataset(self, drawn: Labelled) -> Labelled:
+        return self.given
+
+    def readers(self, posterior: Posterior, context: Any) -> list[Partial]:
+        return [Partial(_read_glm if self.of_glm else _read_network)]
+
+
+def _read_network(draw: Draw) -> Statistics:
+    found = Networks.from_weights(draw.actual, of_glm=False).named()
+    return found | ({"a_mean": draw.conditional.last_layer} if draw.conditional else {})
+
+
+def _read_glm(draw: Draw) -> Statistics:
+    return _read_network(draw) | {"v": draw.weights.v}
+
+
 def run(config: SampleConfig) -> Result:
     if config.stored is not None:
         return replay(config)
     clock = Clock()
     config, problem, dataset = load_dataset(config)
-    experiment = _experiment(config, problem, dataset)
-    with keeping(config, identify(config, experiment, dataset), clock) as checkpointer:
-        return checkpointer.finish(
-            _infer(config, experiment, dataset, clock, checkpointer), keep=True
-        )
-
-
-def _infer(
-    config: SampleConfig,
-    experiment: Experiment,
-    dataset: Dataset,
-    clock: Clock,
-    checkpointer: Checkpointer,
-) -> Result:
-    model, chooses_noise = experiment.problem.student, config.noise == "auto"
-    cautions = [*dataset.warnings(model), *load_law(config).notes]
-    # Data of the wrong scale makes a slow run, which the user may want to stop.
-    if not config.quiet:
-        for text in cautions:
+    experiment, model = _experiment(config, problem, dataset), problem.student
+    chooses_noise = config.noise == "auto"
+    with running("sample", config, experiment.fingerprints | dataset.digests(config), clock) as run:
+        notes = [*dataset.warnings(model), *load_law(config).notes]
+        # Data of the wrong scale makes a slow run, which the user may want to stop.
+        for text in [] if config.quiet else notes:
             print(f"warning: {text}", file=sys.stderr, flush=True)
-    with closing(Progress(quiet=config.quiet)) as progress, threadpool_limits(1):
         if chooses_noise:
-            earlier_result(config.out, Identity("sample", {}, {}), overwrite=True)
-            choose = partial(
-                _best_noise, config, experiment, dataset, clock, progress, checkpointer
+            earlier_result(config.out, run.identity, overwrite=True)
+            noise = run.checkpointer.once(
+                "noise", partial(_best_noise, run, config, experiment, dataset)
             )
-            model = replace(model, noise=checkpointer.once("noise", choose))
-            config = config.model_copy(update={"noise": model.noise})
-            experiment = _experiment(config, replace(experiment.problem, student=model), dataset)
-            if model.noise == LEAST_NOISE * model.signal:
-                cautions.append(
-                    f"The GLM's evidence favours less noise than auto allows, {model.noise:.2g}. "
+            model, config = replace(model, noise=noise), config.model_copy(update={"noise": noise})
+            experiment = _experiment(config, replace(problem, student=model), dataset)
+            # The result is that of this noise, though the checkpoint stays that of `auto`.
+            fingerprints = experiment.fingerprints | dataset.digests(config)
+            run.identity = Identity("sample", describe(config), fingerprints)
+            if noise == LEAST_NOISE * model.signal:
+                notes.append(
+                    f"The GLM's evidence favours less noise than auto allows, {noise:.2g}. "
                     "That is used; give noise yourself to go lower."
                 )
-        engine = _engine(config, experiment, dataset)
-        identity = identify(config, experiment, dataset)
-        earlier = earlier_result(config.out, identity, overwrite=config.overwrite)
-        checkpointer.watch(engine)
-        clock.compile(engine.compile, progress)
-        done = earlier.plan if earlier else {}
-        inference = Inference(engine, config, dataset, clock, progress, checkpointer, done)
-        walked = inference.run()
+        sampler, earlier = _sampler(run, config, experiment, dataset), run.earlier()
+        run.compile(sampler.executor)
+        inference = Inference(run, sampler, config, dataset, earlier.plan if earlier else {})
+        sampled = inference.infer()
 
-    forecast = Forecast(model, dataset.units, dataset.queries, walked.predictions)
-    observables = engine.experiment.observables
-    estimates = inference.estimates | forecast.scores | draws.averages(walked.draws, observables)
-    if chooses_noise:
-        estimates["noise"] = Estimate(model.noise * forecast.noise_unit, 0.0)
-    alarms = [*inference.alarms, *forecast.alarms]
-    plan = {"sampler": choose_sampler(config, model), "precision": engine.hardware.precision}
-    groups = draws.chain_groups(walked.draws, dataset.units, observables)
-    if walked.weights:
-        of_glm = (config.teacher_model or config.student_model) == "glm"
-        groups |= draws.weight_groups(
-            walked.weights, dataset.training, dataset.units, dataset.teacher, of_glm=of_glm
+        forecast = Forecast(model, dataset.units, dataset.queries, sampled.predictions)
+        observables = experiment.observables
+        estimates = (
+            inference.estimates | forecast.scores | draws.averages(sampled.draws, observables)
         )
-    return Result(
-        command="sample",
-        status="unreliable" if alarms else "ok",
-        warnings=[*alarms, *cautions, *inference.cautions],
-        estimates=estimates,
-        path=[],
-        theory={"rho": model.rho, "epsilon": model.epsilon},
-        records=pd.DataFrame([{k: e.value for k, e in estimates.items()}]).rename_axis("dataset"),
-        config=identity.config,
-        plan=json_data(plan | inference.plan),
-        diagnostics={"network": walked.diagnostics},
-        timing=clock.timing(),
-        environment=describe_environment(engine.hardware.device),
-        fingerprints=identity.fingerprints,
-        predictions=forecast.entries,
-        draws=draws.tree(groups | forecast.groups),
-    )
+        if chooses_noise:
+            estimates["noise"] = Estimate(model.noise * forecast.noise_unit, 0.0)
+        hardware = sampler.executor.hardware
+        plan = {"sampler": choose_sampler(config, model), "precision": hardware.precision}
+        groups = draws.chain_groups(sampled.draws, dataset.units, observables)
+        if sampled.weights:
+            of_glm = (config.teacher_model or config.student_model) == "glm"
+            groups |= draws.weight_groups(
+                sampled.weights, dataset.training, dataset.units, dataset.teacher, of_glm=of_glm
+            )
+        return run.finish(
+            [*map(Finding, notes), *inference.findings, *map(alarm, forecast.alarms)],
+            hardware.device,
+            keep=True,
+            estimates=estimates,
+            theory={"rho": model.rho, "epsilon": model.epsilon},
+            records=pd.DataFrame([{k: e.value for k, e in estimates.items()}]).rename_axis(
+                "dataset"
+            ),
+            plan=json_data(plan | inference.plan),
+            diagnostics={"network": sampled.diagnostics},
+            predictions=forecast.entries,
+            draws=draws.tree(groups | forecast.groups),
+        )
+
+
+def vet(config: SampleConfig, loader: Loader) -> Fingerprints:
+    def read() -> tuple[tuple[int, ...], Fingerprints]:
+        dataset = load_dataset(config)[2]
+        return dataset.training.x.shape, dataset.digests(config)
+
+    digests: Fingerprints = {}
+    if config.data is not None or config.predict is not None:
+        tables = config.data, config.predict, config.target, config.standardize
+        shape, digests = loader.once(read, "tables", *tables, config.readout, config.d)
+        config = config if config.data is None else config.sized(*shape)
+    config = config.with_first_noise()
+    return digests | loader.problem(config).fingerprints | loader.observables(config)
 
 
 def load_dataset(config: SampleConfig) -> tuple[SampleConfig, Problem, Dataset]:
@@ -133,56 +155,36 @@ def load_dataset(config: SampleConfig) -> tuple[SampleConfig, Problem, Dataset]:
     if table is not None:
         dataset = Dataset.of_table(config, problem.student, table)
         return config, replace(problem, teacher=None), dataset
-    setup.allocate(
-        config, problem
-    )  # Sizes past the memory must be refused before anything is drawn.
+    allocate(config, problem)  # Sizes past the memory must be refused before anything is drawn.
     return config, problem, Dataset.of_teacher(config, problem)
 
 
-def _best_noise(
-    config: SampleConfig,
-    experiment: Experiment,
-    dataset: Dataset,
-    clock: Clock,
-    progress: Progress,
-    checkpointer: Checkpointer,
-) -> float:
+def _best_noise(run: Run, config: SampleConfig, experiment: Experiment, dataset: Dataset) -> float:
     model = experiment.problem.student
     lowest = LEAST_NOISE * model.signal
     if model.linear:
         return GaussianEvidence(model, dataset.X, dataset.y).best_noise(lowest)
-    engine = _engine(config, experiment, dataset)
-    checkpointer.watch(engine)
-    clock.compile(engine.compile, progress)
-    show = partial(progress.show, "choosing noise")
-    return annealing.best_noise(engine, config, checkpointer, lowest, show)
+    sampler = _sampler(run, config, experiment, dataset)
+    run.compile(sampler.executor)
+    return annealing.best_noise(run, sampler, config, lowest)
 
 
-def _experiment(config: SampleConfig, problem: Problem, dataset: Dataset) -> Experiment:
+def _experiment(config: SampleConfig, problem: Problem, dataset: Dataset) -> GivenDataset:
     watched = dataset.units.inputs(dataset.queries.x[:WATCHED_ROWS])
-    check_names(config)
     # The dataset is drawn already.
     problem = replace(problem, test_points=len(watched), law=Inputs(digests=problem.law.digests))
-    given = Given(Data._make([dataset.X, dataset.y, watched]), dataset.teacher, dataset.hints)
-    form = choose_form(config, problem.student)
-    observables = observables_of(config, problem)
-    return Experiment(form, observables, problem, None, given, config.student_model == "glm")
+    given = Labelled(Data._make([dataset.X, dataset.y, watched]), dataset.teacher, dataset.hints)
+    return complete(config, GivenDataset(problem, given, config.student_model == "glm"))
 
 
-def _engine(config: SampleConfig, experiment: Experiment, dataset: Dataset) -> Engine:
+def _sampler(run: Run, config: SampleConfig, experiment: Experiment, dataset: Dataset) -> Sampler:
     model, chains = experiment.problem.student, config.chains or CHAINS
     # The data may be far from the Gaussian inputs and the labels that the model expects.
     largest = max(model.rho**2 * np.linalg.norm(dataset.X, 2) ** 2, np.mean(dataset.y**2))
     in_pairs = config.model_copy(update={"chains": None})
-    resources = setup.allocate(
-        in_pairs, experiment.problem, largest=largest, cases=math.ceil(chains / 2)
-    )
+    resources = allocate(in_pairs, experiment.problem, largest=largest, cases=math.ceil(chains / 2))
     kept = 8 * (4 * config.keep_weights + 4 * chains) * (model.unknowns(0) + model.p)
-    if kept + 200 * chains * len(dataset.queries.x) > hardware.host_memory():
+    if kept + 200 * chains * len(dataset.queries.x) > host_memory():
         reason = "the memory cannot hold this many draws of the weights and the predictions"
         raise ConfigError(reason, "keep_weights", "chains")
-    return Engine(experiment, *resources)
-
-
-def identify(config: SampleConfig, experiment: Experiment, dataset: Dataset) -> Identity:
-    return Identity("sample", describe(config), experiment.fingerprints | dataset.digests(config))
+    return Sampler(experiment, resources, run)

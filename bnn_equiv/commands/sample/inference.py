@@ -9,21 +9,20 @@ from typing import Any
 import numpy as np
 
 from bnn_equiv.commands.sample import annealing
-from bnn_equiv.commands.sample.chains import CHAINS, Walk, Walked
+from bnn_equiv.commands.sample.chains import CHAINS, Chains, Sampled
 from bnn_equiv.commands.sample.dataset import Dataset
 from bnn_equiv.config.options import MAX_STEPS
 from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.diagnostics import convergence
-from bnn_equiv.estimators.glm_evidence import GaussianEvidence
-from bnn_equiv.execution.engine import Engine
-from bnn_equiv.pilot.tuner import Tuner, run_side_by_side
+from bnn_equiv.diagnostics.findings import Finding, alarm
+from bnn_equiv.estimators.evidence import GaussianEvidence
+from bnn_equiv.execution.sampler import Sampler
+from bnn_equiv.pilot.tuner import Fixed, Tuner, run_side_by_side
 from bnn_equiv.problems.cases import Source
 from bnn_equiv.problems.stages import NETWORK
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.runs.budget import DEFAULT_SECONDS
-from bnn_equiv.runs.checkpointer import Checkpointer
-from bnn_equiv.runs.clock import Clock
-from bnn_equiv.runs.progress import Progress
+from bnn_equiv.runs.context import Run
 from bnn_equiv.sampling.adaptation import Tuning
 
 DRAWS_PER_TAU = 32, 32
@@ -36,53 +35,50 @@ EACH_PREDICTION = "each prediction"
 
 @dataclass
 class Inference:
-    engine: Engine
+    run: Run
+    sampler: Sampler
     config: SampleConfig
     dataset: Dataset
-    clock: Clock
-    progress: Progress
-    checkpointer: Checkpointer
     earlier: Mapping[str, Any]
     """The plan of a stored run of this problem. No less work is done than it shows."""
     estimates: dict[str, Estimate] = field(default_factory=dict)
     plan: dict[str, Any] = field(default_factory=dict)
-    alarms: list[str] = field(default_factory=list)
-    cautions: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
 
-    def run(self) -> Walked:
+    def infer(self) -> Sampled:
         config, problem, checkpointer = (
             self.config,
-            self.engine.experiment.problem,
-            self.checkpointer,
+            self.sampler.problem,
+            self.run.checkpointer,
         )
         variance = annealing.weight_variance(problem.n) if config.evidence else None
         anneals = config.evidence * (1 if problem.student.linear else 2)
-        tuning = Tuning.from_dict(checkpointer.once("tuning", partial(self._tune, variance)))
+        tuning = Tuning.from_dict(self.run.tuned("tuning", partial(self._tune, variance)))
         timely = self._timer("sampling", 1 / (1 + anneals))
-        walked = self._walk(tuning, timely)
+        sampled = self._sample(tuning, timely)
         # A chain can meet a stiffer region than any trial did.
         for halvings in range(checkpointer.state.get("halvings", 0), MOST_HALVINGS):
-            if config.step_size or not any(convergence.step_alarms(walked.diagnostics)):
+            if config.step_size or not any(convergence.step_alarms(sampled.diagnostics)):
                 break
             steps = config.leapfrog_steps or min(2 * tuning.leapfrog_steps, MAX_STEPS)
             tuning = replace(tuning, step_size=tuning.step_size / 2, leapfrog_steps=steps)
             checkpointer.settle(tuning=tuning.to_dict(), halvings=halvings + 1, walk=None)
-            walked = self._walk(tuning, timely)
+            sampled = self._sample(tuning, timely)
         self.plan |= {"stages": {"network": tuning.to_dict()}, "chains": config.chains or CHAINS}
-        self._review(walked)
+        self._review(sampled)
         if variance:
             self._evidences(tuning, variance, anneals)
-        return walked
+        return sampled
 
     def _tune(self, variance: float | None) -> dict[str, Any]:
-        config, problem = self.config, self.engine.experiment.problem
-        self.engine.on_progress = lambda _: self.progress.show("tuning the chains")
+        config, problem = self.config, self.sampler.problem
         cases = partial(
             Source(config.seed, pilot=True).cases, problem.student, NETWORK.at(problem.student.t)
         )
-        trials = Tuner(self.engine, config, cases, problem.matched).tune(DRAWS_PER_TAU, variance)
-        tuned = run_side_by_side(self.engine, {NETWORK: trials})[NETWORK]
-        self.engine.on_progress = lambda _: None
+        trials = Tuner(self.sampler, Fixed.of(config), cases, problem.matched).tune(
+            DRAWS_PER_TAU, variance
+        )
+        tuned = run_side_by_side(self.sampler, {NETWORK: trials})[NETWORK]
         return tuned.tuning.to_dict()
 
     @property
@@ -90,43 +86,45 @@ class Inference:
         """For each prediction's standard error, in the model's units."""
         return (self.config.target_rel_se or PREDICTION_SE) * (self.dataset.y.std() or 1)
 
-    def _walk(self, tuning: Tuning, timely: Callable[[str], bool]) -> Walked:
-        config, dataset, state = self.config, self.dataset, self.checkpointer.state
-        walk = Walk(self.engine, config, tuning, dataset.units.inputs(dataset.queries.x))
+    def _sample(self, tuning: Tuning, timely: Callable[[str], bool]) -> Sampled:
+        config, dataset, state = self.config, self.dataset, self.run.checkpointer.state
+        chains = Chains(self.sampler, config, tuning, dataset.units.inputs(dataset.queries.x))
         if state.get("walk"):
-            walk.restore(state["walk"])
-        state["walk"] = walk.to_data
-        return walk.run(
+            chains.restore(state["walk"])
+        state["walk"] = chains.to_data
+        return chains.run(
             self._target,
             max(tuning.draws, self.earlier.get("draws", 0)),
             lambda detail: timely(detail) and not config.draws,
         )
 
-    def _review(self, walked: Walked) -> None:
+    def _review(self, sampled: Sampled) -> None:
         config, target = self.config, self._target
-        relative, self.plan["draws"] = config.target_rel_se or PREDICTION_SE, walked.length
-        self.alarms += convergence.chain_alarms(walked.diagnostics)
-        if (worst := walked.predictions.se.max()) > target and not config.draws:
-            self.cautions.append(
+        relative, self.plan["draws"] = config.target_rel_se or PREDICTION_SE, sampled.length
+        self.findings += map(alarm, convergence.chain_alarms(sampled.diagnostics))
+        if (worst := sampled.predictions.se.max()) > target and not config.draws:
+            self._caution(
                 f"Target missed: a standard error of {100 * relative:g}% of the labels' spread on "
                 f"{EACH_PREDICTION}; the largest is {100 * relative * worst / target:.2g}%. "
                 "Raise time_limit."
             )
         if 0 < config.keep_weights < convergence.FEW_RUNS:
-            self.cautions.append(
+            self._caution(
                 f"Only {config.keep_weights} draws of the weights are stored: predictions from "
                 "them have rough standard errors, which can be far too small. Raise keep_weights."
             )
 
     def _evidences(self, tuning: Tuning, variance: float, anneals: int) -> None:
-        problem, dataset = self.engine.experiment.problem, self.dataset
+        problem, dataset = self.sampler.problem, self.dataset
         model = problem.student
         # A density is per unit of each label.
         shift = 0 if model.channel.outcomes else -problem.n * math.log(dataset.units.y_scale)
         target, runs = self.config.target_se or EVIDENCE_SE, {}
         for k, stage in enumerate([annealing.FORWARD, annealing.GLM][:anneals]):
             name, label = ("log_evidence", "network") if k == 0 else ("glm_log_evidence", "GLM")
-            annealer = annealing.Annealer(self.engine, self.config, model, stage, self.checkpointer)
+            annealer = annealing.Annealer(
+                self.sampler, self.config, model, stage, self.run.checkpointer
+            )
             go_on = self._timer(f"annealing the {label}", 1 / (anneals - k))
             own = stage.low == model.t
             temperatures = (
@@ -140,10 +138,9 @@ class Inference:
             runs[stage.name] = len(annealed.forward)
             self.plan["stages"].setdefault(stage.name, {"ladder": asdict(temperatures)})
             self.estimates |= annealed.estimates(name, shift)
-            for serious, text in convergence.evidence_findings(name, *annealed):
-                (self.alarms if serious else self.cautions).append(text)
+            self.findings += annealed.findings(name)
             if name in self.estimates and self.estimates[name].se > target:
-                self.cautions.append(
+                self._caution(
                     f"Target missed: a standard error of {target:g} on {name}. Raise time_limit."
                 )
         self.plan["annealing_runs"] = runs
@@ -155,22 +152,26 @@ class Inference:
             se = float(np.hypot(network.se, glm.se))
             self.estimates["log_bayes_factor"] = Estimate(network.value - glm.value, se)
         if not problem.matched or model.t == 1:
-            self.cautions.append(
+            self._caution(
                 "Without a teacher of its own kind, the network's ln Z has no certified upper "
                 "bound: a mode that no annealing run finds would make it too low."
             )
 
+    def _caution(self, text: str) -> None:
+        self.findings.append(Finding(text))
+
     def _timer(self, phase: str, share: float) -> Callable[[str], bool]:
-        """Shows a phase's progress, and says whether its share of the time left has passed."""
-        config, now = self.config, self.clock.run_s()
+        """Give a function that shows a phase's progress, and says whether its share of the time
+        left has passed. Checkpoints know a phase by this name, so it must never change."""
+        config, now = self.config, self.run.clock.run_s()
         aimed = config.target_se or config.target_rel_se
         limit = config.time_limit or (math.inf if aimed else DEFAULT_SECONDS)
         # An interruption gives a phase no second share; a longer limit does.
-        ends = self.checkpointer.state.setdefault("deadlines", {})
+        ends = self.run.checkpointer.state.setdefault("deadlines", {})
         end = ends.setdefault(f"{phase} within {limit!r}", now + share * (limit - now))
 
         def go_on(detail: str) -> bool:
-            self.progress.show(phase, detail)
-            return self.clock.run_s() < end
+            self.run.progress.show(phase, detail)
+            return self.run.clock.run_s() < end
 
         return go_on

@@ -1,4 +1,4 @@
-"""Readings of mean 0 that follow the noise of df/dθ = Cov(r, f′ ∂s/∂θ)/n, with t = sin²θ.
+"""Control variates for df/dθ = Cov(r, f′ ∂s/∂θ)/n, with t = sin²θ.
 
 ∂s/∂θ points where the labels hardly constrain the weights, so on a draw it is mostly fresh noise
 from the prior. Its linear part is cancelled by a change of variables, and the rest by Stein's
@@ -6,24 +6,31 @@ identity: for any field χ, χ·(q − ∇ℓ) − div χ has posterior mean 0.
 """
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from bnn_equiv.model.network import Data, Model, Weights
+from bnn_equiv.estimators.experiment import Draw
+from bnn_equiv.numerics.quadrature import hermite_rule
+from bnn_equiv.numerics.shortcuts import only_where
 from bnn_equiv.sampling.replicas import Replicas
 from bnn_equiv.sampling.summary import Statistics
 
 DEGREE = 5
 """Of the Hermite series that stands for the activation."""
-_Z, _WEIGHTS = np.polynomial.hermite_e.hermegauss(40)
-_PROJECTIONS = np.polynomial.hermite_e.hermevander(_Z, DEGREE).T * _WEIGHTS / _WEIGHTS.sum()
+_Z, _WEIGHTS = hermite_rule(40)
+_PROJECTIONS = np.polynomial.hermite_e.hermevander(_Z, DEGREE).T * _WEIGHTS
 
 
-def read_path_controls(model: Model, data: Data, weights: Weights, s: Array) -> Statistics:
-    X, y, _ = data
+def read(draw: Draw) -> Statistics:
+    """They are needed only between the ends of the path."""
+    return only_where((draw.model.t > 0) & (draw.model.t < 1), partial(_read, draw))
+
+
+def _read(draw: Draw) -> Statistics:
+    model, weights, s, (X, y, _) = draw.model, draw.weights, draw.s, draw.data
     sin, cos, a = jnp.sqrt(model.t), jnp.sqrt(1 - model.t), weights.a
     fit, slope = jax.jvp(lambda s: model.moments(s)[0], (s,), (jnp.ones_like(s),))
     forces = slope * (y - fit) / model.noise
@@ -59,9 +66,9 @@ def read_path_controls(model: Model, data: Data, weights: Weights, s: Array) -> 
     }
 
 
-def turn_and_controls(replicas: Replicas, term_b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """What the turn adds to df/dθ; and three controls a dataset: B in θ, which is given without
-    the turn, Stein's, and the size of a."""
+def turn_and_values(replicas: Replicas, term_b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give what the turn adds to df/dθ, and three control variates a dataset: B in θ, which is
+    given without the turn, Stein's, and the size of a."""
     n = replicas.teacher["forces"].shape[-1]
     work, size = replicas.mean("path_means").T
     stein = replicas.product("forces", "stein") / n

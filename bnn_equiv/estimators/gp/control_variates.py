@@ -1,4 +1,4 @@
-"""Vectors of posterior mean 0 that follow the chains' noise in the gp estimator.
+"""Control variates for the remainder: vectors of posterior mean 0 that follow the chains' noise.
 
 To first order that noise is linear in (K_W − K_GP) r_GP = Σ_i φ(w_i·x) φ(Xw_i)·r_GP/p − its mean.
 Stein's identity, E[χ·(W − ∇ℓ) − div χ] = 0, copies the linear and the cubic part of each factor.
@@ -33,7 +33,7 @@ def read_for_delta(
 ) -> Statistics:
     """`slope` is ∂ℓ/∂F."""
     copies = _copies(posterior, centre, q, slope, posterior.data.X)
-    return _readings("delta", delta, whitened(posterior, copies @ centre.precision))
+    return _statistics("delta", delta, whitened(posterior, copies @ centre.precision))
 
 
 def read_for_monitor(
@@ -42,28 +42,28 @@ def read_for_monitor(
     X, _, X_test = posterior.data
     copies = _copies(posterior, centre, q, slope, jnp.concatenate([X, X_test]))
     fitted = copies[:, : len(X)] @ centre.precision @ centre.test_covariance.T
-    return _readings("monitor", monitor, copies[:, len(X) :] - fitted)
+    return _statistics("monitor", monitor, copies[:, len(X) :] - fitted)
 
 
-def _readings(name: str, own: Array, controls: Array) -> Statistics:
+def _statistics(name: str, own: Array, controls: Array) -> Statistics:
     moments = controls @ jnp.vstack([own, controls]).T
     return {f"{name}_controls": controls, f"{name}_moments": moments}
 
 
 def _copies(posterior: Collapsed, centre: Centre, q: Array, slope: Array, rows: Array) -> Array:
-    """Four of them, at `rows`, which begin with the training inputs."""
+    """Give four control variates at `rows`, which begin with the training inputs."""
     model, X, r = posterior.model, posterior.data.X, centre.residual
     (W,), n = posterior.hidden(q), len(r)
     score = W - jax.vjp(lambda q: posterior.features(q, X), q)[1](slope)[0].reshape(W.shape)
 
     z, scores = (jnp.einsum("pd,nd->pn", each, rows) for each in (W, score))
-    lengths, seen = jnp.sum(rows**2, axis=1), z[:, :n]
+    lengths, seen = jnp.sum(rows**2, axis=1)[None], z[:, :n]
     field = z**2 - lengths
     cubes = field * scores - 2 * lengths * z
     values, slopes = jax.jvp(
         lambda z: model.activation.function(model.gain * z), (seen,), (jnp.ones_like(seen),)
     )
-    turning = jnp.einsum("pd,nd->pn", (slopes * r) @ X, rows)
+    turning = jnp.einsum("pd,nd->pn", (slopes * r[None]) @ X, rows)
     cubic_here = (values @ r) @ cubes - jnp.sum(field * turning, axis=0)
     cubic_there = (cubes[:, :n] @ r) @ W - (field[:, :n].sum(axis=0) * r) @ X
 
@@ -83,7 +83,7 @@ def whitened(posterior: Collapsed, delta: Array) -> Array:
 
 
 def fit(trial: Replicas, name: str) -> list[float]:
-    """The slopes of the reading `name` on its controls, which every draw helps to measure."""
+    """Regress the statistic `name` on its control variates. Every draw helps to measure that."""
     if f"{name}_moments" not in trial.teacher:
         return []
     moments = np.average(trial.mean(f"{name}_moments"), axis=0, weights=trial.weight**2)
@@ -92,7 +92,7 @@ def fit(trial: Replicas, name: str) -> list[float]:
     return np.linalg.lstsq(moments[:, 1:], moments[:, 0], rcond=1e-6)[0].tolist()
 
 
-def controlled_means(replicas: Replicas, name: str, slopes: list[float]) -> np.ndarray:
-    """Each chain's mean of the reading, less its regression."""
+def controlled_means(replicas: Replicas, name: str, coefficients: list[float]) -> np.ndarray:
+    """Give each chain's mean of the statistic, less its control variates."""
     means = replicas.summary.mean
-    return means[name] - slopes @ means[f"{name}_controls"] if slopes else means[name]
+    return means[name] - coefficients @ means[f"{name}_controls"] if coefficients else means[name]

@@ -1,10 +1,11 @@
-"""Readings of mean 0 that follow the noise of the general error estimator, for a smooth model.
+"""Control variates for the error of a smooth model: statistics whose mean is known to be 0.
 
 They rest on the model's linear part ρ u·x/√d, with u = √(1−t) Wᵀa/|a| + √t v. Under the prior u is
 standard normal and independent of a and the inputs, and by Nishimori so is a posterior draw of it.
-Each mean is exactly 0, so a poor control costs precision and never accuracy.
+Each mean is exactly 0, so a poor one costs precision and never accuracy.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -12,14 +13,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bnn_equiv.estimators.experiment import Draw
 from bnn_equiv.model.channels import CHANNELS
-from bnn_equiv.model.network import Data, Model, Weights
+from bnn_equiv.model.network import Data, Model
 from bnn_equiv.numerics.linalg import add_to_diagonal, whitener
+from bnn_equiv.numerics.quadrature import hermite_rule
+from bnn_equiv.numerics.shortcuts import only_where
 from bnn_equiv.sampling.replicas import Replicas
 from bnn_equiv.sampling.summary import Statistics
 
 COUNT = 7
-_Z, _WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
 
 
 class Guide(NamedTuple):
@@ -36,11 +39,17 @@ class Guide(NamedTuple):
     @classmethod
     def build(cls, model: Model, data: Data) -> "Guide":
         X, y, X_test = data
-        z, weights = (jnp.asarray(each, X.dtype) for each in (_Z, _WEIGHTS / _WEIGHTS.sum()))
+        z, weights = (jnp.asarray(each, X.dtype) for each in hermite_rule(24))
 
         def slope(centre: Array, spread: Array) -> Array:
             """E m′(centre + spread Z), by parts, where m = E[y | s]."""
-            return model.moments(centre[..., None] + spread * z)[0] @ (weights * z) / spread
+            return (
+                model.moments(centre[..., None] + spread * jnp.expand_dims(z, range(centre.ndim)))[
+                    0
+                ]
+                @ (weights * z)
+                / spread
+            )
 
         mean, variance = model.moments(jnp.sqrt(model.signal) * z)
         gain = model.rho * slope(jnp.zeros(()), jnp.sqrt(model.signal))
@@ -54,13 +63,23 @@ class Guide(NamedTuple):
         return cls(steering, covariance, jnp.sum(rows * X_test, axis=1), reaches)
 
 
-def read_controls(
-    model: Model, data: Data, guide: Guide, weights: Weights, s: Array, test_s: Array
-) -> Statistics:
+def read(guide: Guide, draw: Draw) -> Statistics:
+    """They are needed only at the two ends of the path."""
+    at_end = (draw.model.t <= 0) | (draw.model.t >= 1)
+    return only_where(at_end, partial(_read, guide, draw))
+
+
+def _read(guide: Guide, draw: Draw) -> Statistics:
     """Stein's identity along u, Cov(g, z) = E ∂g/∂u, follows the chains' own noise: to first order
     with g = E[y | s], and to second with a g that copies z. The rest follow the luck of the teacher
     and of the inputs."""
-    X, y, X_test = data
+    model, weights, s, test_s, (X, y, X_test) = (
+        draw.model,
+        draw.weights,
+        draw.s,
+        draw.test_s,
+        draw.data,
+    )
     u = jnp.sqrt(1 - model.t) * weights.linear_part + jnp.sqrt(model.t) * weights.v
 
     def response(X: Array) -> Array:
@@ -96,23 +115,13 @@ def read_controls(
 
 
 def values(replicas: Replicas) -> np.ndarray:
-    """The controls of each dataset, along the last axis."""
+    """Give the control variates of each dataset, along the last axis."""
     controls, test_points = replicas.mean("controls"), replicas.teacher["score"].shape[-1]
     controls[:, 0] -= replicas.product("prediction", "score") / test_points
     controls[:, -1] -= replicas.product("score_copy", "score") / test_points
     return controls
 
 
-def regression(replicas: Replicas, slopes: list[float]) -> np.ndarray:
-    """A stored plan may have slopes for the first few controls only."""
-    return values(replicas)[:, : len(slopes)] @ slopes
-
-
-def fit(design: np.ndarray, quantities: dict[str, np.ndarray]) -> dict[str, list[float]]:
-    """Each quantity's slopes on the columns of `design`. Used on other datasets, they add no
-    bias. A trial that overflowed gives none."""
-    targets = np.column_stack([*quantities.values()])
-    if not (np.isfinite(design).all() and np.isfinite(targets).all()):
-        return {}
-    slopes = np.linalg.lstsq(design - design.mean(axis=0), targets, rcond=1e-4)[0]
-    return dict(zip(quantities, slopes.T.tolist(), strict=True))
+def regression(replicas: Replicas, coefficients: list[float]) -> np.ndarray:
+    """A stored plan may have coefficients for the first few control variates only."""
+    return values(replicas)[:, : len(coefficients)] @ coefficients

@@ -1,6 +1,6 @@
-"""Spends the chains on the datasets that matter most to the gp estimator.
+"""Importance sampling of teachers, which spends the chains on the datasets that matter most.
 
-Its remainder comes largely from rare teachers whose labels are unusually large or small. A short
+The remainder comes largely from rare teachers whose labels are unusually large or small. A short
 run that met none would report too small a value and too small an error. So each case draws many
 teachers, which is cheap, samples the posterior of one, and weights it by 1/(chance × candidates).
 
@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bnn_equiv.estimators.process import Process
+from bnn_equiv.estimators.gp.process import Process
 from bnn_equiv.numerics.linalg import Whitener
 from bnn_equiv.numerics.randomness import normals
 from bnn_equiv.problems.problem import Problem
@@ -28,14 +28,14 @@ TRUSTED_SIZE = 32
 def choose_teacher(
     key: Array, problem: Problem, X: Array, process: Process, factor: Whitener
 ) -> tuple[Array, Array]:
-    """The key of the chosen teacher, and its weight."""
+    """Give the key of the chosen teacher, and its weight."""
     model = problem.student
     count = min(max(2 * min(model.d, model.p), FEWEST_CANDIDATES), MOST_CANDIDATES)
     if problem.n * model.d * model.p > DEAR_TEACHER:
         count = FEWEST_CANDIDATES
     keys = jax.random.split(key, count + 1)
     labels = jax.lax.map(lambda key: problem.label(key, X)[0], keys[1:])
-    residuals = factor.solve((labels - process.mean[: len(X)]).T)
+    residuals = factor.solve((labels - process.mean[None, : len(X)]).T)
     # rᵀK r says how far the labels pull the network's scale, and δ is roughly proportional to it.
     pull = jnp.sum(residuals * (process.network_covariance[: len(X)] @ residuals), axis=0)
     surprise = (pull - pull.mean()) ** 2

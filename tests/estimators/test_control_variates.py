@@ -1,11 +1,12 @@
-"""Every control has mean 0, on models that are far from the one that suggested it."""
+"""Every control variate has mean 0, on models that are far from the one that suggested it."""
 
 import numpy as np
 import pytest
 
-from bnn_equiv.estimators import controls, general, gp_controls
+from bnn_equiv.estimators import error_control_variates, errors, thermodynamic
+from bnn_equiv.estimators.gp import control_variates
 from bnn_equiv.sampling.schedule import Schedule
-from tests.helpers import make_engine, sample_at, thorough
+from tests.helpers import make_sampler, sample_at, thorough
 from tests.oracles import mean_of
 
 SIZES = {"d": 5, "p": 4, "n": 7, "noise": 0.2}
@@ -21,42 +22,42 @@ def assert_centred(columns):
         assert abs(mean.value) < 4 * mean.se < 0.06 * column.std()
 
 
-def chains(engine, t, datasets=8000):
-    return sample_at(engine, Schedule(10, 6, 8), datasets=datasets, step_size=0.15, t=t)
+def chains(sampler, t, datasets=8000):
+    return sample_at(sampler, Schedule(10, 6, 8), datasets=datasets, step_size=0.15, t=t)
 
 
 @pytest.mark.parametrize("name", ["tanh readout", thorough("kinks and a fixed layer")])
 def test_those_of_the_general_estimators(name):
-    engine = make_engine(**SIZES, **MODELS[name])
+    sampler = make_sampler(**SIZES, **MODELS[name])
     for t in 0.0, 1.0:
-        values = controls.values(chains(engine, t))
-        assert values.shape[1] == controls.COUNT
+        values = error_control_variates.values(chains(sampler, t))
+        assert values.shape[1] == error_control_variates.COUNT
         assert_centred(values[:, values.std(axis=0) > 1e-6])
 
-    inner, t = chains(engine, 0.3), np.full(8000, 0.3)
-    slope, design = general.path_slope(inner, t)
-    unturned = general.terms(inner, 0.3)["df_dt"] * 2 * np.sqrt(0.3 * 0.7)
+    inner, t = chains(sampler, 0.3), np.full(8000, 0.3)
+    slope, design = thermodynamic.path_slope(inner, t)
+    unturned = thermodynamic.terms(inner, 0.3)["df_dt"] * 2 * np.sqrt(0.3 * 0.7)
     assert_centred(np.column_stack([slope - unturned, design[:, design.std(axis=0) > 1e-6]]))
 
 
 @pytest.mark.parametrize("activation", ["tanh", thorough("relu")])
 def test_those_of_the_gp_estimator_follow_the_noise_and_have_no_posterior_mean(activation):
-    engine = make_engine(d=16, n=12, activation=activation)
+    sampler = make_sampler(d=16, n=12, activation=activation)
     for name, t in ("monitor", 0.0), ("delta", 0.3):
-        run = sample_at(engine, Schedule(5, 6, 6), datasets=5000, step_size=0.3, t=t)
+        run = sample_at(sampler, Schedule(5, 6, 6), datasets=5000, step_size=0.3, t=t)
         means = run.summary.mean
         one, other = np.moveaxis(means[f"{name}_controls"], 1, 0)
         squares, overlaps = np.sum(one * other, -1), np.sum(one * means[name][:, 1:], -1)
         assert_centred(run.weight[:, None] * np.hstack([squares, overlaps]))
-        controlled = gp_controls.controlled_means(run, name, gp_controls.fit(run, name))
+        controlled = control_variates.controlled_means(run, name, control_variates.fit(run, name))
         assert controlled.var(axis=1).mean() < 0.8 * means[name].var(axis=1).mean()
 
 
 @pytest.mark.thorough
 def test_they_remove_most_of_the_variance_of_the_error():
-    engine = make_engine(d=16, readout="tanh")
-    both = chains(engine, 0.0, 600)
+    sampler = make_sampler(d=16, readout="tanh")
+    both = chains(sampler, 0.0, 600)
     pilot, run = both.select(np.arange(100)), both.select(np.arange(100, 600))
-    slopes = controls.fit(controls.values(pilot), general.error_parts(pilot, {}))
-    plain, controlled = (general.error_parts(run, x)["excess"] for x in ({}, slopes))
+    coefficients = errors.fit(error_control_variates.values(pilot), errors.error_parts(pilot, {}))
+    plain, controlled = (errors.error_parts(run, x)["excess"] for x in ({}, coefficients))
     assert controlled.var() < plain.var() / 3

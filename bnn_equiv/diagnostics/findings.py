@@ -1,0 +1,23 @@
+"""What a check has to say."""
+
+from typing import NamedTuple
+
+import pandas as pd
+
+SMALLER_STEP = "Lower step_size, or leave it to the pilot."
+
+
+class Finding(NamedTuple):
+    text: str
+    """It names the cause and the remedy."""
+    serious: bool = False
+    """Whether it makes the run unreliable."""
+
+
+def alarm(text: str) -> Finding:
+    return Finding(text, serious=True)
+
+
+def listed(indices: pd.Index) -> str:
+    shown = ", ".join(map(str, indices[:8])) + (", ..." if len(indices) > 8 else "")
+    return f"{len(indices)} of the datasets ({shown})"

@@ -1,0 +1,142 @@
+"""The protocol of an estimator, and the choice of one.
+
+An estimator says four things: at which stages it needs chains (`layout`), which statistics it takes
+from a draw (`readers`), what it fits on the pilot's datasets (`calibrate`), and how a dataset's
+chains reduce to its record (`reduce`). All but the last have defaults. `config.sampling.ESTIMATORS`
+lists the estimators, and no other code asks which of them is running.
+"""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Mapping
+from pkgutil import resolve_name
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.sampling import ESTIMATORS
+from bnn_equiv.estimators.experiment import Experiment
+from bnn_equiv.estimators.layout import Layout
+from bnn_equiv.estimators.outputs import MAIN, PRIOR, ChainOutputs
+from bnn_equiv.estimators.plan import Calibration, Plan, Tuned
+from bnn_equiv.execution.costs import Costs
+from bnn_equiv.execution.sampler import Job, Sampler
+from bnn_equiv.problems.cases import Source
+from bnn_equiv.problems.problem import Problem
+from bnn_equiv.problems.stages import Stage
+from bnn_equiv.records.columns import CHECKED, Columns
+from bnn_equiv.sampling.adaptation import Tuning
+from bnn_equiv.sampling.replicas import Replicas
+from bnn_equiv.sampling.schedule import Schedule
+
+LEAST_DRAWS_PER_TAU = 10
+
+Roles = dict[str, tuple[np.ndarray, Schedule]]
+"""By the role of the chains, which datasets get them and what they do."""
+
+
+class Estimator(Experiment, ABC):
+    name: ClassVar[str]
+
+    @classmethod
+    def suits(cls, problem: Problem) -> bool:
+        """Say whether `auto` may take it. The first in the registry that suits is taken."""
+        return False
+
+    @classmethod
+    def build(cls, problem: Problem, *, with_path: bool) -> "Estimator":
+        """Make one, or raise ConfigError. Without the path, only the errors are wanted."""
+        return cls(problem)
+
+    def default_nodes(self) -> int:
+        return 1
+
+    def layout(self, nodes: int | None) -> Layout:
+        """Give the stages for so many nodes on the path, or for the errors alone if None."""
+        glm = Stage("glm", "station", int(not self.problem.coupled), 1.0, 1.0)
+        return Layout(self.problem.student.many_modes or self.problem.mismatched, glm)
+
+    def stored_name(self, layout: Layout) -> str:
+        """Give the name that the plan shows."""
+        return self.name
+
+    def draws_per_tau(self, layout: Layout, stage: Stage) -> tuple[float, float]:
+        """Give a chain's length in autocorrelation times, without and with tempered transitions."""
+        return (24, 16) if self.problem.student.classifies else (LEAST_DRAWS_PER_TAU, 5)
+
+    def log_weight_variance(self, layout: Layout) -> float | None:
+        """If it anneals for ln Z, give the variance that the log weights should have."""
+        return None
+
+    def calibrate(
+        self, sampler: Sampler, source: Source, layout: Layout, tuned: Mapping[Stage, Tuned]
+    ) -> Calibration:
+        """Fit on the pilot's datasets. Used on other datasets, a fit adds no bias."""
+        return Calibration({})
+
+    def roles(self, layout: Layout, stage: Stage, tuning: Tuning, indices: np.ndarray) -> Roles:
+        checked = layout.checked(indices)
+        if self.problem.mismatched:
+            return {MAIN: (checked, tuning.schedule(from_prior=True))}
+        roles = {MAIN: (checked | (not stage.check_only), tuning.schedule())}
+        if stage.kind == "station":
+            roles[PRIOR] = layout.from_prior(stage, indices), tuning.schedule(from_prior=True)
+        return roles
+
+    @abstractmethod
+    def reduce(self, outputs: ChainOutputs, sampler: Sampler) -> Columns:
+        """Give one number a dataset for each estimate, whose mean over datasets is the quantity."""
+
+    def operations(self, costs: Costs, plan: Plan) -> float:
+        """Count the operations of one record, on average."""
+        layout, later = self.layout(plan.t_nodes), np.arange(64, 128)
+        return sum(
+            wanted.mean() * costs.chains_of(schedule)
+            for stage in layout.stages
+            for wanted, schedule in self.roles(
+                layout, stage, plan.stages[stage.name], later
+            ).values()
+        )
+
+    def run_chains(
+        self, sampler: Sampler, plan: Plan, source: Source, indices: np.ndarray
+    ) -> ChainOutputs:
+        model, layout, jobs = self.problem.student, self.layout(plan.t_nodes), {}
+        for stage in layout.stages:
+            tuning = plan.stages[stage.name]
+            for role, (wanted, schedule) in self.roles(layout, stage, tuning, indices).items():
+                if wanted.any():
+                    cases = source.cases(model, stage, indices[wanted], tuning.step_size)
+                    jobs[role, stage] = Job(cases, schedule)
+        by_role: dict[str, dict[Stage, Replicas]] = defaultdict(dict)
+        for (role, stage), replicas in sampler.sample(jobs).items():
+            by_role[role][stage] = replicas
+        labels = [label for each in self.observables for label in each.labels]
+        return ChainOutputs(self.problem, labels, layout, plan, source, indices, by_role)
+
+    def records(
+        self, sampler: Sampler, plan: Plan, source: Source, indices: np.ndarray
+    ) -> pd.DataFrame:
+        """Make one row for each of these datasets."""
+        outputs = self.run_chains(sampler, plan, source, indices)
+        # A chain that overflowed leaves non-finite records, which the checks report.
+        with np.errstate(invalid="ignore", over="ignore"):
+            columns = {CHECKED: outputs.checked} | self.reduce(outputs, sampler)
+            columns |= outputs.observable_columns() | outputs.diagnostic_columns()
+        return pd.DataFrame(columns, index=pd.Index(indices, name="dataset"))
+
+
+def choose_estimator(name: str, problem: Problem, *, with_path: bool) -> Estimator:
+    """Build the estimator of this name or, for `auto`, the first that suits the problem."""
+    if name == "auto":
+        kind = next(x for x in map(resolve_name, ESTIMATORS.values()) if x.suits(problem))
+    else:
+        kind = resolve_name(ESTIMATORS[name])
+    return kind.build(problem, with_path=with_path)
+
+
+def require_matched(name: str, problem: Problem) -> None:
+    if not problem.matched:
+        raise ConfigError(f"{name} needs a teacher like the student; use auto", "estimator")

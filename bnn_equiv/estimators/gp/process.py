@@ -1,0 +1,112 @@
+"""The Gaussian process with the model's own mean and covariance.
+
+With the identity readout its error and entropy are those of the model up to a small remainder,
+and they need no chain. C_t = (1−t)K_GP + tK_GLM + ΔI is its covariance on the training inputs.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bnn_equiv.model.kernels import KernelTable, network_moments
+from bnn_equiv.model.network import Model
+from bnn_equiv.numerics.linalg import Whitener, add_to_diagonal, whitener
+from bnn_equiv.records.columns import Columns
+
+QUANTITIES = ("error_gap", "free_entropy_gap", "slope", "A2", "A3")
+GLM_QUANTITIES = ("glm_error", "glm_free_entropy")
+
+
+class Process(NamedTuple):
+    """The law of s_t on the n training inputs followed by the test inputs."""
+
+    mean: Array
+    variance: Array
+    covariance: Array
+    """With the training labels, of shape (n + test points, n); its first n rows are C_t."""
+    network_covariance: Array
+    """K_GP, of the same shape."""
+
+    def factor(self) -> Whitener:
+        return whitener(self.covariance[: self.covariance.shape[1]])
+
+    def means(self, factor: Whitener, y: Array) -> tuple[Array, Array]:
+        """The residual C_t⁻¹(y − E y), and the prediction at the test inputs."""
+        n = len(y)
+        residual = factor.solve(y - self.mean[:n])
+        return residual, self.mean[n:] + self.covariance[n:] @ residual
+
+    def excess_error(self, factor: Whitener) -> Array:
+        """The posterior variance of s, averaged over the test inputs."""
+        n = len(factor.matrix)
+        explained = jnp.sum((self.covariance[n:] @ factor.matrix.T) ** 2, axis=1)
+        return jnp.mean(self.variance[n:] - explained)
+
+
+def glm_process(model: Model, inputs: Array, n: int) -> Process:
+    covariance = model.rho**2 * (inputs @ inputs[:n].T)
+    variance = model.rho**2 * jnp.sum(inputs**2, axis=1) + model.epsilon
+    own_noise = (model.epsilon + model.noise) * jnp.eye(len(inputs), n, dtype=inputs.dtype)
+    return Process(jnp.zeros_like(variance), variance, covariance + own_noise, 0 * covariance)
+
+
+def path_process(model: Model, table: KernelTable, inputs: Array, n: int) -> Process:
+    t, glm = model.t, glm_process(model, inputs, n)
+    mean, variance, covariance = network_moments(model, table, inputs, n)
+    noise = model.noise * jnp.eye(len(inputs), n, dtype=inputs.dtype)
+    return Process(
+        jnp.sqrt(1 - t) * mean,
+        (1 - t) * variance + t * glm.variance,
+        (1 - t) * (covariance + noise) + t * glm.covariance,
+        covariance,
+    )
+
+
+def measure_inputs(model: Model, table: KernelTable, X: Array, X_test: Array) -> dict[str, Array]:
+    """Give what the process says about one set of inputs, with no labels."""
+    inputs, n = jnp.concatenate([X, X_test]), len(X)
+    own, glm = path_process(model, table, inputs, n), glm_process(model, inputs, n)
+    own_factor, glm_factor = own.factor(), glm.factor()
+    glm_error, precision = glm.excess_error(glm_factor), own_factor.inverse
+    kernel = add_to_diagonal(glm.covariance[:n], -model.noise - model.epsilon)
+    # (1−t) ∂C_t/∂t = C_GLM − C_t.
+    rise = jnp.sum(precision * (glm.covariance - own.covariance)[:n])
+    return {
+        "error_gap": own.excess_error(own_factor) - glm_error,
+        "free_entropy_gap": (glm_factor.log_det - own_factor.log_det) / (2 * n),
+        "slope": -rise / (2 * n * (1 - model.t)),
+        "A2": -jnp.sum(precision * kernel) / (2 * n),
+        "A3": -model.epsilon * jnp.trace(precision) / (2 * n),
+        "glm_error": glm_error + model.noise,
+        "glm_free_entropy": -(glm_factor.log_det / n + jnp.log(2 * jnp.pi * jnp.e)) / 2,
+        "training_length": jnp.sum(X**2) / len(X),
+        "test_length": jnp.sum(X_test**2) / len(X_test),
+    }
+
+
+def fit_inputs(measured: Columns, known: Mapping[str, float]) -> dict[str, list[float]]:
+    """Regress what the input sets measure on the control variates: those with `known` means."""
+    design, names = _design(measured, known), _unknown(known)
+    # One that is constant but for rounding, as the length of signs is, gets no coefficient.
+    design = np.nan_to_num((design - design.mean(axis=0)) * (design.std(axis=0) > 1e-6))
+    values = np.nan_to_num(np.stack([measured[name] for name in names], axis=-1))
+    found = np.linalg.lstsq(design, values, rcond=1e-4)[0]
+    return dict(zip(names, found.T.tolist(), strict=True))
+
+
+def controlled_inputs(
+    measured: Columns, known: Mapping[str, float], coefficients: Mapping[str, list[float]]
+) -> Columns:
+    design = _design(measured, known)
+    return {name: measured[name] - design @ coefficients[name] for name in _unknown(known)}
+
+
+def _design(measured: Columns, known: Mapping[str, float]) -> np.ndarray:
+    return np.stack([measured[name] - mean for name, mean in known.items()], -1)
+
+
+def _unknown(known: Mapping[str, float]) -> list[str]:
+    return [name for name in (*QUANTITIES, *GLM_QUANTITIES) if name not in known]

@@ -1,0 +1,193 @@
+"""The executor: it compiles programs, cuts their rows into batches, and runs those in threads.
+
+Chains and learners both run on it.
+"""
+
+import hashlib
+import threading
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from functools import partial
+from itertools import pairwise
+from operator import itemgetter
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.execution.compiler import compiler_options
+from bnn_equiv.execution.hardware import Hardware, out_of_memory
+from bnn_equiv.execution.resources import Batching
+from bnn_equiv.sampling.driver import PROGRAMS, Call
+from bnn_equiv.sampling.sharding import Spread
+
+POLL_SECONDS = 0.25
+
+Key = TypeVar("Key", bound=Hashable)
+Outcome = TypeVar("Outcome")
+Task = Callable[[threading.Event], Outcome]
+"""It should return soon after the event is set, as its outcome is then wanted no more."""
+Rows = Any
+"""A pytree whose arrays all have one row a case."""
+
+
+class Monitor:
+    """Whoever waits for an executor. This one does nothing; a run saves and shows progress."""
+
+    journal: dict[str, Any] | None = None
+    """If there is one, each batch notes here how far it has come, and starts from what it finds."""
+
+    def wait(self) -> None:
+        """This is called now and then in the caller's thread, and may raise to end the work."""
+
+    def advance(self, fraction: float) -> None:
+        """This much of the chains that were asked for has been run."""
+
+
+class Executor:
+    """`calls(executor)` gives each program by name, with arguments shaped like a batch. `step` is
+    the operations in one step of them, from which the compiler's options follow."""
+
+    def __init__(
+        self,
+        hardware: Hardware,
+        batching: Batching,
+        calls: Callable[["Executor"], Mapping[str, Call]],
+        step: float,
+        monitor: Monitor,
+    ) -> None:
+        self.hardware, self.batching, self.monitor = hardware, batching, monitor
+        self._calls, self._step = calls, step
+        self.programs: dict[str, Any] = {}
+
+    def calls(self) -> Mapping[str, Call]:
+        with self.hardware.active():
+            return self._calls(self)
+
+    def compile(self) -> None:
+        """Call this first. JAX keeps the programs, so a second run of this shape reuses them."""
+        self.within_memory(lambda: None, compiled=False)
+
+    def evaluate(
+        self, name: str, shared: Any, jobs: Mapping[Key, Rows], heading: str | None = None
+    ) -> dict[Key, Any]:
+        """Run a program that `row_call` made. With a `heading`, its batches enter the journal."""
+        journal = self.monitor.journal
+
+        def run(batch: Rows, _: threading.Event) -> Any:
+            def compute() -> Any:
+                return jax.tree.map(np.asarray, self.programs[name](shared, batch))
+
+            if heading is None or journal is None:
+                return compute()
+            if (key := journal_key(heading, batch)) not in journal:
+                journal[key] = compute()
+            return journal[key]
+
+        def run_all() -> dict[Key, Any]:
+            batches = self.batches(join(jobs.values()))
+            return split_by_job(self.map([partial(run, batch) for batch in batches]), jobs)
+
+        return self.within_memory(run_all)
+
+    def batches(self, rows: Rows) -> list[Rows]:
+        """Cut rows into batches of one size. The last is filled with copies of the last row."""
+        rows, count, size = self.hardware.cast(rows), _length(rows), self.batching.size
+        chosen = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
+        return [jax.tree.map(lambda x, batch=batch: x[batch], rows) for batch in chosen]
+
+    def map(self, tasks: Sequence[Task[Outcome]]) -> list[Outcome]:
+        """Run tasks in threads, while the calling thread stays free to save and to stop."""
+        abandoned, pool = threading.Event(), ThreadPoolExecutor(self.batching.workers)
+
+        def run(task: Task[Outcome]) -> Outcome:
+            with self.hardware.active():
+                return task(abandoned)
+
+        try:
+            self.monitor.wait()
+            futures = [pool.submit(run, task) for task in tasks]
+            waiting = set(futures)
+            while waiting:
+                finished, waiting = wait(waiting, POLL_SECONDS, FIRST_EXCEPTION)
+                for each in finished:
+                    each.result()
+                if waiting:
+                    self.monitor.wait()
+        except BaseException as error:
+            abandoned.set()
+            # After an error the memory must come free. An interrupt cannot wait for that.
+            pool.shutdown(wait=isinstance(error, Exception), cancel_futures=True)
+            raise
+        pool.shutdown()
+        return [each.result() for each in futures]
+
+    def within_memory(self, work: Callable[[], Outcome], *, compiled: bool = True) -> Outcome:
+        """If the memory runs out, halve the batches and start again, which changes no record."""
+        while True:
+            try:
+                if not compiled:
+                    self._compile()
+                return work()
+            except Exception as error:
+                if not out_of_memory(error):
+                    raise
+                smaller = self.batching.halved(len(self.hardware.devices))
+                if smaller is None:
+                    reason = "the memory ran out on a single dataset; choose smaller sizes"
+                    raise ConfigError(reason, "d", "p", "n") from error
+            # The error holds the failed arrays until its block ends.
+            self.batching, compiled = smaller, False
+
+    def _compile(self) -> None:
+        options = compiler_options(self.hardware.device, self._step)
+
+        def build(call: Call, _: threading.Event) -> Any:
+            program, arguments = call
+            return program.lower(*arguments).compile(options)
+
+        (calls,) = self.map([lambda _: self.calls()])
+        built = self.map([partial(build, call) for call in calls.values()])
+        self.programs = dict(zip(calls, built, strict=True))
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _over_rows(spread: Spread, function: Callable[[Any, Any], Any], shared: Any, rows: Rows) -> Any:
+    return spread.over_devices(function, (None, 0))(shared, rows)
+
+
+def row_call(spread: Spread, function: Callable[[Any, Any], Any], shared: Any, rows: Rows) -> Call:
+    """Make a program that applies `function(shared, row)` to each row of a batch."""
+    return _over_rows, (spread, function, shared, rows)
+
+
+def forget_programs() -> None:
+    """Free the compiled programs of all shapes, and leave the rest of JAX's caches alone."""
+    programs: list[Any] = [*PROGRAMS, _over_rows]
+    for program in programs:
+        program.clear_cache()
+
+
+def journal_key(heading: str, batch: Rows) -> str:
+    """Within one problem, a batch's outcome follows from this alone. Checkpoints store it."""
+    content = b"".join(x.tobytes() for x in jax.tree.leaves(batch))
+    return hashlib.sha256(heading.encode() + content).hexdigest()[:32]
+
+
+def join(trees: Iterable[Rows]) -> Rows:
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *trees)
+
+
+def split_by_job(batches: list[Rows], jobs: Mapping[Key, Rows]) -> dict[Key, Rows]:
+    """Give each job its own rows of the batches, with floats in float64."""
+    joined = jax.tree.map(lambda x: x.astype(float) if x.dtype.kind == "f" else x, join(batches))
+    edges = pairwise(np.cumsum([0, *map(_length, jobs.values())]))
+    return {
+        key: jax.tree.map(itemgetter(slice(*ends)), joined)
+        for key, ends in zip(jobs, edges, strict=True)
+    }
+
+
+def _length(rows: Rows) -> int:
+    return len(jax.tree.leaves(rows)[0])

@@ -1,0 +1,94 @@
+"""What a problem's chains get: a kernel, devices, a precision and a size of batch."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.sampling import SamplingOptions
+from bnn_equiv.execution import hardware
+from bnn_equiv.execution.costs import Costs
+from bnn_equiv.execution.precision import choose_precision
+from bnn_equiv.problems.problem import Problem
+from bnn_equiv.sampling.kernel import Kernel
+from bnn_equiv.sampling.mirror import with_mirror
+from bnn_equiv.sampling.samplers import choose_form, choose_sampler, get_kernel
+
+CHAINS, MISMATCHED_CHAINS = 2, 4
+MEMORY_SHARE = 0.8
+
+
+class Batching(NamedTuple):
+    size: int
+    """Cases in one call."""
+    workers: int
+    """Calls under way at once."""
+
+    def halved(self, devices: int) -> "Batching | None":
+        """One that needs about half the memory, if there is any."""
+        if self.size > devices:
+            return self._replace(size=self.size // devices // 2 * devices)
+        return self._replace(workers=self.workers // 2) if self.workers > 1 else None
+
+
+def _choose_batching(
+    config: SamplingOptions, costs: Costs, case_bytes: int, memory: int, cores: int | None
+) -> Batching:
+    """For one device. `cores` is None on an accelerator, which takes one wide batch at a time.
+    On a CPU each core takes its own."""
+    room = int(MEMORY_SHARE * memory) // case_bytes
+    if room < 1:
+        given = [name for name in ("test_points", "chains") if getattr(config, name)]
+        widest = max(costs.widths + costs.teacher_widths)
+        raise ConfigError(
+            f"one dataset at d = {costs.d}, p = {widest}, n = {costs.n} needs about "
+            f"{case_bytes / 1e9:,.1f} GB of memory, and {MEMORY_SHARE * memory / 1e9:,.1f} GB can "
+            "be used; choose smaller sizes",
+            "d",
+            "p",
+            "n",
+            *given,
+        )
+    if (config.batch_size or 1) > room:
+        raise ConfigError(f"the memory holds at most {room:,} at these sizes", "batch_size")
+    wanted = min(1e10 / costs.step, 512) if cores is None else costs.natural_batch
+    size = config.batch_size or max(1, min(int(wanted), room))
+    return Batching(size, min(cores or 1, room // size))
+
+
+class Resources(NamedTuple):
+    kernel: Kernel
+    costs: Costs
+    hardware: hardware.Hardware
+    batching: Batching
+
+
+def allocate(
+    config: SamplingOptions,
+    problem: Problem,
+    adjust: Callable[[Costs], Costs] = lambda costs: costs,
+    *,
+    largest: float = 0.0,
+    cases: int | None = None,
+) -> Resources:
+    """Refuse a problem that the device cannot hold, or the precision cannot resolve.
+
+    `adjust` adds an estimator's own costs, and `largest` is a variance that given data shows. If
+    only so many `cases` run at a time, they are shared among the cores.
+    """
+    model, teacher = problem.student, problem.labeller
+    devices, sampler = hardware.find_devices(config.device), choose_sampler(config, model)
+    kernel, platform = get_kernel(sampler), devices[0].platform
+    kernel = kernel if model.flip is None else with_mirror(kernel)
+    chains = config.chains or (MISMATCHED_CHAINS if problem.mismatched and not cases else CHAINS)
+    sizes = model.d, model.widths, problem.n, problem.test_points, chains
+    teacher_widths = teacher.widths if problem.mismatched else ()
+    costs = adjust(Costs(*sizes, choose_form(config, model), teacher_widths))
+    precision = choose_precision(config, problem, platform, largest)
+    cores = max(hardware.cores() // len(devices), 1) if platform == "cpu" else None
+    case_bytes = costs.case_bytes(kernel.copies, itemsize=8 if precision == "float64" else 4)
+    memory = hardware.device_memory(devices)
+    size, workers = _choose_batching(config, costs, case_bytes, memory, cores)
+    if cases and not config.batch_size:
+        size = min(size, -(-cases // ((cores or 1) * len(devices))))
+    batching = Batching(size * len(devices), workers)
+    return Resources(kernel, costs, hardware.Hardware(devices, precision), batching)

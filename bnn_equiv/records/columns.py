@@ -1,0 +1,61 @@
+"""The names of a record's columns. They are stored, and only this module spells them.
+
+error_gap                an estimate: its mean over the datasets is reported
+node1.df_dt              a detail of a stage or of a learner
+sgd.test_error.3         one entry of such a detail
+network/rhat             a diagnostic of a stage
+network/split:error_gap  a diagnostic that is about one estimate
+audited                  whether the dataset was also checked from overdispersed starts
+"""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+CHECKED = "audited"
+ESTIMATE, DETAIL, DIAGNOSTIC, FLAG = "estimate", "detail", "diagnostic", "flag"
+_MARKS = (DIAGNOSTIC, "/", ":"), (DETAIL, ".", ".")
+
+Columns = dict[str, np.ndarray]
+"""Arrays with one entry a dataset, by name."""
+
+
+class Column(NamedTuple):
+    role: str
+    owner: str
+    name: str
+    about: str = ""
+
+    @property
+    def label(self) -> str:
+        """A diagnostic's key within its stage, in a result's `diagnostics`."""
+        return f"{self.name}:{self.about}" if self.about else self.name
+
+
+def detail(owner: str, name: str, entry: int | None = None) -> str:
+    return f"{owner}.{name}" if entry is None else f"{owner}.{name}.{entry}"
+
+
+def diagnostic(stage: str, name: str, about: str = "") -> str:
+    return f"{stage}/{Column(DIAGNOSTIC, stage, name, about).label}"
+
+
+@cache
+def parse(column: str) -> Column:
+    for role, first, second in _MARKS:
+        owner, found, rest = column.partition(first)
+        if found:
+            return Column(role, owner, *rest.split(second, 1))
+    return Column(FLAG if column == CHECKED else ESTIMATE, "", column)
+
+
+def select(columns: Iterable[str], role: str, name: str | None = None) -> list[str]:
+    """List the columns with this role and, if one is given, this name."""
+    return [x for x in columns if parse(x).role == role and name in (None, parse(x).name)]
+
+
+def sides(quantity: str, glm: np.ndarray, gap: np.ndarray) -> Columns:
+    """Name the network's value of a quantity, the GLM's, and their gap."""
+    return {f"network_{quantity}": glm + gap, f"glm_{quantity}": glm, f"{quantity}_gap": gap}

@@ -1,0 +1,136 @@
+"""The context of any run: its folder, clock, progress and checkpoints, and its result."""
+
+import platform
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from bnn_equiv import __version__
+from bnn_equiv.config.options import Options
+from bnn_equiv.config.resolve import describe
+from bnn_equiv.diagnostics.findings import Finding
+from bnn_equiv.execution.executor import Executor, Monitor
+from bnn_equiv.results.checkpoint import records_from_data, records_to_data
+from bnn_equiv.results.files import held
+from bnn_equiv.results.folder import earlier_result
+from bnn_equiv.results.identity import Fingerprints, Identity
+from bnn_equiv.results.result import Result
+from bnn_equiv.runs import signals
+from bnn_equiv.runs.checkpointer import Checkpointer
+from bnn_equiv.runs.progress import Clock, Progress
+
+
+class Work(NamedTuple):
+    """Records that were made already, with their plan and the seconds that they took."""
+
+    plan: dict[str, Any]
+    records: pd.DataFrame
+    run_s: float
+
+
+class Run(Monitor):
+    """Make one with `running`."""
+
+    def __init__(self, config: Options, identity: Identity, clock: Clock) -> None:
+        self.identity, self.clock, self._config = identity, clock, config
+        self.checkpointer = Checkpointer(config, identity, clock)
+        self.journal = None if config.out is None else self.checkpointer.journal
+        self.progress = Progress(quiet=config.quiet)
+        self._followers: list[Callable[[float], object]] = []
+
+    def wait(self) -> None:
+        self.checkpointer.tick()
+
+    def advance(self, fraction: float) -> None:
+        for follow in self._followers:
+            follow(fraction)
+
+    @contextmanager
+    def following(self, follow: Callable[[float], object]) -> Iterator[None]:
+        """Within, `follow` is told what fraction of each job of chains is done."""
+        self._followers.append(follow)
+        try:
+            yield
+        finally:
+            self._followers.pop()
+
+    def compile(self, *executors: Executor) -> None:
+        self.progress.show("compiling")
+        with self.clock.compiling():
+            for executor in executors:
+                executor.compile()
+
+    def tuned(self, name: str, pilot: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """Run a pilot, unless the checkpoint has its outcome under this name."""
+        with self.following(lambda _: self.progress.show("tuning the chains")):
+            return self.checkpointer.once(name, pilot)
+
+    def earlier(self) -> Result | None:
+        """Find the folder's result of this problem. Refuse a folder that holds anything else."""
+        return earlier_result(self._config.out, self.identity, overwrite=self._config.overwrite)
+
+    @property
+    def records(self) -> pd.DataFrame | None:
+        """The records that the run started with."""
+        kept = self.checkpointer.state.get("records")
+        return records_from_data(kept) if kept else None
+
+    def resume(self, head_start: Work | None = None) -> None:
+        """Go on from the folder's result or from `head_start`, unless the checkpoint is as far."""
+        result = self.earlier()
+        stored = Work(result.plan, result.records, result.timing["run_s"]) if result else None
+        for work in filter(None, (stored, head_start)):
+            if self.records is None or len(work.records) > len(self.records):
+                self.checkpointer.settle(plan=work.plan, records=records_to_data(work.records))
+                self.clock.earlier_s = work.run_s
+
+    def finish(
+        self, findings: Iterable[Finding], device: Any = None, *, keep: bool = False, **parts: Any
+    ) -> Result:
+        """Make the result from its own `parts`, and store it. Without a JAX `device` the work was
+        done on the host. With `keep` the checkpoint stays, for a larger budget to go on from."""
+        ordered = sorted(findings, key=lambda each: not each.serious)
+        empty: dict[str, Any] = {"estimates": {}, "path": [], "plan": {}, "diagnostics": {}}
+        result = Result(
+            command=self.identity.command,
+            status="unreliable" if any(each.serious for each in ordered) else "ok",
+            warnings=[each.text for each in ordered],
+            config=self.identity.config,
+            timing={"compile_s": self.clock.compile_s, "run_s": self.clock.run_s()},
+            environment=_environment(device),
+            fingerprints=self.identity.fingerprints,
+            **empty | parts,
+        )
+        return self.checkpointer.finish(result, keep=keep)
+
+
+@contextmanager
+def running(
+    command: str, config: Options, fingerprints: Fingerprints, clock: Clock, blas_threads: int = 1
+) -> Iterator[Run]:
+    """Hold the run's folder, if it has one, and let signals wait for a checkpoint.
+
+    BLAS is limited, since threads that spin beside an executor's workers would slow them down.
+    """
+    with ExitStack() as stack:
+        if config.out is not None:
+            stack.enter_context(signals.deferred())
+            stack.enter_context(held(Path(config.out).expanduser()))
+        run = Run(config, Identity(command, describe(config), fingerprints), clock)
+        stack.callback(run.progress.close)
+        stack.enter_context(threadpool_limits(blas_threads))
+        yield run
+
+
+def _environment(device: Any) -> dict[str, Any]:
+    libraries = {name: version(name) for name in ("jax", "jaxlib", "numpyro", "numpy", "scipy")}
+    where = ("cpu", "cpu") if device is None else (device.platform, device.device_kind)
+    return {
+        "versions": {"bnn_equiv": __version__, "python": platform.python_version(), **libraries},
+        "device": dict(zip(("platform", "kind"), where, strict=True)),
+    }
