@@ -12,7 +12,7 @@ from bnn_equiv.config.sweep import JOB_OPTIONS, SweepConfig, SweepTables
 
 if TYPE_CHECKING:
     from bnn_equiv.problems.problem import Problem
-    from bnn_equiv.reports.command import Report
+    from bnn_equiv.reports.output import Report
     from bnn_equiv.results.result import Result
     from bnn_equiv.results.sweep import SweepResult
 

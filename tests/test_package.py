@@ -86,14 +86,15 @@ def test_the_run_script_works_from_any_folder_and_through_a_link(tmp_path):
 
 def test_each_package_imports_only_those_above_it_in_the_manual():
     """Imports inside a function are left out: they are how a result reaches its figure."""
-    manual = (ROOT / "docs" / "development.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
     order = re.findall(r"^\| `(\w+)` \|", manual, re.MULTILINE)
-    files = list((ROOT / "bnn_equiv").glob("*/*.py"))
-    assert {file.parent.name for file in files} == set(order)
+    files = list((ROOT / "bnn_equiv").glob("*/**/*.py"))
+    packages = {file: file.relative_to(ROOT).parts[1] for file in files}
+    assert set(packages.values()) == set(order)
     upward = [
-        (file.parent.name, file.name, imported)
+        (packages[file], file.name, imported)
         for file in files
         for imported in re.findall(r"^from bnn_equiv\.(\w+)", file.read_text("utf-8"), re.MULTILINE)
-        if order.index(imported) > order.index(file.parent.name)
+        if order.index(imported) > order.index(packages[file])
     ]
     assert upward == []

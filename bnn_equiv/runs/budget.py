@@ -23,7 +23,7 @@ those tend to show too small a spread, which would end the run with too small an
 @dataclass(frozen=True)
 class Budget:
     targets: tuple[str, ...]
-    """The estimates that `target_se` and `target_rel_se` apply to."""
+    """The estimates that `target_se` and `target_rel_se` apply to, where the records have them."""
     datasets: int | None = None
     target_se: float | None = None
     target_rel_se: float | None = None
@@ -79,7 +79,7 @@ class Budget:
         outlook = f" About {self._rounded(len(records) * shortfall**2)} datasets would reach it."
         text = (
             f"Target missed: a standard error of {' or '.join(goals)} on "
-            f"{' and '.join(self.targets)}.{outlook if math.isfinite(shortfall) else ''} "
+            f"{' and '.join(records.filter(self.targets))}.{outlook if math.isfinite(shortfall) else ''} "
             "Raise time_limit or datasets."
         )
         return [Finding(text)]
@@ -90,7 +90,7 @@ class Budget:
 
     def _shortfall(self, records: pd.DataFrame) -> np.ndarray:
         """After each record, the largest standard error as a multiple of the easier target."""
-        running = records[list(self.targets)].where(np.isfinite).expanding(min_periods=2)
+        running = records.filter(self.targets).where(np.isfinite).expanding(min_periods=2)
         se, size = (running.std() / np.sqrt(running.count())).to_numpy(), running.mean().abs()
         allowed = [np.full_like(se, self.target_se)] if self.target_se else []
         allowed += [self.target_rel_se * size.to_numpy()] if self.target_rel_se else []

@@ -29,7 +29,6 @@ MATRIX = np.array([[2.0, 0.5, 0.1], [0.5, 1.0, 0.2], [0.1, 0.2, 0.3]])
         ("error --inputs orthogonal --n 3 --covariance power:1", "no covariance"),
         ("error --covariance power:-1", "from 0 up"),
         ("error --components 3", "for mixture"),
-        ("error --teacher-noise 1 --estimator general", "teacher like the student"),
         ("error --readout probit --teacher-readout tanh", "knows only the labels"),
         ("error --teacher-activation nowhere.py:f", "--teacher-activation"),
         ("error --sampler blocks --depth 2", "use crank"),

@@ -56,7 +56,7 @@ def test_the_source_files_that_are_named_exist():
 
 
 def test_each_entry_of_troubleshooting_quotes_a_message():
-    trees = [ast.parse(file.read_bytes()) for file in ROOT.glob("bnn_equiv/*/*.py")]
+    trees = [ast.parse(file.read_bytes()) for file in ROOT.glob("bnn_equiv/**/*.py")]
     constants = [x.value for tree in trees for x in ast.walk(tree) if isinstance(x, ast.Constant)]
     messages = "\n".join(each for each in constants if isinstance(each, str))
     warnings = text("troubleshooting").partition("## No warning")[0]

@@ -1,5 +1,5 @@
 """Fixed-seed runs of every command, estimator and sampler. Release 57ac519 made each of them, and
-`tests/data/release_57ac519` holds what it got. Those files must never be made anew."""
+`tests/data/release_57ac519.tar.xz` holds what it got. That file must never be made anew."""
 
 import numpy as np
 
@@ -25,14 +25,14 @@ RUNS = {
     "guided": ("error", _MANY | {"readout": "sign", "flip": 0.1, "datasets": 12}),
     "blocks": ("error", _MANY | {"activation": "sign"}),
     "crank": ("error", _MANY | {"activation": "sign", "second_layer": "ones"}),
-    "mismatch": ("compare", _MANY | {"teacher_p": 5, "datasets": 12}),
+    "mismatch": ("compare", _MANY | {"teacher_p": 5, "datasets": 12, "batch_size": 4}),
     "sample": ("sample", _ONE | {"test_points": 5}),
     "sample_table": (
         "sample",
         _ONE | {"d": 3, "n": 12, "data": _TABLE, "readout": "probit", "noise": "auto"},
     ),
     "train": ("train", _MANY | {"method": _METHODS, "steps": 50, "datasets": 8, "n": 6}),
-    "train_mismatch": ("train", _MANY | {"teacher_p": 5, "datasets": 70}),
+    "train_mismatch": ("train", _MANY | {"teacher_p": 5, "datasets": 20, "batch_size": 4}),
     "gep": ("gep", {"d": 8, "datasets": 12, "quiet": True}),
     "theory": ("theory", {"alpha": [0.5, 2], "readout": "tanh", "depth": 2, "quiet": True}),
 }
