@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_derivatives import SymbolicZero
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.model.network import Data, Model, Weights
-from bnn_equiv.numerics.arrays import Shape
+from bnn_equiv.numerics.arrays import Shape, traced
 from bnn_equiv.numerics.linalg import add_to_diagonal, symmetric_product, whitener
 from bnn_equiv.numerics.randomness import normals
 from bnn_equiv.numerics.shortcuts import shortcut
@@ -113,7 +114,10 @@ class Collapsed(Posterior):
         return self.complete(q, self.given(q), normals(key, *self.completion_shapes))
 
     def log_likelihood(self, q: Array) -> Array:
-        return self.given(q).log_likelihood
+        posterior, t, noise = self, self.model.t, self.model.noise
+        if not (isinstance(self.glm, Array) or traced(t)) and float(t) == 0:
+            posterior = replace(self, glm=ScalarPrecision(noise, len(self.data.y) * jnp.log(noise)))
+        return _log_likelihood(posterior, self.features(q, self.data.X))
 
     def features(self, q: Array, X: Array) -> Array:
         return jnp.sqrt(1 - self.model.t) * self.model.features(self.hidden(q), X)
@@ -195,3 +199,20 @@ class Collapsed(Posterior):
         r = given.solve(y - labels)
         a = a + r @ given.F if model.learns_last_layer else a
         return Weights((*self.hidden(q), a), v + v_scale * (r @ X), xi + xi_scale * r)
+
+
+@jax.custom_jvp
+def _log_likelihood(posterior: Collapsed, F: Array) -> Array:
+    return posterior.condition(F).log_likelihood
+
+
+@partial(_log_likelihood.defjvp, symbolic_zeros=True)
+def _log_likelihood_change(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """Where only the weights move, ∂ℓ/∂F is at hand and cheaper than automatic differentiation."""
+    moves = jax.tree.map(
+        lambda x: jnp.zeros(x.shape, x.dtype) if isinstance(x, SymbolicZero) else x, tangents
+    )
+    if all(isinstance(x, SymbolicZero) for x in jax.tree.leaves(tangents[0])):
+        given = Collapsed.condition(*primals)
+        return given.log_likelihood, jnp.vdot(given.gradient, moves[1])
+    return jax.jvp(_log_likelihood.fun, primals, moves)

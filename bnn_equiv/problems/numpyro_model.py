@@ -1,21 +1,31 @@
 """The interpolating model, for use with NumPyro's own inference."""
 
+# NumPyro copies a model's annotations, and an MCMC can be pickled only if they are strings.
+from __future__ import annotations
+
 import math
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from numbers import Real
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpyro
+from jax import Array
 from jax.typing import ArrayLike
-from numpyro.distributions import Normal
+from numpyro.distributions import Distribution, Normal, constraints
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.values import Function
+from bnn_equiv.model.channels import read_labels
+from bnn_equiv.model.inputs import input_rows
 from bnn_equiv.model.network import Model, Weights, layer_name
-from bnn_equiv.numerics.arrays import Scalar
+from bnn_equiv.numerics.arrays import Scalar, Shape, check_number, traced, untraced
+
+_STAND_INS = {"p": 1, "noise": 0.1, "flip": 0.5}
+"""What is validated in place of an option whose value is traced."""
 
 
 def numpyro_model(
@@ -24,53 +34,111 @@ def numpyro_model(
     *,
     p: int | tuple[int, ...] | None = None,
     t: Scalar = 0.0,
-    noise: float = 0.1,
+    noise: Scalar = 0.1,
     activation: Function = "tanh",
     gain: float = 1.0,
     readout: Function = "identity",
     second_layer: str = "gaussian",
-    flip: float = 0.0,
+    flip: Scalar = 0.0,
 ) -> None:
     """The network (t = 0), its GLM (t = 1) or a point between, as a NumPyro model.
 
-        MCMC(NUTS(numpyro_model), num_warmup=500, num_samples=500).run(key, x, y, p=16)
-
-    `x` holds raw inputs of shape (n, d), which the model divides by √d, and `y` has shape (n,).
     The latent sites are `W` and `a` where t < 1, and `v` and `xi` where t > 0. Several widths `p`
-    add `W2`, `W3` and so on. The site `mean` is E[y | weights]. To predict at new inputs, leave
-    `xi` out of the draws: they get a fresh one.
+    add `W2`, `W3` and so on. The site `mean` is E[y | weights], and `y` has one term a row. To
+    predict at new inputs, leave `xi` out of the draws: they get a fresh one.
+
+    Parameters
+    ----------
+    x : array of shape (n, d)
+        Raw inputs, which the model divides by √d.
+    y : array of shape (n,), or None to draw the labels
+        Where labels are signs, 0 and 1 are read as −1 and 1. A label that the readout cannot give
+        raises ConfigError or, if y is traced, makes the density NaN.
+    t, noise, flip : float
+        These may also be draws from priors in a model of yours that calls this one.
+    p, activation, gain, readout, second_layer
+        As in `compare`.
+
+    Examples
+    --------
+    >>> mcmc = MCMC(NUTS(numpyro_model), num_warmup=500, num_samples=500)
+    >>> mcmc.run(jax.random.key(0), x, y, p=16, noise=0.1)
     """
-    x = jnp.asarray(x)
-    if x.ndim != 2:
-        raise ConfigError(f"expected shape (n, d), got {x.shape}", "x")
+    x = input_rows(x)
     n, d = x.shape
-    if y is not None and jnp.shape(y) != (n,):
-        raise ConfigError(f"expected shape ({n},), got {jnp.shape(y)}", "y")
-    known_t = float(t) if isinstance(t, Real) else None
-    if known_t is not None and not 0 <= known_t <= 1:
-        raise ConfigError(f"expected a number from 0 to 1, got {t}", "t")
+    check_number(t, "t", 0, 1)
     numbers = {"d": d, "n": n, "p": p, "noise": noise, "gain": gain, "flip": flip}
     kinds = {"activation": activation, "readout": readout, "second_layer": second_layer}
-    config = resolve(None, numbers | kinds, ModelOptions)
-    # ρ and ε need concrete values while NumPyro traces this function, and a trace is per thread.
-    with ThreadPoolExecutor(1) as thread:
-        model = replace(thread.submit(Model.from_config, config).result(), t=t)
+    config = resolve(None, {k: _known(k, v) for k, v in numbers.items()} | kinds, ModelOptions)
+    live = {name: numbers[name] for name in ("noise", "flip") if traced(numbers[name])}
+    model = replace(untraced(lambda: Model.from_config(config)), t=t, **live)
+    labels = None if y is None else read_labels(model.channel, y, n)
 
-    def site(name: str, shape: tuple[int, ...], *, learnt: bool) -> jnp.ndarray:
+    def site(name: str, shape: Shape, unused_at: int) -> Array:
+        if isinstance(t, Real) and t == unused_at:
+            return jnp.ones(shape)
         prior = Normal().expand(shape).to_event(len(shape))
-        return jnp.asarray(numpyro.sample(name, prior)) if learnt else jnp.ones(shape)
+        if traced((t, p)):
+            prior = _TracedPrior(prior, t == unused_at, shape_known=not traced(p))
+        return jnp.asarray(numpyro.sample(name, prior))
 
-    shapes = enumerate(model.hidden_shapes)
-    hidden = [site(layer_name(k), shape, learnt=known_t != 1) for k, shape in shapes]
-    a = site("a", (model.p,), learnt=known_t != 1 and model.learns_last_layer)
-    v = site("v", (d,), learnt=known_t != 0)
-    xi = site("xi", (n,), learnt=known_t != 0)
-    s = model.preoutput(Weights((*hidden, a), v, xi), x / math.sqrt(d))
+    hidden = [site(layer_name(k), shape, 1) for k, shape in enumerate(model.hidden_shapes)]
+    width = (len(hidden[-1]),)
+    a = site("a", width, 1) if model.learns_last_layer else jnp.ones(width)
+    weights = Weights((*hidden, a), site("v", (d,), 0), site("xi", (n,), 0))
+    s = model.preoutput(weights, x / math.sqrt(d))
     mean = numpyro.deterministic("mean", model.moments(s)[0])
-    if model.additive:
-        numpyro.sample("y", Normal(mean, math.sqrt(model.noise)).to_event(1), obs=y)
-    elif y is None:
-        z, toss = site("label_noise", (2, n), learnt=True)
+    if y is None and not model.additive:
+        z, toss = numpyro.sample("label_noise", Normal().expand((2, n)).to_event(2))
         numpyro.deterministic("y", model.labels(s, z, toss))
-    else:
-        numpyro.factor("y", model.log_likelihood(jnp.asarray(y, s.dtype), s).sum())
+        return
+    law = Normal(mean, jnp.sqrt(model.noise)) if model.additive else _Labels(model, s)
+    with numpyro.plate("rows", n):
+        numpyro.sample("y", law, obs=labels)
+
+
+def _known(name: str, value: Any) -> Any:
+    """A plain value of the option, for validation."""
+    if not traced(value):
+        return value.tolist() if isinstance(value, Array) else value
+    if name not in _STAND_INS:
+        raise ConfigError("ρ and ε need its value; fix it with functools.partial", name)
+    return jax.tree.map(lambda _: _STAND_INS[name], value)
+
+
+class _TracedPrior(Distribution):
+    """With jit_model_args, NumPyro finds the sites and their shapes before it traces t and p, and
+    then supplies their values and no key. A site that it missed must be unused and count for 0."""
+
+    def __init__(self, prior: Distribution, unused: Scalar, *, shape_known: bool) -> None:
+        self.prior, self.unused, self.shape_known, self.missed = prior, unused, shape_known, False
+        super().__init__(event_shape=prior.event_shape)
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return self.prior.support
+
+    def sample(self, key: Any, sample_shape: Shape = ()) -> Array:
+        if key is None:
+            self.missed = True
+            return jnp.ones(self.event_shape)
+        if not self.shape_known:
+            raise ConfigError("it cannot be traced here; fix it with functools.partial", "p")
+        return self.prior.sample(key, sample_shape)
+
+    def log_prob(self, value: Any) -> Array:
+        return jnp.where(self.unused, 0.0, jnp.nan) if self.missed else self.prior.log_prob(value)
+
+
+class _Labels(Distribution):
+    """P_out(y | s), for labels that are observed."""
+
+    support = constraints.real
+    pytree_data_fields = "model", "s"
+
+    def __init__(self, model: Model, s: Array) -> None:
+        self.model, self.s = model, s
+        super().__init__(batch_shape=s.shape)
+
+    def log_prob(self, value: Any) -> Array:
+        return self.model.log_likelihood(*jnp.broadcast_arrays(value, self.s))
