@@ -20,7 +20,7 @@ CROSSINGS = {"glm": "the network on the GLM's labels", "network": "the GLM on th
 
 
 def _excesses(crossed: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """The stranger's error less that of the teacher's own kind, which is the Bayes error."""
+    """Give the excess risk: the mismatched student's error less the matched one's Bayes error."""
     signs = crossed["teacher_model"].map({"glm": 1, "network": -1})
     table = crossed.assign(excess=signs * crossed["error_gap"], excess_se=crossed["error_gap_se"])
     return {CROSSINGS[teacher]: rows for teacher, rows in table.groupby("teacher_model")}

@@ -1,4 +1,4 @@
-"""Contrasts that are symmetric about 0 if the chains are right, one number a dataset.
+"""A contrast is one number for each dataset, and is symmetric about 0 if the chains are right.
 
 Each changes sign when two exchangeable things swap places, and is scaled by something that the
 swap leaves alone. Their test in `checks` therefore needs no assumption about their tails.
@@ -10,7 +10,7 @@ from bnn_equiv.sampling.replicas import Replicas
 
 
 def nishimori(replicas: Replicas) -> dict[str, np.ndarray]:
-    """The teacher against the first chain's last draw, which a reversible kernel makes alike."""
+    """Compare the teacher with the first chain's last draw. Reversibility makes them alike."""
     teacher = replicas.teacher
     draw = {name: value[:, 0] for name, value in replicas.summary.last.items()}
     predictor = replicas.summary.mean["prediction"][:, 1:].mean(axis=1)
@@ -21,13 +21,13 @@ def nishimori(replicas: Replicas) -> dict[str, np.ndarray]:
         "nishimori_norm": _relative(teacher["norm"], draw["norm"]),
     }
     if "work" in teacher:
-        # The difference of the two sides' B, up to positive weights.
+        # This is the difference of the two sides' B, up to positive weights.
         contrasts["nishimori_b"] = np.tanh((teacher["work"] - draw["work"]) @ [-1, 1, 1])
     return contrasts
 
 
 def start(from_teacher: Replicas, from_prior: Replicas) -> np.ndarray:
-    """The cosine between two differences, each a chain from the teacher less one from the prior.
+    """Give the cosine between two differences: a chain from the teacher less one from the prior.
 
     The mean of their product is the bias that the teacher leaves in a product of means, plus the
     square of the bias left by the prior.

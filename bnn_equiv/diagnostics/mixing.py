@@ -1,4 +1,4 @@
-"""Diagnostics of a batch of chains, one number a posterior."""
+"""These diagnostics of a batch of chains give one number for each posterior."""
 
 import warnings
 
@@ -9,7 +9,7 @@ from bnn_equiv.sampling.schedule import Schedule
 from bnn_equiv.sampling.summary import ChainSummary
 
 MIN_DRAWS = 4
-"""Fewer give no R-hat."""
+"""Fewer draws give no R-hat."""
 WORST_RHAT = 99.0
 
 
@@ -21,7 +21,7 @@ def movement(summary: ChainSummary, schedule: Schedule) -> dict[str, np.ndarray]
 
 
 def mixing(summaries: tuple[ChainSummary, ...]) -> dict[str, np.ndarray]:
-    """Split R-hat and the effective draws a chain, over all these chains, averaged over probes.
+    """Give split R-hat and the effective draws per chain, over all chains, averaged over probes.
 
     ArviZ grants a chain that never moved its full length, so such chains get the worst values.
     """

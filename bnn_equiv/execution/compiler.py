@@ -1,4 +1,4 @@
-"""The options with which XLA compiles a run's programs."""
+"""XLA compiles a run's programs with these options."""
 
 from functools import cache
 from typing import Any
@@ -13,19 +13,19 @@ ONE_THREAD_OPTIONS = {
 }
 """Each core has a batch of its own, and sharing out short operations only makes them all wait."""
 SMALL_STEP, LARGE_STEP = 5e5, 1e7
-"""Where a CPU compiles and runs a program differently, in operations."""
+"""At these numbers of operations in a step, the best options for a CPU change."""
 SMALL_PROGRAM_OPTIONS = {"xla_cpu_use_fusion_emitters": False}
 """This nearly halves the time to compile, but slows the steps of all but small problems."""
 
 
 def compiler_options(device: Any, step: float) -> dict[str, Any]:
-    """For steps of so many operations."""
+    """Give the options for a program whose steps take so many operations."""
     return _known_options(device, step < SMALL_STEP, step <= LARGE_STEP)
 
 
 @cache
 def _known_options(device: Any, small: bool, alone: bool) -> dict[str, Any]:
-    """Without those that this release of XLA does not know."""
+    """Give the options, without those that this release of XLA does not know."""
 
     def known(name: str, value: Any) -> bool:
         try:

@@ -1,4 +1,4 @@
-"""Operation and byte counts. They stand in for a clock, which would make plans irreproducible."""
+"""Counts of operations and bytes stand in for a clock, which would make plans irreproducible."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -6,7 +6,7 @@ from itertools import pairwise
 from bnn_equiv.sampling.schedule import Schedule
 
 OVERHEAD = 3e4
-"""The fixed cost of any step, in operations."""
+"""Any step has this fixed cost, in operations."""
 
 
 @dataclass(frozen=True)
@@ -17,13 +17,13 @@ class Costs:
     test_points: int
     chains: int
     form: str
-    """The posterior's form: joint, collapsed or preconditioned."""
+    """The posterior's form is joint, collapsed or preconditioned."""
     teacher_widths: tuple[int, ...] = ()
-    """If the teacher is a model of its own."""
+    """These are given only if the teacher is a model of its own."""
     conditions: bool = False
-    """Whether each draw is conditioned on its hidden layers, whatever the posterior's form."""
+    """If true, each draw is conditioned on its hidden layers, whatever the posterior's form."""
     extra_entries: int = 0
-    """The numbers that an estimator holds for each case."""
+    """An estimator holds this many numbers for each case."""
 
     @property
     def p(self) -> int:
@@ -31,32 +31,32 @@ class Costs:
 
     @property
     def _hidden(self) -> tuple[int, int]:
-        """The hidden layers' weights and units."""
+        """Count the hidden layers' weights and units."""
         return _weights(self.d, self.widths), sum(self.widths)
 
     @property
     def step(self) -> float:
-        """Operations for one gradient step of all chains of a case."""
+        """Count the operations for one gradient step of all chains of a case."""
         (weights, units), n = self._hidden, self.n
         plain = OVERHEAD + 4 * n * weights + 20 * (n * units + weights)
         return self.chains * (plain + (self.form != "joint") * self._conditioning)
 
     @property
     def draw(self) -> float:
-        """Operations for the statistics of one draw of all chains, and its momenta."""
+        """Count the operations for the statistics of one draw of all chains, and its momenta."""
         weights, units = self._hidden
         forward = 2 * (self.n + self.test_points) * (weights + 10 * units) + 200 * weights
         conditions = self.form != "joint" or self.conditions
-        forward *= 3  # For the control variates.
+        forward *= 3  # The control variates triple the work.
         return self.chains * (3 * OVERHEAD + forward + conditions * self._conditioning)
 
     @property
     def natural_batch(self) -> int:
-        """The cases in one call on a CPU: few enough to stay in a core's cache."""
+        """Count the cases in one call on a CPU, which are few enough to stay in a core's cache."""
         return max(1, int(min(1e7 / self.step, 32)))
 
     def chains_of(self, schedule: Schedule) -> float:
-        """Operations for all chains of a case, from start to end."""
+        """Count the operations for all chains of a case, from start to end."""
         return schedule.all_steps * self.step + schedule.draws * self.draw
 
     @property
@@ -66,7 +66,7 @@ class Costs:
         return 4 * large * small**2 + 4 * small**3 + (n > p) * 2 * n * p * min(n, 2 * self.d)
 
     def case_bytes(self, copies: int, itemsize: int) -> int:
-        """A generous bound on the memory of one case."""
+        """Give a generous bound on the memory of one case."""
         d, p, n, rows = self.d, self.p, self.n, self.n + self.test_points
         weights, units = self._hidden
         chain = copies * (weights + p + d + n) + 8 * rows * units + 60 * rows

@@ -1,4 +1,4 @@
-"""Whether a problem can be sampled in float32."""
+"""This module decides whether a problem can be sampled in float32."""
 
 import math
 
@@ -9,7 +9,7 @@ from bnn_equiv.model.network import Model
 from bnn_equiv.problems.problem import Problem
 
 CONDITION_LIMITS = {"float32": 3e3, "float64": 1e12}
-"""The largest condition number of the labels' covariance that each precision may meet."""
+"""Each precision is safe up to this condition number of the labels' covariance."""
 FAINTEST_SIGNAL = 1e-2
 """Below this Eφ²/Δ, a gap would be lost in the rounding of float32."""
 MOST_NUMPYRO_UNKNOWNS = 10**5
@@ -19,13 +19,13 @@ MOST_NUMPYRO_UNKNOWNS = 10**5
 def choose_precision(
     config: SamplingOptions, problem: Problem, platform: str, largest: float = 0.0
 ) -> str:
-    """float32 where it is safe. A precision that is not safe is refused, never patched.
+    """Choose float32 where it is safe. A precision that is not safe is refused, never patched.
 
     `largest` is the top eigenvalue of the labels' covariance that given data suggests.
     """
     model, n = problem.student, problem.n
     spread = problem.law.largest_variance()
-    # The top eigenvalue of K_W: two Marchenko–Pastur edges, and an unknown offset of all labels.
+    # The top eigenvalue of K_W sums two Marchenko–Pastur edges and an unknown offset of all labels.
     top = (
         model.rho**2 * spread * (1 + math.sqrt(n / min(model.d, *model.widths))) ** 2
         + model.epsilon * (1 + math.sqrt(n / model.p)) ** 2
@@ -57,7 +57,7 @@ def choose_precision(
 
 
 def _last_mean(model: Model) -> float:
-    """Of a unit in the last hidden layer."""
+    """Give the mean output of a unit in the last hidden layer."""
     before = model.mean_square or 1.0
     if model.deep:
         rho, epsilon = deep_constants(model.activation, model.gain, len(model.widths) - 1, before)

@@ -1,4 +1,4 @@
-"""How many steps a trajectory needs, and how long a chain remembers."""
+"""These rules find the steps that a trajectory needs, and a chain's autocorrelation time."""
 
 import math
 from collections.abc import Generator, Iterable
@@ -13,28 +13,28 @@ from bnn_equiv.sampling.summary import ChainSummary
 from bnn_equiv.sampling.temperatures import Temperatures
 
 LOWEST_ACCEPTANCE = 0.6
-"""On any trial dataset, as a fraction of the mean that the kernel aims for."""
+"""Every trial dataset must reach this fraction of the acceptance that the kernel aims for."""
 _STORED = {"annealed_burn_in": "approach", "temperatures": "ladder", "tempered": "excursion"}
-"""The keys of a stored tuning that differ from its fields' names."""
+"""These fields of a Tuning are stored under other names."""
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """How the chains of one stage run."""
+    """A tuning says how the chains of one stage run."""
 
     step_size: float
     leapfrog_steps: int
     warmup: int
     draws: int
     annealed_burn_in: int
-    """The extra transitions of a chain from the prior."""
+    """A chain from the prior takes this many extra transitions."""
     autocorrelation_time: float
     resolved: bool
-    """False if the pilot's chains were too short to measure the autocorrelation time."""
+    """It is False if the pilot's chains were too short to measure the autocorrelation time."""
     temperatures: Temperatures | None = None
-    """For annealing. Chains from the prior take it in place of the approach."""
+    """Annealing follows this schedule. For chains from the prior it replaces the burn-in."""
     tempered: Temperatures | None = None
-    """For tempered transitions, if they are in use."""
+    """Tempered transitions follow this temperature schedule, if they are in use."""
 
     def schedule(self, *, from_prior: bool = False) -> Schedule:
         schedule = Schedule(self.leapfrog_steps, self.warmup, self.draws, tempered=self.tempered)
@@ -59,7 +59,7 @@ class Tuning:
 
 
 def accepts_enough(summary: ChainSummary, transitions: int, aim: float) -> bool:
-    """Whether trial chains moved well on average, and on their hardest datasets too."""
+    """Say whether trial chains moved well on average, and on their hardest datasets too."""
     by_dataset = summary.acceptance.mean(axis=1) / transitions
     return bool(
         by_dataset.mean() >= aim
@@ -71,7 +71,7 @@ def accepts_enough(summary: ChainSummary, transitions: int, aim: float) -> bool:
 def search_refinement(first: int = 1) -> Generator[int, bool, int]:
     """Yield how many steps to cut a trajectory into, and be told whether that was enough.
 
-    Doubles, then bisects to within a fifth. Returns the least that was enough, or MAX_STEPS.
+    It doubles, bisects to within a fifth, and returns the least that was enough, or MAX_STEPS.
     """
     too_few, enough = 0, first
     while not (yield enough):
@@ -88,7 +88,7 @@ def search_refinement(first: int = 1) -> Generator[int, bool, int]:
 
 
 def autocorrelation_time(summary: ChainSummary, name: str, draws: int) -> float:
-    """τ of one reading, pooled over its entries and all datasets: draws × Var(mean)/Var(draw).
+    """Estimate a statistic's τ as draws × Var(mean)/Var(draw), pooled over entries and datasets.
 
     It comes from the spread between chains, so it is at most `draws`, and holds only well below.
     """
@@ -99,8 +99,8 @@ def autocorrelation_time(summary: ChainSummary, name: str, draws: int) -> float:
 
 
 def slowest(summary: ChainSummary, names: Iterable[str], draws: int) -> float:
-    """The largest τ of these readings. A scalar's estimate is so noisy that the largest of several
-    would mostly measure luck, so each is lowered by about its standard error."""
+    """Give the largest τ of these statistics. A scalar's τ is so noisy that the largest of several
+    would mostly measure luck, so each is first lowered by about its standard error."""
 
     def lowered(name: str) -> float:
         datasets, chains, *shape = summary.mean[name].shape
@@ -112,7 +112,7 @@ def slowest(summary: ChainSummary, names: Iterable[str], draws: int) -> float:
 
 
 def memory(tau: float, warmup: int, draws: int) -> float:
-    """The correlation left between a chain's start and its mean, if it decays geometrically."""
+    """Give the correlation between a chain's start and its mean, if it decays geometrically."""
     decay = max(tau - 1, 0) / (tau + 1)
     return decay ** (warmup + 1) * (1 - decay**draws) / ((1 - decay) * draws)
 

@@ -1,4 +1,4 @@
-"""One driver for every kernel: a batch of posteriors, a few chains on each, in chunks.
+"""One driver runs any kernel on a batch of posteriors, with a few chains on each, in chunks.
 
 A chain's random numbers depend on its own key and the transition's number alone, so neither the
 batch nor the length of a chunk can change them.
@@ -20,57 +20,57 @@ from bnn_equiv.sampling.sharding import Spread
 from bnn_equiv.sampling.summary import ChainSummary, Moments, Statistics
 
 ROWS = 256
-"""The most transitions in one call."""
+"""One call makes at most this many transitions."""
 
 Call = tuple[Any, tuple[Any, ...]]
-"""A jitted function, and arguments of the right shapes."""
+"""A call pairs a jitted function with arguments of the right shapes."""
 Snapshot = dict[str, Any]
-"""A batch as plain arrays, from which it can go on."""
+"""A snapshot holds a batch as plain arrays, from which it can be resumed."""
 
 
 class Target(Protocol):
-    """A pytree that describes one posterior N(0, I) × exp ℓ(q)."""
+    """A target is a pytree that describes one posterior N(0, I) × exp ℓ(q)."""
 
     @property
     def posterior(self) -> Any:
         """Its `evaluate(q)` gives ℓ and the gradient; a kernel may ask for more."""
 
     def read(self, key: Array, q: Array) -> Statistics:
-        """What to average over the draws."""
+        """Compute the statistics of one draw, which are averaged over the chain."""
 
 
 class Start(NamedTuple):
-    """One posterior, ready to be sampled."""
+    """A start holds one posterior, ready to be sampled."""
 
     target: Target
     key: Array
     position: Array
-    """Where its chains start, unless they come from the prior."""
+    """Its chains start here, unless they come from the prior."""
     reference: Statistics
-    """The readings there."""
+    """These are the statistics at that position."""
 
 
 class Chain(NamedTuple):
     keys: Array
-    """For its moves and for its readings."""
+    """One key is for its moves, and one for the statistics of its draws."""
     state: State
     """ℓ is cached at power 1, so that it holds at any power."""
     anchor: State
     work: Array
-    """Σ rise × ℓ since it dropped the anchor."""
+    """This is Σ rise × ℓ since the anchor, the state at which a tempered transition began."""
     moments: Moments
     counts: Array
-    """For each slot, the sums of acceptance probabilities, moves, divergences and work."""
+    """For each slot, it holds the sums of acceptance probabilities, moves, divergences and work."""
 
 
 class Chunk(NamedTuple):
     first: Any
-    """The number of its first transition."""
+    """This is the number of its first transition."""
     length: Any
     draws: Any
-    """Of the whole schedule."""
+    """This counts the draws of the whole schedule."""
     moves: dict[str, Any]
-    """The columns of its table, padded to ROWS."""
+    """These are the columns of its table, padded to ROWS."""
 
     @classmethod
     def of(cls, schedule: Schedule, first: int, last: int, dtype: np.dtype) -> "Chunk":
@@ -84,7 +84,7 @@ class Chunk(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Chains on the device, after some transitions."""
+    """A batch holds chains on the device, after some transitions."""
 
     chains: Chain
     reference: Statistics
@@ -97,12 +97,12 @@ class Batch(NamedTuple):
         return ChainSummary.collect(moments, counts, reference, self.schedule.draws), reference
 
     def snapshot(self) -> Snapshot:
-        """The keys are left out, as they follow from the cases."""
+        """Give the chains' state without the random keys, which follow from the cases."""
         leaves = jax.tree.leaves(self.chains[1:])
         return {"done": self.done, "chains": leaves, "names": sorted(self.reference)}
 
     def at(self, snapshot: Snapshot | None) -> "Batch":
-        """A bookmark of chains that are laid out otherwise is of no use, and they start again."""
+        """Resume from a snapshot. If its chains are laid out differently, they start again."""
         own, structure = jax.tree.flatten(self.chains[1:])
         if not snapshot or _layout(snapshot["chains"]) != _layout(own):
             return self
@@ -118,7 +118,7 @@ def _layout(arrays: Iterable[Any]) -> list[tuple[Any, ...]]:
 
 
 class Driver(NamedTuple):
-    """The two programs for one shape of batch. All numbers are their arguments."""
+    """A driver holds the two programs for one shape of batch. All numbers are their arguments."""
 
     begin: Any
     advance: Any
@@ -132,7 +132,7 @@ class Driver(NamedTuple):
         cases: Any,
         spread: Spread,
     ) -> list[Call]:
-        """The programs, yet to be compiled, with arguments shaped like `shared` and `cases`.
+        """Give the uncompiled programs, with arguments shaped like `shared` and `cases`.
 
         `cases` is a pytree with one row a posterior and a field `step_size`, and
         `prepare(shared, row)` makes that posterior's Start.
@@ -165,7 +165,7 @@ class Driver(NamedTuple):
         snapshot: Snapshot | None = None,
     ) -> Iterator[Batch]:
         """Yield after each of these numbers of transitions, which are at most ROWS apart. Those
-        before the bookmark are skipped."""
+        before the snapshot are skipped."""
         targets, chains, reference = self.begin(shared, cases, np.bool_(schedule.from_prior))
         batch, sizes = Batch(chains, reference, schedule, 0).at(snapshot), cases.step_size
         del chains
@@ -249,7 +249,7 @@ def _transition(
 
 
 def _settle(chain: Chain, move_key: Array) -> Chain:
-    """End a tempered transition."""
+    """End a tempered transition, by accepting it or going back to the anchor."""
     acceptance = jnp.nan_to_num(jnp.exp(jnp.minimum(chain.work, 0)))
     key = aside(move_key)
     accepted = jax.random.uniform(key, dtype=jnp.float32) < acceptance

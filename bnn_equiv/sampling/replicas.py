@@ -1,4 +1,4 @@
-"""Unbiased products of posterior means, from independent chains on one posterior.
+"""Independent chains on one posterior give unbiased products of posterior means.
 
 The square of one chain's mean would be too large by that mean's variance.
 """
@@ -13,11 +13,11 @@ from bnn_equiv.sampling.summary import ChainSummary, Statistics
 
 
 class Replicas(NamedTuple):
-    """Finished chains on the host, in float64. Arrays have leading axes (dataset, chain)."""
+    """Replicas are finished chains on the host, in float64, with leading axes (dataset, chain)."""
 
     summary: ChainSummary
     teacher: Statistics
-    """The teacher's own statistics, with leading axis (dataset,)."""
+    """These are the teacher's own statistics, with leading axis (dataset,)."""
     schedule: Schedule
 
     @property
@@ -30,17 +30,17 @@ class Replicas(NamedTuple):
         return Replicas(summary, teacher, self.schedule)
 
     def product(self, first: str, second: str) -> np.ndarray:
-        """⟨first⟩·⟨second⟩ summed over the last axis, for statistics of shape (k,) and (..., k)."""
+        """Estimate ⟨first⟩·⟨second⟩ over the last axis. Their shapes are (k,) and (..., k)."""
         u, v = self.summary.mean[first], self.summary.mean[second]
         chains = u.shape[1]
         others = u.sum(axis=1, keepdims=True) - u
         return np.einsum("dck,dc...k->d...", others, v) / (chains * (chains - 1))
 
     def variance(self, name: str) -> np.ndarray:
-        """⟨x²⟩ − ⟨x⟩² averaged over a statistic's entries; half the mean of (x¹ − x²)²."""
+        """Estimate ⟨x²⟩ − ⟨x⟩², which is half the mean of (x¹ − x²)², averaged over x's entries."""
         within = self.summary.scatter[name].mean(axis=1) / self.schedule.draws
         return (within + self.summary.mean[name].var(axis=1, ddof=1)).mean(axis=-1)
 
     def mean(self, name: str) -> np.ndarray:
-        """⟨x⟩. For `prediction` it is the Bayes predictor."""
+        """Estimate the posterior mean ⟨x⟩. For `prediction` it is the Bayes predictor."""
         return self.summary.mean[name].mean(axis=1)

@@ -1,4 +1,4 @@
-"""Which sampler a model gets, and that sampler's kernel."""
+"""This module chooses a model's sampler, and gives that sampler's kernel."""
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.sampling import SamplingOptions
@@ -10,10 +10,10 @@ from bnn_equiv.sampling.pcn import PCN
 from bnn_equiv.sampling.split_hmc import SPLIT_HMC
 
 FEW_UNITS = 4
-"""Of so few units that jump, two must often change sides together, which `blocks` cannot do."""
+"""With so few units that jump, two must often change sides together. pCN can, `blocks` cannot."""
 SITES_WIDTH, FEWEST_SITES_WEIGHTS = 4, 2000
-"""Sites pay once p is this many times n, unless the problem is so small that a factorisation's
-fixed cost rules."""
+"""EP preconditioning (`sites`) pays once p is this many times n, unless there are so few weights
+that the fixed cost of a factorisation dominates."""
 _KERNELS = {
     "collapsed": SPLIT_HMC,
     "sites": SPLIT_HMC,
@@ -25,7 +25,7 @@ _KERNELS = {
 
 
 def choose_sampler(config: SamplingOptions, model: Model) -> str:
-    """`auto` takes the first that the model allows."""
+    """Name the sampler to use. `auto` takes the first that the model allows."""
     if config.sampler == "blocks" and model.deep:
         raise ConfigError("blocks needs one hidden layer; use crank", "sampler", "depth")
     committee = not model.learns_last_layer and model.p <= FEW_UNITS

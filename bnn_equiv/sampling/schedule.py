@@ -1,4 +1,4 @@
-"""What all chains of a batch do, as a table with one row a transition.
+"""A schedule says what all chains of a batch do, as a table with one row for each transition.
 
 The host writes the table and the device follows it, so one compiled program serves for plain
 chains, for annealing in either direction and for tempered transitions.
@@ -13,19 +13,19 @@ import numpy as np
 from bnn_equiv.sampling.temperatures import MOST_SEGMENTS, Temperatures
 
 FIRST_POWER = 1e-3
-"""The likelihood's power at which an approach sets out."""
+"""An annealed burn-in starts at this power of the likelihood."""
 NO_POWER = 1e-20
-"""Stands for 0, by which a cached likelihood could not be divided."""
+"""This stands for the power 0, by which a cached likelihood could not be divided."""
 
 LOCAL, TEMPERED, UNCOUNTED, SEGMENTS = range(4)
-"""The slots in which a chain counts what happens. Segment k of a ladder has SEGMENTS + k."""
+"""A chain counts events in these slots. Segment k of a temperature schedule has SEGMENTS + k."""
 SLOTS = SEGMENTS + MOST_SEGMENTS
 
 Moves = np.ndarray
-"""A table of MOVE records. In each, the work first grows by `rise` × ℓ. Then, if it `settles`,
-the chain goes back to its anchor unless the work since then is accepted. Then it moves at `power`,
-drops its anchor there if it `anchors`, and is read if `draw` is not negative. A `step_size` of 0
-means the case's own."""
+"""Each row is a MOVE. First the work, a log importance weight, grows by `rise` × ℓ. If the row
+`settles`, a tempered transition ends: it is accepted, or the chain returns to its anchor. The chain
+then moves at `power`. The new state becomes the anchor if the row `anchors`, and its statistics are
+taken if `draw` is not negative. A `step_size` of 0 means the case's own."""
 MOVE = np.dtype(
     [(name, float) for name in ("power", "rise", "step_size")]
     + [(name, np.int32) for name in ("steps", "slot", "draw")]
@@ -41,7 +41,7 @@ class Schedule(NamedTuple):
     """If positive, the chains start from the prior and take this many transitions first, in the
     first half of which the likelihood's power rises to 1."""
     forward: Temperatures | None = None
-    """If given, the chains start from the prior and are first annealed along it."""
+    """If given, the chains start from the prior and are first annealed along this schedule."""
     reverse: Temperatures | None = None
     """If given, they are annealed back to the prior after their draws."""
     tempered: Temperatures | None = None
@@ -66,7 +66,7 @@ class Schedule(NamedTuple):
 
     @property
     def rounds(self) -> int:
-        """The warm-up and the draws."""
+        """Count the warm-up and the draws together."""
         return self.warmup + self.draws
 
     @property
@@ -80,17 +80,17 @@ class Schedule(NamedTuple):
         return before + self.rounds * cycle + after
 
     def end_of(self, draw: int) -> int:
-        """The number of transitions up to and including this draw, counted from 0."""
+        """Count the transitions up to and including this draw. Draws are numbered from 0."""
         before, cycle, _ = map(len, _parts(self))
         return before + (self.warmup + draw + 1) * cycle
 
     def draw_at(self, done: int) -> int | None:
-        """The draw that ends after so many transitions, if any. The warm-up counts as draw −1."""
+        """Give the draw that ends after so many transitions, if any. The warm-up is draw −1."""
         draw, rest = divmod(done - self.end_of(0), len(_parts(self)[1]))
         return None if rest or draw < -1 else draw
 
     def moves(self, numbers: np.ndarray) -> Moves:
-        """The rows of these transitions."""
+        """Give the table's rows for these transitions."""
         before, cycle, after = _parts(self)
         laps, place = np.divmod(numbers - len(before), len(cycle))
         moves = cycle[place]
@@ -103,7 +103,7 @@ class Schedule(NamedTuple):
 
 @lru_cache(maxsize=64)
 def _parts(schedule: Schedule) -> tuple[Moves, Moves, Moves]:
-    """What comes first, what is repeated for each draw, and what comes last."""
+    """Give the moves that come first, those repeated for each draw, and those that come last."""
     steps, count = schedule.steps, schedule.annealed_burn_in
     rising = np.maximum(1 - 2 * np.arange(1, count + 1) / max(count, 1), 0)
     before, cycle, after = _table(FIRST_POWER**rising, steps), _table([1], steps), _table([], 0)

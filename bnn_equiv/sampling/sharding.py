@@ -1,4 +1,4 @@
-"""How the rows of a batch are spread. They are independent, so no device talks to another."""
+"""The rows of a batch are shared among devices. They are independent, so devices never talk."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,16 +8,16 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 Axes = tuple[int | None, ...]
-"""For each argument, 0 if it has a row for each and None if it is shared."""
+"""An argument's axis is 0 if it is split into rows, and None if all rows share it."""
 
 
 class Spread(NamedTuple):
     devices: tuple[Any, ...] = ()
     in_turn: bool = False
-    """Whether a device takes one row after another, which keeps large ones in a CPU's cache."""
+    """If true, a device takes one row after another, which keeps large ones in a CPU's cache."""
 
     def over_devices(self, function: Callable[..., Any], axes: Axes) -> Callable[..., Any]:
-        """Like `vmap`, with an equal share of the rows on each device, and products that no
+        """Map like `vmap`, with an equal share of the rows on each device, and products that no
         accelerator rounds to TF32 or bfloat16."""
 
         def batched(*arguments: Any) -> Any:
@@ -31,7 +31,7 @@ class Spread(NamedTuple):
         return jax.shard_map(batched, mesh=mesh, in_specs=specs, out_specs=rows, check_vma=False)
 
     def over_rows(self, function: Callable[..., Any], axes: Axes) -> Callable[..., Any]:
-        """Like `vmap`, within one device."""
+        """Map like `vmap`, within one device."""
         if not self.in_turn:
             return jax.vmap(function, axes)
 

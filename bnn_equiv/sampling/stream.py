@@ -1,4 +1,4 @@
-"""A batch of chains that is read draw by draw, and can be taken up again later."""
+"""A stream reads a batch of chains draw by draw, and can be resumed later."""
 
 from collections.abc import Iterator
 from itertools import chain, pairwise
@@ -15,7 +15,7 @@ EVENTS = ("acceptance", "moved", "diverged")
 
 
 class ChainStream:
-    """Gives the draws from number `first` on. A `bookmark` from before that saves the way there."""
+    """It gives the draws from number `first` on. An earlier `snapshot` saves the way there."""
 
     def __init__(
         self,
@@ -34,7 +34,7 @@ class ChainStream:
         self._batches = driver.sample_to(shared, cases, schedule, stops, snapshot)
 
     def take(self, count: int, abandoned: Event) -> list[Statistics]:
-        """Each draw's readings and EVENTS, with the leading axes (posterior, chain)."""
+        """Give each draw's statistics and EVENTS, with the leading axes (posterior, chain)."""
         self.snapshot, taken = self._latest, list[Statistics]()
         for batch in self._batches:
             counts = before = self._latest["counts"] if self._latest else 0
@@ -52,7 +52,7 @@ class ChainStream:
         return taken
 
     def _stops(self, chunk: int) -> Iterator[int]:
-        """The end of the warm-up and of each draw, with enough stops between."""
+        """Stop at the end of the warm-up and of each draw, and at least every `chunk` between."""
         ends = (self._schedule.end_of(draw) for draw in range(-1, self._schedule.draws))
         for start, end in pairwise(chain([0], ends)):
             yield from (*range(start + chunk, end, chunk), end)

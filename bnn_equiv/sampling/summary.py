@@ -1,4 +1,4 @@
-"""What is kept of a chain: running moments of its readings and a short trace, never its draws."""
+"""A chain keeps running moments of its statistics and a short trace, but never its draws."""
 
 import math
 from typing import Any, NamedTuple
@@ -14,15 +14,15 @@ _STORED = (
     *("mean", "scatter", "last", "trace", "acceptance", "moves", "divergences"),
     *("excursions", "ladder_acceptance", "work"),
 )
-"""The key of each field of a ChainSummary in a checkpoint."""
+"""A checkpoint stores the fields of a ChainSummary under these keys."""
 
 Statistics = dict[str, Any]
-"""Arrays by name. The entry `probes`, a short vector, is traced as well as averaged."""
+"""A draw's statistics are arrays by name. The short vector `probes` is traced as well."""
 
 
 class Moments(NamedTuple):
-    """A chain's readings so far, on the device. They are joined into one vector, since the time
-    to compile grows with the number of arrays."""
+    """These are the running moments of a chain's statistics, on the device. The statistics are
+    joined into one vector, since the time to compile grows with the number of arrays."""
 
     mean: Array
     scatter: Array
@@ -35,7 +35,7 @@ class Moments(NamedTuple):
         return cls(zeros, zeros, zeros, jnp.zeros((TRACE_LENGTH, len(like["probes"]))))
 
     def update(self, statistics: Statistics, draw: Array, draws: Any) -> "Moments":
-        """Welford's update with draw number `draw` of `draws`, counted from 0."""
+        """Add draw number `draw` of `draws`, counted from 0, by Welford's update."""
         x = jnp.concatenate([statistics[name].ravel() for name in sorted(statistics)])
         mean = self.mean + (x - self.mean) / (draw + 1)
         trace = self.trace.at[draw // _stride(draws)].set(statistics["probes"])
@@ -43,25 +43,25 @@ class Moments(NamedTuple):
 
 
 class ChainSummary(NamedTuple):
-    """Finished chains, on the host. Each array's leading axes are (posterior, chain)."""
+    """This summarises finished chains on the host. The leading axes are (posterior, chain)."""
 
     mean: Statistics
     scatter: Statistics
-    """The sum over the draws of squared deviations from the mean."""
+    """This is the sum over the draws of squared deviations from the mean."""
     last: Statistics
     trace: np.ndarray
-    """The probes of up to TRACE_LENGTH evenly spaced draws."""
+    """It holds the probes of up to TRACE_LENGTH evenly spaced draws."""
     acceptance: np.ndarray
-    """Like the next two, a sum over the warm-up and the draws."""
+    """Like the next two, this is a sum over the warm-up and the draws."""
     moves: np.ndarray
     divergences: np.ndarray
     tempered_acceptance: np.ndarray
-    """The sum of the tempered transitions' acceptance probabilities."""
+    """This is the sum of the tempered transitions' acceptance probabilities."""
     annealing_acceptance: np.ndarray
-    """Like the next, a sum over the rungs of each segment of an annealing ladder."""
+    """Like the next, this is a sum over the temperatures in each segment of the schedule."""
     work: np.ndarray
-    """Σ rise × ℓ. Over all segments it is the log weight, whose exponential has the mean Z on
-    the way forward and 1/Z on the way back."""
+    """This is Σ rise × ℓ. Its sum over the segments is the log weight of annealed importance
+    sampling, whose exponential has the mean Z on the way forward and 1/Z on the way back."""
 
     def to_dict(self) -> dict[str, Any]:
         return dict(zip(_STORED, self, strict=True))
@@ -74,7 +74,7 @@ class ChainSummary(NamedTuple):
     def collect(
         cls, moments: Moments, counts: Array, like: Statistics, draws: int
     ) -> "ChainSummary":
-        """`like` holds one set of readings for each posterior."""
+        """Bring the moments to the host. `like` holds one set of statistics for each posterior."""
         shapes = {name: like[name].shape[1:] for name in sorted(like)}
         ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
 
