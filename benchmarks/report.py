@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from benchmarks.sheet import Sheet
-from bnn_equiv.reports.colours import GLM, NETWORK
+from bnn_equiv.reports.marks import GLM, NETWORK
 
 
 def write(sheets: Sequence[Sheet], machine: str, folder: Path) -> str:

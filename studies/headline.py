@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from bnn_equiv.records.power_law import PowerLaw
 from bnn_equiv.reports import marks
-from bnn_equiv.reports.colours import GLM, NETWORK, THEORY
+from bnn_equiv.reports.marks import GLM, NETWORK, THEORY
 from bnn_equiv.reports.text import with_error
 from studies import fits, page
 from studies.page import GAPS, SIZES

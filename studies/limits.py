@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from bnn_equiv.formulas.finite_glm import finite_glm
 from bnn_equiv.reports import marks
-from bnn_equiv.reports.colours import GAMP, GLM, NETWORK, THEORY
+from bnn_equiv.reports.marks import GAMP, GLM, NETWORK, THEORY
 from studies import page
 from studies.page import GAPS, SIZES
 

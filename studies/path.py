@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bnn_equiv.reports import marks
-from bnn_equiv.reports.colours import GLM, NETWORK, THEORY
+from bnn_equiv.reports.marks import GLM, NETWORK, THEORY
 from studies import page
 from studies.page import SIZES
 

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 import bnn_equiv
 from bnn_equiv.reports import marks
-from bnn_equiv.reports.colours import GLM, NETWORK, THEORY
+from bnn_equiv.reports.marks import GLM, NETWORK, THEORY
 from studies import page
 from studies.page import GAPS, SIZES
 

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bnn_equiv.reports import marks
-from bnn_equiv.reports.colours import GAMP, GLM, NETWORK
+from bnn_equiv.reports.marks import GAMP, GLM, NETWORK
 from studies import page
 from studies.page import GAPS, SIZES
 

@@ -12,10 +12,9 @@ from bnn_equiv.config.train import TrainConfig
 from bnn_equiv.diagnostics import checks
 from bnn_equiv.diagnostics.findings import Finding
 from bnn_equiv.estimators.estimator import Estimator
-from bnn_equiv.estimators.layout import Layout
 from bnn_equiv.estimators.mismatch import chain_predictions
 from bnn_equiv.estimators.outputs import ChainOutputs
-from bnn_equiv.estimators.plan import Plan
+from bnn_equiv.estimators.plan import Layout, Plan
 from bnn_equiv.execution.resources import allocate
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.summary import summarise

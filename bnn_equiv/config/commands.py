@@ -22,6 +22,8 @@ class Command(NamedTuple):
     help: str
     compiles: bool = True
     """Whether it has compiled programs that are worth keeping between runs."""
+    splits: bool = False
+    """Whether its datasets can be run in parts, whose records `run` then takes as a head start."""
 
     def run(self, config: Any, *head_start: Any) -> "Result":
         return import_module(self.module).run(config, *head_start)
@@ -39,9 +41,13 @@ COMMANDS = {
         CompareConfig,
         "bnn_equiv.commands.compare",
         f"Measure the gaps in error, free entropy and mutual information.\n\n{_GAPS}",
+        splits=True,
     ),
     "error": Command(
-        ErrorConfig, "bnn_equiv.commands.compare", f"Measure the Bayes errors alone.\n\n{_GAPS}"
+        ErrorConfig,
+        "bnn_equiv.commands.compare",
+        f"Measure the Bayes errors alone.\n\n{_GAPS}",
+        splits=True,
     ),
     "sample": Command(
         SampleConfig,

@@ -10,8 +10,8 @@ import numpy as np
 from bnn_equiv.estimators.errors import PosteriorVariance
 from bnn_equiv.estimators.estimator import Estimator, Roles, choose_estimator
 from bnn_equiv.estimators.evidence import WIDE, Bracket, log_weights
-from bnn_equiv.estimators.layout import Layout
 from bnn_equiv.estimators.outputs import MAIN, PRIOR, ChainOutputs
+from bnn_equiv.estimators.plan import Layout
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.law import normal_entropy
 from bnn_equiv.problems.problem import Problem

@@ -15,9 +15,8 @@ from jax.tree_util import Partial
 from bnn_equiv.estimators import error_control_variates as control_variates
 from bnn_equiv.estimators.error_control_variates import Guide
 from bnn_equiv.estimators.estimator import Estimator
-from bnn_equiv.estimators.layout import Layout
 from bnn_equiv.estimators.outputs import ChainOutputs
-from bnn_equiv.estimators.plan import Calibration, Tuned
+from bnn_equiv.estimators.plan import Calibration, Layout, Tuned
 from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.formulas.finite_glm import FiniteGLM, finite_glm
 from bnn_equiv.model.channels import SIGN

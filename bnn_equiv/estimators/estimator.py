@@ -18,9 +18,8 @@ import pandas as pd
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.sampling import ESTIMATORS
 from bnn_equiv.estimators.experiment import Experiment
-from bnn_equiv.estimators.layout import Layout
 from bnn_equiv.estimators.outputs import MAIN, PRIOR, ChainOutputs
-from bnn_equiv.estimators.plan import Calibration, Plan, Tuned
+from bnn_equiv.estimators.plan import Calibration, Layout, Plan, Tuned
 from bnn_equiv.execution.costs import Costs
 from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.problems.cases import Source

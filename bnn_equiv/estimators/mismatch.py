@@ -13,8 +13,8 @@ from bnn_equiv.estimators.annealing import Annealing
 from bnn_equiv.estimators.errors import faithfulness
 from bnn_equiv.estimators.estimator import Estimator
 from bnn_equiv.estimators.evidence import jackknifed, log_weights
-from bnn_equiv.estimators.layout import Layout
 from bnn_equiv.estimators.outputs import ChainOutputs
+from bnn_equiv.estimators.plan import Layout
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.model.network import Model
 from bnn_equiv.problems.problem import Problem

@@ -7,8 +7,7 @@ import numpy as np
 
 from bnn_equiv.diagnostics import contrasts, modes
 from bnn_equiv.diagnostics.mixing import mixing, movement
-from bnn_equiv.estimators.layout import Layout
-from bnn_equiv.estimators.plan import Plan
+from bnn_equiv.estimators.plan import Layout, Plan
 from bnn_equiv.problems.cases import Source
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.problems.stages import NETWORK, Points, Stage

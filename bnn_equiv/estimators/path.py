@@ -18,8 +18,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from bnn_equiv.estimators.experiment import Draw
-from bnn_equiv.estimators.layout import Layout
 from bnn_equiv.estimators.outputs import ChainOutputs
+from bnn_equiv.estimators.plan import Layout
 from bnn_equiv.formulas.law import normal_entropy
 from bnn_equiv.model.network import Model
 from bnn_equiv.problems.stages import Stage, path_length, t_of

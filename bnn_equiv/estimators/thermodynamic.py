@@ -19,9 +19,8 @@ from bnn_equiv.estimators.errors import (
     identity_errors,
 )
 from bnn_equiv.estimators.estimator import Estimator, require_matched
-from bnn_equiv.estimators.layout import Layout
 from bnn_equiv.estimators.outputs import ChainOutputs
-from bnn_equiv.estimators.plan import Calibration, Tuned
+from bnn_equiv.estimators.plan import Calibration, Layout, Tuned
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.law import normal_entropy
 from bnn_equiv.model.network import Model

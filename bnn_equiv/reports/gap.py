@@ -12,7 +12,7 @@ from bnn_equiv.config.options import RATIOS
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.records.power_law import PowerLaw, fit_power_law
 from bnn_equiv.reports import marks
-from bnn_equiv.reports.colours import THEORY
+from bnn_equiv.reports.marks import THEORY
 from bnn_equiv.reports.series import Keys, Series, choose_x, mixes_problems, split, varying
 from bnn_equiv.reports.sources import Entry, Source, collect, usable
 from bnn_equiv.reports.text import GEP_LABELS, joined

@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from bnn_equiv.records.averaging import Estimate
-from bnn_equiv.reports.colours import SERIES
 
+NETWORK, GLM, GAMP, THEORY = "#0072B2", "#D55E00", "#009E73", "#555555"
+SERIES = NETWORK, GLM, GAMP, "#CC79A7", "#E69F00", "#56B4E9", "#000000"
 MOST_IN_LEGEND = 14
 LINES: dict[str, Any] = {"linestyle": "-", "linewidth": 1}
 _POINTS: dict[str, Any] = {"linestyle": "none", "markersize": 5, "capsize": 2, "elinewidth": 1}

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bnn_equiv.reports.colours import GAMP, GLM, NETWORK, THEORY
+from bnn_equiv.reports.marks import GAMP, GLM, NETWORK, THEORY
 from bnn_equiv.reports.paths import plot_curves, plot_path
 from bnn_equiv.reports.text import GEP_LABELS, error_name, predictors
 from bnn_equiv.results.result import Result

@@ -5,7 +5,7 @@ from itertools import cycle
 from matplotlib.axes import Axes
 
 from bnn_equiv.reports import marks
-from bnn_equiv.reports.colours import GLM, THEORY
+from bnn_equiv.reports.marks import GLM, THEORY
 from bnn_equiv.reports.series import labels, without_method
 from bnn_equiv.reports.sources import Entry, Source, usable
 from bnn_equiv.reports.text import joined, predictors

@@ -16,6 +16,7 @@ from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.options import BUDGET, CIRCUMSTANCES, FUNCTIONS, RATIOS, TABLES
 from bnn_equiv.records.averaging import Estimate, average
+from bnn_equiv.records.columns import diagnostic
 from bnn_equiv.results.checkpoint import CHECKPOINT
 from bnn_equiv.results.folder import RESULT, SUMMARY, load, load_json
 from bnn_equiv.results.identity import same_values
@@ -78,7 +79,7 @@ class Entry(Result):
             return average(values) if len(values) > 1 else Estimate(stored, 0.0)
 
         return {
-            stage: {name: mean(f"{stage}/{name}", x) for name, x in found.items()}
+            stage: {name: mean(diagnostic(stage, name), x) for name, x in found.items()}
             for stage, found in self.diagnostics.items()
         }
 

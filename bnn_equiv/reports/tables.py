@@ -5,7 +5,14 @@ from typing import Any
 
 from bnn_equiv.config.sampling import OVERLAPS
 from bnn_equiv.records.averaging import TERMS, Estimate
-from bnn_equiv.reports.text import GEP_LABELS, columns, listed_widths, predictors, with_error
+from bnn_equiv.reports.text import (
+    GEP_LABELS,
+    columns,
+    is_matched,
+    listed_widths,
+    predictors,
+    with_error,
+)
 from bnn_equiv.results.result import Result
 
 Blocks = Iterator[list[str]]
@@ -66,7 +73,7 @@ def compare(result: Result) -> Blocks:
 
 def _gaps(result: Result) -> list[str]:
     rows = [["", "network", "GLM", "gap", "replica limit" if "error" in result.theory else ""]]
-    matched = result.plan["estimator"] != "mismatch"
+    matched = is_matched(result.plan)
     for name, label in _COMPARE_LABELS.items():
         if f"network_{name}" in result.estimates:
             sides = map(result.estimates.get, (f"network_{name}", f"glm_{name}", f"{name}_gap"))

@@ -64,18 +64,21 @@ def joined(*parts: str, by: str = ", ") -> str:
     return by.join(filter(None, parts))
 
 
+def is_matched(plan: Mapping[str, Any]) -> bool:
+    """Tell whether the teacher was like the student. A stored plan shows that by this key alone."""
+    return plan.get("estimator") != "mismatch"
+
+
 def predictors(plan: Mapping[str, Any]) -> dict[str, str]:
     """Label each predictor of `train`, by the beginning of its estimates' names."""
     labels = {name: name.replace("_", " ") for name in (*plan["methods"], "zero")}
     if "bayes" not in plan:
         return labels
-    matched = plan["bayes"]["estimator"] != "mismatch"
-    return {"network": "Bayes" if matched else "posterior mean"} | labels
+    return {"network": "Bayes" if is_matched(plan["bayes"]) else "posterior mean"} | labels
 
 
 def error_name(*plans: Mapping[str, Any]) -> str:
-    mismatched = any(plan.get("estimator") == "mismatch" for plan in plans)
-    return "test error" if mismatched else "Bayes error"
+    return "Bayes error" if all(map(is_matched, plans)) else "test error"
 
 
 def with_error(estimate: Estimate | None) -> str:

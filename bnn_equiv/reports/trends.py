@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import READOUTS
 from bnn_equiv.reports import marks
-from bnn_equiv.reports.colours import GLM, THEORY
+from bnn_equiv.reports.marks import GLM, THEORY
 from bnn_equiv.reports.series import Keys, Series, choose_x, split, without_method
 from bnn_equiv.reports.sources import Entry, Source, usable
 from bnn_equiv.reports.text import error_name, joined, predictors

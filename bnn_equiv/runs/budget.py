@@ -77,9 +77,10 @@ class Budget:
         goals = [f"{self.target_se:g}"] if self.target_se else []
         goals += [f"{100 * self.target_rel_se:g}%"] if self.target_rel_se else []
         outlook = f" About {self._rounded(len(records) * shortfall**2)} datasets would reach it."
+        names = " and ".join(records.filter(self.targets))
         text = (
             f"Target missed: a standard error of {' or '.join(goals)} on "
-            f"{' and '.join(records.filter(self.targets))}.{outlook if math.isfinite(shortfall) else ''} "
+            f"{names}.{outlook if math.isfinite(shortfall) else ''} "
             "Raise time_limit or datasets."
         )
         return [Finding(text)]

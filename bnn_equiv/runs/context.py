@@ -95,7 +95,6 @@ class Run(Monitor):
         """Make the result from its own `parts`, and store it. Without a JAX `device` the work was
         done on the host. With `keep` the checkpoint stays, for a larger budget to go on from."""
         ordered = sorted(findings, key=lambda each: not each.serious)
-        empty: dict[str, Any] = {"estimates": {}, "path": [], "plan": {}, "diagnostics": {}}
         result = Result(
             command=self.identity.command,
             status="unreliable" if any(each.serious for each in ordered) else "ok",
@@ -104,7 +103,7 @@ class Run(Monitor):
             timing={"compile_s": self.clock.compile_s, "run_s": self.clock.run_s()},
             environment=_environment(device),
             fingerprints=self.identity.fingerprints,
-            **empty | parts,
+            **parts,
         )
         return self.checkpointer.finish(result, keep=keep)
 

@@ -144,7 +144,7 @@ def _dry_run(request: Request, manifest: Manifest, folder: Path | None) -> Sweep
     found = [Standing(x.point, "pending") if x.point.name in stale else x for x in found]
     waiting = [each.point for each in found if each.state not in FINISHED]
     plan: dict[str, Any] = {"to_run": len(waiting), "to_remove": len(stale)}
-    plan["shapes"] = 0 if manifest.job == "theory" else len(set(map(shape, waiting)))
+    plan["shapes"] = len(set(map(shape, waiting))) if COMMANDS[manifest.job].compiles else 0
     if request.config.slurm:
         tasks = len(submission.plan_tasks(place, manifest, found, live, request.cluster))
         script = slurm.batch_script(request.cluster, tasks, submission.next_submission(place))

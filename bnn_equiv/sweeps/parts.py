@@ -18,8 +18,6 @@ from bnn_equiv.runs.context import Work
 
 Part = tuple[int, int]
 """Its first dataset, and how many it has."""
-JOBS = "compare", "error"
-"""The commands whose points can be split."""
 
 
 def part_folder(folder: Path, part: Part) -> Path:

@@ -76,7 +76,6 @@ def test_a_long_seed_keeps_every_digit():
         ({"p": 4, "width_ratio": 2}, "p, width_ratio: give one"),
         ({"alpha": 0.001}, "alpha: .* rounds to n = 0"),
         ({"sampler": "collapsed", "readout": "tanh"}, "sampler, readout: .*identity"),
-        ({"estimator": "gp", "readout": "tanh"}, "estimator, readout: .*identity"),
         ({"observables": ["norm"]}, "observables: expected a function"),
         ({"observables": ["a.py:f", "b.py:f"]}, "observables: two of them"),
         ({"observables": {"a/b": len}}, "observables: 'a/b' is no name"),

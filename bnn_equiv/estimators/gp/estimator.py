@@ -28,9 +28,8 @@ from bnn_equiv.estimators.gp.process import (
     measure_inputs,
     path_process,
 )
-from bnn_equiv.estimators.layout import Layout
 from bnn_equiv.estimators.outputs import ChainOutputs
-from bnn_equiv.estimators.plan import Calibration, Plan, Tuned
+from bnn_equiv.estimators.plan import Calibration, Layout, Plan, Tuned
 from bnn_equiv.execution.costs import OVERHEAD, Costs
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.model.kernels import KernelTable, kernel_table
