@@ -52,7 +52,7 @@ def _whitening_change(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Ar
 def orthonormal_rows(G: Array) -> Array:
     """Gram and Schmidt's, for a matrix with no more rows than columns."""
     Q, R = _safely(lambda G: tuple(jnp.linalg.qr(G.T)), G)
-    return (Q * jnp.sign(jnp.diagonal(R))).T
+    return (Q * jnp.sign(jnp.diagonal(R))[None]).T
 
 
 def eigen(C: Array) -> tuple[Array, Array]:

@@ -173,7 +173,7 @@ class Collapsed(Posterior):
         return Conditional(F, solve, r, a, log_likelihood, jnp.outer(r, a) - pull)
 
     def predict(self, q: Array, x: Any = None) -> Array:
-        if isinstance(x, Conditional):
+        if isinstance(x, Conditional):  # The estimators pass `self.given(q)`, which they have.
             return self.mean_labels(q, self.data.X_test, x)
         return super().predict(q, x)
 

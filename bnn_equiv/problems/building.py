@@ -36,21 +36,7 @@ class LoadedLaw(NamedTuple):
 
 
 def problem(**options: Any) -> Problem:
-    """Make a learning problem, from which to draw datasets and build posteriors.
-
-    Parameters
-    ----------
-    **options
-        The model's and the teacher's options as in `compare`, such as `d`, `p`, `n`, `alpha`,
-        `noise`, `activation`, `readout` and `teacher_p`, and `test_points`. Bad ones raise
-        ConfigError.
-
-    Examples
-    --------
-    >>> problem = bnn_equiv.problem(d=16, alpha=2, readout="tanh")
-    >>> data, teacher = problem.draw(jax.random.key(0))
-    >>> posterior = problem.posterior(data)
-    """
+    """The work of `bnn_equiv.problem`, which documents the options."""
     for name in options.keys() & Options.by_name():
         raise ConfigError("this is an option of a run, and a problem runs nothing", name)
     config = sized(resolve(None, options, ProblemConfig))

@@ -120,6 +120,30 @@ def test_a_traced_label_that_cannot_be_spoils_even_a_channel_that_would_hide_it(
     assert np.isnan(density(np.array([1, -1, 2])))
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"side_information": "inf"},
+        {"second_layer": "ones", "student_model": "glm", "teacher_model": "network"},
+        {"readout": "tanh", "inputs": "orthogonal", "depth": 2, "teacher_noise": 0.5},
+    ],
+)
+def test_the_kernel_follows_the_logdensity_and_the_weights_come_back(options):
+    @jax.jit
+    def read(problem, key):
+        data, teacher = problem.draw(key)
+        posterior = problem.posterior(data)
+        q = posterior.position(teacher)
+        state = bnn_equiv.split_hmc(posterior, 0.1, 2).init(q)
+        found = state.log_likelihood - q @ q / 2, state.gradient - q, posterior.weights(q, key).W
+        return found, (*jax.value_and_grad(posterior.logdensity)(q), teacher.W)
+
+    problem = bnn_equiv.problem(d=3, p=2, n=3, **options)
+    for found, expected in zip(*read(problem, jax.random.PRNGKey(0)), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-10)
+
+
 def build(data=(x, y), form="joint", t=None, **options):
     return bnn_equiv.problem(**{"d": 2, "p": 3} | options).posterior(data, form, t)
 
