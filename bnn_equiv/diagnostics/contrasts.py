@@ -6,7 +6,7 @@ swap leaves alone. Their test in `checks` therefore needs no assumption about th
 
 import numpy as np
 
-from bnn_equiv.sampling.replicas import Replicas
+from bnn_equiv.sampling.summary import Replicas
 
 
 def nishimori(replicas: Replicas) -> dict[str, np.ndarray]:

@@ -6,7 +6,7 @@ show that there are others.
 
 import numpy as np
 
-from bnn_equiv.sampling.replicas import Replicas
+from bnn_equiv.sampling.summary import Replicas
 
 
 def in_error(from_teacher: Replicas, from_prior: Replicas, tau: float) -> np.ndarray:

@@ -19,8 +19,7 @@ from bnn_equiv.model.network import Data, Model
 from bnn_equiv.numerics.linalg import add_to_diagonal, whitener
 from bnn_equiv.numerics.quadrature import hermite_rule
 from bnn_equiv.numerics.shortcuts import only_where
-from bnn_equiv.sampling.replicas import Replicas
-from bnn_equiv.sampling.summary import Statistics
+from bnn_equiv.sampling.summary import Replicas, Statistics
 
 COUNT = 7
 

@@ -26,7 +26,7 @@ from bnn_equiv.problems.cases import Source
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.problems.stages import Stage
 from bnn_equiv.records.columns import Columns, diagnostic, sides
-from bnn_equiv.sampling.replicas import Replicas
+from bnn_equiv.sampling.summary import Replicas
 
 DATASETS_PER_COEFFICIENT = 5
 """With fewer, no coefficients are fitted."""

@@ -27,8 +27,8 @@ from bnn_equiv.problems.problem import Problem
 from bnn_equiv.problems.stages import Stage
 from bnn_equiv.records.columns import CHECKED, Columns
 from bnn_equiv.sampling.adaptation import Tuning
-from bnn_equiv.sampling.replicas import Replicas
 from bnn_equiv.sampling.schedule import Schedule
+from bnn_equiv.sampling.summary import Replicas
 
 LEAST_DRAWS_PER_TAU = 10
 

@@ -13,7 +13,7 @@ from scipy.special import logsumexp, softmax
 
 from bnn_equiv.model.network import Model
 from bnn_equiv.records.averaging import Estimate
-from bnn_equiv.sampling.replicas import Replicas
+from bnn_equiv.sampling.summary import Replicas
 
 WIDE = 4.0
 """Chance seldom puts the bounds more nats apart. Past that, the midpoint cannot be trusted."""

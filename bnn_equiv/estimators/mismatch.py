@@ -19,7 +19,7 @@ from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.model.network import Model
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.columns import Columns, detail, diagnostic, sides
-from bnn_equiv.sampling.replicas import Replicas
+from bnn_equiv.sampling.summary import Replicas
 
 MOST_BIAS = 1.0
 """In nats. So large a correction means that one chain outweighs the rest, and cannot be trusted."""

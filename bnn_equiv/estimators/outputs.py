@@ -12,7 +12,7 @@ from bnn_equiv.problems.cases import Source
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.problems.stages import NETWORK, Points, Stage
 from bnn_equiv.records.columns import Columns, diagnostic
-from bnn_equiv.sampling.replicas import Replicas
+from bnn_equiv.sampling.summary import Replicas
 
 MAIN, PRIOR = "main", "prior"
 """The roles of chains. The main ones make the estimates, and start at the teacher unless it differs

@@ -25,8 +25,7 @@ from bnn_equiv.model.network import Model
 from bnn_equiv.problems.stages import Stage, path_length, t_of
 from bnn_equiv.records.averaging import TERMS
 from bnn_equiv.records.columns import Columns, detail, sides
-from bnn_equiv.sampling.replicas import Replicas
-from bnn_equiv.sampling.summary import Statistics
+from bnn_equiv.sampling.summary import Replicas, Statistics
 
 STRATUM = 0.8
 """The widest stratum by default, in the variable u of `problems.stages`."""

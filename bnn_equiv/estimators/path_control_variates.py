@@ -15,8 +15,7 @@ import numpy as np
 from bnn_equiv.estimators.experiment import Draw
 from bnn_equiv.numerics.quadrature import hermite_rule
 from bnn_equiv.numerics.shortcuts import only_where
-from bnn_equiv.sampling.replicas import Replicas
-from bnn_equiv.sampling.summary import Statistics
+from bnn_equiv.sampling.summary import Replicas, Statistics
 
 DEGREE = 5
 """Of the Hermite series that stands for the activation."""

@@ -8,7 +8,7 @@ import numpy as np
 from bnn_equiv.problems.stages import NETWORK, Stage
 from bnn_equiv.results.result import json_data
 from bnn_equiv.sampling.adaptation import Tuning
-from bnn_equiv.sampling.replicas import Replicas
+from bnn_equiv.sampling.summary import Replicas
 
 Coefficients = dict[str, dict[str, list[float]]]
 """The coefficients of control variates, by stage and then by quantity."""

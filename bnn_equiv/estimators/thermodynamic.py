@@ -29,7 +29,7 @@ from bnn_equiv.problems.cases import Source
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.problems.stages import NETWORK, Points, Stage
 from bnn_equiv.records.columns import Columns
-from bnn_equiv.sampling.replicas import Replicas
+from bnn_equiv.sampling.summary import Replicas
 
 
 class Thermodynamic(PosteriorVariance):

@@ -25,11 +25,10 @@ from bnn_equiv.problems.cases import Cases, Source
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.problems.stages import NETWORK
 from bnn_equiv.sampling.driver import Call, Driver, Snapshot, Start
-from bnn_equiv.sampling.replicas import Replicas
 from bnn_equiv.sampling.schedule import Schedule
 from bnn_equiv.sampling.sharding import Spread
 from bnn_equiv.sampling.stream import ChainStream
-from bnn_equiv.sampling.summary import ChainSummary, Statistics
+from bnn_equiv.sampling.summary import ChainSummary, Replicas, Statistics
 
 CHUNK_OPERATIONS = 1e10
 """A call on a CPU returns after about this many, so that progress shows and can be saved."""

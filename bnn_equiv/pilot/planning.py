@@ -13,8 +13,8 @@ from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.pilot.tuner import Fixed, Trials, Tuner, run_side_by_side
 from bnn_equiv.problems.cases import Source
 from bnn_equiv.problems.stages import NETWORK, Stage
-from bnn_equiv.sampling.replicas import Replicas
 from bnn_equiv.sampling.samplers import choose_sampler
+from bnn_equiv.sampling.summary import Replicas
 
 
 def make_plan(estimator: Estimator, sampler: Sampler, config: CompareConfig) -> Plan:

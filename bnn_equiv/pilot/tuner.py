@@ -20,8 +20,8 @@ from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.pilot.temperatures import find_temperatures
 from bnn_equiv.problems.cases import Cases
 from bnn_equiv.sampling import adaptation
-from bnn_equiv.sampling.replicas import Replicas
 from bnn_equiv.sampling.schedule import Schedule
+from bnn_equiv.sampling.summary import Replicas
 from bnn_equiv.sampling.temperatures import Temperatures
 
 USUAL_STEPS = 10

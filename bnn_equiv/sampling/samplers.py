@@ -11,7 +11,7 @@ from bnn_equiv.sampling.split_hmc import SPLIT_HMC
 
 FEW_UNITS = 4
 """With so few units that jump, two must often change sides together. pCN can, `blocks` cannot."""
-SITES_WIDTH, FEWEST_SITES_WEIGHTS = 4, 2000
+PRECONDITIONED_WIDTH, FEWEST_PRECONDITIONED_WEIGHTS = 4, 2000
 """EP preconditioning (`sites`) pays once p is this many times n, unless there are so few weights
 that the fixed cost of a factorisation dominates."""
 _KERNELS = {
@@ -37,8 +37,10 @@ def choose_sampler(config: SamplingOptions, model: Model) -> str:
         collapsed = ["collapsed"] if model.linear else []
         allowed = [*collapsed, "rotation", "hmc", "nuts", *allowed]
     if model.has_gradient and model.learns_last_layer and not model.many_modes:
-        pays = not model.linear and model.p >= SITES_WIDTH * config.samples
-        allowed.insert(0 if pays and model.unknowns(0) >= FEWEST_SITES_WEIGHTS else 1, "sites")
+        pays = not model.linear and model.p >= PRECONDITIONED_WIDTH * config.samples
+        allowed.insert(
+            0 if pays and model.unknowns(0) >= FEWEST_PRECONDITIONED_WEIGHTS else 1, "sites"
+        )
     elif config.sampler == "sites" and model.has_gradient:
         reason = "sites needs a learnt second layer and a channel with one mode; use rotation"
         raise ConfigError(reason, "sampler")

@@ -13,7 +13,7 @@ import numpy as np
 from bnn_equiv.config.options import MAX_STEPS
 
 MOST_SEGMENTS = 48
-FEW_RUNGS = 6
+FEW_TEMPERATURES = 6
 """With fewer temperatures in a segment, the log weight has heavy tails."""
 
 
@@ -32,7 +32,7 @@ class Temperatures:
         """Make a first schedule from `spread`, the standard deviation of ℓ under the prior. Below
         the power 1/spread the likelihood hardly matters, so one segment is enough there."""
         count = int(min(math.ceil(math.log2(max(float(spread), 1))) + 1, MOST_SEGMENTS))
-        return cls((FEW_RUNGS,) * count, (1,) * count, length)
+        return cls((FEW_TEMPERATURES,) * count, (1,) * count, length)
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Temperatures":
@@ -58,7 +58,7 @@ class Temperatures:
         return replace(self, rungs=tuple(map(int, rungs)))
 
     def scaled(self, factor: float) -> "Temperatures":
-        rungs = np.maximum(np.round(factor * np.array(self.rungs)), FEW_RUNGS)
+        rungs = np.maximum(np.round(factor * np.array(self.rungs)), FEW_TEMPERATURES)
         return replace(self, rungs=tuple(map(int, rungs)))
 
     def finer(self, acceptance: np.ndarray, aim: float) -> "Temperatures":

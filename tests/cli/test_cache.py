@@ -58,7 +58,7 @@ def test_a_second_run_compiles_nothing_and_a_damaged_entry_is_replaced_in_silenc
     assert found == 0 < needed
     assert error(tmp_path, "--noise", "0.2", "--seed", "1")[1:] == (needed, needed)
 
-    (entry,) = tmp_path.glob("*/jit__advance-*")
+    (entry,) = tmp_path.glob("*/jit__advance-*-cache")
     entry.write_bytes(entry.read_bytes()[:1000])
     assert error(tmp_path) == (first, needed - 1, needed)
     assert entry.stat().st_size > 1000

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bnn_equiv.config.sampling import SamplingOptions
-from bnn_equiv.diagnostics.convergence import FEW_RUNS
 from bnn_equiv.diagnostics.findings import Finding, alarm
+from bnn_equiv.diagnostics.mixing import FEW_RUNS
 from bnn_equiv.estimators.evidence import effective_runs, log_mean_exp, log_weights
 from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.model.network import Model

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from bnn_equiv.config.sample import SampleConfig
-from bnn_equiv.diagnostics import convergence
+from bnn_equiv.diagnostics import mixing
 from bnn_equiv.estimators.prediction import Networks, Predictions, Predictor
 from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.problems.cases import Source
@@ -111,7 +111,7 @@ class Chains:
             self._add(next(draws))
         stored, found = self._draws.stacked(), self._predictor.result()
         kept = _choose(self._weights.stacked(), self.keep_weights) if self._each else None
-        return Sampled(found, stored, kept, self._length, convergence.diagnose(stored))
+        return Sampled(found, stored, kept, self._length, mixing.diagnose(stored))
 
     def _add(self, statistics: Statistics) -> None:
         networks = Networks.of(statistics)
@@ -127,11 +127,11 @@ class Chains:
         """Whether a check is due and finds the target met, or out of reach."""
         if self._length < self._check:
             return False
-        found = convergence.diagnose(self._draws.stacked())
+        found = mixing.diagnose(self._draws.stacked())
         precise = self._predictor.result().se.max() <= target
         patient = self._length < PATIENCE * self.tuning.draws
-        hopeless = found["frozen"] or (found["rhat"] > convergence.BAD_RHAT and not patient)
-        if hopeless or (precise and (found["rhat"] <= convergence.GOOD_RHAT or not patient)):
+        hopeless = found["frozen"] or (found["rhat"] > mixing.BAD_RHAT and not patient)
+        if hopeless or (precise and (found["rhat"] <= mixing.GOOD_RHAT or not patient)):
             return True
         self._check = math.ceil(GROWTH * self._length)
         return False

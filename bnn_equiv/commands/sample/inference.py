@@ -13,7 +13,7 @@ from bnn_equiv.commands.sample.chains import CHAINS, Chains, Sampled
 from bnn_equiv.commands.sample.dataset import Dataset
 from bnn_equiv.config.options import MAX_STEPS
 from bnn_equiv.config.sample import SampleConfig
-from bnn_equiv.diagnostics import convergence
+from bnn_equiv.diagnostics import mixing
 from bnn_equiv.diagnostics.findings import Finding, alarm
 from bnn_equiv.estimators.evidence import GaussianEvidence
 from bnn_equiv.execution.sampler import Sampler
@@ -58,7 +58,7 @@ class Inference:
         sampled = self._sample(tuning, timely)
         # A chain can meet a stiffer region than any trial did.
         for halvings in range(checkpointer.state.get("halvings", 0), MOST_HALVINGS):
-            if config.step_size or not any(convergence.step_alarms(sampled.diagnostics)):
+            if config.step_size or not any(mixing.step_alarms(sampled.diagnostics)):
                 break
             steps = config.leapfrog_steps or min(2 * tuning.leapfrog_steps, MAX_STEPS)
             tuning = replace(tuning, step_size=tuning.step_size / 2, leapfrog_steps=steps)
@@ -101,14 +101,14 @@ class Inference:
     def _review(self, sampled: Sampled) -> None:
         config, target = self.config, self._target
         relative, self.plan["draws"] = config.target_rel_se or PREDICTION_SE, sampled.length
-        self.findings += map(alarm, convergence.chain_alarms(sampled.diagnostics))
+        self.findings += map(alarm, mixing.chain_alarms(sampled.diagnostics))
         if (worst := sampled.predictions.se.max()) > target and not config.draws:
             self._caution(
                 f"Target missed: a standard error of {100 * relative:g}% of the labels' spread on "
                 f"{EACH_PREDICTION}; the largest is {100 * relative * worst / target:.2g}%. "
                 "Raise time_limit."
             )
-        if 0 < config.keep_weights < convergence.FEW_RUNS:
+        if 0 < config.keep_weights < mixing.FEW_RUNS:
             self._caution(
                 f"Only {config.keep_weights} draws of the weights are stored: predictions from "
                 "them have rough standard errors, which can be far too small. Raise keep_weights."

@@ -12,8 +12,7 @@ import numpy as np
 from jax import Array
 
 from bnn_equiv.posteriors.collapsed import Collapsed
-from bnn_equiv.sampling.replicas import Replicas
-from bnn_equiv.sampling.summary import Statistics
+from bnn_equiv.sampling.summary import Replicas, Statistics
 
 SMALLEST_SIZE = 16
 """Below this d or p they save little variance, and make the records more skewed."""

@@ -17,8 +17,7 @@ from bnn_equiv.numerics.shortcuts import only_where
 from bnn_equiv.posteriors.collapsed import Collapsed
 from bnn_equiv.problems.stages import Points
 from bnn_equiv.records.columns import Columns
-from bnn_equiv.sampling.replicas import Replicas
-from bnn_equiv.sampling.summary import Statistics
+from bnn_equiv.sampling.summary import Replicas, Statistics
 
 
 def read(centre: Centre, own: Collapsed | None, draw: Draw) -> Statistics:
