@@ -22,8 +22,7 @@ from bnn_equiv.estimators.experiment import Experiment
 from bnn_equiv.estimators.gp.control_variates import controlled_means
 from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.pilot.planning import make_plan
-from bnn_equiv.problems.cases import Source
-from bnn_equiv.problems.stages import NETWORK
+from bnn_equiv.problems.cases import NETWORK, Source
 
 SETTINGS = [
     Setting("identity", 50, 800, 100, 0.1),

@@ -15,8 +15,7 @@ from bnn_equiv.config.sampling import ErrorConfig
 from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.model.network import Model
 from bnn_equiv.problems.building import build_problem, sized
-from bnn_equiv.problems.cases import Source
-from bnn_equiv.problems.stages import NETWORK
+from bnn_equiv.problems.cases import NETWORK, Source
 
 ROOT = Path(__file__).parent.parent
 STORED = ROOT / "tests" / "data" / "format_1"

@@ -21,9 +21,8 @@ from bnn_equiv.records import averaging
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.results.identity import Fingerprints
 from bnn_equiv.results.result import Result
-from bnn_equiv.runs.budget import Budget
+from bnn_equiv.runs.budget import Budget, Rounds, gather
 from bnn_equiv.runs.context import Work, running
-from bnn_equiv.runs.loop import Rounds, gather
 from bnn_equiv.runs.progress import Clock
 
 RECORD_BYTES = 4000
@@ -41,14 +40,12 @@ def run(config: CompareConfig, head_start: Work | None = None) -> Result:
         sampler = Sampler(estimator, resources, run)
         if not budget.spent(run.records, clock.run_s()):
             run.compile(sampler.executor)
-        plan = Plan.from_dict(
-            run.tuned("plan", lambda: make_plan(estimator, sampler, config).to_dict())
-        )
+        stored = run.tuned("plan", lambda: make_plan(estimator, sampler, config).to_dict())
+        plan, source = Plan.from_dict(stored), Source(config.seed)
 
         def make(numbers: np.ndarray) -> pd.DataFrame:
-            return estimator.records(
-                sampler, plan, Source(config.seed), config.first_dataset + numbers
-            )
+            outputs = estimator.run_chains(sampler, plan, source, config.first_dataset + numbers)
+            return estimator.records(outputs, sampler)
 
         rounds = Rounds.growing(sampler.executor, estimator.operations(resources.costs, plan))
         records = gather(run, budget, rounds, make, "sampling")

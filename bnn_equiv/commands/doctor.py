@@ -11,8 +11,7 @@ from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sampling import ErrorConfig
 from bnn_equiv.estimators.errors import exact_glm
 from bnn_equiv.execution.sampler import Job, Sampler
-from bnn_equiv.problems.cases import Source
-from bnn_equiv.problems.stages import NETWORK
+from bnn_equiv.problems.cases import NETWORK, Source
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.reports.text import with_error
 from bnn_equiv.sampling.schedule import Schedule

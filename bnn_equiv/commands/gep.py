@@ -19,9 +19,8 @@ from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records import averaging
 from bnn_equiv.results.identity import Fingerprints
 from bnn_equiv.results.result import Result
-from bnn_equiv.runs.budget import Budget
+from bnn_equiv.runs.budget import Budget, Rounds, gather
 from bnn_equiv.runs.context import running
-from bnn_equiv.runs.loop import Rounds, gather
 from bnn_equiv.runs.progress import Clock
 
 TEST_POINTS, BLOCK = 4096, 8

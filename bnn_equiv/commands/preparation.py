@@ -12,8 +12,7 @@ from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.config.sampling import OVERLAPS, SamplingOptions
 from bnn_equiv.config.values import Function
 from bnn_equiv.estimators.experiment import Experiment
-from bnn_equiv.execution.precision import choose_precision
-from bnn_equiv.execution.resources import allocate
+from bnn_equiv.execution.resources import allocate, choose_precision
 from bnn_equiv.model.activations import Activation, get_activation
 from bnn_equiv.model.channels import Channel
 from bnn_equiv.model.network import Model
@@ -22,12 +21,13 @@ from bnn_equiv.problems.building import build_problem
 from bnn_equiv.problems.observables import get_observables
 from bnn_equiv.problems.overlaps import overlap_observables
 from bnn_equiv.problems.problem import Problem
+from bnn_equiv.records.columns import CHECKED
 from bnn_equiv.results.identity import Fingerprints
 from bnn_equiv.sampling.samplers import choose_form, choose_sampler
 
 _QUANTITIES = "error|gibbs_error|misclassification|mutual_information|free_entropy"
 _TAKEN_BY_RECORDS = re.compile(
-    rf"audited|dataset|student_error|(network|glm)_({_QUANTITIES})(_lower|_upper|_variance)?"
+    rf"{CHECKED}|dataset|student_error|(network|glm)_({_QUANTITIES})(_lower|_upper|_variance)?"
     rf"|({_QUANTITIES})_gap"
 )
 _TAKEN_BY_SAMPLE = re.compile(

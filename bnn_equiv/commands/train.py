@@ -29,20 +29,18 @@ from bnn_equiv.learners.trainer import (
 )
 from bnn_equiv.pilot.planning import make_plan
 from bnn_equiv.problems.building import build_problem, load_law, sized
-from bnn_equiv.problems.cases import Source
-from bnn_equiv.problems.stages import NETWORK, Stage
+from bnn_equiv.problems.cases import NETWORK, Source, Stage
 from bnn_equiv.records.averaging import average
-from bnn_equiv.records.columns import CHECKED, ESTIMATE, Columns, select
+from bnn_equiv.records.columns import ESTIMATE, Columns, select
 from bnn_equiv.results.identity import Fingerprints
 from bnn_equiv.results.result import Result
-from bnn_equiv.runs.budget import Budget
+from bnn_equiv.runs.budget import Budget, Rounds, gather
 from bnn_equiv.runs.context import running
-from bnn_equiv.runs.loop import Rounds, gather
 from bnn_equiv.runs.progress import Clock
 
 
 class BayesPredictor(Estimator):
-    """Chains on the network's posterior alone. Their predictions are scored with the learners'."""
+    """Chains on the network's posterior alone."""
 
     name = "general"
 
@@ -56,9 +54,8 @@ class BayesPredictor(Estimator):
         return 32, 16
 
     def reduce(self, outputs: ChainOutputs, sampler: Sampler) -> Columns:
-        return (
-            {CHECKED: outputs.checked} | outputs.observable_columns() | outputs.diagnostic_columns()
-        )
+        """It adds no estimate: `excess_risk` takes its error, on the learners' test labels."""
+        return {}
 
 
 def run(config: TrainConfig) -> Result:
@@ -73,9 +70,8 @@ def run(config: TrainConfig) -> Result:
     vital = () if config.datasets or config.time_limit else targets
     budget = Budget(targets, **{name: getattr(config, name) for name in BUDGET}, vital=vital)
 
-    with running(
-        "train", config, bayes.fingerprints | fingerprints(methods, problem), clock
-    ) as run:
+    known = bayes.fingerprints | fingerprints(methods, problem)
+    with running("train", config, known, clock) as run:
         theory, theory_notes = summarise(problem)
         run.resume()
         trainer = Trainer(problem, methods, training, run)
@@ -84,36 +80,29 @@ def run(config: TrainConfig) -> Result:
             run.compile(trainer.executor, *([sampler.executor] if sampler else []))
 
         def pilot() -> dict[str, Any]:
-            own = _settings(methods) | {
-                "precision": hardware.precision,
-                "test_points": problem.test_points,
-            }
+            own = _plan_of_learners(methods, hardware.precision, problem.test_points)
             return own | ({"bayes": make_plan(bayes, sampler, config).to_dict()} if sampler else {})
 
         def make(numbers: np.ndarray) -> pd.DataFrame:
-            indices, predictions, own = config.first_dataset + numbers, None, {}
-            with np.errstate(invalid="ignore", over="ignore"):
-                fits = trainer.train(source.cases(problem.student, NETWORK, indices, 0.0))
-                if sampler:
-                    outputs = bayes.run_chains(
-                        sampler, Plan.from_dict(plan["bayes"]), source, indices
-                    )
-                    predictions = chain_predictions(outputs.chains[NETWORK], problem.student)
-                    own = bayes.reduce(outputs, sampler)
-                columns = excess_risk.columns(*fits, predictions)
-            return pd.DataFrame(columns | own, pd.Index(indices, name="dataset"))
+            indices = config.first_dataset + numbers
+            fits = trainer.train(source.cases(problem.student, NETWORK, indices, 0.0))
+            if sampler is None:
+                return excess_risk.make_records(indices, *fits, None)
+            outputs = bayes.run_chains(sampler, Plan.from_dict(plan["bayes"]), source, indices)
+            predictions = chain_predictions(outputs.chains[NETWORK], problem.student)
+            return excess_risk.make_records(indices, *fits, predictions).join(
+                bayes.records(outputs, sampler)
+            )
 
         plan = run.tuned("plan", pilot)
         run.progress.show("training")
         records = gather(run, budget, Rounds.equal(*batching), make)
-        unused = [
-            Finding(f"{x} is for nothing that was run, and is unused.") for x in config.unused()
-        ]
+        unused = [f"{name} is for nothing that was run, and is unused." for name in config.unused()]
         notes = map(Finding, [*load_law(config).notes, *theory_notes])
         finite = [x for x in select(records, ESTIMATE) if np.isfinite(records[x]).all()]
         summaries = {name: excess_risk.summarise(records, name) for name in plan["methods"]}
         return run.finish(
-            [*_review(records, plan), *unused, *budget.missed(records), *notes],
+            [*_review(records, plan), *map(Finding, unused), *budget.missed(records), *notes],
             hardware.device,
             estimates={name: average(records[name].to_numpy()) for name in finite},
             theory=theory,
@@ -132,7 +121,7 @@ def vet(config: TrainConfig, loader: Loader) -> Fingerprints:
     return fingerprints(methods, problem) | problem.fingerprints | loader.observables(config)
 
 
-def _settings(methods: Methods) -> dict[str, Any]:
+def _plan_of_learners(methods: Methods, precision: str, test_points: int) -> dict[str, Any]:
     built_in = {name: each for name, each in methods.items() if isinstance(each, Settings)}
     return {
         "methods": list(methods),
@@ -141,6 +130,8 @@ def _settings(methods: Methods) -> dict[str, Any]:
             name: {k: [x.min(), x.max()] for k, x in each.candidates.items() if np.ptp(x)}
             for name, each in built_in.items()
         },
+        "precision": precision,
+        "test_points": test_points,
     }
 
 

@@ -49,7 +49,7 @@ def mixing(summaries: tuple[ChainSummary, ...]) -> dict[str, np.ndarray]:
 
 
 def diagnose(draws: Draws) -> dict[str, float]:
-    """Give the worst split R-hat and effective size among the scalar statistics and the predictions,
+    """Give the worst split R-hat and effective size among the scalars and the predictions,
     whose rows count by their variance."""
     found = {
         "acceptance": draws["acceptance"].mean(axis=1).min(),

@@ -14,8 +14,8 @@ from bnn_equiv.estimators.outputs import MAIN, PRIOR, ChainOutputs
 from bnn_equiv.estimators.plan import Layout
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.law import normal_entropy
+from bnn_equiv.problems.cases import Stage
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.problems.stages import Stage
 from bnn_equiv.records.columns import Columns, detail, diagnostic, sides
 from bnn_equiv.sampling.adaptation import Tuning
 from bnn_equiv.sampling.schedule import Schedule

@@ -22,9 +22,8 @@ from bnn_equiv.estimators.outputs import MAIN, PRIOR, ChainOutputs
 from bnn_equiv.estimators.plan import Calibration, Layout, Plan, Tuned
 from bnn_equiv.execution.costs import Costs
 from bnn_equiv.execution.sampler import Job, Sampler
-from bnn_equiv.problems.cases import Source
+from bnn_equiv.problems.cases import Source, Stage
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.problems.stages import Stage
 from bnn_equiv.records.columns import CHECKED, Columns
 from bnn_equiv.sampling.adaptation import Tuning
 from bnn_equiv.sampling.schedule import Schedule
@@ -115,16 +114,13 @@ class Estimator(Experiment, ABC):
         labels = [label for each in self.observables for label in each.labels]
         return ChainOutputs(self.problem, labels, layout, plan, source, indices, by_role)
 
-    def records(
-        self, sampler: Sampler, plan: Plan, source: Source, indices: np.ndarray
-    ) -> pd.DataFrame:
-        """Make one row for each of these datasets."""
-        outputs = self.run_chains(sampler, plan, source, indices)
+    def records(self, outputs: ChainOutputs, sampler: Sampler) -> pd.DataFrame:
+        """Make one row for each dataset, with its estimates, observables and diagnostics."""
         # A chain that overflowed leaves non-finite records, which the checks report.
         with np.errstate(invalid="ignore", over="ignore"):
             columns = {CHECKED: outputs.checked} | self.reduce(outputs, sampler)
             columns |= outputs.observable_columns() | outputs.diagnostic_columns()
-        return pd.DataFrame(columns, index=pd.Index(indices, name="dataset"))
+        return pd.DataFrame(columns, index=pd.Index(outputs.indices, name="dataset"))
 
 
 def choose_estimator(name: str, problem: Problem, *, with_path: bool) -> Estimator:

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bnn_equiv.diagnostics import contrasts, modes
+from bnn_equiv.diagnostics import contrasts
 from bnn_equiv.diagnostics.mixing import mixing, movement
 from bnn_equiv.estimators.plan import Layout, Plan
-from bnn_equiv.problems.cases import Source
+from bnn_equiv.problems.cases import NETWORK, Points, Source, Stage
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.problems.stages import NETWORK, Points, Stage
 from bnn_equiv.records.columns import Columns, diagnostic
 from bnn_equiv.sampling.summary import Replicas
 
@@ -72,7 +71,7 @@ class ChainOutputs:
         found |= contrasts.nishimori(own) if matched else mixing((own.summary,))
         columns = {diagnostic(stage.name, name): values for name, values in found.items()}
         if not matched and stage in self.layout.ends:
-            columns[_split(stage)] = modes.between_modes(own, self._tau(stage))
+            columns[_split(stage)] = contrasts.split_from_prior(own, self._tau(stage))
         return columns
 
     def _against_prior(self, station: Stage, rows: np.ndarray) -> Columns:
@@ -84,9 +83,9 @@ class ChainOutputs:
         found = mixing((own.summary, prior.summary)) | {"start": contrasts.start(own, prior)}
         columns = {diagnostic(station.name, name): values for name, values in found.items()}
         if station in self.layout.ends:
-            columns[_split(station)] = modes.in_error(own, prior, tau)
+            columns[_split(station)] = contrasts.split_in_error(own, prior, tau)
         if station == NETWORK and self.observables:
-            shifts, apart = modes.in_observables(own, prior, tau)
+            shifts, apart = contrasts.split_in_observables(own, prior, tau)
             for k, label in enumerate(self.observables):
                 columns[diagnostic(station.name, "start", label)] = shifts[:, k]
                 columns[diagnostic(station.name, "split", label)] = shifts[:, k] * apart[:, k]

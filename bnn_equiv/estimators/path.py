@@ -22,13 +22,13 @@ from bnn_equiv.estimators.outputs import ChainOutputs
 from bnn_equiv.estimators.plan import Layout
 from bnn_equiv.formulas.law import normal_entropy
 from bnn_equiv.model.network import Model
-from bnn_equiv.problems.stages import Stage, path_length, t_of
+from bnn_equiv.problems.cases import Stage, path_length, t_of
 from bnn_equiv.records.averaging import TERMS
 from bnn_equiv.records.columns import Columns, detail, sides
 from bnn_equiv.sampling.summary import Replicas, Statistics
 
 STRATUM = 0.8
-"""The widest stratum by default, in the variable u of `problems.stages`."""
+"""The widest stratum by default, in the variable u of `problems.cases`."""
 
 
 def default_nodes(model: Model) -> int:

@@ -25,9 +25,8 @@ from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.law import normal_entropy
 from bnn_equiv.model.network import Model
 from bnn_equiv.posteriors.posterior import Posterior
-from bnn_equiv.problems.cases import Source
+from bnn_equiv.problems.cases import NETWORK, Points, Source, Stage
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.problems.stages import NETWORK, Points, Stage
 from bnn_equiv.records.columns import Columns
 from bnn_equiv.sampling.summary import Replicas
 

@@ -21,9 +21,8 @@ from bnn_equiv.execution.executor import (
 )
 from bnn_equiv.execution.hardware import out_of_memory
 from bnn_equiv.execution.resources import Resources
-from bnn_equiv.problems.cases import Cases, Source
+from bnn_equiv.problems.cases import NETWORK, Cases, Source
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.problems.stages import NETWORK
 from bnn_equiv.sampling.driver import Call, Driver, Snapshot, Start
 from bnn_equiv.sampling.schedule import Schedule
 from bnn_equiv.sampling.sharding import Spread

@@ -15,7 +15,7 @@ from bnn_equiv.diagnostics.findings import Finding, alarm, listed
 from bnn_equiv.estimators.mismatch import distance
 from bnn_equiv.learners.learner import Fit
 from bnn_equiv.records.averaging import average
-from bnn_equiv.records.columns import DETAIL, Columns, detail, parse, select
+from bnn_equiv.records.columns import DETAIL, detail, parse, select
 
 TOLERATED = 0.05
 """The share of datasets on which a method may stop short."""
@@ -28,9 +28,14 @@ _REMEDIES = {
 }
 
 
-def columns(
-    fits: Mapping[str, Fit], truth: np.ndarray, floor: np.ndarray, bayes: np.ndarray | None
-) -> Columns:
+@np.errstate(invalid="ignore", over="ignore")  # The findings report what is not finite.
+def make_records(
+    indices: np.ndarray,
+    fits: Mapping[str, Fit],
+    truth: np.ndarray,
+    floor: np.ndarray,
+    bayes: np.ndarray | None,
+) -> pd.DataFrame:
     """`truth` is the teacher's E[y | s], of shape (dataset, test), and `floor` the noise about it.
     `bayes` has each chain's predictions."""
     found = {"zero_error": floor + np.mean(truth**2, axis=-1)}
@@ -51,7 +56,8 @@ def columns(
                 found |= {detail(name, curve, k): each for k, each in enumerate(values.T)}
     first = next(iter(fits))
     headlines = {"test_error": f"{first}_error", "excess_error": f"{first}_excess"}
-    return {key: found[name] for key, name in headlines.items() if name in found} | found
+    leading = {key: found[name] for key, name in headlines.items() if name in found}
+    return pd.DataFrame(leading | found, pd.Index(indices, name="dataset"))
 
 
 def of_learners(records: pd.DataFrame, names: Sequence[str]) -> list[str]:

@@ -21,9 +21,8 @@ from bnn_equiv.learners.learner import Fit, Learner, Settings, learn
 from bnn_equiv.learners.own import OwnLearner
 from bnn_equiv.model.network import Data
 from bnn_equiv.numerics.randomness import aside
-from bnn_equiv.problems.cases import Cases, Source
+from bnn_equiv.problems.cases import NETWORK, Cases, Source
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.problems.stages import NETWORK
 from bnn_equiv.sampling.driver import Call
 from bnn_equiv.sampling.sharding import Spread
 

@@ -11,8 +11,7 @@ from bnn_equiv.estimators.estimator import LEAST_DRAWS_PER_TAU, Estimator
 from bnn_equiv.estimators.plan import Plan, Tuned
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.pilot.tuner import Fixed, Trials, Tuner, run_side_by_side
-from bnn_equiv.problems.cases import Source
-from bnn_equiv.problems.stages import NETWORK, Stage
+from bnn_equiv.problems.cases import NETWORK, Source, Stage
 from bnn_equiv.sampling.samplers import choose_sampler
 from bnn_equiv.sampling.summary import Replicas
 

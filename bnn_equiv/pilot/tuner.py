@@ -13,7 +13,7 @@ import numpy as np
 
 from bnn_equiv.config.options import MAX_STEPS
 from bnn_equiv.config.sampling import SamplingOptions
-from bnn_equiv.diagnostics import modes
+from bnn_equiv.diagnostics import contrasts
 from bnn_equiv.estimators.plan import Tuned
 from bnn_equiv.execution.executor import Key, Outcome
 from bnn_equiv.execution.sampler import Job, Sampler
@@ -247,7 +247,7 @@ class Tuner:
             return False
         cases = self.cases(np.arange(len(local.trial.weight)), step_size)
         from_prior = yield Job(cases, local.trial.schedule._replace(forward=temperatures))
-        return bool(modes.in_error(local.trial, from_prior, local.tau).any())
+        return bool(contrasts.split_in_error(local.trial, from_prior, local.tau).any())
 
 
 def _slowest(trial: Replicas) -> float:

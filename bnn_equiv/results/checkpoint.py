@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bnn_equiv.results.files import replacing
-from bnn_equiv.results.formats import VERSION, VERSION_KEY, check_version, reading
+from bnn_equiv.results.files import VERSION, VERSION_KEY, check_version, reading, replacing
 from bnn_equiv.results.identity import Identity
 
 CHECKPOINT = "checkpoint.npz"

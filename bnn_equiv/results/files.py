@@ -1,4 +1,4 @@
-"""Writing in a folder that may be shared, full or on a network, by a process that may be killed."""
+"""Reading and writing stored files, in a folder that may be shared, full or on a network."""
 
 import errno
 import os
@@ -18,6 +18,7 @@ _TEMPORARY = ".bnn_equiv.{}.tmp"
 
 _holders: dict[Path, int] = {}
 """This maps each folder that this process has locked to the thread that holds it."""
+VERSION_KEY, VERSION = "bnn_equiv_format", 1
 
 
 class Busy(ConfigError):
@@ -115,3 +116,25 @@ def _locked(file: Path) -> Iterator[None]:
         with suppress(OSError):
             file.unlink()
         lock.release()
+
+
+def check_version(version: int) -> None:
+    if version > VERSION:
+        raise ConfigError(f"it has format version {version}; upgrade bnn_equiv to read it")
+
+
+@contextmanager
+def reading(file: Path, kind: str, advice: str = "", *options: str) -> Iterator[BinaryIO]:
+    """Open a stored file. Any failure to decode it becomes a ConfigError that names the file."""
+    try:
+        stream = file.open("rb")
+    except OSError as error:
+        raise ConfigError(f"cannot read {file}: {error.strerror}", *options) from None
+    try:
+        with stream:
+            yield stream
+    except ConfigError as error:
+        raise ConfigError(f"{file}: {error}", *options) from None
+    except Exception as error:  # HDF5, ZIP, NumPy and JSON report damage under many names.
+        reason = f"{file} is damaged, or is no {kind} of bnn_equiv"
+        raise ConfigError(f"{reason}. {advice}" if advice else reason, *options) from error

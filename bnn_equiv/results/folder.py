@@ -9,8 +9,7 @@ from bnn_equiv.config.errors import ConfigError, SaveError
 from bnn_equiv.config.options import Options
 from bnn_equiv.results import netcdf
 from bnn_equiv.results.checkpoint import CHECKPOINT
-from bnn_equiv.results.files import check_writable, held, replace, replacing
-from bnn_equiv.results.formats import reading
+from bnn_equiv.results.files import check_writable, held, reading, replace, replacing
 from bnn_equiv.results.identity import Identity
 from bnn_equiv.results.result import Result
 

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bnn_equiv.results.formats import VERSION, VERSION_KEY, check_version
+from bnn_equiv.records.columns import CHECKED
+from bnn_equiv.results.files import VERSION, VERSION_KEY, check_version
 from bnn_equiv.results.result import Result
 
 RECORDS = "estimates"
@@ -70,8 +71,8 @@ def decode(content: bytes) -> Result:
         index=pd.Index(table[table.dims[0]].to_numpy(), name=table.dims[0]),
         columns=table["column"].to_numpy().tolist(),
     )
-    if "audited" in records:
-        records["audited"] = records["audited"].astype(bool)
+    if CHECKED in records:
+        records[CHECKED] = records[CHECKED].astype(bool)
     groups = {
         str(k): each.to_dataset().drop_encoding()
         for k, each in stored.children.items()

@@ -13,9 +13,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from bnn_equiv.config.errors import ConfigError, SaveError
 from bnn_equiv.config.options import BUDGET
 from bnn_equiv.results import spreadsheet
-from bnn_equiv.results.files import held, in_use, replace
+from bnn_equiv.results.files import (
+    VERSION,
+    VERSION_KEY,
+    check_version,
+    held,
+    in_use,
+    reading,
+    replace,
+)
 from bnn_equiv.results.folder import RESULT, SUMMARY, load, load_json
-from bnn_equiv.results.formats import VERSION, VERSION_KEY, check_version, reading
 from bnn_equiv.results.identity import Fingerprints
 from bnn_equiv.results.result import Result
 

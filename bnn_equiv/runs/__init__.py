@@ -1,1 +1,1 @@
-"""What every run has: its context, budget, loop, progress, checkpoints and signals."""
+"""What every run has: its context, budget, progress, checkpoints and signals."""

@@ -4,10 +4,9 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.sampling import SamplingOptions
 from bnn_equiv.model.network import Model
 from bnn_equiv.sampling.blocks import BLOCKS
-from bnn_equiv.sampling.guided import GUIDED
 from bnn_equiv.sampling.kernel import Kernel
 from bnn_equiv.sampling.pcn import PCN
-from bnn_equiv.sampling.split_hmc import SPLIT_HMC
+from bnn_equiv.sampling.split_hmc import GUIDED, SPLIT_HMC
 
 FEW_UNITS = 4
 """With so few units that jump, two must often change sides together. pCN can, `blocks` cannot."""

@@ -1,6 +1,7 @@
 """Split HMC: Hamiltonian Monte Carlo that follows the Gaussian prior exactly, as a rotation."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -11,7 +12,10 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.numerics.arrays import Scalar, check_count, check_number, traced
 from bnn_equiv.numerics.randomness import normals
 from bnn_equiv.posteriors.posterior import Posterior
-from bnn_equiv.sampling.kernel import DIVERGENCE, JITTER, Evaluate, Info, Kernel, State
+from bnn_equiv.sampling.kernel import DIVERGENCE, JITTER, Evaluate, Info, Kernel, State, Tempered
+
+BLUR = 1.5
+"""The guided kernel's blur, in units of the step. The steps could not follow a narrower one."""
 
 
 def transition(
@@ -46,6 +50,24 @@ def transition(
 
 # A quarter turn forgets the start in every direction that the likelihood leaves alone.
 SPLIT_HMC = Kernel(transition, length=math.pi / 2, copies=10)
+
+
+def guided_transition(
+    key: Array, state: State, target: Tempered, step_size: Array, steps: Array
+) -> tuple[State, Info]:
+    """Move with no derivative of the likelihood, for a readout that jumps.
+
+    The kicks come from a blurred likelihood, and the accept step uses the true one. Any force that
+    depends on the position alone keeps the steps reversible and volume-preserving, so it is exact.
+    """
+    evaluate = partial(target.posterior.evaluate_blurred, target.power, BLUR * step_size)
+    # The cached force belongs to another power or blur.
+    start = State(state.position, *evaluate(state.position))
+    return transition(key, start, evaluate, step_size, steps)
+
+
+# Rejections fall only slowly with the step, so a high acceptance would cost more than it gains.
+GUIDED = Kernel(guided_transition, length=math.pi / 2, copies=10, acceptance=0.55)
 
 
 class SplitHMC(NamedTuple):

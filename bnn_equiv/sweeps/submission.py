@@ -14,9 +14,15 @@ from bnn_equiv.config.functions import check_travels
 from bnn_equiv.config.options import FUNCTIONS, TABLES
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.slurm import SlurmOptions
-from bnn_equiv.results.files import remove_if_empty, replace
+from bnn_equiv.results.files import (
+    VERSION,
+    VERSION_KEY,
+    check_version,
+    reading,
+    remove_if_empty,
+    replace,
+)
 from bnn_equiv.results.folder import SUMMARY
-from bnn_equiv.results.formats import VERSION, VERSION_KEY, check_version, reading
 from bnn_equiv.results.identity import Fingerprints, changed
 from bnn_equiv.results.sweep import (
     FAILURE,

@@ -9,7 +9,7 @@ import bnn_equiv
 from bnn_equiv import ConfigError
 from bnn_equiv.cli.main import main
 from bnn_equiv.config.resolve import describe, resolve
-from bnn_equiv.execution.precision import choose_precision
+from bnn_equiv.execution.resources import choose_precision
 from tests.helpers import make_problem
 
 MATRIX = np.array([[2.0, 0.5, 0.1], [0.5, 1.0, 0.2], [0.1, 0.2, 0.3]])

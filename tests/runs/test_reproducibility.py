@@ -37,9 +37,9 @@ def test_so_do_those_of_the_general_estimators_where_not_every_dataset_is_checke
 def test_a_stored_plan_still_gives_the_stored_records(stored):
     """Otherwise going on from an old result would mix two kinds of record."""
     plan = Plan.from_dict(stored.plan)
-    again = set_up(resolve(None, TINY))[0].records(
-        make_sampler(**TINY), plan, Source(0), stored.records.index.to_numpy()
-    )
+    estimator, sampler = set_up(resolve(None, TINY))[0], make_sampler(**TINY)
+    outputs = estimator.run_chains(sampler, plan, Source(0), stored.records.index.to_numpy())
+    again = estimator.records(outputs, sampler)
     assert list(again) == list(stored.records)
     # Another processor rounds differently, which now and then turns a decision to accept.
     assert (again.astype(float) - stored.records.astype(float)).abs().median().max() < 1e-3

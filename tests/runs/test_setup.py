@@ -11,7 +11,7 @@ from bnn_equiv.commands.compare import set_up
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.execution import compiler, hardware
 from bnn_equiv.execution.executor import Executor
-from bnn_equiv.execution.precision import choose_precision
+from bnn_equiv.execution.resources import choose_precision
 from bnn_equiv.sampling.samplers import choose_sampler
 from tests.helpers import TINY, make_model, make_problem, make_sampler
 

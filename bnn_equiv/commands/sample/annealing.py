@@ -15,8 +15,7 @@ from bnn_equiv.estimators.evidence import effective_runs, log_mean_exp, log_weig
 from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.model.network import Model
 from bnn_equiv.pilot.tuner import Fixed, Tuner, run_side_by_side
-from bnn_equiv.problems.cases import Source
-from bnn_equiv.problems.stages import Stage
+from bnn_equiv.problems.cases import Source, Stage
 from bnn_equiv.records.averaging import Estimate, average
 from bnn_equiv.runs.checkpointer import Checkpointer
 from bnn_equiv.runs.context import Run

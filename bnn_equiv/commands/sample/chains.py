@@ -11,8 +11,7 @@ from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.diagnostics import mixing
 from bnn_equiv.estimators.prediction import Networks, Predictions, Predictor
 from bnn_equiv.execution.sampler import Job, Sampler
-from bnn_equiv.problems.cases import Source
-from bnn_equiv.problems.stages import NETWORK
+from bnn_equiv.problems.cases import NETWORK, Source
 from bnn_equiv.sampling.adaptation import Tuning
 from bnn_equiv.sampling.stream import ChainStream
 from bnn_equiv.sampling.summary import Statistics

@@ -18,8 +18,7 @@ from bnn_equiv.diagnostics.findings import Finding, alarm
 from bnn_equiv.estimators.evidence import GaussianEvidence
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.pilot.tuner import Fixed, Tuner, run_side_by_side
-from bnn_equiv.problems.cases import Source
-from bnn_equiv.problems.stages import NETWORK
+from bnn_equiv.problems.cases import NETWORK, Source
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.runs.budget import DEFAULT_SECONDS
 from bnn_equiv.runs.context import Run

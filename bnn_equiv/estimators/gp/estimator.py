@@ -35,9 +35,8 @@ from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.model.kernels import KernelTable, kernel_table
 from bnn_equiv.posteriors.collapsed import Collapsed
 from bnn_equiv.posteriors.posterior import Posterior
-from bnn_equiv.problems.cases import Cases, Source
+from bnn_equiv.problems.cases import NETWORK, Cases, Source, Stage
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.problems.stages import NETWORK, Stage
 from bnn_equiv.records.columns import Columns
 
 MOST_SAMPLES = 5000
