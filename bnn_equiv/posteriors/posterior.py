@@ -98,7 +98,7 @@ class Posterior(ABC):
 
     def mean_labels(self, q: Array, X: Array) -> Array:
         """E[y | q] at the rows x/√d, each of which has its own unknown ξ."""
-        model, weights = self.model, self.model.unpack(q, len(self.data.y))
+        model, weights = self.model, self.weights(q)
         s = model.preoutput(weights._replace(xi=jnp.zeros(len(X))), X)
         return model.blurred_mean(s, model.t * model.epsilon)
 

@@ -10,7 +10,7 @@ a draw from the sites' posterior. With C = BBᵀ + D:
 That is the exact posterior whatever the sites are. Good ones leave ℓ nearly flat in (b₀, z₀).
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -19,14 +19,15 @@ from jax import Array
 from bnn_equiv.model.network import Data, Model, Weights
 from bnn_equiv.numerics.linalg import Whitener, whitener
 from bnn_equiv.numerics.randomness import normals
+from bnn_equiv.posteriors.posterior import Posterior
 from bnn_equiv.posteriors.propagation import fit_sites, glm_kernel
 
 
-class Preconditioned(NamedTuple):
-    """N(0, I) × exp ℓ(q), where q is the hidden layers, b₀ and z₀."""
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Preconditioned(Posterior):
+    """Its position is the hidden layers, b₀ and z₀."""
 
-    model: Model
-    data: Data
     targets: Array
     variances: Array
     rest: Array
@@ -38,18 +39,29 @@ class Preconditioned(NamedTuple):
         rest = model.t * glm_kernel(model, data.X) + jnp.diag(variances)
         return cls(model, data, targets, variances, rest)
 
+    @property
+    def size(self) -> int:
+        return self.model.unknowns(len(self.targets)) + len(self.targets)
+
+    def log_likelihood(self, q: Array) -> Array:
+        return self.evaluate(q)[0]
+
+    def position(self, weights: Weights) -> Array:
+        """The q with r = 0, one of many that give these weights."""
+        z = (self.targets - self.model.preoutput(weights, self.data.X)) / jnp.sqrt(self.variances)
+        return jnp.concatenate([self.model.pack(weights), z])
+
     def start(self, weights: Weights, key: Array) -> Array:
         """A draw of q among all that give these weights."""
-        z = (self.targets - self.model.preoutput(weights, self.data.X)) / jnp.sqrt(self.variances)
-        q = jnp.concatenate([self.model.pack(weights), z])
+        q = self.position(weights)
         hidden = sum(W.size for W in weights.layers[:-1])
         fresh = q.at[hidden:].set(normals(key, q[hidden:].shape)[0])
         F, stand_in = self._forward(fresh)
         r = self._factor(F).solve(stand_in - self.targets)
         moved = self.model.pack(self._shifted(weights, F, r))
-        return jnp.concatenate([moved, z + jnp.sqrt(self.variances) * r])
+        return jnp.concatenate([moved, q[-len(r) :] + jnp.sqrt(self.variances) * r])
 
-    def weights(self, q: Array) -> Weights:
+    def weights(self, q: Array, key: Array | None = None) -> Weights:
         F, stand_in = self._forward(q)
         r = self._factor(F).solve(self.targets - stand_in)
         return self._shifted(self.model.unpack(q, len(r)), F, r)

@@ -34,8 +34,8 @@ def fast_and_dense(problem, key):
         return multivariate_normal.logpdf(sites.targets, jnp.zeros(n), C) + ratios.sum()
 
     q = sites.start(teacher, keys[2])
-    fast = *sites.evaluate(q), model.pack(sites.weights(q))
-    return fast, (*jax.value_and_grad(dense)(q), model.pack(teacher))
+    back = [model.pack(sites.weights(each)) for each in (q, sites.position(teacher))]
+    return (*sites.evaluate(q), *back), (*jax.value_and_grad(dense)(q), *2 * [model.pack(teacher)])
 
 
 @pytest.mark.parametrize("readout", ["tanh", "probit"])
