@@ -1,10 +1,8 @@
 """How well chains move and mix: for a batch of posteriors, and for the one dataset of `sample`."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-from arviz_stats.base import array_stats
 
 from bnn_equiv.diagnostics.findings import SMALLER_STEP
 from bnn_equiv.sampling.schedule import Schedule
@@ -21,6 +19,32 @@ Draws = Mapping[str, np.ndarray]
 """Statistics with the leading axes (chain, draw)."""
 
 
+@np.errstate(divide="ignore", invalid="ignore")
+def rhat_and_ess(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give split R-hat and the effective size for a mean (Vehtari et al. 2021), over the last two
+    axes (chain, draw). They are ArviZ's, whose loop over posteriors can outlast small chains."""
+    n = values.shape[-1] // 2
+    halves = np.concatenate([values[..., :n], values[..., -n:]], axis=-2, dtype=float)
+    means, size = halves.mean(axis=-1), halves.shape[-2] * n
+    power = abs(np.fft.rfft(halves - means[..., None], 2 * n)) ** 2
+    covariances = np.fft.irfft(power.mean(axis=-2))[..., :n] / n
+    within = covariances[..., :1] * n / (n - 1)
+    total = covariances[..., :1] + means.var(axis=-1, ddof=1, keepdims=True)
+    correlations = np.where(np.arange(n) == 0, 1, 1 - (within - covariances) / total)
+
+    # Geyer's rule: add pairs of lags, made non-increasing, up to the first that is not positive.
+    count = max((n - 1) // 2, 1)
+    even = correlations[..., : 2 * count : 2]
+    pairs = even + correlations[..., 1 : 2 * count : 2]
+    ends = ~(pairs > 0) | (np.arange(count) == count - 1)
+    last = ends.argmax(axis=-1, keepdims=True)
+    before = np.sum(np.minimum.accumulate(pairs, axis=-1), axis=-1, where=np.arange(count) < last)
+    tail = np.take_along_axis(np.where(pairs >= 0, even, np.maximum(even, 0)), last, axis=-1)
+    tau = np.maximum(2 * before + tail[..., 0] - 1, 1 / np.log10(size))
+    ess = np.where(np.ptp(halves, axis=(-2, -1)) < 1e-15, size, size / tau)
+    return np.fmin(np.sqrt(total / within)[..., 0], WORST_RHAT), np.nan_to_num(ess)
+
+
 def movement(summary: ChainSummary, schedule: Schedule) -> dict[str, np.ndarray]:
     sums = {"acceptance": summary.acceptance, "divergences": summary.divergences}
     sums |= {"excursions": summary.tempered_acceptance} if schedule.tempered else {}
@@ -31,7 +55,7 @@ def movement(summary: ChainSummary, schedule: Schedule) -> dict[str, np.ndarray]
 def mixing(summaries: tuple[ChainSummary, ...]) -> dict[str, np.ndarray]:
     """Give split R-hat and the effective draws per chain, over all chains, averaged over probes.
 
-    ArviZ grants a chain that never moved its full length, so such chains get the worst values.
+    A chain that never moved would be granted its full length, so it gets the worst values.
     """
     traces = np.concatenate([summary.trace for summary in summaries], axis=1)
     posteriors, chains, length, _ = traces.shape
@@ -40,7 +64,7 @@ def mixing(summaries: tuple[ChainSummary, ...]) -> dict[str, np.ndarray]:
     usable = moving & np.isfinite(traces).all(axis=(1, 2, 3))
     if length >= MIN_DRAWS and usable.any():
         values = np.moveaxis(traces[usable], -1, 1)
-        ratios, sizes = _rhat_and_ess(values)
+        ratios, sizes = rhat_and_ess(values)
         # A probe that every chain holds at one value, such as a saturated readout, agrees.
         ratios = np.where(np.ptp(values, axis=(2, 3)) == 0, 1.0, ratios)
         rhat[usable] = ratios.mean(axis=1)
@@ -62,7 +86,7 @@ def diagnose(draws: Draws) -> dict[str, float]:
     scalars += [*np.moveaxis(draws["observables"], -1, 0)] if "observables" in draws else []
     values = np.concatenate([scalars, np.moveaxis(draws["monitor"], -1, 0)], dtype=float)
     if values.shape[2] >= MIN_DRAWS and np.isfinite(values).all() and not found["frozen"]:
-        rhat, ess = _rhat_and_ess(values)
+        rhat, ess = rhat_and_ess(values)
         # What every draw holds at one value, up to rounding, agrees.
         variances = values.var(axis=(1, 2))
         fixed = variances <= 1e-12 * np.mean(values**2, axis=(1, 2))
@@ -71,12 +95,6 @@ def diagnose(draws: Draws) -> dict[str, float]:
         found["rhat"] = max(rhat[:k].max(), np.average(rhat[k:], weights=weights))
         found["ess"] = min(ess[:k].min(), np.average(ess[k:], weights=weights))
     return {name: float(value) for name, value in found.items()}
-
-
-def _rhat_and_ess(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        rhat, ess = array_stats.rhat(values, method="split"), array_stats.ess(values, method="mean")
-    return np.fmin(rhat, WORST_RHAT), np.nan_to_num(ess)
 
 
 def step_alarms(found: Mapping[str, float]) -> Iterator[str]:
