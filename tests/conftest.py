@@ -10,6 +10,8 @@ from tests.helpers import STORED
 
 matplotlib.use("agg")
 os.environ["BNN_EQUIV_CACHE"] = "off"
+os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"  # For the processes that tests start.
+jax.config.update("jax_numpy_rank_promotion", "raise")
 # Tracing makes millions of objects, and the default would scan them all far too often.
 gc.set_threshold(50_000, 20, 100)
 

@@ -48,6 +48,7 @@ def private_kernel(monkeypatch, tmp_path):
     monkeypatch.delenv("MPLBACKEND", raising=False)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", SMALL)
 def test_a_notebook_runs_and_draws(name, tmp_path):
     text, figures = execute(name, tmp_path)

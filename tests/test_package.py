@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from tests.helpers import ROOT, TINY_FLAGS, run_python, thorough
+from tests.helpers import ROOT, TINY_FLAGS, run_python
 
 
 def test_help_and_a_typo_need_no_jax():
@@ -50,7 +50,8 @@ def call(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", thorough("git")])
+@pytest.mark.thorough
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_compare_runs_when_installed_outside_the_checkout(tmp_path, source):
     """The libraries are this environment's, so that no network is needed."""
     copy, site = tmp_path / "copy", tmp_path / "site"

@@ -1,5 +1,6 @@
 """Independent answers for depth, side information, structured inputs and mismatch, in NumPy."""
 
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -46,6 +47,7 @@ class Net(NamedTuple):
         return draw
 
 
+@cache
 def brute_force(inputs, n, student, teacher=None, *, sets=1200, draws=1500):
     """The student's error and free entropy, by weighting draws from its prior.
 
@@ -62,9 +64,11 @@ def brute_force(inputs, n, student, teacher=None, *, sets=1200, draws=1500):
         fits = students[:, :n]
         distances = (y**2).sum(1)[:, None] - 2 * y @ fits.T + (fits**2).sum(1)
         log_like = -(distances / student.noise + n * np.log(2 * np.pi * student.noise)) / 2
-        weights = special.softmax(log_like, axis=1)
+        top = log_like.max(axis=1)
+        like = np.exp(log_like - top[:, None])
+        weights = like / like.sum(axis=1, keepdims=True)
         share, means = (weights**2).sum(1), weights @ students[:, n:]
-        free_entropies.append(np.mean(special.logsumexp(log_like, 1, b=1 / draws) + share / 2) / n)
+        free_entropies.append(np.mean(top + np.log(like.mean(axis=1)) + share / 2) / n)
         scatter = weights**2 @ students[:, n:] ** 2 - means * (
             2 * weights**2 @ students[:, n:] - share[:, None] * means
         )

@@ -53,7 +53,7 @@ class Estimator(Experiment, ABC):
 
     def layout(self, nodes: int | None) -> Layout:
         """Give the stages for so many nodes on the path, or for the errors alone if None."""
-        glm = Stage("glm", "station", int(not self.problem.coupled), 1.0, 1.0)
+        glm = Stage("glm", "station", stream=int(not self.problem.coupled), low=1.0, high=1.0)
         return Layout(self.problem.student.many_modes or self.problem.mismatched, glm)
 
     def stored_name(self, layout: Layout) -> str:
@@ -75,6 +75,7 @@ class Estimator(Experiment, ABC):
         return Calibration({})
 
     def roles(self, layout: Layout, stage: Stage, tuning: Tuning, indices: np.ndarray) -> Roles:
+        """Say which of these datasets get chains of each role at this stage, and their schedule."""
         checked = layout.checked(indices)
         if self.problem.mismatched:
             return {MAIN: (checked, tuning.schedule(from_prior=True))}
@@ -85,10 +86,11 @@ class Estimator(Experiment, ABC):
 
     @abstractmethod
     def reduce(self, outputs: ChainOutputs, sampler: Sampler) -> Columns:
-        """Give one number a dataset for each estimate, whose mean over datasets is the quantity."""
+        """Give one number a dataset for each estimate, whose mean over datasets is the quantity.
+        Name them with `sides`: the budget and the checks look for both errors and their gap."""
 
     def operations(self, costs: Costs, plan: Plan) -> float:
-        """Count the operations of one record, on average."""
+        """Count the operations of one record, on average past the first datasets, all checked."""
         layout, later = self.layout(plan.t_nodes), np.arange(64, 128)
         return sum(
             wanted.mean() * costs.chains_of(schedule)

@@ -82,7 +82,7 @@ class _Pytree:
 
 
 class Experiment(_Pytree):
-    """All that the cases of a run have in common."""
+    """The device's side of a run: it draws a dataset, builds its posterior and reads each draw."""
 
     problem: Problem
     _: KW_ONLY
@@ -130,24 +130,24 @@ class Experiment(_Pytree):
         input_key, teacher_key, test_key, chain_key = case.keys()
         X, X_test = problem.inputs(input_key)
         teacher_key, weight, context = self.choose_teacher(problem, teacher_key, X, X_test)
-        y, teacher = problem.label(teacher_key, X)
-        drawn = Labelled(Data(X, y, X_test), teacher, problem.hints(teacher_key))
-        data, known, hints = self.dataset(drawn)
-        model, teacher = problem.student.informed(teacher if known is None else known, hints)
+        y, drawn = problem.label(teacher_key, X)
+        own = Labelled(Data(X, y, X_test), drawn, problem.hints(teacher_key))
+        data, teacher, hints = self.dataset(own)
+        model, start = problem.student.informed(teacher or drawn, hints)
         # Without a teacher of the student's kind, a prior draw gives the reference's shapes.
-        teacher = problem.guess(teacher_key) if problem.mismatched else teacher
+        start = problem.guess(teacher_key) if problem.mismatched else start
 
         posterior = _FORMS[self.form](model, data)
         target = CaseTarget(
-            posterior, self.readers(posterior, context), known, weight, self.observables
+            posterior, self.readers(posterior, context), teacher, weight, self.observables
         )
-        reference = target.read_weights(teacher, normals(test_key, (problem.test_points,))[0])
-        if problem.mismatched and known:
-            answers = problem.answers(test_key, known, data.X_test)
+        reference = target.read_weights(start, normals(test_key, (problem.test_points,))[0])
+        if problem.mismatched and teacher:
+            answers = problem.answers(test_key, teacher, data.X_test)
             reference["prediction"], reference["floor"] = answers
         if isinstance(posterior, Preconditioned):
-            return Start(target, chain_key, posterior.start(teacher, aside(test_key)), reference)
-        return Start(target, chain_key, posterior.position(teacher), reference)
+            return Start(target, chain_key, posterior.start(start, aside(test_key)), reference)
+        return Start(target, chain_key, posterior.position(start), reference)
 
 
 _FORMS: dict[str, Callable[[Model, Data], Posterior]] = {
@@ -185,7 +185,7 @@ class CaseTarget(_Pytree):
         if isinstance(posterior, Collapsed):
             q = posterior.position(weights)
             given = given or posterior.given(q)
-            monitor = posterior.predict(q, given)
+            monitor = posterior.mean_labels(q, data.X_test, given)
         else:
             monitor = model.moments(model.mix(test_parts.at[2].set(0)))[0]
         log_likelihood = model.log_likelihood(data.y, s).sum()

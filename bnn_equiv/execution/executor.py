@@ -38,10 +38,10 @@ class Monitor:
     journal: dict[str, Any] | None = None
     """If there is one, each batch notes here how far it has come, and starts from what it finds."""
 
-    def wait(self) -> None:
+    def poll(self) -> None:
         """This is called now and then in the caller's thread, and may raise to end the work."""
 
-    def advance(self, fraction: float) -> None:
+    def report_progress(self, fraction: float) -> None:
         """This much of the chains that were asked for has been run."""
 
 
@@ -67,21 +67,21 @@ class Executor:
 
     def compile(self) -> None:
         """Call this first. JAX keeps the programs, so a second run of this shape reuses them."""
-        self.within_memory(lambda: None, compiled=False)
+        self.retrying_in_less_memory(lambda: None, compiles=True)
 
     def evaluate(
-        self, name: str, shared: Any, jobs: Mapping[Key, Rows], heading: str | None = None
+        self, name: str, shared: Any, jobs: Mapping[Key, Rows], journal_prefix: str | None = None
     ) -> dict[Key, Any]:
-        """Run a program that `row_call` made. With a `heading`, its batches enter the journal."""
+        """Run a program that `row_call` made. With a prefix, its batches enter the journal."""
         journal = self.monitor.journal
 
         def run(batch: Rows, _: threading.Event) -> Any:
             def compute() -> Any:
                 return jax.tree.map(np.asarray, self.programs[name](shared, batch))
 
-            if heading is None or journal is None:
+            if journal_prefix is None or journal is None:
                 return compute()
-            if (key := journal_key(heading, batch)) not in journal:
+            if (key := journal_key(journal_prefix, batch)) not in journal:
                 journal[key] = compute()
             return journal[key]
 
@@ -89,7 +89,7 @@ class Executor:
             batches = self.batches(join(jobs.values()))
             return split_by_job(self.map([partial(run, batch) for batch in batches]), jobs)
 
-        return self.within_memory(run_all)
+        return self.retrying_in_less_memory(run_all)
 
     def batches(self, rows: Rows) -> list[Rows]:
         """Cut rows into batches of one size. The last is filled with copies of the last row."""
@@ -106,7 +106,7 @@ class Executor:
                 return task(abandoned)
 
         try:
-            self.monitor.wait()
+            self.monitor.poll()
             futures = [pool.submit(run, task) for task in tasks]
             waiting = set(futures)
             while waiting:
@@ -114,7 +114,7 @@ class Executor:
                 for each in finished:
                     each.result()
                 if waiting:
-                    self.monitor.wait()
+                    self.monitor.poll()
         except BaseException as error:
             abandoned.set()
             # After an error the memory must come free. An interrupt cannot wait for that.
@@ -123,11 +123,13 @@ class Executor:
         pool.shutdown()
         return [each.result() for each in futures]
 
-    def within_memory(self, work: Callable[[], Outcome], *, compiled: bool = True) -> Outcome:
-        """If the memory runs out, halve the batches and start again, which changes no record."""
+    def retrying_in_less_memory(
+        self, work: Callable[[], Outcome], *, compiles: bool = False
+    ) -> Outcome:
+        """If the memory runs out, halve the batches and start again. Only rounding changes."""
         while True:
             try:
-                if not compiled:
+                if compiles:
                     self._compile()
                 return work()
             except Exception as error:
@@ -138,7 +140,7 @@ class Executor:
                     reason = "the memory ran out on a single dataset; choose smaller sizes"
                     raise ConfigError(reason, "d", "p", "n") from error
             # The error holds the failed arrays until its block ends.
-            self.batching, compiled = smaller, False
+            self.batching, compiles = smaller, True
 
     def _compile(self) -> None:
         options = compiler_options(self.hardware.device, self._step)
@@ -169,10 +171,10 @@ def forget_programs() -> None:
         program.clear_cache()
 
 
-def journal_key(heading: str, batch: Rows) -> str:
+def journal_key(journal_prefix: str, batch: Rows) -> str:
     """Within one problem, a batch's outcome follows from this alone. Checkpoints store it."""
     content = b"".join(x.tobytes() for x in jax.tree.leaves(batch))
-    return hashlib.sha256(heading.encode() + content).hexdigest()[:32]
+    return hashlib.sha256(journal_prefix.encode() + content).hexdigest()[:32]
 
 
 def join(trees: Iterable[Rows]) -> Rows:

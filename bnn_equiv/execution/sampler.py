@@ -88,7 +88,7 @@ class Sampler:
 
     def sample(self, jobs: Mapping[Key, Job]) -> dict[Key, Replicas]:
         """Run the jobs. Those with one schedule share batches, whatever their t, noise and step."""
-        return self.executor.within_memory(partial(self._sample, jobs))
+        return self.executor.retrying_in_less_memory(partial(self._sample, jobs))
 
     def evaluate(self, program: str, jobs: Mapping[Key, Cases]) -> dict[Key, Any]:
         """Run one of the experiment's own programs, which need no chain."""
@@ -122,7 +122,7 @@ class Sampler:
                     journal[name] = batch.snapshot()
                 with lock:
                     done, before = done + each * (batch.done - before), batch.done
-                    monitor.advance(done / total)
+                    monitor.report_progress(done / total)
             summary, reference = batch.collect()
             if journal is not None:
                 journal[name] = {"tally": summary.to_dict(), "reference": reference}

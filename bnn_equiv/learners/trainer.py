@@ -114,7 +114,7 @@ class Trainer:
     def _train_own(self, learner: OwnLearner, data: Data) -> Fit:
         predictions, own = [], self.executor.hardware
         for each in zip(*own.cast(data), strict=True):
-            self.executor.monitor.wait()
+            self.executor.monitor.poll()
             with own.active():
                 predictions.append(learner(*each))
         sound = np.ones(len(predictions), bool)

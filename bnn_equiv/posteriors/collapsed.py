@@ -172,11 +172,6 @@ class Collapsed(Posterior):
         log_likelihood = -(quadratic + log_det + len(y) * math.log(2 * math.pi)) / 2
         return Conditional(F, solve, r, a, log_likelihood, jnp.outer(r, a) - pull)
 
-    def predict(self, q: Array, x: Any = None) -> Array:
-        if isinstance(x, Conditional):  # The estimators pass `self.given(q)`, which they have.
-            return self.mean_labels(q, self.data.X_test, x)
-        return super().predict(q, x)
-
     def mean_labels(self, q: Array, X: Array, given: Conditional | None = None) -> Array:
         """E[y | hidden layers, data], from `self.given(q)` if that is at hand."""
         model, given = self.model, given or self.given(q)

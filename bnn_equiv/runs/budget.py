@@ -149,8 +149,9 @@ def gather(
     make: Callable[[np.ndarray], pd.DataFrame],
     phase: str = "measuring",
 ) -> pd.DataFrame:
-    """Add to the run's records, of which none is ever dropped. `make` is given the numbers of the
-    next datasets, counted from 0."""
+    """Add rounds to the run's records until the budget is spent. An incomplete round may be made
+    again, and the last is trimmed to the count at which a limit was reached. `make` is given the
+    numbers of a round's datasets, counted from 0."""
     records, pace = run.records, None
 
     def seconds_left() -> float:
@@ -160,8 +161,8 @@ def gather(
         if part >= 0.02:
             each = (time.monotonic() - started) / (part * size)
             to_target = each * (max(wanted - done, size) - part * size)
-            left = max(min(to_target, seconds_left()), each * size * (1 - part))
-            run.progress.show(phase, f"{done + size * int(part)} datasets done", left)
+            forecast = max(min(to_target, seconds_left()), each * size * (1 - part))
+            run.progress.show(phase, f"{done + size * int(part)} datasets done", forecast)
 
     while not budget.spent(records, run.clock.run_s()):
         done, left = 0 if records is None else len(records), seconds_left()
@@ -182,6 +183,6 @@ def gather(
         records = fresh if records is None else pd.concat([records.iloc[:first], fresh])
         records = records.iloc[: budget.enough(records, at_least=done + 1)]
         run.checkpointer.settle(records=partial(records_to_data, records))
-        run.wait()
+        run.poll()
     assert records is not None
     return records

@@ -34,7 +34,7 @@ class Work(NamedTuple):
 
 
 class Run(Monitor):
-    """Make one with `running`."""
+    """One call of a command, which `running` makes. It saves and shows its executors' work."""
 
     def __init__(self, config: Options, identity: Identity, clock: Clock) -> None:
         self.identity, self.clock, self._config = identity, clock, config
@@ -43,10 +43,10 @@ class Run(Monitor):
         self.progress = Progress(quiet=config.quiet)
         self._followers: list[Callable[[float], object]] = []
 
-    def wait(self) -> None:
+    def poll(self) -> None:
         self.checkpointer.tick()
 
-    def advance(self, fraction: float) -> None:
+    def report_progress(self, fraction: float) -> None:
         for follow in self._followers:
             follow(fraction)
 
@@ -76,7 +76,7 @@ class Run(Monitor):
 
     @property
     def records(self) -> pd.DataFrame | None:
-        """The records that the run started with."""
+        """The records so far, with those of an earlier run that this one goes on from."""
         kept = self.checkpointer.state.get("records")
         return records_from_data(kept) if kept else None
 

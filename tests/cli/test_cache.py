@@ -52,6 +52,7 @@ def error(folder, *flags):
     return json.loads(done.stdout)["estimates"], found, asked - refused_options()
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(jaxlib.__version__ in cache.NOISY_JAXLIBS, reason="this jaxlib gets no cache")
 def test_a_second_run_compiles_nothing_and_a_damaged_entry_is_replaced_in_silence(tmp_path):
     first, found, needed = error(tmp_path)

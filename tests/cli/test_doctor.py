@@ -12,7 +12,23 @@ def invoke(*arguments):
     return CliRunner().invoke(main, ["doctor", *arguments], catch_exceptions=False)
 
 
-def test_a_sound_device_passes():
+@pytest.fixture(scope="module")
+def sampled_once():
+    """Both verdicts are on the same run."""
+    with pytest.MonkeyPatch.context() as patch:
+        results, run = [], doctor.run
+
+        def once(config):
+            if not results:
+                results.append(run(config))
+            return results[0]
+
+        patch.setattr(doctor, "run", once)
+        yield
+
+
+@pytest.mark.thorough
+def test_a_sound_device_passes(sampled_once):
     done = invoke("--json")
     assert done.exit_code == 0, done.stderr
     report = json.loads(done.stdout)
@@ -23,7 +39,8 @@ def test_a_sound_device_passes():
     assert 0 < report["exact_glm_error"] - 0.208640 < 0.001
 
 
-def test_an_answer_that_is_off_by_two_percent_fails(monkeypatch):
+@pytest.mark.thorough
+def test_an_answer_that_is_off_by_two_percent_fails(sampled_once, monkeypatch):
     exact = doctor.exact_glm
     monkeypatch.setattr(
         doctor, "exact_glm", lambda x: exact(x)._replace(error=1.02 * exact(x).error)

@@ -49,6 +49,7 @@ def test_a_file_and_options_give_a_table_and_a_folder(tmp_path):
     assert repr(bnn_equiv.load(tmp_path / "out")).startswith(done.stdout)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -69,6 +70,7 @@ def test_frozen_and_short_chains_end_in_exit_3_and_are_stored(tmp_path, flags, m
     assert message in done.stderr
 
 
+@pytest.mark.thorough
 def test_chains_from_the_prior_expose_a_teacher_that_is_not_forgotten():
     slow = {"step_size": 0.02, "leapfrog_steps": 1, "warmup": 0, "draws": 8}
     warnings = " ".join(bnn_equiv.compare(**TINY, **slow, datasets=256).warnings)

@@ -6,8 +6,10 @@ import pytest
 from bnn_equiv.estimators import error_control_variates, errors, thermodynamic
 from bnn_equiv.estimators.gp import control_variates
 from bnn_equiv.sampling.schedule import Schedule
-from tests.helpers import make_sampler, sample_at, thorough
+from tests.helpers import make_sampler, sample_at
 from tests.oracles import mean_of
+
+pytestmark = pytest.mark.thorough
 
 SIZES = {"d": 5, "p": 4, "n": 7, "noise": 0.2}
 MODELS = {
@@ -26,7 +28,7 @@ def chains(sampler, t, datasets=8000):
     return sample_at(sampler, Schedule(10, 6, 8), datasets=datasets, step_size=0.15, t=t)
 
 
-@pytest.mark.parametrize("name", ["tanh readout", thorough("kinks and a fixed layer")])
+@pytest.mark.parametrize("name", ["tanh readout", "kinks and a fixed layer"])
 def test_those_of_the_general_estimators(name):
     sampler = make_sampler(**SIZES, **MODELS[name])
     for t in 0.0, 1.0:
@@ -40,7 +42,7 @@ def test_those_of_the_general_estimators(name):
     assert_centred(np.column_stack([slope - unturned, design[:, design.std(axis=0) > 1e-6]]))
 
 
-@pytest.mark.parametrize("activation", ["tanh", thorough("relu")])
+@pytest.mark.parametrize("activation", ["tanh", "relu"])
 def test_those_of_the_gp_estimator_follow_the_noise_and_have_no_posterior_mean(activation):
     sampler = make_sampler(d=16, n=12, activation=activation)
     for name, t in ("monitor", 0.0), ("delta", 0.3):
@@ -53,7 +55,6 @@ def test_those_of_the_gp_estimator_follow_the_noise_and_have_no_posterior_mean(a
         assert controlled.var(axis=1).mean() < 0.8 * means[name].var(axis=1).mean()
 
 
-@pytest.mark.thorough
 def test_they_remove_most_of_the_variance_of_the_error():
     sampler = make_sampler(d=16, readout="tanh")
     both = chains(sampler, 0.0, 600)

@@ -24,6 +24,7 @@ def test_erm_does_not_call_an_interpolator_converged_before_a_small_decay_has_ac
     assert found.predictions[-1] == pytest.approx(ridge(data, 1e-7), abs=0.01)
 
 
+@pytest.mark.thorough
 def test_erm_ends_where_the_gradient_vanishes_and_sgd_comes_to_it_at_a_small_step():
     data, options = dataset(20, 5), {"p": 1, "penalty": 0.3}
     best = fit("erm", data, **options)
@@ -71,6 +72,7 @@ def one_pass(data, a, W, step):
     return special.erf(data.X_test @ W.T) @ a / len(a)
 
 
+@pytest.mark.thorough
 def test_one_pass_sgd_approaches_the_mean_field_as_p_grows_and_the_step_shrinks():
     rng, time = np.random.default_rng(3), 8.0
     X = rng.normal(size=(2050, 2)) / np.sqrt(2)

@@ -28,6 +28,7 @@ def test_ridge_at_a_given_penalty_solves_the_normal_equations(n):
     assert fit("ridge", data, penalty=0.7).predictions[0] == pytest.approx(ridge(data, 0.7))
 
 
+@pytest.mark.thorough
 def test_optimal_ridge_meets_the_replica_error_as_d_grows():
     small, large = (
         bnn_equiv.train(d=d, bayes=False, datasets=count, quiet=True)

@@ -13,7 +13,7 @@ from bnn_equiv.cli.main import main
 from bnn_equiv.config.model import ModelOptions
 from studies.__main__ import run as run_study
 from studies.tables import TOY, stored
-from tests.helpers import ROOT
+from tests.helpers import ROOT, thorough
 from tests.manual.pages import PAGES, examples
 
 NOT_RUN = "scripts/test", "scripts/benchmark"
@@ -53,7 +53,9 @@ def run_line(program, *arguments):
 
 @pytest.mark.filterwarnings(r"ignore:\s*ArviZ is undergoing:FutureWarning")
 @pytest.mark.filterwarnings("ignore::matplotlib.MatplotlibDeprecationWarning")  # ArviZ's own.
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
+@pytest.mark.parametrize(
+    "page", [x if x in ("README", "library") else thorough(x) for x in PAGES if examples(x)]
+)
 def test_the_examples_of_a_page_run_in_an_empty_folder(page, shrunk):
     for language, code in examples(page):
         if language == "python":
@@ -64,6 +66,7 @@ def test_the_examples_of_a_page_run_in_an_empty_folder(page, shrunk):
                 run_line(*words)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", studies.NAMES)
 def test_a_study_runs_at_a_toy_size(name, tmp_path):
     assert run_study([name, "--toy", "--out", str(tmp_path)]) == 0

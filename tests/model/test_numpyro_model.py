@@ -32,6 +32,7 @@ def test_the_joint_density_is_the_models():
     assert log_density(numpyro_model, (x, y), options, sites)[0] == pytest.approx(expected)
 
 
+@pytest.mark.thorough
 def test_numpyros_own_mcmc_finds_the_bayes_predictor():
     mcmc = MCMC(NUTS(numpyro_model), num_warmup=300, num_samples=6000, progress_bar=False)
     mcmc.run(jax.random.key(0), x, y, p=3, noise=0.3)

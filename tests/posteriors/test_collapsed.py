@@ -62,7 +62,7 @@ def fast_and_dense(problem):
 
     given, zeros = posterior.given(q), jnp.zeros(model.p + model.d + 2 * n)
     root = jax.jacfwd(completed)(zeros)
-    fast = *posterior.evaluate(q), posterior.predict(q, given), completed(zeros), root @ root.T
+    fast = *posterior.evaluate(q), posterior.predict(q), completed(zeros), root @ root.T
     return fast, dense
 
 

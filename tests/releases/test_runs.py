@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import bnn_equiv
+from bnn_equiv.execution import hardware
 from bnn_equiv.results.checkpoint import read_checkpoint
 from bnn_equiv.sampling.driver import Batch
 from tests.helpers import STORED, thorough
@@ -50,6 +51,7 @@ def assert_same(found, stored):
 def test_a_run_repeats_the_release_and_goes_on_from_its_checkpoint(
     name, release, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr(hardware, "cores", lambda: 2)  # The rounds of `train` follow the cores.
     command, options = RUNS[name]
     run, stored = getattr(bnn_equiv, command), bnn_equiv.load(release / name)
     assert_same(run(**options), stored)

@@ -64,7 +64,7 @@ def test_a_users_file_with_one_of_our_names_is_never_replaced(stored, tmp_path, 
 
 def test_a_file_that_a_notebook_holds_open_can_be_replaced(stored, tmp_path):
     stored.save(tmp_path)
-    with xr.open_dataset(tmp_path / "result.nc", sampler="h5netcdf") as held:
+    with xr.open_dataset(tmp_path / "result.nc", engine="h5netcdf") as held:
         other_problem(stored).save(tmp_path, overwrite=True)
         assert held["records"].to_numpy().shape == stored.records.shape
     assert load(tmp_path).config["noise"] == 9

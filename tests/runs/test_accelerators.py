@@ -29,6 +29,7 @@ def undisturbed():
     return bnn_equiv.compare(**RUN).records
 
 
+@pytest.mark.thorough
 def test_four_devices_give_the_records_of_one(undisturbed):
     printed = run_python(
         "import json, jax\n"
@@ -49,6 +50,7 @@ def test_four_devices_give_the_records_of_one(undisturbed):
     np.testing.assert_allclose(records, undisturbed.astype(float), rtol=1e-6, atol=1e-8)
 
 
+@pytest.mark.thorough
 def test_batches_are_halved_until_they_fit_and_no_record_changes(monkeypatch, undisturbed):
     sample_to, sizes = Driver.sample_to, []
 
@@ -113,6 +115,7 @@ PROGRAMS = {
 }
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_the_real_programs_lower_with_full_precision_and_no_host_callback(name, platform):

@@ -8,8 +8,10 @@ from scipy import special
 
 import bnn_equiv
 from tests import channel_oracles as laws
-from tests.helpers import TINY, thorough
+from tests.helpers import TINY
 from tests.oracles import assert_agrees
+
+pytestmark = pytest.mark.thorough
 
 
 class Logistic(bnn_equiv.Channel):
@@ -44,7 +46,7 @@ CHANNELS = {
 LARGEST_SE = {"error": 0.01, "misclassification": 0.003}
 
 
-@pytest.mark.parametrize("name", [thorough(x) if x == "own steps" else x for x in CHANNELS])
+@pytest.mark.parametrize("name", CHANNELS)
 def test_each_channel_matches_brute_force(name):
     options, law, sampler = CHANNELS[name]
     result = bnn_equiv.compare(**TINY, **options, datasets=2048 if "flip" in options else 1024)
@@ -69,7 +71,6 @@ def test_each_channel_matches_brute_force(name):
     assert_agrees(inner["free_entropy"], known, max_se=0.02)
 
 
-@pytest.mark.thorough
 def test_annealing_a_collapsed_posterior_matches_the_gp_estimator():
     annealed = bnn_equiv.compare(**TINY, estimator="annealing", datasets=4096)
     exact = bnn_equiv.compare(**TINY, datasets=256, seed=1)
@@ -78,7 +79,6 @@ def test_annealing_a_collapsed_posterior_matches_the_gp_estimator():
         assert_agrees(annealed.estimates[name], exact.estimates[name], max_se=0.005)
 
 
-@pytest.mark.thorough
 def test_flips_with_little_noise_match_a_sum_over_all_flips():
     """The mode at −s is many nats deep here, and only the mirror move leads out of it."""
     sizes = {"d": 4, "n": 12, "noise": 0.05, "flip": 0.1}

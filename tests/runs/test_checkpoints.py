@@ -110,6 +110,7 @@ def test_a_run_interrupted_again_and_again_repeats_little_and_ends_the_same(mete
     assert set(contents(tmp_path)) == {"result.nc", "result.json", "figure.png"}
 
 
+@pytest.mark.thorough
 def test_a_long_chain_goes_on_from_its_middle(meter, tmp_path):
     options = TINY | {"datasets": 2, "draws": 1000, "t_nodes": 1}
     expected, work = meter.count(lambda: compare(**options))
@@ -128,6 +129,7 @@ def test_a_run_extended_from_50_to_100_datasets_equals_a_run_of_100(meter, tmp_p
     assert meter.count(lambda: compare(**TINY, datasets=100, out=tmp_path))[1] == 0
 
 
+@pytest.mark.thorough
 def test_sample_resumes_in_every_phase_and_a_finer_target_extends_it(meter, tmp_path):
     expected, work = meter.count(lambda: sample(**SAMPLE))
     found, interruptions = meter.harass(lambda: sample(**SAMPLE, out=tmp_path), work / 12)

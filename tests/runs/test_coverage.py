@@ -3,15 +3,12 @@ import pytest
 from scipy import stats
 
 import bnn_equiv
-from tests.helpers import thorough
 from tests.oracles import linear_network
 
 
-@pytest.mark.parametrize(
-    ("seeds", "covering"),
-    [(25, range(21, 26)), thorough(100, range(89, 100))],
-)
-def test_the_95_percent_interval_covers_the_exact_gap_and_alarms_are_rare(seeds, covering):
+@pytest.mark.thorough
+def test_the_95_percent_interval_covers_the_exact_gap_and_alarms_are_rare():
+    seeds, covering = 100, range(89, 100)
     sizes = {"d": 4, "p": 4, "n": 6, "noise": 0.3}
     exact = linear_network(**sizes)["free_entropy_gap"]
     options = sizes | {"activation": "linear", "datasets": 64, "quiet": True}
@@ -23,8 +20,7 @@ def test_the_95_percent_interval_covers_the_exact_gap_and_alarms_are_rare(seeds,
     assert np.sum(abs(z) <= 1.96) in covering
     assert 0.001 < stats.chi2(seeds).cdf(z @ z) < 0.999
     assert unreliable <= 1
-    # Cochran's rule for a normal interval. Rare teachers break it unless they are tilted to, and
-    # they make the skew of a few seeds' records too noisy to judge.
+    # Cochran's rule for a normal interval. Rare teachers break it unless importance sampling
+    # finds them.
     records = np.concatenate([x.records["free_entropy_gap"] for x in results])
-    if seeds == 100:
-        assert 25 * stats.skew(records) ** 2 < 64
+    assert 25 * stats.skew(records) ** 2 < 64

@@ -6,7 +6,7 @@ from scipy import special, stats
 import bnn_equiv
 from bnn_equiv.estimators.evidence import jackknifed
 from tests import wider_oracles as known
-from tests.helpers import TINY, thorough
+from tests.helpers import TINY
 from tests.oracles import Known, assert_agrees, mean_of
 from tests.wider_oracles import Net
 
@@ -23,7 +23,8 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", ["another network", *map(thorough, list(CASES)[1:])])
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", CASES)
 def test_both_students_match_brute_force(name):
     options, teachers = CASES[name]
     result = bnn_equiv.compare(

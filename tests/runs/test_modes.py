@@ -6,10 +6,11 @@ import bnn_equiv
 from tests.channel_oracles import abs_glm_error
 from tests.oracles import assert_agrees
 
+pytestmark = pytest.mark.thorough
+
 MODEL = {"d": 6, "n": 6, "activation": "linear", "readout": "abs", "noise": 0.01, "quiet": True}
 
 
-@pytest.mark.thorough
 def test_tempering_finds_the_sum_over_sign_patterns():
     result = bnn_equiv.error(**MODEL, datasets=96)
     assert result.status == "ok", result.warnings

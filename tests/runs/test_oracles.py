@@ -6,7 +6,7 @@ import pytest
 import bnn_equiv
 from bnn_equiv.formulas.finite_glm import finite_glm
 from tests import oracles
-from tests.helpers import ROOT, TINY
+from tests.helpers import ROOT, TINY, thorough
 from tests.oracles import Known, assert_agrees
 
 # Plain Monte Carlo over 40,000 prior draws, at d = 2, p = 3, n = 3 with the tanh activation.
@@ -37,7 +37,7 @@ def assert_row(result, row):
         assert_agrees(result.estimates[name], known, max_se=0.0012 + 1.3 * known.se)
 
 
-@pytest.mark.parametrize("sampler", ["collapsed", "rotation", "hmc", "nuts"])
+@pytest.mark.parametrize("sampler", ["collapsed", *map(thorough, ["rotation", "hmc", "nuts"])])
 def test_each_sampler_matches_brute_force(sampler):
     file = [ROOT / "configs" / "nuts.toml"] if sampler == "nuts" else []
     result = compare(*file, **TINY, datasets=512, sampler=None if file else sampler)
@@ -45,6 +45,7 @@ def test_each_sampler_matches_brute_force(sampler):
     assert_row(result, IDENTITY_ROW)
 
 
+@pytest.mark.thorough
 def test_the_tanh_readout_matches_brute_force():
     result = compare(**TINY | {"noise": 0.1}, readout="tanh", datasets=4096)
     assert_row(result, TANH_ROW)
@@ -62,6 +63,7 @@ def test_so_do_sites():
     assert_row(result, TANH_ROW)
 
 
+@pytest.mark.thorough
 def test_the_general_estimators_match_brute_force_the_closed_form_and_the_gp_ones():
     general = compare(**TINY, sampler="rotation", estimator="general", datasets=4096)
     assert_row(general, IDENTITY_ROW)
@@ -76,6 +78,7 @@ def test_the_general_estimators_match_brute_force_the_closed_form_and_the_gp_one
         assert_agrees(one["B"], Known(0), max_se=0.02)
 
 
+@pytest.mark.thorough
 def test_a_linear_network_matches_its_quadrature_along_the_whole_path():
     sizes = {"d": 10, "p": 5, "n": 20, "noise": 0.1}
     result = compare(**sizes, activation="linear", datasets=1536)
@@ -98,6 +101,7 @@ def test_a_linear_network_matches_its_quadrature_along_the_whole_path():
     assert_agrees(middle["df_dt"], Known(slope), max_se=0.003)
 
 
+@pytest.mark.thorough
 def test_a_noise_that_float32_would_get_wrong():
     sizes = {"d": 4, "p": 8, "n": 40, "noise": 1e-6}
     result = compare(**sizes, activation="linear", datasets=96, t_nodes=6)
@@ -106,6 +110,7 @@ def test_a_noise_that_float32_would_get_wrong():
     assert_agrees(result.estimates["free_entropy_gap"], known, max_se=0.002)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("activation", "gain", "second_layer"), [("relu", 1, "ones"), ("sin", 1.5, "gaussian")]
 )
@@ -119,6 +124,7 @@ def test_other_models_match_brute_force(activation, gain, second_layer):
         assert_agrees(result.estimates[name], known, max_se=0.005)
 
 
+@pytest.mark.thorough
 def test_a_posterior_whose_modes_the_chains_cannot_cross_is_unreliable():
     """Here chains from the teacher alone give an error that is a fifth too small."""
     model = {"d": 2, "p": 1, "n": 4, "activation": "sin", "gain": 2, "noise": 0.03}

@@ -27,6 +27,7 @@ def test_distance(weights, teacher, data):
 """
 
 
+@pytest.mark.thorough
 def test_functions_from_a_file(tmp_path):
     file, out = tmp_path / "my model.py", tmp_path / "out"
     file.write_text(SOURCE)

@@ -4,6 +4,7 @@ import re
 
 import jax
 import pandas as pd
+import pytest
 
 import bnn_equiv
 from bnn_equiv.commands.compare import set_up
@@ -13,6 +14,7 @@ from bnn_equiv.problems.cases import Source
 from tests.helpers import TINY, compilations, make_sampler
 
 
+@pytest.mark.thorough
 def test_records_run_apart_equal_those_run_together_at_two_batch_sizes():
     def records(**options):
         return bnn_equiv.compare(**TINY, precision="float64", **options).records
@@ -24,6 +26,7 @@ def test_records_run_apart_equal_those_run_together_at_two_batch_sizes():
         pd.testing.assert_frame_equal(pd.concat(parts), whole, rtol=1e-6, atol=1e-8)
 
 
+@pytest.mark.thorough
 def test_so_do_those_of_the_general_estimators_where_not_every_dataset_is_checked():
     def records(first, count):
         return bnn_equiv.compare(
@@ -66,6 +69,7 @@ def test_error_gives_the_errors_of_compare_and_nothing_else():
     assert "path" not in errors.to_dict()
 
 
+@pytest.mark.thorough
 def test_a_shape_compiles_once_for_all_t_noise_gain_and_lengths():
     shape = TINY | {"n": 2, "datasets": 4}
     with compilations() as names:
@@ -95,6 +99,7 @@ def test_a_run_leaves_the_settings_of_jax_as_they_were():
     assert jax.numpy.zeros(1).dtype == "float32"
 
 
+@pytest.mark.thorough
 def test_float32_agrees_with_float64_and_ignores_the_callers_x64():
     with jax.enable_x64(True):
         single = bnn_equiv.compare(**TINY, datasets=40)

@@ -81,6 +81,7 @@ def test_a_time_limit_still_leaves_two_datasets_for_an_error_bar(monkeypatch):
     assert result.estimates["test_error"].se > 0
 
 
+@pytest.mark.thorough
 def test_a_sweep_survives_a_signal_and_its_report_draws_both_figures(tmp_path):
     calls = []
 

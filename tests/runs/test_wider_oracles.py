@@ -8,9 +8,11 @@ from scipy import special
 
 import bnn_equiv
 from tests import wider_oracles as known
-from tests.helpers import ROOT, TINY, thorough
+from tests.helpers import ROOT, TINY
 from tests.oracles import Known, assert_agrees
 from tests.wider_oracles import Net
+
+pytestmark = pytest.mark.thorough
 
 COVARIANCE = np.array([[2.4, 0.9], [0.9, 0.6]])
 FACTOR = np.linalg.cholesky(COVARIANCE).T
@@ -60,7 +62,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", [k if k == "all three" else thorough(k) for k in CASES])
+@pytest.mark.parametrize("name", CASES)
 def test_a_tiny_model_matches_brute_force(name):
     options, inputs, net = CASES[name]
     more = 4 if name == "rows" else 1  # Its rows differ most in length.
@@ -71,7 +73,6 @@ def test_a_tiny_model_matches_brute_force(name):
             assert_agrees(result.estimates[f"{side}_{quantity}"], value, max_se=0.007)
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize(
     "method",
     [{"sampler": "nuts"}, {"sampler": "crank"}, {"sampler": "sites"}, {"estimator": "annealing"}],
@@ -86,7 +87,6 @@ def test_so_do_the_other_samplers_on_all_three(method):
             assert_agrees(result.estimates[f"network_{quantity}"], value, max_se=0.008)
 
 
-@pytest.mark.thorough
 def test_a_deep_linear_network_matches_its_quadrature():
     result = sound(
         bnn_equiv.compare, d=20, p=(12, 8), n=40, noise=0.1, activation="linear", datasets=1536
@@ -111,7 +111,6 @@ def test_side_information_leads_from_the_plain_model_to_random_features():
     assert results[-1].config["side_information"] == "inf" in results[-1].to_json()
 
 
-@pytest.mark.thorough
 def test_the_sampled_glm_meets_the_replica_formula_for_a_power_law():
     sizes = {"d": 200, "p": 8, "n": 200, "noise": 0.1, "covariance": "power:1"}
     result = sound(bnn_equiv.error, **sizes, datasets=48)
@@ -122,7 +121,6 @@ def test_the_sampled_glm_meets_the_replica_formula_for_a_power_law():
     assert limit < 0.9 * bnn_equiv.theory(alpha=1).theory["error"]
 
 
-@pytest.mark.thorough
 def test_the_committee_specialises():
     """Aubin et al. (2018) have 0.240 and 0.240 at α = 1, and 0.824 and 0.058 at α = 4."""
     sweep = bnn_equiv.sweep(ROOT / "configs" / "committee.toml", quiet=True)

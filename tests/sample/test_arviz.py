@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from matplotlib import pyplot
 
+pytestmark = pytest.mark.thorough
+
 
 # ArviZ 0.23 announces its successor, and calls what Matplotlib has deprecated.
 @pytest.mark.filterwarnings(r"ignore:\s*ArviZ is undergoing:FutureWarning")

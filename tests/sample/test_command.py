@@ -143,6 +143,7 @@ def test_stored_weights_refuse_what_they_cannot_do(tables, fitted, plain):
         plain.predict(HELD_OUT)
 
 
+@pytest.mark.thorough
 def test_an_observable_is_averaged_over_the_posterior(tables):
     def unseen(weights, teacher, data):
         """Of a linear network's W, the labels see only aᵀW. The rest keeps its prior."""
@@ -163,7 +164,7 @@ def test_an_observable_is_averaged_over_the_posterior(tables):
         ("--standardize", "--standardize, --data: this needs data"),
         ("--keep-weights 1", "keep at least 2"),
         ("--from nowhere", "give the inputs"),
-        ("--from nowhere --predict test.csv", "--from: nowhere"),
+        ("--from nowhere --predict test.csv", "--from: cannot read nowhere"),
         ("--from nowhere --predict test.csv --seed 1", "the stored result settles this"),
         ("--data nothing.csv", "--data: nothing.csv"),
         ("--data train.csv --d 4", "14 rows of 3 inputs"),

@@ -1,6 +1,7 @@
 """The manual's example: a real table, against cross-validated ridge."""
 
 import numpy as np
+import pytest
 from scipy import stats
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import RidgeCV
@@ -9,6 +10,8 @@ from sklearn.preprocessing import StandardScaler
 
 import bnn_equiv
 from tests.oracles import mean_of
+
+pytestmark = pytest.mark.thorough
 
 
 def test_held_out_rows_are_predicted_as_well_as_by_ridge_and_covered():

@@ -12,6 +12,8 @@ from tests.oracles import Known, assert_agrees
 from tests.sample import exact
 from tests.sample.tables import HELD_OUT, INPUTS, NOISE, OPTIONS, TRAINING, WIDTH, standardized
 
+pytestmark = pytest.mark.thorough
+
 CENTRE, SCALE = TRAINING["y"].mean(), TRAINING["y"].std(ddof=0)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import signal
 
-from bnn_equiv.diagnostics import mixing
+from bnn_equiv.commands.sample.annealing import Annealed
 from bnn_equiv.estimators.prediction import Networks, Predictor
 from tests.helpers import make_model
 
@@ -26,8 +26,8 @@ def test_the_standard_error_matches_the_scatter_of_correlated_chains(tau, draws)
 
 
 def alarms(forward, reverse=()):
-    findings = mixing.evidence_findings("ln Z", forward, np.array(reverse))
-    return " ".join(text for serious, text in findings if serious)
+    findings = Annealed(forward, np.array(reverse)).findings("ln Z")
+    return " ".join(text for text, serious in findings if serious)
 
 
 def test_annealing_that_cannot_be_trusted_is_an_alarm():

@@ -7,6 +7,8 @@ from scipy import special, stats
 import bnn_equiv
 from tests.oracles import Known, assert_agrees
 
+pytestmark = pytest.mark.thorough
+
 SMALL = {"d": 2, "n": 4, "noise": 0.3, "test_points": 4, "keep_weights": 64, "quiet": True}
 
 
@@ -38,7 +40,6 @@ def test_a_deep_student_of_another_teacher_matches_brute_force(tmp_path):
     assert result.draws["weights"]["W2"].dims == ("sample", "unit2", "unit")
 
 
-@pytest.mark.thorough
 def test_full_side_information_leaves_a_linear_regression():
     result = bnn_equiv.sample(**SMALL, p=3, side_information="inf")
     (X, y), W = dataset(result), result.draws["teacher"]["W"].values
@@ -48,7 +49,6 @@ def test_full_side_information_leaves_a_linear_regression():
     assert result.estimates["log_evidence"].value == pytest.approx(exact, abs=1e-4)
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize("teacher", ["network", "glm"])
 def test_the_glm_as_the_student_predicts_by_its_closed_form(teacher):
     x_new = np.array([[1.0, -0.5], [0.3, 2.0]])

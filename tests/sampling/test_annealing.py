@@ -18,10 +18,12 @@ from bnn_equiv.sampling.split_hmc import SPLIT_HMC
 from bnn_equiv.sampling.temperatures import Temperatures
 from tests.oracles import Known, assert_agrees, mean_of
 
+pytestmark = pytest.mark.thorough
+
 CENTRES, NOISE = np.array([-1.5, 0.8]), 0.01
 LOG_PARTS = stats.norm.logpdf(CENTRES, scale=np.sqrt(1 + NOISE))
 LOG_Z, LEFT = special.logsumexp(LOG_PARTS), special.softmax(LOG_PARTS)[0]
-LADDER = Temperatures((6, 3, 3, 3, 3, 3, 3, 3), (1, 2, 2, 3, 4, 6, 8, 12), np.pi / 2)
+TEMPERATURES = Temperatures((6, 3, 3, 3, 3, 3, 3, 3), (1, 2, 2, 3, 4, 6, 8, 12), np.pi / 2)
 
 
 class TwoModes(NamedTuple):
@@ -75,25 +77,25 @@ def weights(temperatures):
 
 
 @pytest.mark.parametrize(
-    "temperatures", [LADDER, LADDER.with_total(8), replace(LADDER, most_steps=1)]
+    "temperatures", [TEMPERATURES, TEMPERATURES.with_total(8), replace(TEMPERATURES, most_steps=1)]
 )
-def test_any_ladder_gives_bounds_and_weights_whose_mean_is_z(temperatures):
+def test_any_temperature_schedule_gives_bounds_and_weights_whose_mean_is_z(temperatures):
     forward, reverse = weights(temperatures)
     assert_agrees(log_mean_exp(forward.ravel()), Known(LOG_Z), max_se=0.02)
     assert forward.mean() + 0.05 < LOG_Z < reverse.mean() - 0.05
 
 
-def test_a_long_ladder_closes_the_bounds_around_z():
-    bracket = Bracket.of(*weights(LADDER.scaled(16)))
+def test_a_long_temperature_schedule_closes_the_bounds_around_z():
+    bracket = Bracket.of(*weights(TEMPERATURES.scaled(16)))
     assert np.mean(bracket.upper - bracket.lower) < 0.1
     assert_agrees(mean_of(bracket.value), Known(LOG_Z), max_se=0.002)
 
 
-def test_excursions_cross_between_modes_and_keep_their_weights():
+def test_tempered_transitions_cross_between_modes_and_keep_their_weights():
     local, start = run(Schedule(2, 11, 1))
     np.testing.assert_array_equal(local.last["probes"][:, 0] < 0, start["probes"] < 0)
 
-    summary, start = run(Schedule(2, 11, 1, tempered=LADDER))
+    summary, start = run(Schedule(2, 11, 1, tempered=TEMPERATURES))
     q = summary.last["probes"][..., 0]
     left, began_left = (q < 0).mean(axis=1), start["probes"][:, 0] < 0
     for each in began_left, ~began_left:
@@ -102,7 +104,7 @@ def test_excursions_cross_between_modes_and_keep_their_weights():
 
 
 def test_the_length_of_a_chunk_changes_no_tempered_chain():
-    schedule = Schedule(2, 1, 2, forward=LADDER, tempered=LADDER)
+    schedule = Schedule(2, 1, 2, forward=TEMPERATURES, tempered=TEMPERATURES)
     jax.tree.map(np.testing.assert_array_equal, run(schedule), run(schedule, chunk=7))
 
 

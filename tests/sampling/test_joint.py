@@ -14,6 +14,8 @@ from bnn_equiv.sampling.temperatures import Temperatures
 from tests.helpers import TINY, make_sampler, sample_at
 from tests.oracles import mean_of
 
+pytestmark = pytest.mark.thorough
+
 
 def too_hot(key, state, evaluate, step_size, steps):
     """Samples the likelihood to the power 0.7."""

@@ -13,27 +13,29 @@ import pandas as pd
 import pytest
 
 from bnn_equiv import ConfigError, load, sweep
-from tests.helpers import ROOT, thorough
+from tests.helpers import ROOT
 from tests.sweeps import cluster
 from tests.sweeps.cluster import call, wait_for
 from tests.sweeps.study import STUDY, write_study
 
+pytestmark = pytest.mark.thorough
+
+KILLS = 20
 AWKWARD = 'it\'s "my" $HOME 100%j'
 
 
-@pytest.mark.parametrize("kills", [1, thorough(20)])
 def test_a_sweep_killed_at_random_moments_ends_with_the_same_numbers(
-    kills, undisturbed, environment, tmp_path
+    undisturbed, environment, tmp_path
 ):
     """Each moment is counted from the end of loading, so that it falls within the work."""
     arguments = ["sweep", str(write_study(tmp_path, STUDY)), "--out", str(tmp_path / "out")]
     command, rng = [sys.executable, "-m", "bnn_equiv", *arguments], random.Random(0)
     work = sum(each.timing["run_s"] for each in undisturbed.results.values())
     polite = [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1]
-    for number in rng.sample([*polite, *[signal.SIGKILL] * kills], k=kills + 3):
+    for number in rng.sample([*polite, *[signal.SIGKILL] * KILLS], k=KILLS + 3):
         with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as run:
             next(line for line in run.stderr if "tuning" in line or "sampling" in line)
-            time.sleep(rng.uniform(0, work / (kills + 8)))
+            time.sleep(rng.uniform(0, work / (KILLS + 8)))
             run.send_signal(number)
             said = run.stderr.read()
         assert run.returncode == (75 if number in polite else -number), said
@@ -155,7 +157,6 @@ def test_what_sbatch_refuses_is_bad_input_and_nothing_is_written(slurm, tmp_path
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.thorough
 def test_the_example_script_requeues_itself_and_finishes(undisturbed, slurm, tmp_path):
     study, log = write_study(tmp_path, STUDY), tmp_path / "log"
     shutil.copytree(undisturbed.folder, tmp_path / "out")

@@ -9,6 +9,7 @@ import numpy as np
 from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.data.read import Table, read_inputs
 from bnn_equiv.data.units import Units, check_table, scale_warnings
+from bnn_equiv.model.channels import coded_with_zero
 from bnn_equiv.model.network import Model, Weights
 from bnn_equiv.numerics.host import evaluate, on_host
 from bnn_equiv.numerics.quadrature import fine_rule
@@ -33,7 +34,7 @@ class Dataset:
         y, units = np.asarray(table.y), Units.plain(model.d)
         if config.standardize:
             units = Units.standardizing(table, labels=model.linear)
-        if model.classifies and _coded_with_zero(y, discrete=bool(model.channel.outcomes)):
+        if model.classifies and coded_with_zero(y, discrete=bool(model.channel.outcomes)):
             units = units._replace(y_centre=0.5, y_scale=0.5)
         queries = _queries(config, table) or table._replace(y=None)
         for option, each in ("data", table), ("predict", queries):
@@ -84,14 +85,6 @@ class Dataset:
         mean = round(w @ means, 12) + 0.0
         found = scale_warnings(self.training, self.units, mean, spread, scalable=model.linear)
         return [*found, *dict.fromkeys(self.training.notes + self.queries.notes)]
-
-
-def _coded_with_zero(y: np.ndarray, *, discrete: bool) -> bool:
-    """Whether 0 and 1 stand for −1 and 1. A stray value among discrete labels does not change
-    that, so that it is the one to be refused."""
-    if discrete:
-        return bool(np.sum(y == 0) > np.sum(y == -1))
-    return bool(np.isin(y, (0, 1)).all() and not y.all())
 
 
 def _unnamed(X: np.ndarray, y: np.ndarray) -> Table:

@@ -26,7 +26,7 @@ def read(centre: Centre, own: Collapsed | None, draw: Draw) -> Statistics:
     assert isinstance(collapsed, Collapsed)
     q = collapsed.position(draw.weights)
     given = draw.conditional or collapsed.given(q)
-    monitor = collapsed.predict(q, given) - centre.prediction
+    monitor = collapsed.mean_labels(q, draw.data.X_test, given) - centre.prediction
     delta = control_variates.whitened(collapsed, given.residual - centre.residual)
     found = {"monitor": monitor, "delta": delta}
     large = min(model.d, model.p) >= control_variates.SMALLEST_SIZE
