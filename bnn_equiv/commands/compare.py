@@ -1,5 +1,7 @@
 """The commands `compare` and `error`."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -47,7 +49,8 @@ def run(config: CompareConfig, head_start: Work | None = None) -> Result:
             outputs = estimator.run_chains(sampler, plan, source, config.first_dataset + numbers)
             return estimator.records(outputs, sampler)
 
-        rounds = Rounds.growing(sampler.executor, estimator.operations(resources.costs, plan))
+        operations = estimator.operations(resources.costs, plan)
+        rounds = partial(Rounds.growing, sampler.executor, operations)
         records = gather(run, budget, rounds, make, "sampling")
         findings = checks.review(records, plan.stages, coupled=estimator.problem.coupled)
         notes = map(Finding, [*load_law(config).notes, *theory_notes])

@@ -96,7 +96,7 @@ def run(config: TrainConfig) -> Result:
 
         plan = run.tuned("plan", pilot)
         run.progress.show("training")
-        records = gather(run, budget, Rounds.equal(*batching), make)
+        records = gather(run, budget, lambda: Rounds.equal(*batching), make)
         unused = [f"{name} is for nothing that was run, and is unused." for name in config.unused()]
         notes = map(Finding, [*load_law(config).notes, *theory_notes])
         finite = [x for x in select(records, ESTIMATE) if np.isfinite(records[x]).all()]

@@ -1,6 +1,5 @@
 """What a problem's chains get: a kernel, devices, a precision and a size of batch."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,8 +7,6 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.sampling import SamplingOptions
 from bnn_equiv.execution import hardware
 from bnn_equiv.execution.costs import Costs
-from bnn_equiv.model.activations import constants, deep_constants
-from bnn_equiv.model.network import Model
 from bnn_equiv.problems.problem import FLOAT32_CONDITION, Problem
 from bnn_equiv.sampling.kernel import Kernel
 from bnn_equiv.sampling.mirror import with_mirror
@@ -33,13 +30,7 @@ def choose_precision(
     `largest` is the top eigenvalue of the labels' covariance that given data suggests.
     """
     model, n = problem.student, problem.n
-    spread = problem.law.largest_variance()
-    # The top eigenvalue of K_W sums two Marchenko–Pastur edges and an unknown offset of all labels.
-    top = (
-        model.rho**2 * spread * (1 + math.sqrt(n / min(model.d, *model.widths))) ** 2
-        + model.epsilon * (1 + math.sqrt(n / model.p)) ** 2
-        + model.learns_last_layer * n * _last_mean(model) ** 2
-    )
+    top = problem.top_eigenvalue(n)
     if problem.mismatched and problem.teacher:
         largest = max(largest, problem.teacher.signal + problem.teacher.noise)
     condition = 1 + max(top, largest) / model.noise
@@ -63,15 +54,6 @@ def choose_precision(
         cause = f", which is needed when {objection}" if objection else ""
         raise ConfigError(f"a TPU has no float64{cause}; use a cpu or gpu", "precision", "device")
     return precision
-
-
-def _last_mean(model: Model) -> float:
-    """Give the mean output of a unit in the last hidden layer."""
-    before = model.mean_square or 1.0
-    if model.deep:
-        rho, epsilon = deep_constants(model.activation, model.gain, len(model.widths) - 1, before)
-        before = rho**2 * before + epsilon
-    return constants(model.activation, model.gain * math.sqrt(before)).mean
 
 
 class Batching(NamedTuple):

@@ -6,13 +6,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.model.activations import constants, deep_constants
 from bnn_equiv.model.channels import read_labels
 from bnn_equiv.model.inputs import Inputs, input_rows
 from bnn_equiv.model.network import Data, InformedData, Model, Weights
-from bnn_equiv.numerics.arrays import STATIC, Scalar, check_count, check_number, traced
+from bnn_equiv.numerics.arrays import STATIC, Scalar, check_count, check_number, traced, untraced
 from bnn_equiv.numerics.randomness import aside, normals
 from bnn_equiv.posteriors.collapsed import Collapsed
 from bnn_equiv.posteriors.joint import Joint
@@ -107,6 +109,7 @@ class Problem:
         """Return one dataset of a command's run, with its teacher, as `draw` does.
 
         The gp estimator picks its teachers by importance sampling, so it shares only the inputs.
+        Where the student is a GLM, so do `compare` and `error` with any estimator.
 
         Parameters
         ----------
@@ -154,9 +157,33 @@ class Problem:
         data = _read_data(model, data)
         collapses = model.linear and form != "joint"
         if collapses:
-            _check_precision(model, data)
+            self._check_precision(data)
         posterior = Collapsed.build(model, data) if collapses else Joint(model, data)
         return posterior if model.centres is None else Informed(model, data, posterior)
+
+    def top_eigenvalue(self, n: int) -> float:
+        """Estimate that of the covariance of n pre-outputs, given the hidden layers. It sums two
+        Marchenko–Pastur edges and an unknown offset of all labels."""
+        model, spread = self.student, self.law.largest_variance()
+        return (
+            model.rho**2 * spread * (1 + math.sqrt(n / min(model.d, *model.widths))) ** 2
+            + model.epsilon * (1 + math.sqrt(n / model.p)) ** 2
+            + model.learns_last_layer * n * _last_mean(model) ** 2
+        )
+
+    def _check_precision(self, data: Data) -> None:
+        """Refuse what float32 cannot factor, as far as the values are known outside `jit`."""
+        model = self.student
+        if data.X.dtype != jnp.float32 or traced((model.rho, model.noise, model.gain, self.law)):
+            return
+        top, advice = untraced(lambda: float(self.top_eigenvalue(len(data.y)))), ""
+        if len(data.y) and not traced(data):
+            X, y = np.asarray(data.X), np.asarray(data.y)
+            seen = max(model.rho**2 * np.linalg.norm(X, 2) ** 2, y @ y / len(y))
+            top, advice = max(top, seen), ", or standardize the data" if seen > 10 * top else ""
+        if top > FLOAT32_CONDITION * float(model.noise):
+            reason = "too small for the collapsed form in float32; turn on jax_enable_x64"
+            raise ConfigError(reason + advice, "noise")
 
     def _draw_informed(self, input_key: Array, key: Array) -> tuple[Data | InformedData, Weights]:
         data, teacher = self.draw_from(input_key, key)
@@ -217,15 +244,13 @@ def _read_data(model: Model, data: Any) -> Data:
     return Data(X / math.sqrt(model.d), y, X[:0])
 
 
-def _check_precision(model: Model, data: Data) -> None:
-    """The Marchenko–Pastur edge stands in for the top eigenvalue of the labels' covariance."""
-    if data.X.dtype == jnp.float32 and not traced((model.rho, model.noise)):
-        edge = (1 + math.sqrt(len(data.y) / min(model.d, *model.widths))) ** 2
-        with jax.ensure_compile_time_eval():
-            accurate = bool(edge * model.signal < FLOAT32_CONDITION * model.noise)
-        if not accurate:
-            reason = "too small for the collapsed form in float32; turn on jax_enable_x64"
-            raise ConfigError(reason, "noise")
+def _last_mean(model: Model) -> float:
+    """Give the mean output of a unit in the last hidden layer."""
+    before = model.mean_square or 1.0
+    if model.deep:
+        rho, epsilon = deep_constants(model.activation, model.gain, len(model.widths) - 1, before)
+        before = rho**2 * before + epsilon
+    return constants(model.activation, model.gain * math.sqrt(before)).mean
 
 
 def _turned(weights: Weights, t: Scalar) -> Weights:

@@ -120,6 +120,8 @@ class Rounds(NamedTuple):
     first: int
     least: int
     most: int
+    whole: bool = False
+    """Whether the clock must let a round end."""
 
     @classmethod
     def growing(cls, executor: Executor, operations: float) -> "Rounds":
@@ -131,7 +133,7 @@ class Rounds(NamedTuple):
 
     @classmethod
     def equal(cls, batch: int, batches: int) -> "Rounds":
-        return cls(batch, *[batch * batches] * 3)
+        return cls(batch, batch * batches, batch * batches, batch * batches, whole=True)
 
     def around(self, done: int) -> tuple[int, int]:
         """Give the start and the end of the round that follows so many datasets."""
@@ -145,13 +147,14 @@ class Rounds(NamedTuple):
 def gather(
     run: Run,
     budget: Budget,
-    rounds: Rounds,
+    schedule: Callable[[], Rounds],
     make: Callable[[np.ndarray], pd.DataFrame],
     phase: str = "measuring",
 ) -> pd.DataFrame:
     """Add rounds to the run's records until the budget is spent. An incomplete round may be made
     again, and the last is trimmed to the count at which a limit was reached. `make` is given the
-    numbers of a round's datasets, counted from 0."""
+    numbers of a round's datasets, counted from 0. `schedule` is asked anew for each round, since
+    batches shrink when memory runs out."""
     records, pace = run.records, None
 
     def seconds_left() -> float:
@@ -165,7 +168,9 @@ def gather(
             run.progress.show(phase, f"{done + size * int(part)} datasets done", forecast)
 
     while not budget.spent(records, run.clock.run_s()):
-        done, left = 0 if records is None else len(records), seconds_left()
+        run.poll()
+        done, rounds = 0 if records is None else len(records), schedule()
+        left = math.inf if rounds.whole else seconds_left()
         first, end = rounds.around(done)
         end = min(end, budget.datasets or end)
         if left <= 0:
@@ -183,6 +188,5 @@ def gather(
         records = fresh if records is None else pd.concat([records.iloc[:first], fresh])
         records = records.iloc[: budget.enough(records, at_least=done + 1)]
         run.checkpointer.settle(records=partial(records_to_data, records))
-        run.poll()
     assert records is not None
     return records

@@ -208,3 +208,13 @@ def test_the_gain_is_an_argument_of_a_program_that_cannot_change_it_alone():
     assert jax.jit(lambda model: replace(model, t=0.5).rho)(second) == second.rho
     with pytest.raises(ConfigError, match="gain: "):
         jax.jit(lambda gain: replace(first, gain=gain).rho)(2.0)
+
+
+@jax.enable_x64(False)
+def test_float32_is_refused_for_data_of_a_large_scale():
+    problem = bnn_equiv.problem(d=8, p=64, n=200, activation="relu")
+    x, y = np.random.default_rng(0).normal(size=(200, 8)), np.linspace(-1, 1, 200)
+    assert problem.posterior((x, y)).data.X.shape == (200, 8)
+    for data in (100 + 30 * x, y), (x, 1e3 * y):
+        with pytest.raises(bnn_equiv.ConfigError, match="standardize the data"):
+            problem.posterior(data)

@@ -5,7 +5,9 @@ import pytest
 import bnn_equiv
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sampling import ErrorConfig
-from bnn_equiv.runs.budget import Budget
+from bnn_equiv.runs.budget import Budget, Rounds, gather
+from bnn_equiv.runs.context import running
+from bnn_equiv.runs.progress import Clock
 from tests.helpers import TINY
 
 
@@ -65,3 +67,16 @@ def test_what_the_user_fixes_is_what_is_used():
     plan = bnn_equiv.compare(**TINY, **fixed, t_nodes=2, datasets=2).plan
     assert plan["t_nodes"] == 2
     assert all(fixed.items() <= stage.items() for stage in plan["stages"].values())
+
+
+def test_each_round_follows_the_present_batches_and_the_last_is_not_interrupted():
+    rounds, polls = [], []
+
+    def make(numbers):
+        rounds.append(len(numbers))
+        return pd.DataFrame({"x": numbers})
+
+    with running("error", resolve(None, {"quiet": True}), {}, Clock()) as run:
+        run.poll = lambda: polls.append(sum(rounds))
+        gather(run, Budget(("x",), 8), lambda: Rounds.equal(2 if rounds else 4, 1), make)
+    assert (rounds, polls) == ([4, 2, 2], [0, 4, 6])

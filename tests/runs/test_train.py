@@ -136,3 +136,10 @@ def test_a_sweep_survives_a_signal_and_its_report_draws_both_figures(tmp_path):
 def test_bad_input_names_its_cause(options, reason):
     with pytest.raises(bnn_equiv.ConfigError, match=reason):
         bnn_equiv.train(**options)
+
+
+def test_a_time_limit_lets_the_first_round_end():
+    options = {"d": 4, "method": "ridge", "bayes": False, "batch_size": 16, "quiet": True}
+    hurried = bnn_equiv.train(**options, time_limit=1e-3).records
+    assert len(hurried) >= 16
+    assert hurried.equals(bnn_equiv.train(**options, datasets=len(hurried)).records)
