@@ -83,3 +83,10 @@ def _validate(options: Mapping[str, Any], kind: type[Kind]) -> Kind:
         return kind.model_validate(options)
     except ValidationError as error:
         raise ConfigError(reason(error), str(error.errors()[0]["loc"][0])) from None
+
+
+def json_data(value: Any) -> Any:
+    """Return a value as it is stored: tuples become lists, and keys that hold None are dropped."""
+    if isinstance(value, dict):
+        return {key: json_data(each) for key, each in value.items() if each is not None}
+    return list(map(json_data, value)) if isinstance(value, list | tuple) else value

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bnn_equiv.config.resolve import json_data
 from bnn_equiv.problems.cases import NETWORK, Stage
-from bnn_equiv.results.result import json_data
 from bnn_equiv.sampling.adaptation import Tuning
 from bnn_equiv.sampling.summary import Replicas
 

@@ -33,20 +33,35 @@ class Problem:
     """Inputs, a teacher who labels them, and a student who learns from the labels.
 
     `bnn_equiv.problem` makes one. It is a pytree, so it can be an argument of a jitted function.
+
+    Attributes
+    ----------
+    n, test_points : int
+        The training inputs and the test inputs of a dataset.
+    teacher, student : Model
+        Who makes the labels, and who learns. There is no teacher if the labels are the user's.
+    law : Inputs
+        The law of the inputs.
+    mismatched, crossed : bool
+        Whether the teacher differs from the student, and whether it keeps its own t as well.
+    coupled : bool
+        Whether one key gives similar labels at every t, so that their differences vary little.
+
+    Examples
+    --------
+    >>> problem = bnn_equiv.problem(d=8, alpha=2)
+    >>> problem.n, problem.student.widths
+    (16, (8,))
     """
 
     n: int = field(metadata=STATIC)
     test_points: int = field(metadata=STATIC)
     teacher: Model | None
-    """None if the labels are the user's."""
     student: Model
     coupled: bool = field(default=False, metadata=STATIC)
-    """Whether one key gives similar labels at every t, so that their differences vary little."""
     law: Inputs = field(default_factory=Inputs)
     mismatched: bool = field(default=False, metadata=STATIC)
-    """Whether there is a teacher who differs from the student."""
     crossed: bool = field(default=False, metadata=STATIC)
-    """Whether the teacher keeps its own t, wherever the student is on the path."""
 
     @property
     def matched(self) -> bool:

@@ -16,13 +16,6 @@ if TYPE_CHECKING:
     from xarray import DataTree
 
 
-def json_data(value: Any) -> Any:
-    """Return a value as it is stored: tuples become lists, and keys that hold None are dropped."""
-    if isinstance(value, dict):
-        return {key: json_data(each) for key, each in value.items() if each is not None}
-    return list(map(json_data, value)) if isinstance(value, list | tuple) else value
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
     """What a command measured, and how. It prints as a table.

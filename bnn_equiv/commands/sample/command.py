@@ -17,7 +17,7 @@ from bnn_equiv.commands.sample.dataset import Dataset
 from bnn_equiv.commands.sample.inference import Inference
 from bnn_equiv.commands.sample.replay import replay
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.resolve import describe
+from bnn_equiv.config.resolve import describe, json_data
 from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.data.read import read_training
 from bnn_equiv.diagnostics.findings import Finding, alarm
@@ -37,7 +37,7 @@ from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.results.folder import earlier_result
 from bnn_equiv.results.forecast import Forecast
 from bnn_equiv.results.identity import Fingerprints, Identity
-from bnn_equiv.results.result import Result, json_data
+from bnn_equiv.results.result import Result
 from bnn_equiv.runs.context import Run, running
 from bnn_equiv.runs.progress import Clock
 from bnn_equiv.sampling.samplers import choose_sampler
