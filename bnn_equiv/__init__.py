@@ -19,7 +19,7 @@ _EXPORTS = {
     "records.averaging": ["Estimate"],
     "records.power_law": ["fit_power_law"],
     "reports.gap": ["plot_gap", "plot_gep"],
-    "reports.paths": ["plot_curves", "plot_path", "plot_terms"],
+    "reports.paths": ["plot_curves", "plot_learning_curve", "plot_path", "plot_terms"],
     "reports.trends": ["plot_diagnostics", "plot_error", "plot_learners"],
     "results.folder": ["load"],
     "results.result": ["Result"],

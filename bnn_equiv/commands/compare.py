@@ -1,5 +1,6 @@
 """The commands `compare` and `error`."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -10,13 +11,13 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.sampling import CompareConfig
 from bnn_equiv.diagnostics import checks
 from bnn_equiv.diagnostics.findings import Finding
-from bnn_equiv.estimators.estimator import Estimator, choose_estimator
+from bnn_equiv.estimators.estimator import Estimator, candidates
 from bnn_equiv.estimators.plan import Plan
 from bnn_equiv.execution import hardware
 from bnn_equiv.execution.resources import Resources, allocate
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.summary import summarise
-from bnn_equiv.pilot.planning import make_plan
+from bnn_equiv.pilot.planning import OutdoneError, make_plan
 from bnn_equiv.problems.building import build_problem, load_law, sized
 from bnn_equiv.problems.cases import Source
 from bnn_equiv.records import averaging
@@ -24,7 +25,7 @@ from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.results.identity import Fingerprints
 from bnn_equiv.results.result import Result
 from bnn_equiv.runs.budget import Budget, Rounds, gather
-from bnn_equiv.runs.context import Work, running
+from bnn_equiv.runs.context import Run, Work, running
 from bnn_equiv.runs.progress import Clock
 
 RECORD_BYTES = 4000
@@ -39,17 +40,14 @@ def run(config: CompareConfig, head_start: Work | None = None) -> Result:
     with running(command, config, estimator.fingerprints, clock, threads) as run:
         theory, theory_notes = summarise(estimator.problem)
         run.resume(head_start)
-        sampler = Sampler(estimator, resources, run)
-        if not budget.spent(run.records, clock.run_s()):
-            run.compile(sampler.executor)
-        stored = run.tuned("plan", lambda: make_plan(estimator, sampler, config).to_dict())
-        plan, source = Plan.from_dict(stored), Source(config.seed)
+        estimator, sampler, plan = _planned(config, run, budget, estimator, resources)
+        source, layout = Source(config.seed), estimator.layout(plan.t_nodes)
 
         def make(numbers: np.ndarray) -> pd.DataFrame:
             outputs = estimator.run_chains(sampler, plan, source, config.first_dataset + numbers)
             return estimator.records(outputs, sampler)
 
-        operations = estimator.operations(resources.costs, plan)
+        operations = estimator.operations(sampler.costs, plan)
         rounds = partial(Rounds.growing, sampler.executor, operations)
         records = gather(run, budget, rounds, make, "sampling")
         findings = checks.review(records, plan.stages, coupled=estimator.problem.coupled)
@@ -58,7 +56,8 @@ def run(config: CompareConfig, head_start: Work | None = None) -> Result:
             [*findings, *budget.missed(records), *notes],
             resources.hardware.device,
             estimates=_estimates(config, records),
-            path=averaging.path(records, [x.low for x in estimator.layout(plan.t_nodes).nodes]),
+            path=averaging.path(records, [node.low for node in layout.nodes]),
+            learning_curve=averaging.learning_curve(records, layout.sizes),
             theory=theory,
             records=records,
             plan=plan.to_dict(),
@@ -66,11 +65,44 @@ def run(config: CompareConfig, head_start: Work | None = None) -> Result:
         )
 
 
-def set_up(config: CompareConfig) -> tuple[Estimator, Resources]:
-    """Choose the estimator and its resources, for a config that is `sized`."""
+def _planned(
+    config: CompareConfig, run: Run, budget: Budget, estimator: Estimator, resources: Resources
+) -> tuple[Estimator, Sampler, Plan]:
+    """Run the pilot, unless a plan is stored. Either may turn `auto` from its first choice."""
+    state = run.checkpointer.state
+
+    def allowed(candidate: Estimator) -> bool:
+        if "plan" in state and config.estimator == "auto":
+            return candidate.stored_name(candidate.lay_out(config)[1]) == state["plan"]["estimator"]
+        return candidate.plain or "outdone" not in state
+
+    if not allowed(estimator):
+        estimator, resources = set_up(config, allowed)
+    sampler = Sampler(estimator, resources, run)
+    if not budget.spent(run.records, run.clock.run_s()):
+        run.compile(sampler.executor)
+    try:
+        stored = run.tuned("plan", lambda: make_plan(estimator, sampler, config).to_dict())
+    except OutdoneError:
+        run.checkpointer.settle(outdone=True)
+        return _planned(config, run, budget, estimator, resources)
+    return estimator, sampler, Plan.from_dict(stored)
+
+
+def set_up(
+    config: CompareConfig, allowed: Callable[[Estimator], bool] = lambda _: True
+) -> tuple[Estimator, Resources]:
+    """Choose the first estimator that fits in the memory, for a config that is `sized`."""
     problem = build_problem(config, config.test_points)
-    estimator = choose_estimator(config.estimator, problem, with_path=config.with_path)
-    resources = allocate(config, problem, estimator.costs)
+    refusal = ConfigError("this release would not choose that of the stored plan", "estimator")
+    for estimator in filter(allowed, candidates(config, problem)):
+        try:
+            resources = allocate(config, problem, estimator.costs)
+            break
+        except ConfigError as error:
+            refusal = error
+    else:
+        raise refusal
     only_limit = not (config.time_limit or config.target_se or config.target_rel_se)
     room = hardware.host_memory() // RECORD_BYTES
     if only_limit and (config.datasets or 0) > room:
@@ -81,7 +113,7 @@ def set_up(config: CompareConfig) -> tuple[Estimator, Resources]:
 def vet(config: CompareConfig, loader: Loader) -> Fingerprints:
     problem = loader.problem(config)
     if config.estimator != "auto":  # `auto` refuses nothing, and its choice can be dear.
-        choose_estimator(config.estimator, problem, with_path=config.with_path)
+        next(candidates(config, problem))
     return problem.fingerprints | loader.observables(config)
 
 

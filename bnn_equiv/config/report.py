@@ -7,7 +7,10 @@ from pydantic import PlainValidator
 from bnn_equiv.config.options import Options, option
 from bnn_equiv.config.values import Folder, Switch, one_of
 
-FIGURES = ("error", "gap", "error_gap", "path", "terms", "diagnostics", "learners", "curves", "gep")
+FIGURES = (
+    *("error", "gap", "error_gap", "path", "terms", "learning_curve"),
+    *("diagnostics", "learners", "curves", "gep"),
+)
 IMAGE_FORMATS, TABLE_FORMATS = ("pdf", "svg", "png"), ("md", "csv", "tex")
 
 

@@ -21,6 +21,7 @@ from bnn_equiv.config.values import (
 SAMPLERS = ("auto", "collapsed", "sites", "rotation", "guided", "blocks", "crank", "nuts", "hmc")
 ESTIMATORS = {
     "gp": "bnn_equiv.estimators.gp.estimator:GaussianProcess",
+    "surrogate": "bnn_equiv.estimators.surrogate.estimator:Surrogate",
     "general": "bnn_equiv.estimators.thermodynamic:Thermodynamic",
     "annealing": "bnn_equiv.estimators.annealing:Annealing",
     "mismatch": "bnn_equiv.estimators.mismatch:Mismatch",
@@ -109,8 +110,7 @@ class CompareConfig(SamplingOptions):
     target_rel_se: Positive | None = option(None, "The same, as a fraction of each value.")
     first_dataset: Int = option(0, "Index of the first dataset.", ge=0, le=10**9)
     estimator: Annotated[str, PlainValidator(_estimator)] = option(
-        "auto",
-        "auto, gp (identity readout only, far more precise), general, annealing or mismatch.",
+        "auto", "auto, gp (identity readout only), surrogate, general, annealing or mismatch."
     )
     t_nodes: Int | None = option(None, "Inner points of the path.", ge=1, le=256)
 

@@ -4,14 +4,20 @@ import math
 from collections.abc import Iterator
 
 import pandas as pd
+from scipy.special import stdtrit
 
 from bnn_equiv.diagnostics.findings import SMALLER_STEP, Finding, alarm, listed
 from bnn_equiv.records.averaging import estimates
 from bnn_equiv.records.columns import DIAGNOSTIC, parse, select
 
+DISAGREEMENT = 1e-6
+"""The chance, under Student's law, that two sound estimates are said to differ. It is small because
+their records can be skewed."""
+
 
 def findings(records: pd.DataFrame) -> Iterator[Finding]:
-    for rule in _splits, _stuck, _wide_bounds, _no_upper_bound, _noisy_guesses, _unsure_matches:
+    rules = _splits, _stuck, _wide_bounds, _no_upper_bound, _noisy_guesses, _unsure_matches
+    for rule in *rules, _curved_divergences, _disagreements:
         yield from rule(records)
 
 
@@ -92,3 +98,34 @@ def _unsure_matches(records: pd.DataFrame) -> Iterator[Finding]:
                 f"Which unit is which is in doubt: overlap_self may be up to {room:.2g} too small, "
                 "and overlap_cross too large. Quote their bounds too, or raise d."
             )
+
+
+def _curved_divergences(records: pd.DataFrame) -> Iterator[Finding]:
+    """The correction to a KL divergence bounds the bias that is left in it. We allow for the noise
+    in the correction itself, which is part of the error bar."""
+    for column in select(records, DIAGNOSTIC, "correction"):
+        bound, se = abs(records[column].mean()), records["free_entropy_gap"].sem()
+        if bound - _critical(len(records), 1e-3) * records[column].sem() > se / 5:
+            yield alarm(
+                f"The chains are too short for this precision: the free entropies may be biased by "
+                f"up to {bound:.2g} ({parse(column).owner}). Raise draws."
+            )
+
+
+def _disagreements(records: pd.DataFrame) -> Iterator[Finding]:
+    """Each of these diagnostics is a plain estimate, or a bound, less the sharp estimate."""
+    for name, signs in ("plain", (1, -1)), ("plain_lower", (1,)), ("plain_upper", (-1,)):
+        for column in select(records, DIAGNOSTIC, name):
+            misses = records[column].dropna()
+            limit = _critical(len(misses), DISAGREEMENT) * misses.sem()
+            if any(sign * misses.mean() > limit for sign in signs):
+                yield alarm(
+                    f"Two independent estimates of {parse(column).about} differ by "
+                    f"{misses.mean():+.2g} ± {misses.sem():.2g}. Raise warmup and draws, try "
+                    "precision float64, and check your own functions."
+                )
+
+
+def _critical(count: int, chance: float) -> float:
+    """Give the standard errors by which a mean of so many exceeds its truth with this chance."""
+    return float(-stdtrit(count - 1, chance)) if count > 1 else math.inf

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from bnn_equiv.estimators.errors import PosteriorVariance
-from bnn_equiv.estimators.estimator import Estimator, Roles, choose_estimator
+from bnn_equiv.estimators.estimator import Estimator, Roles, named_estimator
 from bnn_equiv.estimators.evidence import WIDE, Bracket, log_weights
 from bnn_equiv.estimators.outputs import MAIN, PRIOR, ChainOutputs
 from bnn_equiv.estimators.plan import Layout
@@ -34,7 +34,7 @@ class Annealing(PosteriorVariance):
     @classmethod
     def build(cls, problem: Problem, *, with_path: bool) -> Estimator:
         if problem.mismatched:  # That estimator anneals too.
-            return choose_estimator("mismatch", problem, with_path=with_path)
+            return named_estimator("mismatch", problem, with_path=with_path)
         return cls(replace(problem, coupled=True))
 
     def layout(self, nodes: int | None) -> Layout:

@@ -80,7 +80,10 @@ class PosteriorVariance(Estimator):
         excess = np.array([each["excess"] for each in parts])
         found, noises = {"error": floor + excess, "gibbs_error": floor + 2 * excess}, {}
         if model.classifies:
-            rates, spreads = zip(*(misclassification(x, model) for x in chains), strict=True)
+            rates, spreads = zip(
+                *(misclassification(x.summary.mean["prediction"], model) for x in chains),
+                strict=True,
+            )
             found["misclassification"] = np.array(rates)
             noises = {diagnostic(ends[k].name, "guess_noise"): spreads[k] for k in (1, 0)}
         columns: Columns = {}
@@ -107,14 +110,14 @@ def exact_glm(problem: Problem) -> FiniteGLM:
     return finite_glm(problem.n, model.d, model.rho, model.epsilon, model.noise)
 
 
-def misclassification(replicas: Replicas, model: Model) -> tuple[np.ndarray, np.ndarray]:
-    """Estimate how often the best guess of a new label's sign is wrong, for each dataset.
+def misclassification(predictions: np.ndarray, model: Model) -> tuple[np.ndarray, np.ndarray]:
+    """Estimate how often the best guess of a new label's sign is wrong, from each chain's means.
 
     That is E(1 − |m|)/2, where m is the posterior mean of the sign. The size of a chain's mean is
     too large by its noise, and its sign times another chain's mean is too small by as much, to
     first order. We give the average of the two, and how far the noise moves either of them.
     """
-    own = faithfulness(model) * replicas.summary.mean["prediction"]
+    own = faithfulness(model) * predictions
     others = (own.sum(axis=1, keepdims=True) - own) / (own.shape[1] - 1)
     high, low = (np.mean(np.sign(own) * each, axis=(1, 2)) for each in (own, others))
     return (1 - (high + low) / 2) / 2, (high - low) / 4
@@ -132,3 +135,9 @@ def fit(design: np.ndarray, quantities: Columns) -> dict[str, list[float]]:
         return {}
     found = np.linalg.lstsq(design - design.mean(axis=0), targets, rcond=1e-4)[0]
     return dict(zip(quantities, found.T.tolist(), strict=True))
+
+
+def plain_is_cheaper(plain: float, sharp: float) -> bool:
+    """Compare two costs, each a variance times operations. A pilot's variances are rough, so the
+    plain one must be clearly lower."""
+    return bool(1.5 * plain < sharp)

@@ -6,9 +6,11 @@ chains reduce to its record (`reduce`). All but the last have defaults. `config.
 lists the estimators, and no other code asks which of them is running.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pkgutil import resolve_name
 from typing import ClassVar
 
@@ -16,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.sampling import ESTIMATORS
+from bnn_equiv.config.sampling import ESTIMATORS, CompareConfig
 from bnn_equiv.estimators.experiment import Experiment
 from bnn_equiv.estimators.outputs import MAIN, PRIOR, ChainOutputs
 from bnn_equiv.estimators.plan import Calibration, Layout, Plan, Tuned
@@ -37,10 +39,13 @@ Roles = dict[str, tuple[np.ndarray, Schedule]]
 
 class Estimator(Experiment, ABC):
     name: ClassVar[str]
+    fewest_chains: ClassVar[int] = 2
+    plain: ClassVar[bool] = True
+    """Whether it needs no approximation of the posterior, which could be a poor one."""
 
     @classmethod
     def suits(cls, problem: Problem) -> bool:
-        """Say whether `auto` may take it. The first in the registry that suits is taken."""
+        """Say whether `auto` may take it. The first in the registry that suits is tried."""
         return False
 
     @classmethod
@@ -59,6 +64,16 @@ class Estimator(Experiment, ABC):
     def stored_name(self, layout: Layout) -> str:
         """Give the name that the plan shows."""
         return self.name
+
+    def piloted(self, layout: Layout) -> list[Stage]:
+        """List the stages that the pilot tunes."""
+        return [stage for stage in layout.stages if not stage.check_only]
+
+    def borrow(self, layout: Layout, stage: Stage, tunings: Mapping[Stage, Tuning]) -> Tuning:
+        """Tune any other stage. A node is no harder than the stratum that leads up to it."""
+        tuning = tunings[layout.path[layout.nodes.index(stage)]]
+        draws = math.ceil(LEAST_DRAWS_PER_TAU * tuning.autocorrelation_time)
+        return replace(tuning, draws=min(draws, tuning.draws))
 
     def draws_per_tau(self, layout: Layout, stage: Stage) -> tuple[float, float]:
         """Give a chain's length in autocorrelation times, without and with tempered transitions."""
@@ -100,21 +115,27 @@ class Estimator(Experiment, ABC):
             ).values()
         )
 
+    def lay_out(self, config: CompareConfig) -> tuple[int | None, Layout]:
+        """Give the number of nodes that a config asks for, and their layout."""
+        nodes = (config.t_nodes or self.default_nodes()) if config.with_path else None
+        return nodes, self.layout(nodes)
+
     def run_chains(
         self, sampler: Sampler, plan: Plan, source: Source, indices: np.ndarray
     ) -> ChainOutputs:
-        model, layout, jobs = self.problem.student, self.layout(plan.t_nodes), {}
+        layout, jobs, rows = self.layout(plan.t_nodes), {}, {}
         for stage in layout.stages:
             tuning = plan.stages[stage.name]
             for role, (wanted, schedule) in self.roles(layout, stage, tuning, indices).items():
+                rows[role, stage] = wanted
                 if wanted.any():
-                    cases = source.cases(model, stage, indices[wanted], tuning.step_size)
+                    cases = self.cases(source, stage, indices[wanted], tuning.step_size)
                     jobs[role, stage] = Job(cases, schedule)
         by_role: dict[str, dict[Stage, Replicas]] = defaultdict(dict)
         for (role, stage), replicas in sampler.sample(jobs).items():
             by_role[role][stage] = replicas
         labels = [label for each in self.observables for label in each.labels]
-        return ChainOutputs(self.problem, labels, layout, plan, source, indices, by_role)
+        return ChainOutputs(self.problem, labels, layout, plan, source, indices, by_role, rows)
 
     def records(self, outputs: ChainOutputs, sampler: Sampler) -> pd.DataFrame:
         """Make one row for each dataset, with its estimates, observables and diagnostics."""
@@ -125,13 +146,21 @@ class Estimator(Experiment, ABC):
         return pd.DataFrame(columns, index=pd.Index(outputs.indices, name="dataset"))
 
 
-def choose_estimator(name: str, problem: Problem, *, with_path: bool) -> Estimator:
-    """Build the estimator of this name or, for `auto`, the first that suits the problem."""
-    if name == "auto":
-        kind = next(x for x in map(resolve_name, ESTIMATORS.values()) if x.suits(problem))
-    else:
-        kind = resolve_name(ESTIMATORS[name])
-    return kind.build(problem, with_path=with_path)
+def named_estimator(name: str, problem: Problem, *, with_path: bool) -> Estimator:
+    return resolve_name(ESTIMATORS[name]).build(problem, with_path=with_path)
+
+
+def candidates(config: CompareConfig, problem: Problem) -> Iterator[Estimator]:
+    """Build the estimator that the config names or, for `auto`, each that suits the problem."""
+    for name, address in ESTIMATORS.items():
+        if config.estimator not in ("auto", name):
+            continue
+        kind = resolve_name(address)
+        enough = (config.chains or kind.fewest_chains) >= kind.fewest_chains
+        if config.estimator == name and not enough:
+            raise ConfigError(f"{name} needs {kind.fewest_chains} or more", "chains", "estimator")
+        if config.estimator == name or (enough and kind.suits(problem)):
+            yield kind.build(problem, with_path=config.with_path)
 
 
 def require_matched(name: str, problem: Problem) -> None:

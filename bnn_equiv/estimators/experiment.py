@@ -15,11 +15,12 @@ An experiment's `readers` add more. Checkpoints store the statistics by name, so
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, NamedTuple, dataclass_transform
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
@@ -31,7 +32,7 @@ from bnn_equiv.posteriors.collapsed import Collapsed, Conditional
 from bnn_equiv.posteriors.joint import Joint
 from bnn_equiv.posteriors.posterior import Posterior
 from bnn_equiv.posteriors.preconditioned import Preconditioned
-from bnn_equiv.problems.cases import Cases
+from bnn_equiv.problems.cases import Cases, Source, Stage
 from bnn_equiv.problems.observables import Observable
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.sampling.driver import Start
@@ -55,6 +56,8 @@ class Draw(NamedTuple):
     """The three parts of s at the training inputs, as `Model.parts` gives them."""
     s: Array
     test_s: Array
+    smooth_s: Array
+    """The mean of `test_s` given the chain's position, and so without any fresh noise."""
     conditional: Conditional | None
     """If the posterior is collapsed, the labels' law given the hidden layers."""
 
@@ -109,6 +112,19 @@ class Experiment(_Pytree):
         """Name any functions of (experiment, case) for `Sampler.evaluate` to run."""
         return {}
 
+    def cases(self, source: Source, stage: Stage, indices: np.ndarray, step_size: float) -> Cases:
+        return source.cases(self.problem.student, stage, indices, step_size)
+
+    def inputs(self, case: Cases, key: Array) -> tuple[Problem, Array, Array]:
+        """Give a case's problem, and draw its X and X_test."""
+        problem = self.problem.at(case.t, case.noise)
+        X, X_test = problem.inputs(key)
+        if case.shown is None:
+            return problem, X, X_test
+        student = replace(problem.student, observed=jnp.arange(problem.n) < case.shown)
+        following = problem.law.following(student.shown(X.T).T, X_test)
+        return replace(problem, student=student), X, jnp.where(case.sequential, following, X_test)
+
     def choose_teacher(
         self, problem: Problem, key: Array, X: Array, X_test: Array
     ) -> tuple[Array, Array, Any]:
@@ -126,9 +142,8 @@ class Experiment(_Pytree):
 
     def prepare(self, case: Cases) -> Start:
         """Draw one case's dataset. Chains start at its teacher, who gives the reference."""
-        problem = self.problem.at(case.t, case.noise)
         input_key, teacher_key, test_key, chain_key = case.keys()
-        X, X_test = problem.inputs(input_key)
+        problem, X, X_test = self.inputs(case, input_key)
         teacher_key, weight, context = self.choose_teacher(problem, teacher_key, X, X_test)
         y, drawn = problem.label(teacher_key, X)
         own = Labelled(Data(X, y, X_test), drawn, problem.hints(teacher_key))
@@ -185,19 +200,20 @@ class CaseTarget(_Pytree):
         if isinstance(posterior, Collapsed):
             q = posterior.position(weights)
             given = given or posterior.given(q)
-            monitor = posterior.mean_labels(q, data.X_test, given)
+            monitor = smooth_s = posterior.mean_labels(q, data.X_test, given)
         else:
-            monitor = model.moments(model.mix(test_parts.at[2].set(0)))[0]
+            smooth_s = model.mix(test_parts.at[2].set(0))
+            monitor = model.moments(smooth_s)[0]
         log_likelihood = model.log_likelihood(data.y, s).sum()
         if model.additive:
-            loss = jnp.mean((data.y - model.moments(s)[0]) ** 2) / model.noise
+            loss = jnp.mean(model.shown(data.y - model.moments(s)[0]) ** 2) / model.noise
         else:
             loss = -log_likelihood / len(s)
         found = {"prediction": prediction, "monitor": monitor, "floor": noise.mean()}
         found |= {"log_likelihood": log_likelihood, "loss": loss, "weight": self.weight}
         found["norm"] = jnp.mean(model.pack(weights) ** 2)
 
-        draw = Draw(posterior, weights, parts, s, test_s, given)
+        draw = Draw(posterior, weights, parts, s, test_s, smooth_s, given)
         for reader in self.readers:
             found |= reader(draw)
         if self.observables:

@@ -28,6 +28,8 @@ class ChainOutputs:
     source: Source
     indices: np.ndarray
     by_role: Mapping[str, Mapping[Stage, Replicas]]
+    rows: Mapping[tuple[str, Stage], np.ndarray]
+    """Which datasets have chains of each role at each stage."""
 
     @property
     def chains(self) -> Mapping[Stage, Replicas]:
@@ -58,10 +60,9 @@ class ChainOutputs:
     def diagnostic_columns(self) -> Columns:
         columns: Columns = {}
         for stage in self.chains:
-            found = self._among_themselves(stage)
-            columns |= self.padded(found, self.checked) if stage.check_only else found
+            columns |= self.padded(self._among_themselves(stage), self.rows[MAIN, stage])
             if stage in self.by_role[PRIOR]:
-                rows = self.layout.from_prior(stage, self.indices)
+                rows = self.rows[PRIOR, stage]
                 columns |= self.padded(self._against_prior(stage, rows), rows)
         return columns
 
@@ -76,10 +77,7 @@ class ChainOutputs:
 
     def _against_prior(self, station: Stage, rows: np.ndarray) -> Columns:
         own, prior = self.chains[station], self.by_role[PRIOR][station]
-        own, tau = (
-            own.select(rows[self.checked] if station.check_only else rows),
-            self._tau(station),
-        )
+        own, tau = own.select(rows[self.rows[MAIN, station]]), self._tau(station)
         found = mixing((own.summary, prior.summary)) | {"start": contrasts.start(own, prior)}
         columns = {diagnostic(station.name, name): values for name, values in found.items()}
         if station in self.layout.ends:

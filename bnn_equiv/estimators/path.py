@@ -50,7 +50,7 @@ def with_path(layout: Layout, model: Model, nodes: int | None) -> Layout:
 def read(draw: Draw) -> Statistics:
     model = draw.model
     fit = model.moments(draw.s)[0]
-    residual = (draw.data.y - fit) / model.noise
+    residual = model.shown(draw.data.y - fit) / model.noise
     tangents = jax.grad(lambda s: model.moments(s)[0].sum())(draw.s)[None] * draw.parts
     work = jnp.mean(residual[None] * tangents, axis=1)
     return {"fit": fit, "residual": residual, "tangents": tangents, "work": work}

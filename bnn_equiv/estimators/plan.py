@@ -27,6 +27,10 @@ class Layout(NamedTuple):
     """The strata of the path: before, between and after the nodes."""
     noises: tuple[Stage, ...] = ()
     """The strata of the I-MMSE integral, in which the GLM's noise falls from infinity to Δ."""
+    partial: tuple[Stage, ...] = ()
+    """The stages at which the student is shown only some of the samples."""
+    sizes: tuple[int, ...] = ()
+    """The numbers of samples along the learning curve, if there is one. The last is n."""
 
     @property
     def ends(self) -> list[Stage]:
@@ -34,7 +38,7 @@ class Layout(NamedTuple):
 
     @property
     def stages(self) -> list[Stage]:
-        return [*self.ends, *self.nodes, *self.path, *self.noises]
+        return [*self.ends, *self.nodes, *self.path, *self.noises, *self.partial]
 
     def checked(self, indices: np.ndarray) -> np.ndarray:
         """Say which datasets also get chains from the prior, and the nodes that are only checks."""
@@ -62,6 +66,9 @@ class Calibration(NamedTuple):
     coefficients: Coefficients
     input_sets: int = 0
     """The sets of inputs that one record averages over at t = 0, without chains."""
+    outdone: bool = False
+    """Whether the plain posterior variance would give the error at a lower cost. If so, `auto`
+    turns to an estimator that uses it."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,10 @@ SMALL_STEP, LARGE_STEP = 5e5, 1e7
 """At these numbers of operations in a step, the best options for a CPU change."""
 SMALL_PROGRAM_OPTIONS = {"xla_cpu_use_fusion_emitters": False}
 """This nearly halves the time to compile, but slows the steps of all but small problems."""
+MEDIUM_PROGRAM_OPTIONS = {
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+}
+"""Only products go to the YNNPACK library, whose sums over a batch of one case are very slow."""
 
 
 def compiler_options(device: Any, step: float) -> dict[str, Any]:
@@ -40,4 +44,6 @@ def _known_options(device: Any, small: bool, alone: bool) -> dict[str, Any]:
         wanted |= SMALL_PROGRAM_OPTIONS
     if alone:
         wanted |= ONE_THREAD_OPTIONS
+    if alone and not small:
+        wanted |= MEDIUM_PROGRAM_OPTIONS
     return {k: x for k, x in wanted.items() if device.platform == "cpu" and known(k, x)}

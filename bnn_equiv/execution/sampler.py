@@ -21,7 +21,7 @@ from bnn_equiv.execution.executor import (
 )
 from bnn_equiv.execution.hardware import out_of_memory
 from bnn_equiv.execution.resources import Resources
-from bnn_equiv.problems.cases import NETWORK, Cases, Source
+from bnn_equiv.problems.cases import NETWORK, Cases, Source, Stage
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.sampling.driver import Call, Driver, Snapshot, Start
 from bnn_equiv.sampling.schedule import Schedule
@@ -47,6 +47,10 @@ class Sampled(Protocol):
     @property
     def version(self) -> int: ...
 
+    def cases(
+        self, source: Source, stage: Stage, indices: np.ndarray, step_size: float
+    ) -> Cases: ...
+
     def prepare(self, case: Cases) -> Start: ...
 
     def programs(self) -> Mapping[str, Callable[[Any, Cases], Any]]: ...
@@ -63,6 +67,7 @@ class Sampler:
         )
         self._shared: Sampled = resources.hardware.cast(experiment)
         self._version = experiment.version
+        self._example = experiment.cases(Source(0), NETWORK, np.arange(1), 1.0)
         self.executor = Executor(
             resources.hardware,
             resources.batching,
@@ -72,10 +77,10 @@ class Sampler:
         )
 
     def _calls(self, executor: Executor) -> dict[str, Call]:
-        shared, hardware, model = self._shared, executor.hardware, self.problem.student
+        shared, hardware = self._shared, executor.hardware
         large = hardware.device.platform == "cpu" and self.costs.step > LARGE_STEP
         spread = Spread(hardware.devices, in_turn=large)
-        (cases,) = executor.batches(Source(0).cases(model, NETWORK, np.arange(1), 1.0))
+        (cases,) = executor.batches(self._example)
         calls = Driver.calls(
             self.kernel, type(shared).prepare, self.costs.chains, shared, cases, spread
         )

@@ -80,6 +80,15 @@ class Inputs:
             x += self.separation / math.sqrt(d) * means[jnp.minimum(cluster, self.components - 1)]
         return x[:n] / math.sqrt(d), x[n:] / math.sqrt(d)
 
+    def following(self, X: Array, X_test: Array) -> Array:
+        """Give the test rows the law of the training row that follows those of X, in which rows of
+        zeros do not count. All but orthogonal inputs have that law already."""
+        if self.kind != "orthogonal":
+            return X_test
+        for _ in range(2):  # The second pass removes the rounding of the first.
+            X_test = X_test - X_test @ X.T @ X
+        return X_test / jnp.linalg.norm(X_test, axis=1, keepdims=True)
+
 
 def input_rows(x: Any, d: int | None = None) -> Array:
     """A user's inputs, of shape (rows, d)."""

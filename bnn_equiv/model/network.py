@@ -99,6 +99,8 @@ class Model:
     centres: tuple[Array, ...] | None = None
     """The hidden weights' means, given the side information. A position then holds
     (W − centre)/posterior_sd, which is standard normal like every other unknown."""
+    observed: Array | None = None
+    """Which of the n training samples the student is shown; None in place of all."""
     _derived: _Derived = field(default=_Derived(None, None, (None,) * 4), repr=False)
 
     def __post_init__(self) -> None:
@@ -296,7 +298,19 @@ class Model:
 
     def log_likelihood(self, y: Array, s: Array) -> Array:
         """ln P_out(y | s) for each sample, flips included."""
-        return self.with_flips(lambda y: self.channel.log_likelihood(y, s, self.noise), y)
+        each = self.with_flips(lambda y: self.channel.log_likelihood(y, s, self.noise), y)
+        return self.shown(each)
+
+    @property
+    def shown_all(self) -> "Model":
+        """The same without its mask, for arrays that do not lie along the training samples."""
+        return replace(self, observed=None)
+
+    def shown(self, values: Array) -> Array:
+        """Put 0 for the samples that are not observed, which lie along the last axis."""
+        if self.observed is None:
+            return values
+        return jnp.where(jnp.broadcast_to(self.observed, values.shape), values, 0)
 
     def with_flips(self, log_law: Callable[[Array], Array], y: Array) -> Array:
         """The log of the labels' law, from that before any flip."""

@@ -1,13 +1,12 @@
 """From the pilot's trials, on datasets of its own, to a plan."""
 
-import math
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from bnn_equiv.config.sampling import CompareConfig
-from bnn_equiv.estimators.estimator import LEAST_DRAWS_PER_TAU, Estimator
+from bnn_equiv.estimators.estimator import Estimator
 from bnn_equiv.estimators.plan import Plan, Tuned
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.pilot.tuner import Fixed, Trials, Tuner, run_side_by_side
@@ -16,26 +15,27 @@ from bnn_equiv.sampling.samplers import choose_sampler
 from bnn_equiv.sampling.summary import Replicas
 
 
+class OutdoneError(Exception):
+    """The pilot found that a plain estimator costs less than the one that `auto` tried."""
+
+
 def make_plan(estimator: Estimator, sampler: Sampler, config: CompareConfig) -> Plan:
     problem, fixed = estimator.problem, Fixed.of(config)
-    t_nodes = (config.t_nodes or estimator.default_nodes()) if config.with_path else None
-    layout, source = estimator.layout(t_nodes), Source(config.seed, pilot=True)
+    (t_nodes, layout), source = estimator.lay_out(config), Source(config.seed, pilot=True)
 
     def tune(stage: Stage) -> Trials[Tuned]:
-        tuner = Tuner(
-            sampler, fixed, partial(source.cases, problem.student, stage), problem.matched
-        )
+        tuner = Tuner(sampler, fixed, partial(estimator.cases, source, stage), problem.matched)
         draws_per_tau = estimator.draws_per_tau(layout, stage)
         return tuner.tune(draws_per_tau, estimator.log_weight_variance(layout))
 
-    tuned = run_side_by_side(sampler, {x: tune(x) for x in layout.stages if not x.check_only})
+    tuned = run_side_by_side(sampler, {x: tune(x) for x in estimator.piloted(layout)})
     tunings = {stage: each.tuning for stage, each in tuned.items()}
-    # A node is no harder than the stratum that leads up to it.
-    for node, stratum in zip(layout.nodes, layout.path, strict=False):
-        tuning = tunings[stratum]
-        draws = math.ceil(LEAST_DRAWS_PER_TAU * tuning.autocorrelation_time)
-        tunings[node] = replace(tuning, draws=fixed.draws or min(draws, tuning.draws))
+    for stage in [x for x in layout.stages if x not in tuned]:
+        tuning = estimator.borrow(layout, stage, tunings)
+        tunings[stage] = replace(tuning, draws=fixed.draws or tuning.draws)
     calibration = estimator.calibrate(sampler, source, layout, tuned)
+    if calibration.outdone and config.estimator == "auto":
+        raise OutdoneError
     return Plan(
         sampler=choose_sampler(config, problem.student),
         estimator=estimator.stored_name(layout),

@@ -100,6 +100,7 @@ class Collapsed(Posterior):
 
     @classmethod
     def build(cls, model: Model, data: Data) -> "Collapsed":
+        data = data._replace(X=model.shown(data.X.T).T, y=model.shown(data.y))
         wide = model.learns_last_layer and len(data.y) <= model.p
         return cls(model, data, (glm_covariance if wide else glm_precision)(model, data.X))
 
@@ -143,7 +144,7 @@ class Collapsed(Posterior):
 
     def condition(self, F: Array) -> Conditional:
         """ℓ = ln N(y; E y, C), and ∂ℓ/∂F = r āᵀ − C⁻¹F, whose second term comes from ln det C."""
-        y, glm = self.data.y, self.glm
+        y, glm, F = self.data.y, self.glm, self.model.shown(F.T).T
         solve: Callable[[Array], Array]
         if isinstance(glm, Array):
             factor = whitener(F @ F.T + glm)
@@ -191,7 +192,7 @@ class Collapsed(Posterior):
         a = a if model.learns_last_layer else given.last_layer
         v_scale, xi_scale = jnp.sqrt(model.t) * model.rho, jnp.sqrt(model.t * model.epsilon)
         labels = given.F @ a + v_scale * (X @ v) + xi_scale * xi + jnp.sqrt(model.noise) * z
-        r = given.solve(y - labels)
+        r = model.shown(given.solve(y - labels))
         a = a + r @ given.F if model.learns_last_layer else a
         return Weights((*self.hidden(q), a), v + v_scale * (r @ X), xi + xi_scale * r)
 

@@ -54,11 +54,15 @@ class Joint(Posterior):
     def evaluate(self, q: Array) -> tuple[Array, Array]:
         model, (X, y, _) = self.model, self.data
 
-        def glm(q: Array) -> Array:
-            return model.log_likelihood(y, model.glm_parts(self.weights(q), X).sum(axis=0)).sum()
+        def through(preoutput: Callable[[Weights], Array]) -> tuple[Array, Array]:
+            """Packing the layers' gradients is quicker than differentiating the unpacking."""
+            value, gradient = jax.value_and_grad(
+                lambda weights: model.log_likelihood(y, preoutput(weights)).sum()
+            )(self.weights(q))
+            return value, model.pack(gradient)
 
-        short, full = (partial(jax.value_and_grad(f), q) for f in (glm, self.log_likelihood))
-        return shortcut(model.t == 1, short, full)
+        glm = partial(through, lambda weights: model.glm_parts(weights, X).sum(axis=0))
+        return shortcut(model.t == 1, glm, partial(through, partial(model.preoutput, X=X)))
 
     def mirrored(self, q: Array) -> Array:
         """The weights that give −s. With a fixed last layer, that needs an odd activation."""

@@ -86,6 +86,10 @@ class Cases(NamedTuple):
     t: Any
     noise: Any
     step_size: Any
+    shown: Any = None
+    """The student sees the first so many samples; None in place of all."""
+    sequential: Any = None
+    """Whether the test inputs stand for the sample that comes next, as the chain rule needs."""
 
     def keys(self) -> Array:
         """Of one row: the keys of the inputs, the teacher, its test labels and the chains."""
@@ -121,7 +125,7 @@ class Source(NamedTuple):
     def keys(self, model: Model, index: int) -> Array:
         """Of one dataset at t = 0."""
         cases = self.cases(model, NETWORK, np.array([index]), 0.0)
-        return Cases(*(column[0] for column in cases)).keys()
+        return cases._replace(words=cases.words[0]).keys()
 
     def _entropy(self, *address: int) -> np.random.SeedSequence:
         return np.random.SeedSequence(self.seed, spawn_key=(self.pilot, *address))

@@ -1,13 +1,22 @@
 """Estimates as means over independent datasets."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bnn_equiv.records.columns import CHECKED, DETAIL, ESTIMATE, detail, parse, select
+from bnn_equiv.records.columns import (
+    CHECKED,
+    DETAIL,
+    ESTIMATE,
+    EXTENDED,
+    detail,
+    parse,
+    select,
+    side_names,
+)
 
 TERMS = ("df_dt", "A1", "A2", "A3", "B")
 
@@ -82,7 +91,20 @@ def failed(records: pd.DataFrame) -> np.ndarray:
     missing = ~np.isfinite(records[numbers].astype(float))
     if terms := [name for name in select(records, DETAIL) if parse(name).name in TERMS]:
         missing.loc[~records[CHECKED], terms] = False
+    if EXTENDED in records:
+        missing.loc[records[EXTENDED] == 0, [*select(records, DETAIL), *_bounds(records)]] = False
     return missing.any(axis=1).to_numpy()
+
+
+def _bounds(records: pd.DataFrame) -> list[str]:
+    ends = "_free_entropy_lower", "_free_entropy_upper"
+    return [name for name in select(records, ESTIMATE) if name.endswith(ends)]
+
+
+def _averages(usable: pd.DataFrame, columns: Mapping[str, str]) -> dict[str, Estimate]:
+    """Average each column over the datasets that have it, if two do, and give it its key."""
+    values = {key: usable[x].dropna().to_numpy() for key, x in columns.items() if x in usable}
+    return {key: average(x) for key, x in values.items() if len(x) >= 2}
 
 
 def estimates(records: pd.DataFrame) -> dict[str, Estimate]:
@@ -90,14 +112,16 @@ def estimates(records: pd.DataFrame) -> dict[str, Estimate]:
     usable = records[~failed(records)]
     if len(usable) < 2:
         return {}
-    means = {name: average(usable[name].to_numpy()) for name in select(records, ESTIMATE)}
-    sides = [side for side in ("network", "glm") if detail(side, "forward") in records]
-    return means | {f"{side}_free_entropy_variance": _variance(usable, side) for side in sides}
+    means = _averages(usable, {name: name for name in select(records, ESTIMATE)})
+    for side in "network", "glm":
+        pairs = usable.filter([detail(side, "forward"), detail(side, "reverse")]).dropna()
+        if len(pairs) >= 2 and not pairs.empty:
+            means[f"{side}_free_entropy_variance"] = _variance(pairs.to_numpy())
+    return means
 
 
-def _variance(records: pd.DataFrame, side: str) -> Estimate:
+def _variance(pair: np.ndarray) -> Estimate:
     """Estimate Var(ln Z/n) as the covariance of two estimates of ln Z/n with independent noise."""
-    pair = records[[detail(side, "forward"), detail(side, "reverse")]].to_numpy()
     return average((pair - pair.mean(axis=0)).prod(axis=1) * len(pair) / (len(pair) - 1))
 
 
@@ -107,14 +131,34 @@ def path(records: pd.DataFrame, nodes: Sequence[float]) -> list[dict[str, Any]]:
     if not nodes or len(usable) < 2:
         return []
 
-    def point(t: float, columns: dict[str, str]) -> dict[str, Any]:
-        present = {key: name for key, name in columns.items() if name in usable}
-        values = {key: usable[name].dropna().to_numpy() for key, name in present.items()}
-        return {"t": t} | {key: average(x) for key, x in values.items() if len(x) >= 2}
+    def at_node(k: int) -> dict[str, Estimate]:
+        found = _averages(usable, {x: detail(f"node{k}", x) for x in ("free_entropy", *TERMS)})
+        if EXTENDED in usable and "free_entropy" in found:
+            own = usable[detail(f"node{k}", "free_entropy")]
+            found["free_entropy"] = _anchored(own, usable["glm_free_entropy"])
+        return found
 
-    inner = [
-        point(t, {key: detail(f"node{k}", key) for key in ("free_entropy", *TERMS)})
-        for k, t in enumerate(nodes, start=1)
+    ends = [_averages(usable, {"free_entropy": f"{x}_free_entropy"}) for x in ("network", "glm")]
+    points = [ends[0], *map(at_node, range(1, len(nodes) + 1)), ends[1]]
+    return [{"t": t} | point for t, point in zip([0.0, *nodes, 1.0], points, strict=True)]
+
+
+def _anchored(some: pd.Series, every: pd.Series) -> Estimate:
+    """Average a column that only some datasets have, as a complete one plus their difference."""
+    gaps = some - every
+    spread = (
+        (gaps - gaps.mean()).fillna(0) * len(gaps) / math.sqrt(gaps.count() ** 2 - gaps.count())
+    )
+    return average((every + gaps.mean() + spread).to_numpy())
+
+
+def learning_curve(records: pd.DataFrame, sizes: Sequence[int]) -> list[dict[str, Any]]:
+    """Give the errors and free entropies at each number of samples. The last is the run's own."""
+    usable = records[~failed(records)]
+    names = [name for quantity in ("error", "free_entropy") for name in side_names(quantity)]
+    curve = [
+        {"n": n}
+        | _averages(usable, {x: x if n == sizes[-1] else detail(f"n{n}", x) for x in names})
+        for n in sizes
     ]
-    ends = {"free_entropy": "network_free_entropy"}, {"free_entropy": "glm_free_entropy"}
-    return [point(0.0, ends[0]), *inner, point(1.0, ends[1])]
+    return curve if len(usable) >= 2 else []

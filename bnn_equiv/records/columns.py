@@ -6,6 +6,7 @@ sgd.test_error.3         one entry of such a detail
 network/rhat             a diagnostic of a stage
 network/split:error_gap  a diagnostic that is about one estimate
 audited                  whether the dataset was also checked from overdispersed starts
+dataset.extended         1 if it has all the details and bounds, where only some datasets have
 """
 
 from collections.abc import Iterable
@@ -14,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-CHECKED = "audited"
+CHECKED, EXTENDED = "audited", "dataset.extended"
 ESTIMATE, DETAIL, DIAGNOSTIC, FLAG = "estimate", "detail", "diagnostic", "flag"
 _MARKS = (DIAGNOSTIC, "/", ":"), (DETAIL, ".", ".")
 
@@ -56,6 +57,10 @@ def select(columns: Iterable[str], role: str, name: str | None = None) -> list[s
     return [x for x in columns if parse(x).role == role and name in (None, parse(x).name)]
 
 
-def sides(quantity: str, glm: np.ndarray, gap: np.ndarray) -> Columns:
+def side_names(quantity: str) -> tuple[str, str, str]:
     """Name the network's value of a quantity, the GLM's, and their gap."""
-    return {f"network_{quantity}": glm + gap, f"glm_{quantity}": glm, f"{quantity}_gap": gap}
+    return f"network_{quantity}", f"glm_{quantity}", f"{quantity}_gap"
+
+
+def sides(quantity: str, glm: np.ndarray, gap: np.ndarray) -> Columns:
+    return dict(zip(side_names(quantity), (glm + gap, glm, gap), strict=True))

@@ -76,6 +76,9 @@ def _panels(figure: str, entries: list[Entry], **axis: Any) -> list[Panel]:
         "error": [partial(trends.plot_error, entries, **axis)],
         "path": [partial(paths.plot_path, entries)],
         "terms": [partial(paths.plot_terms, entries)],
+        "learning_curve": [
+            partial(paths.plot_learning_curve, entries, key=x) for x in paths.CURVES
+        ],
         "diagnostics": [partial(diagnostics, metric=metric) for metric in trends.METRICS],
         "gep": [partial(gap.plot_gep, entries, **axis)],
     }

@@ -25,6 +25,7 @@ _PARAMETERS = {
     "x": "str, optional\n    The option on the x axis. By default, one that varies.",
     "group_by": "str or list, optional\n    What makes a series. By default, all else that varies.",
     "quantity": "str, optional\n    The estimate. By default `free_entropy_gap`, or `error_gap`.",
+    "key": "str\n    One of `error`, `free_entropy`, `error_gap` and `free_entropy_gap`.",
     "metric": "str\n    One of `acceptance`, `rhat` and `ess`.",
 }
 Plot = TypeVar("Plot", bound=Callable[..., Axes])

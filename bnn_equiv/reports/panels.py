@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bnn_equiv.reports.marks import GAMP, GLM, NETWORK, THEORY
-from bnn_equiv.reports.paths import plot_curves, plot_path
+from bnn_equiv.reports.paths import plot_curves, plot_learning_curve, plot_path
 from bnn_equiv.reports.text import GEP_LABELS, error_name, predictors
 from bnn_equiv.results.result import Result
 
@@ -14,14 +14,14 @@ PLOTTED_PREDICTIONS = 200
 
 def draw(result: Result, title: str, names: list[str], target: Axes | Figure | None) -> Axes:
     """Draw the first of the named panels on given axes, or all of them on a figure."""
-    absent = [name for name in ("path", "curves") if not getattr(result, name)]
+    absent = [name for name in ("path", "curves", "learning_curve") if not getattr(result, name)]
     panels = [globals()[name] for name in names if name not in absent]
     if target is None:
         from matplotlib import pyplot  # Only here: saving a result must not start a window system.
 
         target = pyplot.figure()
     if isinstance(target, Figure):
-        target.set_size_inches(9 if len(panels) > 1 else 6.5, 3.8)
+        target.set_size_inches(max(4.5 * len(panels), 6.5), 3.8)
         target.set_layout_engine("constrained")
         # The title may hold the user's text, in which a $ must not start mathematics.
         target.suptitle(title, fontsize="medium", parse_math=False)
@@ -54,6 +54,11 @@ def errors(result: Result, ax: Axes) -> str:
     ax.set(xlim=(-0.5, 1.5), ylabel=error_name(result.plan))
     ax.ticklabel_format(axis="y", useOffset=False)
     return f"gap {result.estimates.get('error_gap', 'not measured')}"
+
+
+def learning_curve(result: Result, ax: Axes) -> str:
+    plot_learning_curve(result, ax)
+    return "learning curve"
 
 
 def predictions(result: Result, ax: Axes) -> str:

@@ -4,13 +4,20 @@ from itertools import cycle
 
 from matplotlib.axes import Axes
 
+from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.reports import marks
-from bnn_equiv.reports.marks import GLM, THEORY
+from bnn_equiv.reports.marks import GLM, NETWORK, THEORY
 from bnn_equiv.reports.series import labels, without_method
 from bnn_equiv.reports.sources import Entry, Source, usable
 from bnn_equiv.reports.text import joined, predictors
 
 TERMS = {"A1": "A₁", "A2": "A₂", "A3": "A₃", "B": "B", "df_dt": "df/dt"}
+CURVES = {
+    "error": "Bayes error",
+    "free_entropy": "free entropy, nats a sample",
+    "error_gap": "gap in error",
+    "free_entropy_gap": "gap in free entropy",
+}
 _DASHES = "-", "--", ":", "-."
 
 
@@ -48,6 +55,23 @@ def _along_t(ax: Axes, entry: Entry, key: str, **style: str) -> None:
     rows = [(point["t"], point[key], entry.reliable) for point in entry.path if key in point]
     marks.points(ax, rows, **marks.LINES | style)
     ax.set(xlabel="t   (0: network, 1: GLM)", xlim=(-0.04, 1.04))
+
+
+@marks.documented('compare(d=4, estimator="surrogate", datasets=8)')
+def plot_learning_curve(results: Source, ax: Axes | None = None, *, key: str = "error") -> Axes:
+    """Draw the error, the free entropy or a gap against the number of samples, from one run."""
+    if key not in CURVES:
+        raise ConfigError(f"expected one of {', '.join(CURVES)}, got {key!r}", "key")
+    entries, ax = usable(results, "learning_curve"), marks.axes(ax)
+    sides = [(f"network_{key}", "network", NETWORK, "o"), (f"glm_{key}", "GLM", GLM, "s")]
+    for entry, setting, dashes in zip(entries, labels(entries), cycle(_DASHES), strict=False):
+        for name, side, colour, marker in [(key, "", NETWORK, "o")] if "gap" in key else sides:
+            rows = [(x["n"], x[name], entry.reliable) for x in entry.learning_curve if name in x]
+            style = {"color": colour, "marker": marker, "linestyle": dashes, "linewidth": 1}
+            marks.points(ax, rows, label=joined(side, setting), **style)
+    ax.set(xlabel="samples", ylabel=CURVES[key], xlim=(0, None))
+    ax.ticklabel_format(axis="y", useOffset=False)
+    return marks.finish(ax)
 
 
 @marks.documented('train(d=4, method="gamp", datasets=4)')

@@ -104,6 +104,7 @@ NEEDS = {
     "terms": Need(
         "of compare that did not use annealing", lambda x: any("A1" in p for p in x.path), most=4
     ),
+    "learning_curve": Need("of compare by the surrogate estimator", lambda x: x.learning_curve, 4),
     "diagnostics": Need("that were sampled", lambda x: "network" in x.diagnostics),
     "gep": Need("of gep", lambda x: x.command == "gep"),
 }

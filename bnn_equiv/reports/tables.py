@@ -61,6 +61,11 @@ def compare(result: Result) -> Blocks:
         keys = "free_entropy", *(key for key in TERMS if any(key in p for p in result.path))
         rows = [[f"{p['t']:.3g}", *(with_error(p.get(key)) for key in keys)] for p in result.path]
         yield columns([["t", "f(t)", "df/dt", *TERMS[1:]][: 1 + len(keys)], *rows])
+    if result.learning_curve:
+        keys = "network_error", "error_gap", "network_free_entropy", "free_entropy_gap"
+        curve = result.learning_curve
+        rows = [[str(p["n"]), *(with_error(p.get(key)) for key in keys)] for p in curve]
+        yield columns([["samples", "network's error", "gap", "network's f", "gap"], *rows])
     yield list(_limits(result.theory))
     plan, network = result.plan, result.diagnostics.get("network", {})
     method = f"{plan['sampler']} sampler, {plan['estimator']} estimator"

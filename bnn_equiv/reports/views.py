@@ -21,7 +21,7 @@ class View(NamedTuple):
 
 
 VIEWS = {
-    "compare": View(tables.compare, ["path", "errors"]),
+    "compare": View(tables.compare, ["path", "errors", "learning_curve"]),
     "error": View(tables.compare, ["errors"]),
     "sample": View(tables.sample, ["predictions", "trace"]),
     "theory": View(tables.theory, ["theory"], text.theory_title),

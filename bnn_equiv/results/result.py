@@ -44,6 +44,8 @@ class Result:
         From `sample`: the chains, and any weights, in ArviZ's groups.
     curves : dict
         From `train`: by method, each `step` with its `test_error` and `training_error`.
+    learning_curve : list of dict
+        From `compare` with the surrogate estimator: some sizes `n`, with the estimates there.
 
     Examples
     --------
@@ -67,10 +69,12 @@ class Result:
     predictions: list[dict[str, float]] = field(default_factory=list)
     draws: "DataTree | None" = None
     curves: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    learning_curve: list[dict[str, Any]] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         """Return everything but the records and the draws, as JSON data."""
-        empty = [name for name in ("path", "predictions", "curves") if not getattr(self, name)]
+        optional = "path", "predictions", "curves", "learning_curve"
+        empty = [name for name in optional if not getattr(self, name)]
         names = [x.name for x in fields(Result) if x.name not in ("records", "draws", *empty)]
         data = {name: getattr(self, name) for name in names}
         return data | ({} if self.command == "theory" else {"datasets": len(self.records)})
@@ -91,6 +95,7 @@ class Result:
         data = data | {
             "estimates": revive(data["estimates"]),
             "path": [revive(point) for point in data.get("path", [])],
+            "learning_curve": [revive(point) for point in data.get("learning_curve", [])],
             "records": records,
             "draws": draws,
             "curves": {k: list(map(revive, x)) for k, x in data.get("curves", {}).items()},

@@ -30,6 +30,7 @@ class Work(NamedTuple):
 
     plan: dict[str, Any]
     records: pd.DataFrame
+    """It is empty if only the plan is handed on."""
     run_s: float
 
 
@@ -85,7 +86,9 @@ class Run(Monitor):
         result = self.earlier()
         stored = Work(result.plan, result.records, result.timing["run_s"]) if result else None
         for work in filter(None, (stored, head_start)):
-            if self.records is None or len(work.records) > len(self.records):
+            if work.records.empty:
+                self.checkpointer.once("plan", work.plan.copy)
+            elif self.records is None or len(work.records) > len(self.records):
                 self.checkpointer.settle(plan=work.plan, records=records_to_data(work.records))
                 self.clock.earlier_s = work.run_s
 

@@ -4,6 +4,7 @@ A record depends on its number and not on who made it, so the parts' records are
 """
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.options import BUDGET
 from bnn_equiv.results.folder import RESULT, load, load_json
 from bnn_equiv.results.sweep import FINISHED, PARTS, Standing, standing
@@ -46,12 +48,26 @@ def missing_parts(folder: Path, found: Standing, size: int) -> list[Part]:
     return [part for part in parts if not finished(part)]
 
 
+def _stored(folder: Path) -> list[Path]:
+    """List the point's own result, if it has one, and then those of its parts by first dataset."""
+    parts = sorted((folder / PARTS).glob(f"*/{RESULT}"), key=lambda x: (len(x.parent.name), x))
+    return [file.parent for file in (folder / RESULT, *parts) if file.exists()]
+
+
+def stored_plan(folder: Path) -> Work | None:
+    """Give the plan that a new part must follow, which an older release may have made."""
+    with suppress(IndexError, ConfigError):  # There is none, or the parts have just been joined.
+        return Work(json.loads(load_json(_stored(folder)[0]))["plan"], pd.DataFrame(), 0.0)
+    return None
+
+
 def joined(folder: Path, first_dataset: int) -> Work | None:
-    """Join the point's records and those of its finished parts, up to the first gap."""
-    parts = [file.parent for file in (folder / PARTS).glob(f"*/{RESULT}")]
-    if not parts:
+    """Join the point's records and those of its finished parts, up to the first gap. A part by
+    another estimator is a gap too: its records have other columns."""
+    if not set(stored := _stored(folder)) - {folder}:
         return None
-    results = [load(each) for each in (folder, *sorted(parts)) if (each / RESULT).exists()]
+    results = list(map(load, stored))
+    results = [x for x in results if x.plan.get("estimator") == results[0].plan.get("estimator")]
     records = pd.concat([each.records for each in results])
     records = records[~records.index.duplicated()].sort_index()
     records = records[records.index == first_dataset + np.arange(len(records))]

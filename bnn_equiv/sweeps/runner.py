@@ -91,7 +91,7 @@ class Runner:
     def _run_part(self, folder: Path, config: Any, part: parts.Part) -> None:
         """The last to finish joins them all."""
         own = parts.part_options(part) | {"out": str(parts.part_folder(folder, part))}
-        COMMANDS[self.job].run(config.model_copy(update=own))
+        COMMANDS[self.job].run(config.model_copy(update=own), parts.stored_plan(folder))
         # Whoever holds the folder now may have looked before this part was there.
         for _ in range(JOIN_ATTEMPTS):
             signals.check()

@@ -17,7 +17,7 @@ from jax.tree_util import Partial
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.estimators import path
-from bnn_equiv.estimators.errors import exact_glm, identity_errors
+from bnn_equiv.estimators.errors import exact_glm, identity_errors, plain_is_cheaper
 from bnn_equiv.estimators.estimator import Estimator, require_matched
 from bnn_equiv.estimators.gp import control_variates, importance, remainder
 from bnn_equiv.estimators.gp.control_variates import Centre
@@ -47,7 +47,7 @@ _INPUT_STREAMS = 10_000
 
 
 class GaussianProcess(Estimator):
-    name = "gp"
+    name, plain = "gp", False
     table: KernelTable
 
     @classmethod
@@ -137,8 +137,15 @@ class GaussianProcess(Estimator):
             return Calibration(found, 1)
         gaps = controlled_inputs(measured[NETWORK], known, found[NETWORK.name])["error_gap"]
         ratio = np.nan_to_num(gaps.var(ddof=1) / chain_variance)
-        best = math.sqrt(ratio * sampler.costs.chains_of(tuning.schedule()) / set_cost)
-        return Calibration(found, int(np.clip(round(best), 1, MOST_INPUT_SETS)))
+        chain_cost = sampler.costs.chains_of(tuning.schedule())
+        sets = int(np.clip(round(math.sqrt(ratio * chain_cost / set_cost)), 1, MOST_INPUT_SETS))
+        sharp = chain_variance * (1 + ratio / sets) * (chain_cost + sets * set_cost)
+        # The plain estimator's gap would need chains for the GLM too.
+        excess = trial.variance("prediction")
+        plain = np.average(
+            (excess - np.average(excess, weights=trial.weight)) ** 2, weights=trial.weight
+        )
+        return Calibration(found, sets, plain_is_cheaper(2 * plain * chain_cost, sharp))
 
     def reduce(self, outputs: ChainOutputs, sampler: Sampler) -> Columns:
         model, layout, chains = self.problem.student, outputs.layout, outputs.chains

@@ -1,0 +1,1 @@
+"""The estimator `surrogate`: a cheap predictor's loss, less a small remainder from chains."""

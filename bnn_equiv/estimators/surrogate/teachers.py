@@ -1,0 +1,150 @@
+"""The surrogate's own losses, which need teachers and no chain.
+
+A *group* is one set of inputs with many teachers. Each teacher of the model at t has a twin, a
+teacher of the GLM with the same linear part and the same noises, so their losses differ little.
+A group gives these means, of shape (hidden layers, 2) for the model and the twin:
+
+    error           (y − ŷ_S)²
+    floor           Var(y | s)
+    agreement       y sign(ŷ_S)
+    log_ratio       ln P_S(y) − ln P_out(y | s)
+    log_likelihood  ln P_out(y | s)
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from operator import itemgetter
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from bnn_equiv.estimators.surrogate import control_variates
+from bnn_equiv.estimators.surrogate.control_variates import Covariances
+from bnn_equiv.estimators.surrogate.predictor import Belief, Predictor, equivalent_noise
+from bnn_equiv.estimators.surrogate.prior import glm_prior, path_prior
+from bnn_equiv.model.kernels import KernelTable, Moments
+from bnn_equiv.model.network import Model
+from bnn_equiv.numerics.randomness import aside, normals
+
+MOST_INPUTS = 128
+"""More test inputs would add less precision than more groups."""
+
+
+class Teachers(NamedTuple):
+    """The leading axes of each array are (hidden layers, last layer)."""
+
+    hidden: tuple[Array, ...]
+    """These have the first axis alone, like the features, whose shape is (sets, p, rows)."""
+    features: Array
+    a: Array
+    v: Array
+    """The twin's weights."""
+    s: Array
+    """The pre-outputs of the model and of the twin, along a further first axis."""
+    z: Array
+    toss: Array | None
+
+
+def shape_of(model: Model, nodes: int) -> tuple[int, int]:
+    """Count a group's sets of hidden layers, and the last layers of each. Those are cheap, unless
+    each fit takes a quadrature."""
+    return (8, 12 if nodes else 32) if model.learns_last_layer else (16, 1)
+
+
+def measure(
+    model: Model, table: KernelTable | None, nodes: int, key: Array, X: Array, X_test: Array
+) -> dict[str, Array]:
+    """Give one group's losses and control variates. `model.observed` says which samples count."""
+    assert model.observed is not None
+    observed, n, inputs = model.observed, len(X), jnp.concatenate([X, X_test[:MOST_INPUTS]])
+    model = model.shown_all
+    if model.posterior_sd is not None:
+        known, centres = jnp.sqrt(1 - model.posterior_sd**2), normals(key, *model.hidden_shapes)
+        model = replace(model, centres=tuple(known * each for each in centres))
+    (sets, count), tau = shape_of(model, nodes), equivalent_noise(model, nodes, observed.sum())
+    teachers = _draw(model, aside(key), inputs, (sets, count))
+    noises = teachers.z, teachers.toss
+
+    def side(t: Array, prior: Moments, s: Array) -> tuple[Predictor, dict[str, Array], Array]:
+        predictor = Predictor.build(replace(model, t=t), prior, observed, tau)
+        y = model.labels(*jax.tree.map(lambda x: x[..., :n], (s, *noises)))
+        belief, _ = predictor.fit(nodes, y.reshape(-1, n))
+        at_test = jax.tree.map(lambda x: x.reshape(sets * count, -1)[:, n:], (s, *noises))
+        losses = _losses(model, nodes, belief, *at_test)
+        return predictor, losses, control_variates.of_label_noise(model, predictor, s, y)
+
+    own, twin = (model.t, path_prior(model, table, inputs, n)), (1.0, glm_prior(model, inputs, n))
+    times, priors = jax.tree.map(lambda *x: jnp.stack(x), own, twin)
+    predictors, losses, of_noise = jax.vmap(side)(times, priors, teachers.s)
+    first, second = (jax.tree.map(itemgetter(k), predictors) for k in range(2))
+    controls = _controls(model, inputs, teachers, first, second, exact=table is not None)
+    lengths = jnp.sum(inputs**2, axis=1) - (1.0 if model.mean_square is None else model.mean_square)
+    return {name: x.reshape(2, sets, count).mean(axis=2).T for name, x in losses.items()} | {
+        "controls": jnp.concatenate([*of_noise, *controls]).T,
+        "lengths": jnp.stack([jnp.mean(observed * lengths[:n]), jnp.mean(lengths[n:])]),
+        "tau": tau,
+        "glm_spread": second.spread[n:].mean(),
+    }
+
+
+def _controls(
+    model: Model, inputs: Array, teachers: Teachers, own: Predictor, twin: Predictor, *, exact: bool
+) -> Iterator[Array]:
+    (s, twin_s), n = teachers.s, len(own.observed)
+    glm = Covariances.of_glm(model, inputs, twin.gains)
+    yield control_variates.of_preoutputs(model, twin, twin_s, glm)
+    yield control_variates.of_hidden_layers(teachers.hidden, inputs, twin.gains)
+    yield jnp.stack([jnp.mean(x**2, axis=(1, 2)) - 1 for x in (teachers.v, teachers.z[..., n:])])
+    square = jnp.mean(control_variates.misses(own, s)[1] ** 2, axis=1)
+    if model.learns_last_layer:
+        network = Covariances.of_features(teachers.features, own.gains)
+        glm = Covariances.of_glm(model, inputs, own.gains)
+        given = jax.tree.map(lambda x, y: (1 - model.t) * x + model.t * y, network, glm)
+        square, size = given.square, jnp.mean(teachers.a**2, axis=2) - 1
+        yield control_variates.of_preoutputs(model, own, s, given)
+        yield jnp.stack([size.mean(axis=1), jnp.mean(size**2, axis=1) - 2 / model.p])
+    if exact:
+        yield control_variates.of_kernel(own, square)
+
+
+def _draw(model: Model, key: Array, inputs: Array, shape: tuple[int, int]) -> Teachers:
+    rows, t = len(inputs), model.t
+    sizes = [model.p, model.d, rows, rows] + [rows] * (model.flip is not None)
+    layers = [(shape[0], *each) for each in model.hidden_shapes]
+    drawn = normals(key, *layers, *((*shape, size) for size in sizes))
+    positions, (a, v, xi, z, *toss) = drawn[: len(layers)], drawn[len(layers) :]
+    a = a if model.learns_last_layer else jnp.ones_like(a)
+    hidden = jax.vmap(model.actual)(positions)
+    features = jax.vmap(model.features, (0, None))(positions, inputs).mT
+    # Any unit vector that does not depend on W makes a standard normal of its rows.
+    back = a
+    for W in hidden[:0:-1]:
+        back = back @ W
+    linear = back / jnp.linalg.norm(back, axis=-1, keepdims=True) @ hidden[0]
+    twin, own = jnp.sqrt(1 - t) * linear + jnp.sqrt(t) * v, jnp.sqrt(model.epsilon) * xi
+    s = jnp.sqrt(1 - t) * (a @ features)
+    s += jnp.sqrt(t) * (model.rho * v @ inputs.T + own)
+    both = jnp.stack([s, model.rho * twin @ inputs.T + own])
+    return Teachers(hidden, features, a, twin, both, z, toss[0] if toss else None)
+
+
+def _losses(
+    model: Model, nodes: int, belief: Belief, s: Array, z: Array, toss: Array | None
+) -> dict[str, Array]:
+    """Average over the test inputs. The test labels are summed out, or come in opposite pairs."""
+    mean, floor = model.moments(s)
+    found = {"error": floor + (mean - belief.label.mean) ** 2, "floor": floor}
+    found["agreement"] = jnp.sign(belief.label.mean) * mean
+    if outcomes := model.channel.outcomes:
+        y = jnp.stack([jnp.full_like(s, each) for each in outcomes])
+    else:
+        y = jnp.stack([model.labels(s, each, toss) for each in (z, -z)])
+    s = jnp.broadcast_to(s, y.shape)
+    own = model.log_likelihood(y, s)
+    weights = jnp.exp(own) if outcomes else jnp.full_like(y, 0.5)
+    own = jnp.where(weights > 0, own, 0)
+    found["log_ratio"] = jnp.sum(weights * (jnp.log(belief.law(model, nodes, y)[0]) - own), axis=0)
+    found["log_likelihood"] = jnp.sum(weights * own, axis=0)
+    return {name: x.mean(axis=1) for name, x in found.items()}
