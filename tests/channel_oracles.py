@@ -86,6 +86,40 @@ def brute_force(law, phi=np.tanh, *, t=0.0, d=2, p=3, n=3, sets=1200, teachers=3
     return dict(zip((*names, "free_entropy_variance"), map(mean_of, columns), strict=True))
 
 
+def paired_gaps(law, sets, *, d=2, p=3, n=3, teachers=200, draws=400, seed=6):
+    """Both gaps by the same sums as `brute_force`. Each network has a GLM with the same linear part
+    and the same label noise, so that the gaps are sharper than either side."""
+    rng, count = np.random.default_rng(seed), teachers + draws
+    rho = gaussian_mean(lambda z: z * np.tanh(z))
+    epsilon = gaussian_mean(lambda z: np.tanh(z) ** 2) - rho**2
+
+    def losses(s, noise_seed):
+        own, others = s[:teachers], s[teachers:].astype(np.float32)
+        y, truth = law.draw(own[:, :n], np.random.default_rng(noise_seed)), law.mean(own[:, n:])
+        like = 1
+        for label, values in zip(y.T.astype(np.float32), others.T, strict=False):
+            like = like * law.density(label[:, None], values)
+        fit = law.density(y, own[:, :n]).prod(axis=1)
+        total, weighted = like.sum(1), like @ law.mean(others[:, n:])
+        totals = np.array([total, total + fit])
+        means = np.array([weighted, weighted + fit[:, None] * truth]) / totals[..., None]
+        labels = law.draw(own[:, n:], np.random.default_rng(noise_seed + 1))
+        error = np.mean((means - truth) ** 2) + np.mean((labels - truth) ** 2)
+        return np.array([error, np.log(totals / [[draws], [draws + 1]]).mean() / n])
+
+    gaps = []
+    for noise_seed in rng.integers(2**60, size=sets):
+        X = rng.normal(size=(n + 8, d)) / np.sqrt(d)
+        W, a = rng.normal(size=(count, p, d)), rng.normal(size=(count, p))
+        hidden = np.tanh(W.reshape(-1, d) @ X.T).reshape(count, p, -1)
+        network = np.einsum("kp,kpn->kn", a, hidden) / np.sqrt(p)
+        v = np.einsum("kp,kpd->kd", a / np.linalg.norm(a, axis=1, keepdims=True), W)
+        glm = rho * v @ X.T + np.sqrt(epsilon) * rng.normal(size=network.shape)
+        gaps.append(losses(network, noise_seed) - losses(glm, noise_seed))
+    names = "error_gap", "free_entropy_gap"
+    return dict(zip(names, map(mean_of, np.transpose(gaps)), strict=True))
+
+
 def abs_glm_error(n, noise, datasets):
     """The Bayes error of y = |v·x|/√d + √Δ Z at d = n, by a sum over the signs of the n values of
     s. Given the signs, v is Gaussian and cut off where an s changes sign."""

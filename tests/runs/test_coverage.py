@@ -1,9 +1,18 @@
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import bnn_equiv
-from tests.oracles import linear_network
+from tests.channel_oracles import additive, binary, paired_gaps
+from tests.helpers import TINY
+from tests.oracles import Known, assert_agrees, linear_network
+
+LAWS = {"tanh": additive(np.tanh, 0.3), "probit": binary(lambda s: special.ndtr(s / 0.3**0.5))}
+GAPS = {
+    "tanh": {"error_gap": Known(-0.01897, 0.00010), "free_entropy_gap": Known(0.01290, 0.00015)},
+    "probit": {"error_gap": Known(-0.00392, 0.00017), "free_entropy_gap": Known(0.00073, 0.00007)},
+}
+"""From `paired_gaps(law, 20_000)`, which takes minutes."""
 
 
 @pytest.mark.thorough
@@ -24,3 +33,21 @@ def test_the_95_percent_interval_covers_the_exact_gap_and_alarms_are_rare():
     # finds them.
     records = np.concatenate([x.records["free_entropy_gap"] for x in results])
     assert 25 * stats.skew(records) ** 2 < 64
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("readout", GAPS)
+def test_the_surrogate_estimators_intervals_cover_both_gaps_of_brute_force(readout):
+    options = TINY | {"readout": readout, "estimator": "surrogate", "datasets": 16}
+    options |= {"t_nodes": 1, "test_points": 32}
+    results = [bnn_equiv.compare(**options, seed=seed) for seed in range(100)]
+    rough = paired_gaps(LAWS[readout], 600, seed=7)
+    for name, known in GAPS[readout].items():
+        assert_agrees(rough[name], known, max_se=0.002)
+        values, errors = np.array([[*x.estimates[name].values()] for x in results]).T
+        covered = np.sum(abs(values - known.value) <= stats.t(15).ppf(0.975) * errors)
+        print(f"{readout}, {name}: covered {covered} times; mean {values.mean():.5f}")
+        assert 3 * known.se < errors.mean() < 0.002
+        assert 89 <= covered <= 99
+        assert_agrees(Known(values.mean(), values.std() / 10), known, max_se=0.0003)
+    assert sum(x.status != "ok" for x in results) <= 1
