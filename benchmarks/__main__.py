@@ -1,4 +1,4 @@
-"""Measure bnn_equiv against its peers and its targets. On a CPU it takes about 70 minutes, and
+"""Measure bnn_equiv against its peers and its targets. On a CPU it takes about 100 minutes, and
 nothing else should run. It exits with 1 if the answers disagree."""
 
 import argparse
@@ -15,11 +15,13 @@ from benchmarks.sheet import Sheet
 
 PARTS = {
     "costs": ("costs", "measure", 1),
+    "estimators": ("costs", "between_estimators", 1),
     "samplers": ("samplers", "measure", 1),
     "step": ("step", "measure", 1),
     "large": ("commands", "large", 2),
     "scaling": ("commands", "scaling", 2),
     "start-up": ("commands", "start_up", 2),
+    "defaults": ("commands", "defaults", 2),
     "sweeps": ("sweeps", "measure", 2),
 }
 """Each part's module, function and cores."""

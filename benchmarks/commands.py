@@ -12,6 +12,9 @@ from typing import Any, NamedTuple
 from benchmarks.figures import Figure
 from benchmarks.sheet import Sheet
 
+ROOT, RELEASE = Path(__file__).parent.parent, "57ac519"
+GAPS = "error_gap", "free_entropy_gap"
+
 
 class Finished(NamedTuple):
     seconds: float
@@ -23,14 +26,15 @@ class Finished(NamedTuple):
         return self.result["timing"]["run_s"]
 
 
-def call(line: str, cache: str, cores: int = 2, code: int = 0) -> Finished:
+def call(line: str, cache: str, cores: int = 2, code: int = 0, folder: Path = ROOT) -> Finished:
+    """`folder` holds the package that is run."""
     allowed = sorted(os.sched_getaffinity(0))[:cores]
     started = time.perf_counter()
     with subprocess.Popen(
-        [sys.executable, "-m", "bnn_equiv", *line.split()],
+        [sys.executable, "-P", "-m", "bnn_equiv", *line.split()],
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        env=os.environ | {"BNN_EQUIV_CACHE": cache},
+        env=os.environ | {"BNN_EQUIV_CACHE": cache, "PYTHONPATH": str(folder)},
         preexec_fn=lambda: os.sched_setaffinity(0, allowed),
     ) as process:
         printed = process.stdout.read()
@@ -58,6 +62,42 @@ def start_up(device: str, repeats: int) -> Sheet:
             entries.append(len(list(Path(cache).glob("*/*"))))
     sheet.check(entries[0] > 0, "the cache's entries")
     sheet.at_most("programs compiled by a second run", entries[1] - entries[0], 0, "")
+    return sheet
+
+
+def defaults(device: str, repeats: int) -> Sheet:
+    """Each run starts with an empty cache. The older release comes from the git history."""
+    header = ["options", "wall, s", "`compile_s`", "datasets", "gap in error", "gap in f"]
+    sheet = Sheet("`compare` with an empty cache", header)
+
+    def compare(options: str, folder: Path = ROOT) -> tuple[Figure, float]:
+        runs = []
+        for seed in range(repeats):
+            with tempfile.TemporaryDirectory() as cache:
+                line = f"compare --json --device {device} --seed {seed} {options}"
+                runs.append(call(line, cache, folder=folder))
+        seconds, first = Figure.mean_of([x.seconds for x in runs]), runs[0].result
+        label = f"`{options}`" if options else "none" if folder == ROOT else f"none, at {RELEASE}"
+        gaps = (Figure(**first["estimates"][name]) for name in GAPS)
+        sheet.add(label, seconds, f"{first['timing']['compile_s']:.0f}", first["datasets"], *gaps)
+        estimates = [x.result["estimates"][name] for x in runs for name in GAPS]
+        return seconds, max(100 * x["se"] / abs(x["value"]) for x in estimates)
+
+    for options in "--readout tanh", "--readout probit", "--depth 2":
+        seconds, percent = compare(options)
+        sheet.at_most(f"`compare {options}`: time", seconds, 60, "s")
+        sheet.at_most(f"`compare {options}`: the larger relative error", round(percent, 1), 5, "%")
+    with tempfile.TemporaryDirectory() as cache:
+        line = f"compare --readout tanh --d 16 --json --device {device} --datasets"
+        # The first run fills the cache, since the compiler's own memory would hide the run's.
+        _, few, many = (call(f"{line} {count}", cache).gigabytes for count in (2, 64, 640))
+    label = "ten times the datasets, surrogate estimator: peak memory"
+    sheet.at_most(label, round(many / few, 3), 1.05, "times")
+    with tempfile.TemporaryDirectory() as older:
+        archive = subprocess.check_output(["git", "archive", RELEASE, "bnn_equiv"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", older], input=archive, check=True)
+        ratio = compare("")[0].over(compare("", Path(older))[0])
+    sheet.at_most(f"`compare` against {RELEASE}: time", ratio, 0.5, "times")
     return sheet
 
 

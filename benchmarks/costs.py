@@ -1,7 +1,9 @@
-"""What an error bar costs: squared standard error × seconds, ours against expert NUTS."""
+"""What an error bar costs: squared standard error × seconds. The defaults are set against expert
+NUTS, and against the package's other estimators."""
 
 import math
 import time
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,10 +19,22 @@ SECONDS, PEER_SECONDS = 30, 10
 TARGETS = {
     ("identity", "network_error"): 200,
     ("identity", "free_entropy_gap"): 600,
-    ("tanh", "network_error"): 10,
-    ("tanh", "free_entropy_gap"): 10,
+    ("tanh", "network_error"): 50,
+    ("tanh", "free_entropy_gap"): 150,
 }
-LABELS = {"network_error": "the network's error", "free_entropy_gap": "the free-entropy gap"}
+RIVALS = (
+    ("probit readout", {"readout": "probit"}, "error_gap", "annealing", 40),
+    ("probit readout", {"readout": "probit"}, "free_entropy_gap", "annealing", 2000),
+    ("two hidden layers", {"depth": 2}, "error_gap", "general", 30),
+    ("identity readout", {}, "free_entropy_gap", "gp", 2),
+)
+"""Each has a model, a quantity, the estimator that `auto` took at 57ac519, and the target."""
+SIZES = {"d": 64, "p": 64, "n": 128, "noise": 0.1}
+LABELS = {
+    "network_error": "the network's error",
+    "error_gap": "the gap in error",
+    "free_entropy_gap": "the free-entropy gap",
+}
 NEWCOMER_DATASETS = 8
 
 
@@ -28,13 +42,13 @@ def measure(device: str, repeats: int) -> Sheet:
     header = ["readout", "quantity", "who", "estimate", "cost, 10⁻⁹ s", "settings"]
     sheet = Sheet("Costs", header)
     for (readout, quantity), target in TARGETS.items():
-        setting, label = Setting(readout, 64, 64, 128, 0.1), LABELS[quantity]
-        first, compile_s = _ours(setting, quantity, device, 0)
+        setting, label = Setting(readout, **SIZES), LABELS[quantity]
+        first, compile_s = _ours(vars(setting), quantity, device, 0)
         recipe, peer = _best_recipe(setting, quantity, first.estimate)
         ours, theirs = [first], [peer]
         # They take turns, so that a change in the machine's speed meets both.
         for seed in range(1, repeats):
-            ours.append(_ours(setting, quantity, device, seed)[0])
+            ours.append(_ours(vars(setting), quantity, device, seed)[0])
             theirs.append(expert.run(setting, quantity, recipe, PEER_SECONDS, seed))
         rows = {
             "ours": (*pooled(ours), f"defaults; {compile_s:.0f} s compiling"),
@@ -50,9 +64,28 @@ def measure(device: str, repeats: int) -> Sheet:
     return sheet
 
 
-def _ours(setting: Setting, quantity: str, device: str, seed: int) -> tuple[Run, float]:
-    command = bnn_equiv.error if quantity == "network_error" else bnn_equiv.compare
-    result = command(**vars(setting), time_limit=SECONDS, seed=seed, device=device, quiet=True)
+def between_estimators(device: str, repeats: int) -> Sheet:
+    sheet = Sheet(
+        "Costs by estimator", ["model", "quantity", "estimator", "estimate", "cost, 10⁻⁹ s"]
+    )
+    for model, options, quantity, rival, target in RIVALS:
+        label, names = LABELS[quantity], ("surrogate", rival)
+        turns = [
+            [_ours(SIZES | options | {"estimator": x}, quantity, device, seed)[0] for x in names]
+            for seed in range(repeats)
+        ]
+        ours, theirs = map(pooled, zip(*turns, strict=True))
+        for name, (estimate, cost) in zip(names, (ours, theirs), strict=True):
+            sheet.add(model, label, name, estimate, cost.times(1e9))
+        sheet.check(ours[0].agrees_with(theirs[0]), f"{rival} on {label}, {model}")
+        ratio = theirs[1].over(ours[1])
+        sheet.at_least(f"cost of {label}, {model}", ratio, target, f"times below `{rival}`")
+    return sheet
+
+
+def _ours(options: dict[str, Any], quantity: str, device: str, seed: int) -> tuple[Run, float]:
+    command = bnn_equiv.compare if "free_entropy" in quantity else bnn_equiv.error
+    result = command(**options, time_limit=SECONDS, seed=seed, device=device, quiet=True)
     if result.status != "ok":
         raise RuntimeError(f"our run is unreliable: {result.warnings}")
     run = Run(result.records[quantity].to_numpy(), result.timing["run_s"])
