@@ -120,6 +120,50 @@ def paired_gaps(law, sets, *, d=2, p=3, n=3, teachers=200, draws=400, seed=6):
     return dict(zip(names, map(mean_of, np.transpose(gaps)), strict=True))
 
 
+def probit_gaps(sets, *, noise=0.3, d=2, p=3, draws=200, seed=8):
+    """Both gaps at n = 3 from orthant probabilities. Given the hidden layer, a label is the sign of
+    a Gaussian, so only W and X are sampled. A jackknife removes the bias of order 1/draws."""
+    rng, y = np.random.default_rng(seed), np.array(list(product([1.0, -1.0], repeat=3)))
+    rho = gaussian_mean(lambda z: z * np.tanh(z))
+    epsilon = gaussian_mean(lambda z: np.tanh(z) ** 2) - rho**2
+
+    def losses(moments):
+        training, test, all_four = np.split(moments.mean(axis=0), [3, 6])
+        chance = (1 + y.prod(axis=1, keepdims=True) * y @ training) / 8
+        agreement = (y @ test + y.prod(axis=1, keepdims=True) * all_four) / 8
+        error = 1 - np.sum(agreement**2 / chance, axis=0)
+        return np.array([error, np.sum(chance * np.log(chance), axis=0) / 3]).mean(axis=1)
+
+    gaps = []
+    for _ in range(sets // 50):
+        X = rng.normal(size=(50, 4, d)) / np.sqrt(d)
+        hidden = np.tanh(X @ rng.normal(size=(draws, 50, d, p)))
+        network = _sign_moments(hidden @ hidden.mT / p + noise * np.eye(4))
+        glm = _sign_moments(rho**2 * (X @ X.mT)[None] + (epsilon + noise) * np.eye(4))
+        halves = np.mean([losses(half) for half in np.split(network, 2)], axis=0)
+        gaps.append(2 * losses(network) - halves - losses(glm))
+    return dict(
+        zip(("error_gap", "free_entropy_gap"), map(mean_of, np.transpose(gaps)), strict=True)
+    )
+
+
+def _sign_moments(covariance):
+    """For the signs y₀, y₁, y₂ and y* of four Gaussians, give E y₁y₂, E y₂y₀, E y₀y₁, each E yⱼy*,
+    and E y₀y₁y₂y*, along the second axis. The last is Plackett's integral, along a path that scales
+    the correlations with y* from 0."""
+    sd = np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1))
+    r = np.moveaxis(covariance / sd[..., None] / sd[..., None, :], (-2, -1), (0, 1))
+    turns, all_four = ((0, 1, 2), (1, 2, 0), (2, 0, 1)), 0
+    for (j, a, b), (t, weight) in product(turns, np.transpose(special.roots_sh_legendre(6))):
+        left = 1 - (t * r[3, j]) ** 2
+        u, v = ((t * r[3, k] - t * r[3, j] * r[j, k]) / np.sqrt(left) for k in (a, b))
+        partial = r[a, b] - r[j, a] * r[j, b] - u * v
+        partial /= np.sqrt((1 - r[j, a] ** 2 - u**2) * (1 - r[j, b] ** 2 - v**2))
+        all_four += weight * r[3, j] / np.sqrt(left) * np.arcsin(partial) * 2 / np.pi
+    pairs = np.arcsin([*(r[a, b] for _, a, b in turns), *r[3, :3]])
+    return np.stack([*pairs, all_four], axis=1) * 2 / np.pi
+
+
 def abs_glm_error(n, noise, datasets):
     """The Bayes error of y = |v·x|/√d + √Δ Z at d = n, by a sum over the signs of the n values of
     s. Given the signs, v is Gaussian and cut off where an s changes sign."""

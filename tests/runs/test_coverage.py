@@ -3,16 +3,21 @@ import pytest
 from scipy import special, stats
 
 import bnn_equiv
-from tests.channel_oracles import additive, binary, paired_gaps
+from tests.channel_oracles import additive, binary, paired_gaps, probit_gaps
 from tests.helpers import TINY
 from tests.oracles import Known, assert_agrees, linear_network
 
 LAWS = {"tanh": additive(np.tanh, 0.3), "probit": binary(lambda s: special.ndtr(s / 0.3**0.5))}
 GAPS = {
     "tanh": {"error_gap": Known(-0.01897, 0.00010), "free_entropy_gap": Known(0.01290, 0.00015)},
-    "probit": {"error_gap": Known(-0.00392, 0.00017), "free_entropy_gap": Known(0.00073, 0.00007)},
+    "probit": {"error_gap": Known(-0.00340, 0.00007), "free_entropy_gap": Known(0.000739, 1.4e-5)},
 }
-"""From `paired_gaps(law, 20_000)`, which takes minutes."""
+"""From `paired_gaps(law, 20_000)` and `probit_gaps(200_000)`, which take minutes."""
+
+
+def test_the_orthant_probabilities_give_the_probit_gaps_that_are_stored():
+    for name, value in probit_gaps(4000, seed=9).items():
+        assert_agrees(value, GAPS["probit"][name], max_se=0.0006)
 
 
 @pytest.mark.thorough
