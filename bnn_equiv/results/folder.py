@@ -24,7 +24,7 @@ def load(folder: Folder) -> Result:
     Parameters
     ----------
     folder : str or path
-        The `out` of a run or of a sweep, or a file result.nc.
+        The `out` of a run or of a sweep, or its file result.nc or result.json.
 
     Examples
     --------
@@ -35,6 +35,8 @@ def load(folder: Folder) -> Result:
     from bnn_equiv.results.sweep import MANIFEST, SweepResult  # It is built on this module.
 
     path = Path(folder).expanduser()
+    if path.name == SUMMARY and path.is_file():
+        path = path.parent
     if not (path / RESULT).exists() and (path / MANIFEST).exists():
         return SweepResult.read(path)
     if not (path / RESULT).exists() and (path / CHECKPOINT).exists():

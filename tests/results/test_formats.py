@@ -17,7 +17,7 @@ def test_a_stored_result_opens_whole_and_can_be_saved_again(folder, tmp_path):
     result = load(folder)
     assert result.to_dict() == json.loads((folder / "result.json").read_text())
     result.save(tmp_path)
-    copy = load(tmp_path)
+    copy = load(tmp_path / "result.json")
     assert repr(copy) == repr(result)
     pd.testing.assert_frame_equal(copy.records, result.records, check_exact=True)
     assert result.draws is None or copy.draws.identical(result.draws)
