@@ -73,6 +73,21 @@ def test_the_chains_noise_leaves_a_bias_in_the_divergence_far_below_its_correcti
     assert abs(np.mean(values - corrections) - exact) > 6 * mean_of(values).se
 
 
+def test_noisy_chains_give_the_misclassification_of_gaussian_posterior_means():
+    """Unpooled, these chains would be off by 0.0006."""
+    rng, model = np.random.default_rng(0), make_model(readout="probit")
+    truth = 0.3 * rng.normal(size=(2000, 1, 1000))
+    chains = truth + 0.3 * 0.45 * rng.normal(size=(2000, 4, 1000))
+    means = {"prediction": chains, "guess": truth, "guess_slope": 0}
+    means["drifts"] = np.zeros((1, 1, 2, 1))
+    replicas = SimpleNamespace(summary=SimpleNamespace(mean=means))
+    gains, noise = remainder.in_misclassification(replicas, [0.0, 0.0], model)
+    best = np.mean(abs(truth)) / 2
+    predicted = np.sqrt(best**2 + noise.mean() ** 2) - best
+    assert predicted < 0.00016
+    assert_agrees(mean_of(gains), Known(-predicted), max_se=2e-5)
+
+
 @pytest.mark.parametrize(
     ("column", "shift", "words"),
     [

@@ -132,9 +132,11 @@ def in_error(replicas: Replicas, coefficients: list[float]) -> np.ndarray:
 def in_misclassification(
     replicas: Replicas, coefficients: list[float], model: Model
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Give the best rate less the surrogate's, and how far the chains' noise moves it."""
+    """Give the best rate less the surrogate's, and how far the chains' noise moves it. The bias
+    goes as the square of that noise's variance, so the chains are pooled into two."""
     predictions = _predictions(replicas, coefficients)
-    best, noise = misclassification(predictions, model)
+    halves = [half.mean(axis=1) for half in np.array_split(predictions, 2, axis=1)]
+    best, noise = misclassification(np.stack(halves, axis=1), model)
     agreement = np.mean(np.sign(replicas.summary.mean["guess"]) * predictions, axis=(1, 2))
     return best - (1 - faithfulness(model) * agreement) / 2, noise
 
