@@ -11,7 +11,10 @@ from studies import page
 from studies.page import GAPS, SIZES
 
 _ERRORS = "network_error", "glm_error", "error_gap", "theory_error"
-SWEEPS = {"readouts": ("readout", "alpha", *SIZES, *_ERRORS), "bounded": (*SIZES, *GAPS)}
+SWEEPS = {
+    "readouts": ("readout", "alpha", *SIZES, *_ERRORS),
+    "bounded": ("readout", *SIZES, *GAPS),
+}
 
 
 def findings(readouts: pd.DataFrame, bounded: pd.DataFrame) -> list[str]:
@@ -19,9 +22,14 @@ def findings(readouts: pd.DataFrame, bounded: pd.DataFrame) -> list[str]:
     names = list(readouts["readout"].unique())
     table = cells.pivot(index="alpha", columns="readout", values="gap")[names]
     rows = [[f"{alpha:g}", *row] for alpha, row in table.iterrows()]
+    series = {
+        f"`{readout}`, {label}": (table, name)
+        for readout, table in bounded.groupby("readout", sort=False)
+        for name, label in GAPS.items()
+    }
     return [
         page.markdown(["α", *(f"gap in error, `{name}`" for name in names)], rows),
-        page.scaling("`tanh` readout", {label: (bounded, name) for name, label in GAPS.items()}),
+        page.scaling("α = 2", series),
     ]
 
 

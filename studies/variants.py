@@ -11,7 +11,7 @@ from studies.page import GAPS, SIZES
 
 _LIMITS = "glm_error", "theory_random_features_error"
 SWEEPS = {
-    "depth": ("depth", *SIZES, "error_gap"),
+    "depth": ("depth", *SIZES, *GAPS),
     "side_information": ("side_information", *SIZES, "network_error", *_LIMITS),
     "inputs": ("inputs", "covariance", *SIZES, *GAPS),
 }
@@ -37,7 +37,7 @@ def findings(
         for _, row in side_information.iterrows()
     ]
     return [
-        _scaling(_by_depth(depth), "error_gap"),
+        *(_scaling(_by_depth(depth), name) for name in GAPS),
         page.markdown(["σ", "network's error"], errors),
         _scaling(_by_inputs(inputs), "free_entropy_gap"),
     ]
