@@ -79,7 +79,7 @@ def between_estimators(device: str, repeats: int) -> Sheet:
             sheet.add(model, label, name, estimate, cost.times(1e9))
         sheet.check(ours[0].agrees_with(theirs[0]), f"{rival} on {label}, {model}")
         ratio = theirs[1].over(ours[1])
-        sheet.at_least(f"cost of {label}, {model}", ratio, target, f"times below `{rival}`")
+        sheet.at_least(f"cost of {label}, {model}, against {rival}", ratio, target, "times lower")
     return sheet
 
 
