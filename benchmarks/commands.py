@@ -66,26 +66,31 @@ def start_up(device: str, repeats: int) -> Sheet:
 
 
 def defaults(device: str, repeats: int) -> Sheet:
-    """Each run starts with an empty cache. The older release comes from the git history."""
-    header = ["options", "wall, s", "`compile_s`", "datasets", "gap in error", "gap in f"]
-    sheet = Sheet("`compare` with an empty cache", header)
+    """Each seed runs with an empty cache, and one more seed with the cache that the last has
+    filled. The older release comes from the git history."""
+    header = ["options", "empty cache, s", "`compile_s`", "filled cache, s", "datasets"]
+    sheet = Sheet("`compare` with its default budget", [*header, "gap in error", "gap in f"])
 
-    def compare(options: str, folder: Path = ROOT) -> tuple[Figure, float]:
-        runs = []
-        for seed in range(repeats):
-            with tempfile.TemporaryDirectory() as cache:
-                line = f"compare --json --device {device} --seed {seed} {options}"
-                runs.append(call(line, cache, folder=folder))
-        seconds, first = Figure.mean_of([x.seconds for x in runs]), runs[0].result
+    def compare(options: str, folder: Path = ROOT) -> tuple[Figure, float, float]:
+        line = f"compare --json --device {device} {options} --seed"
+        with tempfile.TemporaryDirectory() as caches:
+            runs = [
+                call(f"{line} {seed}", f"{caches}/{min(seed, repeats - 1)}", folder=folder)
+                for seed in range(repeats + 1)
+            ]
+        empty, filled = Figure.mean_of([x.seconds for x in runs[:-1]]), round(runs[-1].seconds, 1)
         label = f"`{options}`" if options else "none" if folder == ROOT else f"none, at {RELEASE}"
+        first = runs[0].result
         gaps = (Figure(**first["estimates"][name]) for name in GAPS)
-        sheet.add(label, seconds, f"{first['timing']['compile_s']:.0f}", first["datasets"], *gaps)
+        compiling = round(first["timing"]["compile_s"])
+        sheet.add(label, empty, compiling, filled, first["datasets"], *gaps)
         estimates = [x.result["estimates"][name] for x in runs for name in GAPS]
-        return seconds, max(100 * x["se"] / abs(x["value"]) for x in estimates)
+        return empty, filled, max(100 * x["se"] / abs(x["value"]) for x in estimates)
 
     for options in "--readout tanh", "--readout probit", "--depth 2":
-        seconds, percent = compare(options)
-        sheet.at_most(f"`compare {options}`: time", seconds, 60, "s")
+        empty, filled, percent = compare(options)
+        sheet.at_most(f"`compare {options}`: time, empty cache", empty, 60, "s")
+        sheet.at_most(f"`compare {options}`: time, filled cache", filled, 60, "s")
         sheet.at_most(f"`compare {options}`: the larger relative error", round(percent, 1), 5, "%")
     with tempfile.TemporaryDirectory() as cache:
         line = f"compare --readout tanh --d 16 --json --device {device} --datasets"
@@ -97,7 +102,7 @@ def defaults(device: str, repeats: int) -> Sheet:
         archive = subprocess.check_output(["git", "archive", RELEASE, "bnn_equiv"], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", older], input=archive, check=True)
         ratio = compare("")[0].over(compare("", Path(older))[0])
-    sheet.at_most(f"`compare` against {RELEASE}: time", ratio, 0.5, "times")
+    sheet.at_most(f"`compare` against {RELEASE}: time, empty cache", ratio, 0.5, "times")
     return sheet
 
 
