@@ -1,3 +1,3 @@
-from bnn_equiv.cli.main import main
+from bnn_equiv.cli.process import main
 
-main(prog_name="bnn-equiv")
+main()

@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 import bnn_equiv
-from bnn_equiv.cli import outcome
+from bnn_equiv.cli import outcome, process
 from bnn_equiv.cli.cache import use_cache
 from studies import NAMES, tables
 
@@ -55,7 +55,7 @@ def _measure(
         sweep = bnn_equiv.sweep(tables.config(name), out=folder / name, **sizes[name], **shared)
         outcome.warn(sweep.warnings)
         if len(sweep.results) < len(sweep.records):
-            outcome.fail(f"not all points of {name} are finished", outcome.FAILED)
+            process.fail(f"not all points of {name} are finished", process.FAILED)
         tables.write(tables.condense(sweep, columns), file := folder / f"{name}.csv")
         found[name] = pd.read_csv(file)  # As it is stored, with "inf" as a number.
     return found
@@ -67,11 +67,11 @@ def judge(found: Mapping[str, pd.DataFrame]) -> int:
     worst = max(map(abs, deviations), default=0.0)
     print(f"{len(deviations)} estimates lie within {worst:.1f} standard errors of the stored ones.")
     if any((table["status"] != "ok").any() for table in found.values()):
-        return outcome.UNRELIABLE
-    return outcome.FAILED if worst > MOST_DEVIATION else 0
+        return process.UNRELIABLE
+    return process.FAILED if worst > MOST_DEVIATION else 0
 
 
 if __name__ == "__main__":
     use_cache()
-    with outcome.refusing(), outcome.interruptible(lambda _: outcome.RESUME):
+    with outcome.refusing(), process.interruptible(lambda _: outcome.RESUME):
         sys.exit(run(sys.argv[1:]))

@@ -11,7 +11,7 @@ import click
 from pydantic.fields import FieldInfo
 
 from bnn_equiv import __version__, api
-from bnn_equiv.cli import outcome
+from bnn_equiv.cli import outcome, process
 from bnn_equiv.cli.cache import use_cache
 from bnn_equiv.cli.outcome import flag
 from bnn_equiv.config.commands import COMMANDS
@@ -130,7 +130,7 @@ def report(paths: tuple[str, ...], **options: Any) -> None:
 @click.option("--quiet", is_flag=True, help="Show no progress.")
 def doctor(as_json: bool, **options: Any) -> None:
     """Check a device against a known answer, and time one step."""
-    with outcome.refusing(), outcome.interruptible(lambda _: ""):
+    with outcome.refusing(), process.interruptible(lambda _: ""):
         resolve(None, options)
         from bnn_equiv.commands.doctor import doctor as examine
 
@@ -146,13 +146,13 @@ def doctor(as_json: bool, **options: Any) -> None:
 @click.argument("index", type=int)
 def task(file: Path, index: int) -> None:
     """Run one task of the array that `sweep --slurm` submitted."""
-    with outcome.refusing(), outcome.interruptible(_requeue):
+    with outcome.refusing(), process.interruptible(_requeue):
         from bnn_equiv.sweeps.submission import run_task
 
         use_cache()
         states = run_task(file, index)
     # An unreliable point is a result, which the summary shows; the task did its job.
-    sys.exit(outcome.FAILED if "failed" in states else 0)
+    sys.exit(process.FAILED if "failed" in states else 0)
 
 
 def _requeue(number: signal.Signals) -> str:

@@ -1,21 +1,20 @@
-"""What the command line prints, and its exit codes."""
+"""What the command line prints, and the exit code of each outcome."""
 
-import os
-import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 import click
 
+from bnn_equiv.cli.process import BAD_INPUT, FAILED, UNRELIABLE, fail, interruptible
 from bnn_equiv.config.errors import ConfigError, SaveError
-from bnn_equiv.runs.signals import INTERRUPTED, ending_with
+from bnn_equiv.runs.progress import tell
+from bnn_equiv.runs.signals import INTERRUPTED
 
 if TYPE_CHECKING:
     from bnn_equiv.results.result import Result
 
-FAILED, BAD_INPUT, UNRELIABLE = 1, 2, 3
 CODES = {"ok": 0, "failed": FAILED, "unreliable": UNRELIABLE, "incomplete": INTERRUPTED}
 RESUME = "The same command goes on from the checkpoint."
 NO_FOLDER = "Nothing is stored without --out."
@@ -34,19 +33,6 @@ def refusing() -> Iterator[None]:
         fail(f"{named}: {error.reason}" if named else error.reason, BAD_INPUT)
 
 
-@contextmanager
-def interruptible(advice: Callable[[signal.Signals], str]) -> Iterator[None]:
-    def leave(number: signal.Signals) -> NoReturn:
-        # Neither call waits: for a stream's lock, or for a thread that is in a compiled call.
-        try:
-            os.write(2, f"interrupted by {number.name}. {advice(number)}\n".encode())
-        finally:
-            os._exit(INTERRUPTED)
-
-    with ending_with(leave):
-        yield
-
-
 def conclude(work: Callable[[], "Result"], *, as_json: bool, advice: str) -> int:
     """Do the work, print its result, and give the exit code."""
     with refusing(), interruptible(lambda _: advice):
@@ -62,15 +48,17 @@ def conclude(work: Callable[[], "Result"], *, as_json: bool, advice: str) -> int
 
 
 def _print(result: "Result", as_json: bool) -> None:
-    click.echo(result.to_json() if as_json else result.text())
-    warn(result.warnings)
+    text = result.to_json() if as_json else result.text()
+    try:
+        click.echo(text)
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):  # Then its reader, such as `head`, has enough.
+            tell(text)
+        raise
+    finally:
+        warn(result.warnings)
 
 
 def warn(warnings: list[str]) -> None:
     for warning in warnings:
-        click.echo(f"warning: {warning}", err=True)
-
-
-def fail(message: str, code: int) -> NoReturn:
-    click.echo(f"error: {message}", err=True)
-    sys.exit(code)
+        tell(f"warning: {warning}")

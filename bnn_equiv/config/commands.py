@@ -1,5 +1,6 @@
 """The registry of commands. The command line, sweeps and the page of options all read it."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +15,10 @@ if TYPE_CHECKING:
     from bnn_equiv.results.result import Result
 
 
+_first_process: list[int] = []
+"""The id of the process of the first compiled run. A fork copies this, but not JAX's threads."""
+
+
 class Command(NamedTuple):
     options: type[Options]
     module: str
@@ -26,6 +31,13 @@ class Command(NamedTuple):
     """Whether its datasets can be run in parts, whose records `run` then takes as a head start."""
 
     def run(self, config: Any, *head_start: Any) -> "Result":
+        if self.compiles and not _first_process:
+            _first_process.append(os.getpid())
+        if _first_process not in ([], [os.getpid()]):
+            raise RuntimeError(
+                "JAX would hang in this process, which was forked after a run. Spawn your workers "
+                'instead: multiprocessing.get_context("spawn").Pool()'
+            )
         return import_module(self.module).run(config, *head_start)
 
     def vet(self, config: Any, loader: Any) -> dict[str, list[float]]:

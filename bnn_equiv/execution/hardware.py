@@ -71,8 +71,10 @@ def cores() -> int:
 
 
 def host_memory() -> int:
-    """Free bytes, within the limit of a container or a batch job if there is one."""
-    limits = [psutil.virtual_memory().available]
+    """Free bytes, within any limit of a container, a batch job or `ulimit -v`."""
+    limits, process = [psutil.virtual_memory().available], psutil.Process()
+    if psutil.LINUX and (addresses := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        limits.append(max(addresses - process.memory_info().vms, 0))
     for file in _limit_files():
         try:
             limits.append(int(file.read_text()))

@@ -81,7 +81,7 @@ def _choose_batching(
         raise ConfigError(
             f"one dataset at d = {costs.d}, p = {widest}, n = {costs.n} needs about "
             f"{case_bytes / 1e9:,.1f} GB of memory, and {MEMORY_SHARE * memory / 1e9:,.1f} GB can "
-            "be used; choose smaller sizes",
+            "be used; choose smaller sizes, or raise any limit on the memory, such as ulimit -v",
             "d",
             "p",
             "n",

@@ -109,6 +109,7 @@ class Sampler:
         batches = {each: executor.batches(join(groups[each].values())) for each in schedules}
         total = sum(self.costs.chains_of(each) * len(batches[each]) for each in schedules)
         done, lock, journal = 0.0, threading.Lock(), monitor.journal
+        monitor.report_progress(0.0)
 
         def run(cases: Cases, schedule: Schedule, abandoned: threading.Event) -> Any:
             nonlocal done

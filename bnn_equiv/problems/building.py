@@ -9,7 +9,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import ModelOptions
@@ -23,6 +26,7 @@ from bnn_equiv.model.inputs import Inputs, power_law
 from bnn_equiv.model.network import Model
 from bnn_equiv.model.readouts import get_channel
 from bnn_equiv.numerics.arrays import untraced
+from bnn_equiv.numerics.host import evaluate, on_host
 from bnn_equiv.problems.problem import Problem
 
 USUAL_MEAN_SQUARES = 0.1, 10.0
@@ -85,6 +89,8 @@ def build_problem(
         with _of_teacher():
             teacher = model(config.of_teacher, config.teacher_model or config.student_model)
         _check_labels(teacher, student)
+    if law.rows is not None:
+        check_zero_rows(student, law.rows, "inputs")
     usual = min(max(4 * config.d, 32), 256)
     return Problem(
         n=config.samples,
@@ -111,6 +117,31 @@ def count_test_points(config: ModelOptions, law: Inputs, given: int | None, usua
             *(["test_points"] if given else []),
         )
     return min(wanted, spare)
+
+
+def check_zero_rows(model: Model, rows: np.ndarray, option: str) -> None:
+    """A row of zeros calls the user's functions at exactly 0, which their own trial passes over,
+    since other inputs never meet it. One NaN in the gradient would stop every chain."""
+    zeros = np.flatnonzero(~rows.any(axis=1))
+    if not (len(zeros) and model.fingerprints and model.has_gradient):
+        return
+    suspects: dict[str, Callable[[Array], Array]] = {"activation": model.activation.function}
+    if evaluate(model.activation.function, np.zeros(1)) == 0:  # The pre-output is then 0 too.
+        channel, noise = model.channel, model.noise
+        suspects["readout"] = lambda s: channel.log_likelihood(
+            channel.labels(jnp.ones_like(s), jnp.ones_like(s), noise), s, noise
+        )
+    for name, function in suspects.items():
+        with on_host():
+            value, pull_back = jax.vjp(function, jnp.zeros(1))
+            finite = np.isfinite([value, *pull_back(jnp.ones_like(value))]).all()
+        if not finite:
+            raise ConfigError(
+                f"row {zeros[0] + 1} of the inputs is all zeros, and the {name} or its gradient is "
+                "NaN or infinite at 0. If it uses jnp.where, both branches must be finite there",
+                name,
+                option,
+            )
 
 
 def _check_labels(teacher: Model, student: Model) -> None:

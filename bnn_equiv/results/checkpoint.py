@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.results.files import VERSION, VERSION_KEY, check_version, reading, replacing
 from bnn_equiv.results.identity import Identity
 
@@ -61,6 +62,8 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
         # ZIP's checksums turn damage into an error instead of a wrong number.
         if archive.zip.testzip() is not None:
             raise ValueError("a checksum does not match")
+        if VERSION_KEY not in archive:
+            raise ConfigError("it is another program's file; move it or choose another folder")
         check_version(int(archive[VERSION_KEY]))
         return _decode(dict(archive))
 

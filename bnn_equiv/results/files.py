@@ -25,6 +25,10 @@ class Busy(ConfigError):
     """Another process is at work in the folder."""
 
 
+class Damaged(ConfigError):
+    """A stored file cannot be decoded."""
+
+
 @contextmanager
 def replacing(file: Path) -> Iterator[BinaryIO]:
     """A reader sees the old file or the new one, whole, whatever happens meanwhile."""
@@ -137,4 +141,4 @@ def reading(file: Path, kind: str, advice: str = "", *options: str) -> Iterator[
         raise ConfigError(f"{file}: {error}", *options) from None
     except Exception as error:  # HDF5, ZIP, NumPy and JSON report damage under many names.
         reason = f"{file} is damaged, or is no {kind} of bnn_equiv"
-        raise ConfigError(f"{reason}. {advice}" if advice else reason, *options) from error
+        raise Damaged(f"{reason}. {advice}" if advice else reason, *options) from error

@@ -1,6 +1,5 @@
 """Keeps a run's work in its folder, so that the same command can go on from there."""
 
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -9,11 +8,12 @@ from typing import Any
 from bnn_equiv.config.errors import SaveError
 from bnn_equiv.config.options import Options
 from bnn_equiv.results.checkpoint import CHECKPOINT, Checkpoint, read_checkpoint, write_checkpoint
+from bnn_equiv.results.files import Damaged
 from bnn_equiv.results.folder import another_problem, store
 from bnn_equiv.results.identity import Identity
 from bnn_equiv.results.result import Result
 from bnn_equiv.runs import signals
-from bnn_equiv.runs.progress import Clock
+from bnn_equiv.runs.progress import Clock, tell
 
 CHECKPOINT_SECONDS = 30.0
 
@@ -38,7 +38,13 @@ class Checkpointer:
 
     def _stored(self) -> Checkpoint | None:
         """With `overwrite`, a run goes on only from a checkpoint that it wrote itself."""
-        if self._folder is None or (stored := read_checkpoint(self._folder)) is None:
+        try:
+            stored = None if self._folder is None else read_checkpoint(self._folder)
+        except Damaged:
+            if self._config.overwrite:
+                return None
+            raise
+        if self._folder is None or stored is None:
             return None
         differences = self._identity.differences(stored.identity)
         if self._config.overwrite:
@@ -94,11 +100,9 @@ class Checkpointer:
             self._warned = False
         except OSError as error:
             if not self._warned:
-                print(
+                tell(
                     f"warning: cannot write a checkpoint in {self._folder}: "
-                    f"{error.strerror or error}. What was stored there before is unharmed.",
-                    file=sys.stderr,
-                    flush=True,
+                    f"{error.strerror or error}. What was stored there before is unharmed."
                 )
             self._warned = True
         self._written = time.monotonic()

@@ -1,6 +1,8 @@
 """The context of any run: its folder, clock, progress and checkpoints, and its result."""
 
+import math
 import platform
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
@@ -24,6 +26,9 @@ from bnn_equiv.runs import signals
 from bnn_equiv.runs.checkpointer import Checkpointer
 from bnn_equiv.runs.progress import Clock, Progress
 
+LEEWAY = 1.2
+"""A run may take this many times its time limit without saying so."""
+
 
 class Work(NamedTuple):
     """Records that were made already, with their plan and the seconds that they took."""
@@ -43,6 +48,7 @@ class Run(Monitor):
         self.journal = None if config.out is None else self.checkpointer.journal
         self.progress = Progress(quiet=config.quiet)
         self._followers: list[Callable[[float], object]] = []
+        self._late = False
 
     def poll(self) -> None:
         self.checkpointer.tick()
@@ -68,8 +74,29 @@ class Run(Monitor):
 
     def tuned(self, name: str, pilot: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """Run a pilot, unless the checkpoint has its outcome under this name."""
-        with self.following(lambda _: self.progress.show("tuning the chains")):
+        trials, started = 0, time.monotonic()
+
+        def follow(part: float) -> None:
+            nonlocal trials, started
+            if part == 0:
+                trials, started = trials + 1, time.monotonic()
+            # What a resumed trial finds in the journal takes no time, so this errs on the low side.
+            left = (time.monotonic() - started) * (1 - part) / part if part >= 0.02 else None
+            self.progress.show("tuning the chains", f"trial {trials}, {part:.0%} done", left)
+            self.foresee("the pilot", left or 0.0)
+
+        with self.following(follow):
             return self.checkpointer.once(name, pilot)
+
+    def foresee(self, work: str, seconds: float) -> None:
+        """Warn once if `work`, which cannot be cut short, will outlast the time limit."""
+        limit = getattr(self._config, "time_limit", None) or math.inf
+        if (end := self.clock.run_s() + seconds) > LEEWAY * limit and not self._late:
+            self._late = True
+            self.progress.warn(
+                f"The time_limit of {limit:g} s is too short for {work}: the run will probably "
+                f"take {math.ceil(end):,} s or more, and goes on to a result."
+            )
 
     def earlier(self) -> Result | None:
         """Find the folder's result of this problem. Refuse a folder that holds anything else."""

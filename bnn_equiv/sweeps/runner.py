@@ -1,6 +1,5 @@
 """Runs points one after another in this process. One that fails does not stop the rest."""
 
-import sys
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from bnn_equiv.results.identity import Fingerprints, changed
 from bnn_equiv.results.result import Result
 from bnn_equiv.results.sweep import FAILURE, FINISHED, Point, Standing, point_folder, standing
 from bnn_equiv.runs import signals
+from bnn_equiv.runs.progress import tell
 from bnn_equiv.sweeps import parts
 from bnn_equiv.sweeps.folder import remove_parts
 
@@ -53,7 +53,7 @@ class Runner:
 
     def announce(self, number: int, count: int, text: str) -> None:
         if not self.quiet:
-            print(f"point {number:,} of {count:,}: {text}", file=sys.stderr, flush=True)
+            tell(f"point {number:,} of {count:,}: {text}")
 
     def run(
         self, point: Point, config: Any, fingerprints: Fingerprints, part: parts.Part | None = None
@@ -115,7 +115,7 @@ class Runner:
         expected = isinstance(error, ConfigError | SaveError)
         cause = " ".join((str(error) if expected else f"{type(error).__name__}: {error}").split())
         if not self.quiet:
-            print(f"error: {cause}", file=sys.stderr, flush=True)
+            tell(f"error: {cause}")
         if folder is not None:
             with suppress(OSError):  # The disk may be what failed.
                 folder.mkdir(parents=True, exist_ok=True)

@@ -209,6 +209,18 @@ def test_a_damaged_checkpoint_is_named_and_the_result_beside_it_is_spared(tmp_pa
     assert contents(tmp_path) == before
 
 
+def test_overwrite_replaces_a_damaged_checkpoint_and_spares_another_programs_file(tmp_path):
+    file = tmp_path / "checkpoint.npz"
+    np.savez(file, weights=np.ones(3))
+    with pytest.raises(ConfigError, match="another program's file"):
+        compare(**TINY, datasets=2, out=tmp_path, overwrite=True)
+    with np.load(file) as spared:
+        assert list(spared) == ["weights"]
+    file.write_bytes((UNFINISHED / "checkpoint.npz").read_bytes()[:-100])
+    assert len(compare(**TINY, datasets=2, out=tmp_path, overwrite=True).records) == 2
+    assert not file.exists()
+
+
 def test_a_second_process_is_turned_away_until_the_first_dies(tmp_path):
     code = (
         "import sys, pathlib; from bnn_equiv.results.files import held\n"

@@ -1,0 +1,75 @@
+"""The command line's process: its exit codes, signals, streams and limits.
+
+It imports no library, so that it can guard the imports too.
+"""
+
+import errno
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from bnn_equiv.runs.progress import tell
+from bnn_equiv.runs.signals import INTERRUPTED, ending_with
+
+FAILED, BAD_INPUT, UNRELIABLE = 1, 2, 3
+
+
+def fail(message: str, code: int) -> NoReturn:
+    tell(f"error: {message}")
+    sys.exit(code)
+
+
+@contextmanager
+def interruptible(advice: Callable[[signal.Signals], str]) -> Iterator[None]:
+    def leave(number: signal.Signals) -> NoReturn:
+        # Neither call waits: for a stream's lock, or for a thread that is in a compiled call.
+        try:
+            os.write(2, f"interrupted by {number.name}. {advice(number)}\n".encode())
+        finally:
+            os._exit(INTERRUPTED)
+
+    with ending_with(leave):
+        yield
+
+
+def main() -> None:
+    """Run `bnn-equiv`. A full device or too little memory gives a message and no traceback."""
+    if sys.stderr is None:  # It was closed before the start.
+        sys.stderr = open(os.devnull, "w")  # noqa: PTH123, SIM115
+    limit = _address_limit()
+    try:
+        with interruptible(lambda _: ""):
+            from bnn_equiv.cli.main import main as commands
+
+            commands(prog_name="bnn-equiv")
+    except (MemoryError, ImportError, RuntimeError, OSError) as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            fail(f"cannot write {error.filename or 'the output'}: {error.strerror}", FAILED)
+        # At this limit a library fails to load, or a thread to start, under any of these names.
+        if limit > 0:
+            cause = f"this process may use only {limit / 1e9:.1f} GB of memory (ulimit -v)"
+            fail(f"{error!r}. The likely cause is that {cause}", BAD_INPUT)
+        raise
+    finally:
+        _drop_unwritable_output()
+
+
+def _address_limit() -> int:
+    """Give the bytes that `ulimit -v` allows, or a negative number if it sets no limit."""
+    if sys.platform != "linux":
+        return -1
+    import resource
+
+    return resource.getrlimit(resource.RLIMIT_AS)[0]
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try to write it again as it exits, and then change the exit code to 120."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,0 +1,75 @@
+"""The command line in a process whose surroundings fail."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import ROOT, TINY_FLAGS, run_python
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs /dev/full and ulimit -v")
+
+
+def shell(line):
+    environment = os.environ | {"PYTHON": sys.executable}
+    line = line.replace("bnn-equiv", '"$PYTHON" -m bnn_equiv')
+    options = {"cwd": ROOT, "env": environment, "capture_output": True, "text": True}
+    return subprocess.run(["bash", "-c", line], **options)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("stream", ["2>&-", "2> >(head -n 1 >/dev/null)"])
+def test_a_run_finishes_though_no_one_reads_its_progress(stream):
+    done = shell(f"bnn-equiv error {' '.join(TINY_FLAGS)} --datasets 2 {stream}")
+    assert done.returncode == 0
+    assert done.stdout.startswith("d = 2")
+    assert done.stdout.endswith("status: ok\n")
+
+
+def test_a_result_that_meets_a_full_device_goes_to_standard_error():
+    done = shell("bnn-equiv theory --alpha 2 >/dev/full")
+    assert done.returncode == 1
+    assert "status: ok" in done.stderr
+    assert done.stderr.endswith("error: cannot write the output: No space left on device\n")
+    assert "Traceback" not in done.stderr
+
+
+def test_ctrl_c_during_the_imports_is_exit_75():
+    hook = (
+        "import runpy, signal, sys; sys.addaudithook(lambda event, details: event == 'import' "
+        "and details[0] == 'click' and signal.raise_signal(signal.SIGINT)); "
+        "runpy.run_module('bnn_equiv')"
+    )
+    done = subprocess.run([sys.executable, "-c", hook], cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.strip()) == (75, "interrupted by SIGINT.")
+
+
+def test_a_limit_that_keeps_the_libraries_out_is_named():
+    done = shell("ulimit -v 200000; bnn-equiv error --d 2")
+    assert done.returncode == 2
+    assert "only 0.2 GB of memory (ulimit -v)" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_the_free_memory_heeds_ulimit():
+    printed = run_python(
+        "import psutil, resource\n"
+        "from bnn_equiv.execution.hardware import host_memory\n"
+        "limit = psutil.Process().memory_info().vms + 10**8\n"
+        "resource.setrlimit(resource.RLIMIT_AS, (limit, limit))\n"
+        "print(host_memory())"
+    )
+    assert 5e7 < int(printed) <= 1e8
+
+
+def test_a_worker_that_is_forked_after_a_run_is_told_to_spawn():
+    printed = run_python(
+        "import multiprocessing, bnn_equiv\n"
+        "def work(d): return bnn_equiv.gep(d=d, datasets=2, quiet=True).status\n"
+        "work(2)\n"
+        "with multiprocessing.get_context('fork').Pool(1) as pool:\n"
+        "    try: pool.map_async(work, [3]).get(60)\n"
+        "    except RuntimeError as error: print(error)"
+    )
+    assert 'get_context("spawn")' in printed
