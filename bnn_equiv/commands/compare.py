@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import pandas as pd
 from bnn_equiv.commands.preparation import Loader, complete
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.sampling import CompareConfig
-from bnn_equiv.diagnostics import checks
+from bnn_equiv.diagnostics import averages, checks
 from bnn_equiv.diagnostics.findings import Finding
 from bnn_equiv.estimators.estimator import Estimator, candidates
 from bnn_equiv.estimators.plan import Plan
@@ -17,7 +18,7 @@ from bnn_equiv.execution import hardware
 from bnn_equiv.execution.resources import Resources, allocate
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.summary import summarise
-from bnn_equiv.pilot.planning import OutdoneError, make_plan
+from bnn_equiv.pilot.planning import OutdoneError, make_plan, with_spreads
 from bnn_equiv.problems.building import build_problem, load_law, sized
 from bnn_equiv.problems.cases import Source
 from bnn_equiv.records import averaging
@@ -50,14 +51,17 @@ def run(config: CompareConfig, head_start: Work | None = None) -> Result:
         operations = estimator.operations(sampler.costs, plan)
         rounds = partial(Rounds.growing, sampler.executor, operations)
         records = gather(run, budget, rounds, make, "sampling")
-        findings = checks.review(records, plan.stages, coupled=estimator.problem.coupled)
+        problem, estimates = estimator.problem, _estimates(config, records, plan)
+        floor = problem.student.noise * (problem.matched and problem.student.additive)
+        findings = checks.review(records, plan.stages, coupled=problem.coupled)
+        findings += [*averages.impossible(estimates, floor), *averages.heavy_tails(records)]
         notes = map(Finding, [*load_law(config).notes, *theory_notes])
         return run.finish(
             [*findings, *budget.missed(records), *notes],
             resources.hardware.device,
-            estimates=_estimates(config, records),
-            path=averaging.path(records, [node.low for node in layout.nodes]),
-            learning_curve=averaging.learning_curve(records, layout.sizes),
+            estimates=estimates,
+            path=averaging.path(records, [node.low for node in layout.nodes], plan.spreads),
+            learning_curve=averaging.learning_curve(records, layout.sizes, plan.spreads),
             theory=theory,
             records=records,
             plan=plan.to_dict(),
@@ -81,8 +85,13 @@ def _planned(
     sampler = Sampler(estimator, resources, run)
     if not budget.spent(run.records, run.clock.run_s()):
         run.compile(sampler.executor)
+
+    def pilot() -> dict[str, Any]:
+        plan = make_plan(estimator, sampler, config)
+        return with_spreads(plan, estimator, sampler, config).to_dict()
+
     try:
-        stored = run.tuned("plan", lambda: make_plan(estimator, sampler, config).to_dict())
+        stored = run.tuned("plan", pilot)
     except OutdoneError:
         run.checkpointer.settle(outdone=True)
         return _planned(config, run, budget, estimator, resources)
@@ -117,8 +126,8 @@ def vet(config: CompareConfig, loader: Loader) -> Fingerprints:
     return problem.fingerprints | loader.observables(config)
 
 
-def _estimates(config: CompareConfig, records: pd.DataFrame) -> dict[str, Estimate]:
-    found = averaging.estimates(records)
+def _estimates(config: CompareConfig, records: pd.DataFrame, plan: Plan) -> dict[str, Estimate]:
+    found = averaging.estimates(records, plan.spreads)
     if found and (config.mismatched or config.departures("teacher_model", "student_model")):
         found["student_error"] = found[f"{config.student_model}_error"]
     return found

@@ -170,7 +170,7 @@ def _counts(records: pd.DataFrame) -> Iterator[Finding]:
     if count < FEW_DATASETS:
         yield Finding(
             f"Only {count} datasets: the checks catch gross faults alone, and the standard errors "
-            f"are rough. Use Student's t at {count - 1} degrees of freedom, or run more."
+            "are rough. Quote the 95% intervals, or run more."
         )
     elif checked < FEW_DATASETS:
         yield Finding(

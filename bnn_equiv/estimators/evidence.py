@@ -12,7 +12,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import logsumexp, softmax
 
 from bnn_equiv.model.network import Model
-from bnn_equiv.records.averaging import Estimate
+from bnn_equiv.records.averaging import Estimate, normal
 from bnn_equiv.sampling.summary import Replicas
 
 WIDE = 4.0
@@ -62,7 +62,7 @@ def log_mean_exp(weights: np.ndarray) -> Estimate:
     a logarithm, half its variance, is taken out."""
     variance = len(weights) * softmax(weights).var(ddof=1)
     value = logsumexp(weights) - np.log(len(weights)) + variance / 2
-    return Estimate(float(value), float(np.sqrt(variance)))
+    return normal(float(value), float(np.sqrt(variance)))
 
 
 def effective_runs(weights: np.ndarray) -> float:

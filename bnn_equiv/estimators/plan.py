@@ -87,6 +87,8 @@ class Plan:
     controls: Coefficients
     observable_centres: list[float]
     """A rough value of each entry of the observables."""
+    spreads: dict[str, list[float]] | None = None
+    """The moments of the pilot's own records, by column, if the run is to be short."""
 
     def to_dict(self) -> dict[str, Any]:
         stages = {name: tuning.to_dict() for name, tuning in self.stages.items()}

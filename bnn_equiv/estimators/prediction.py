@@ -10,13 +10,12 @@ import numpy as np
 from jax import Array
 
 from bnn_equiv.model.network import BLUR_NODES, Model, layer_name
-from bnn_equiv.records.averaging import Estimate, average
+from bnn_equiv.records.averaging import Z_95, Estimate, average, normal
 
 MOST_FEATURES = 2**22
 """In one device call, over all draws and rows."""
 BATCHES = 8
 """A chain's draws fall into between half and all this many batches, for the standard errors."""
-Z_95 = 1.959964
 
 
 class Networks(NamedTuple):
@@ -126,4 +125,6 @@ def held_out(model: Model, found: Predictions, y: np.ndarray, scale: float) -> d
         scores["test_coverage"] = 1.0 * (abs(y - found.mean) <= Z_95 * found.sd)
     means = {k: average(x) for k, x in scores.items() if len(y) > 1 and np.isfinite(x).all()}
     # Rows that all score alike do not make a share exact.
-    return {name: Estimate(each.value, each.se or 1 / len(y)) for name, each in means.items()}
+    return {
+        name: each if each.se else normal(each.value, 1 / len(y)) for name, each in means.items()
+    }

@@ -11,8 +11,12 @@ from bnn_equiv.estimators.plan import Plan, Tuned
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.pilot.tuner import Fixed, Trials, Tuner, run_side_by_side
 from bnn_equiv.problems.cases import NETWORK, Source, Stage
+from bnn_equiv.records.averaging import SHORT_RUN, spreads_of
 from bnn_equiv.sampling.samplers import choose_sampler
 from bnn_equiv.sampling.summary import Replicas
+
+SPREAD_OPERATIONS, SPREAD_DATASETS = 2e10, (8, 32)
+"""The pilot spends this much on records of its own, if it buys a number in this range."""
 
 
 class OutdoneError(Exception):
@@ -48,6 +52,19 @@ def make_plan(estimator: Estimator, sampler: Sampler, config: CompareConfig) -> 
         controls=calibration.coefficients,
         observable_centres=_centres(tuned[NETWORK].trial),
     )
+
+
+def with_spreads(plan: Plan, estimator: Estimator, sampler: Sampler, config: CompareConfig) -> Plan:
+    """Make records of the pilot's datasets where they are cheap, if the run is to have too few to
+    show their spread. Cheap problems are small ones, whose records have the longest tails."""
+    fewest, most = SPREAD_DATASETS
+    count = min(int(SPREAD_OPERATIONS / estimator.operations(sampler.costs, plan)), most)
+    if (config.datasets or SHORT_RUN) >= SHORT_RUN or count < fewest:
+        return plan
+    # No fit has seen these datasets, and their odd numbers spare them the checks' chains.
+    indices = 1001 + 2 * np.arange(count)
+    outputs = estimator.run_chains(sampler, plan, Source(config.seed, pilot=True), indices)
+    return replace(plan, spreads=spreads_of(estimator.records(outputs, sampler)))
 
 
 def _centres(trial: Replicas) -> list[float]:

@@ -17,8 +17,15 @@ from bnn_equiv.records.columns import (
     select,
     side_names,
 )
+from bnn_equiv.records.spread import Moments
 
 TERMS = ("df_dt", "A1", "A2", "A3", "B")
+Z_95 = 1.959964
+SHORT_RUN = 128
+"""A run of fewer datasets may miss the long tail of its records, and show too small a spread."""
+
+Spreads = Mapping[str, Sequence[Any]]
+"""By column, the `Moments` of records that the pilot made on datasets of its own."""
 
 
 class Estimate(dict[str, float]):
@@ -33,6 +40,8 @@ class Estimate(dict[str, float]):
         The estimate.
     se : float
         Its standard error, which is 0 if the value is exact.
+    interval : pair of float, optional
+        Its 95% interval. It is an attribute, and no key of the dict.
 
     Examples
     --------
@@ -41,8 +50,11 @@ class Estimate(dict[str, float]):
     (0.20713 ± 0.00031, '0.207', 0.00031, 0.207134)
     """
 
-    def __init__(self, value: float, se: float) -> None:
+    interval: tuple[float, float] | None = None
+
+    def __init__(self, value: float, se: float, interval: Sequence[float] | None = None) -> None:
         super().__init__(value=value, se=se)
+        self.interval = None if interval is None else (interval[0], interval[1])
 
     @property
     def value(self) -> float:
@@ -74,15 +86,31 @@ class Estimate(dict[str, float]):
         return f"{value:.{places}f} ± {se:.{places}f}"
 
 
-def average(values: np.ndarray) -> Estimate:
+def normal(value: float, se: float) -> Estimate:
+    """Give an estimate whose error is close to normal, or is 0, its interval."""
+    return Estimate(value, se, (value - Z_95 * se, value + Z_95 * se))
+
+
+def average(values: np.ndarray, pilot: Sequence[Any] | None = None) -> Estimate:
     """Give the mean of independent values, with the standard error sd/√count.
 
     Every error bar of `compare`, `error`, `train` and `gep` is this one. Each dataset has its own
     chains and its own points of the path, so their noise is part of the spread between datasets.
+    `pilot` has the moments of further such values. They can raise sd, and never enter the mean.
     """
-    if np.ptp(values) == 0:
-        return Estimate(float(values[0]), 0.0)
-    return Estimate(float(values.mean()), float(values.std(ddof=1) / np.sqrt(len(values))))
+    if np.ptp(values) == 0 and not pilot:
+        return normal(float(values[0]), 0.0)
+    own = Moments.of(values)
+    seen = own.pooled(Moments(*pilot)) if pilot else own
+    se, (below, above) = max(own.sd, seen.sd) / math.sqrt(own.size), seen.reach()
+    return Estimate(own.mean, se, (own.mean - below * se, own.mean + above * se))
+
+
+def spreads_of(records: pd.DataFrame) -> dict[str, list[float]]:
+    """Summarise each column that all these records have, unless it is exact."""
+    usable = records[~failed(records)]
+    whole = usable[select(usable, ESTIMATE) + select(usable, DETAIL)].dropna(axis=1)
+    return {k: list(Moments.of(x.to_numpy())) for k, x in whole.items() if x.nunique() > 1}
 
 
 def failed(records: pd.DataFrame) -> np.ndarray:
@@ -101,21 +129,25 @@ def _bounds(records: pd.DataFrame) -> list[str]:
     return [name for name in select(records, ESTIMATE) if name.endswith(ends)]
 
 
-def _averages(usable: pd.DataFrame, columns: Mapping[str, str]) -> dict[str, Estimate]:
+def _averages(
+    usable: pd.DataFrame, columns: Mapping[str, str], spreads: Spreads | None
+) -> dict[str, Estimate]:
     """Average each column over the datasets that have it, if two do, and give it its key."""
     values = {key: usable[x].dropna().to_numpy() for key, x in columns.items() if x in usable}
-    return {key: average(x) for key, x in values.items() if len(x) >= 2}
+    pilot = spreads if spreads and len(usable) < SHORT_RUN else {}
+    return {key: average(x, pilot.get(columns[key])) for key, x in values.items() if len(x) >= 2}
 
 
-def estimates(records: pd.DataFrame) -> dict[str, Estimate]:
+def estimates(records: pd.DataFrame, spreads: Spreads | None = None) -> dict[str, Estimate]:
     """Failed records cannot enter a mean. The checks name them and call the run unreliable."""
     usable = records[~failed(records)]
     if len(usable) < 2:
         return {}
-    means = _averages(usable, {name: name for name in select(records, ESTIMATE)})
+    means = _averages(usable, {name: name for name in select(records, ESTIMATE)}, spreads)
     for side in "network", "glm":
         pairs = usable.filter([detail(side, "forward"), detail(side, "reverse")]).dropna()
-        if len(pairs) >= 2 and not pairs.empty:
+        # Two datasets give the same product, and so no error bar.
+        if len(pairs) >= 3 and not pairs.empty:
             means[f"{side}_free_entropy_variance"] = _variance(pairs.to_numpy())
     return means
 
@@ -125,20 +157,26 @@ def _variance(pair: np.ndarray) -> Estimate:
     return average((pair - pair.mean(axis=0)).prod(axis=1) * len(pair) / (len(pair) - 1))
 
 
-def path(records: pd.DataFrame, nodes: Sequence[float]) -> list[dict[str, Any]]:
+def path(
+    records: pd.DataFrame, nodes: Sequence[float], spreads: Spreads | None = None
+) -> list[dict[str, Any]]:
     """f at both ends and at each node, and there, if measured, df/dt and its four terms."""
     usable = records[~failed(records)]
     if not nodes or len(usable) < 2:
         return []
 
     def at_node(k: int) -> dict[str, Estimate]:
-        found = _averages(usable, {x: detail(f"node{k}", x) for x in ("free_entropy", *TERMS)})
+        columns = {x: detail(f"node{k}", x) for x in ("free_entropy", *TERMS)}
+        found = _averages(usable, columns, spreads)
         if EXTENDED in usable and "free_entropy" in found:
             own = usable[detail(f"node{k}", "free_entropy")]
             found["free_entropy"] = _anchored(own, usable["glm_free_entropy"])
         return found
 
-    ends = [_averages(usable, {"free_entropy": f"{x}_free_entropy"}) for x in ("network", "glm")]
+    ends = [
+        _averages(usable, {"free_entropy": f"{x}_free_entropy"}, spreads)
+        for x in ("network", "glm")
+    ]
     points = [ends[0], *map(at_node, range(1, len(nodes) + 1)), ends[1]]
     return [{"t": t} | point for t, point in zip([0.0, *nodes, 1.0], points, strict=True)]
 
@@ -152,13 +190,17 @@ def _anchored(some: pd.Series, every: pd.Series) -> Estimate:
     return average((every + gaps.mean() + spread).to_numpy())
 
 
-def learning_curve(records: pd.DataFrame, sizes: Sequence[int]) -> list[dict[str, Any]]:
+def learning_curve(
+    records: pd.DataFrame, sizes: Sequence[int], spreads: Spreads | None = None
+) -> list[dict[str, Any]]:
     """Give the errors and free entropies at each number of samples. The last is the run's own."""
     usable = records[~failed(records)]
     names = [name for quantity in ("error", "free_entropy") for name in side_names(quantity)]
     curve = [
         {"n": n}
-        | _averages(usable, {x: x if n == sizes[-1] else detail(f"n{n}", x) for x in names})
+        | _averages(
+            usable, {x: x if n == sizes[-1] else detail(f"n{n}", x) for x in names}, spreads
+        )
         for n in sizes
     ]
     return curve if len(usable) >= 2 else []

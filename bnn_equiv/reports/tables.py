@@ -5,9 +5,11 @@ from typing import Any
 
 from bnn_equiv.config.sampling import OVERLAPS
 from bnn_equiv.records.averaging import TERMS, Estimate
+from bnn_equiv.records.columns import side_names
 from bnn_equiv.reports.text import (
     GEP_LABELS,
     columns,
+    interval,
     is_matched,
     listed_widths,
     predictors,
@@ -56,6 +58,7 @@ _THEORY_LABELS = {
 
 def compare(result: Result) -> Blocks:
     yield _gaps(result) if result.estimates else ["No estimates: too few datasets succeeded."]
+    yield _intervals(result)
     yield _observables(result)
     if result.path:
         keys = "free_entropy", *(key for key in TERMS if any(key in p for p in result.path))
@@ -85,6 +88,15 @@ def _gaps(result: Result) -> list[str]:
             cells = *map(with_error, sides), _cell(result.theory, name)
             rows.append([label if matched else label.removeprefix("Bayes "), *cells])
     return columns(rows) + ([] if matched else [_teachers(result.config)])
+
+
+def _intervals(result: Result) -> list[str]:
+    rows = [["95% intervals", "network", "GLM", "gap"]]
+    for name in "error", "misclassification", "free_entropy":
+        if side_names(name)[0] in result.intervals.get("estimates", ()):
+            cells = (interval(result.estimates[key]) for key in side_names(name))
+            rows.append([name.replace("_", " "), *cells])
+    return columns(rows) if rows[1:] else []
 
 
 def _teachers(config: dict[str, Any]) -> str:
@@ -121,7 +133,7 @@ def sample(result: Result) -> Blocks:
     for k, each in enumerate(result.predictions[:SHOWN_PREDICTIONS]):
         rows.append([str(k), str(Estimate(each["mean"], each["se"])), f"{each['sd']:.3g}"])
     hidden = len(result.predictions[SHOWN_PREDICTIONS:])
-    more = [f"... and {hidden:,} more, in the JSON and in predictions.csv"] if hidden else []
+    more = [f"... and {hidden:,} more, under predictions in the JSON"] if hidden else []
     yield columns(rows) + more
 
     work = f"{plan['chains']} chains of {plan['draws']} draws, {plan['sampler']} sampler"

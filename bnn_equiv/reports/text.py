@@ -86,6 +86,13 @@ def with_error(estimate: Estimate | None) -> str:
     return "" if estimate is None else str(estimate)
 
 
+def interval(estimate: Estimate) -> str:
+    """Show the 95% interval to as many places as the value."""
+    if not (estimate.se and estimate.interval):
+        return "exact"
+    return " to ".join(str(Estimate(x, estimate.se)).partition(" ")[0] for x in estimate.interval)
+
+
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     """Align cells to the left, with a space in place of a plus sign so that numbers line up."""
     cells = [[row[0], *(c if c.startswith("-") else f" {c}" for c in row[1:])] for row in rows]

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from xarray import DataTree
 
+_ESTIMATED = "estimates", "path", "learning_curve", "curves"
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
@@ -71,12 +73,18 @@ class Result:
     curves: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     learning_curve: list[dict[str, Any]] = field(default_factory=list)
 
+    @property
+    def intervals(self) -> dict[str, Any]:
+        """Each estimate's 95% interval, laid out like the fields that hold the estimates."""
+        return _intervals({name: getattr(self, name) for name in _ESTIMATED}) or {}
+
     def to_dict(self) -> dict[str, Any]:
         """Return everything but the records and the draws, as JSON data."""
         optional = "path", "predictions", "curves", "learning_curve"
         empty = [name for name in optional if not getattr(self, name)]
         names = [x.name for x in fields(Result) if x.name not in ("records", "draws", *empty)]
         data = {name: getattr(self, name) for name in names}
+        data |= {"intervals": intervals} if (intervals := self.intervals) else {}
         return data | ({} if self.command == "theory" else {"datasets": len(self.records)})
 
     def to_json(self) -> str:
@@ -88,18 +96,8 @@ class Result:
         cls, data: dict[str, Any], records: pd.DataFrame, draws: "DataTree | None" = None
     ) -> Self:
         """Rebuild a result from its `to_dict()`, and from the two fields that this leaves out."""
-
-        def revive(entries: dict[str, Any]) -> dict[str, Any]:
-            return {k: Estimate(**v) if isinstance(v, dict) else v for k, v in entries.items()}
-
-        data = data | {
-            "estimates": revive(data["estimates"]),
-            "path": [revive(point) for point in data.get("path", [])],
-            "learning_curve": [revive(point) for point in data.get("learning_curve", [])],
-            "records": records,
-            "draws": draws,
-            "curves": {k: list(map(revive, x)) for k, x in data.get("curves", {}).items()},
-        }
+        estimated = _revived({k: data[k] for k in _ESTIMATED if k in data}, data.get("intervals"))
+        data = data | estimated | {"records": records, "draws": draws}
         return cls(**{each.name: data[each.name] for each in fields(cls) if each.name in data})
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -170,3 +168,25 @@ class Result:
 
     def _repr_html_(self) -> str:
         return f'<pre style="white-space: pre-wrap">{html.escape(repr(self))}</pre>'
+
+
+def _intervals(tree: Any) -> Any:
+    """Replace each estimate by its interval, and leave out what has none."""
+    if isinstance(tree, Estimate):
+        return tree.interval and list(tree.interval)
+    if isinstance(tree, dict):
+        return {key: found for key, each in tree.items() if (found := _intervals(each))}
+    if isinstance(tree, list) and any(found := [_intervals(each) for each in tree]):
+        return found
+    return None
+
+
+def _revived(tree: Any, intervals: Any) -> Any:
+    """Make an `Estimate` of each value with a standard error, and give it its interval."""
+    if isinstance(tree, list):
+        return list(map(_revived, tree, intervals or [None] * len(tree)))
+    if not isinstance(tree, dict):
+        return tree
+    if tree.keys() == {"value", "se"}:
+        return Estimate(**tree, interval=intervals)
+    return {key: _revived(each, (intervals or {}).get(key)) for key, each in tree.items()}

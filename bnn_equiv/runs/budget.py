@@ -12,19 +12,19 @@ import pandas as pd
 
 from bnn_equiv.config.options import BUDGET
 from bnn_equiv.config.sampling import CompareConfig
+from bnn_equiv.diagnostics.averages import MOST_SHARE
 from bnn_equiv.diagnostics.findings import Finding
 from bnn_equiv.execution.executor import Executor
-from bnn_equiv.records.averaging import failed
+from bnn_equiv.records.averaging import SHORT_RUN, failed
 from bnn_equiv.results.checkpoint import records_to_data
 from bnn_equiv.runs.context import Run
 
 DEFAULT_SECONDS = 40.0
 """With start-up and compilation, about a minute."""
 DEFAULT_REL_SE = 0.05
-FIRST_CHECK, CHECK_EVERY = 128, 16
+FIRST_CHECK, CHECK_EVERY = SHORT_RUN, 16
 """Targets are checked at fixed counts of datasets, so that the count reached does not depend on
-the machine. The first check comes late because the error's records can be skewed, and a few of
-those tend to show too small a spread, which would end the run with too small an error bar."""
+the machine. An earlier check could end a run with too small an error bar."""
 ROUND_OPERATIONS = 5e10
 """For each worker: a few seconds on a CPU."""
 
@@ -59,9 +59,8 @@ class Budget:
         """The first count from `at_least` on at which a limit other than time is reached."""
         counts = np.arange(1, len(records) + 1)
         checked = (counts >= FIRST_CHECK) & (counts % CHECK_EVERY == 0)
-        reached = (checked & (self._shortfall(records) <= 1)) | (
-            counts >= (self.datasets or np.inf)
-        )
+        reached = checked & (self._shortfall(records) <= 1) & self._settled(records)
+        reached |= counts >= (self.datasets or np.inf)
         # More datasets cannot mend a run in which most fail.
         vital = records if self.vital is None else records[list(self.vital)]
         reached |= checked & (np.cumsum(failed(vital)) > counts / 2)
@@ -97,6 +96,13 @@ class Budget:
     @staticmethod
     def _rounded(count: float) -> str:
         return f"{float(f'{count:.2g}'):,.0f}"
+
+    def _settled(self, records: pd.DataFrame) -> np.ndarray:
+        """After each record, whether no target's standard error rests on a single dataset."""
+        running = records.filter(self.targets).where(np.isfinite).expanding()
+        farthest = np.maximum(running.max() - running.mean(), running.mean() - running.min())
+        share = farthest**2 / (running.var(ddof=0) * running.count())
+        return ~(share > MOST_SHARE).any(axis=1).to_numpy()
 
     def _shortfall(self, records: pd.DataFrame) -> np.ndarray:
         """After each record, the largest standard error as a multiple of the easier target."""
@@ -166,6 +172,8 @@ def gather(
             to_target = each * (max(wanted - done, size) - part * size)
             forecast = max(min(to_target, seconds_left()), each * size * (1 - part))
             run.progress.show(phase, f"{done + size * int(part)} datasets done", forecast)
+            if done < 2:
+                run.foresee("the first datasets", each * size * (1 - part))
 
     while not budget.spent(records, run.clock.run_s()):
         run.poll()

@@ -32,6 +32,24 @@ def test_the_count_is_the_first_check_that_meets_the_target(seed):
     assert Budget(("gap",), datasets=100, target_rel_se=0.05).enough(records) == 100
 
 
+def test_a_run_goes_on_while_one_dataset_carries_its_targets_variance():
+    x = np.random.default_rng(0).normal(100, 1, 900)
+    x[5] += 20
+    squares = [(x[:k] - x[:k].mean()) ** 2 for k in range(128, 900, 16)]
+    expected = next(len(each) for each in squares if each.max() <= each.sum() / 2)
+    records = pd.DataFrame({"audited": True, "gap": x})
+    assert Budget(("gap",), target_rel_se=0.05).enough(records) == expected > 300
+
+
+def test_the_pilot_shows_its_progress_and_says_once_that_it_outlasts_the_limit(capsys):
+    bnn_equiv.compare(**TINY | {"quiet": False}, time_limit=1e-3)
+    said = capsys.readouterr().err
+    assert "tuning the chains: trial 1" in said
+    assert said.count("time_limit of 0.001 s is too short for the pilot") == 1
+    bnn_equiv.compare(**TINY | {"quiet": False}, time_limit=1e6, datasets=2)
+    assert "too short" not in capsys.readouterr().err
+
+
 def test_a_run_in_which_everything_fails_ends():
     records = pd.DataFrame({"audited": True, "gap": np.full(140, np.nan)})
     assert Budget(("gap",), target_se=0.1).enough(records) == 128

@@ -45,6 +45,11 @@ def test_json_and_the_folder_hold_the_python_result(tables, plain, tmp_path):
     assert table.to_dict("records") == list(map(pytest.approx, plain.predictions))
 
 
+def test_a_run_without_a_folder_points_to_no_file(plain):
+    assert "more, under predictions in the JSON" in repr(plain)
+    assert ".csv" not in repr(plain)
+
+
 def test_with_no_teacher_there_is_no_upper_bound(fitted):
     assert "log_evidence_upper" not in fitted.estimates
     assert "teacher" not in fitted.draws
@@ -190,3 +195,21 @@ def test_data_too_sharp_for_float64_is_refused(scale, noise, end):
     x = np.random.default_rng(0).normal(size=(6, 2))
     with pytest.raises(ConfigError, match=f"even for float64.*{end}$"):
         bnn_equiv.sample(data=(scale * x, x[:, 0]), noise=noise, quiet=True)
+
+
+def _hollow(u):
+    return jnp.where(u == 0, 0, (1 - jnp.cos(u)) / u)
+
+
+@pytest.mark.parametrize("option", ["activation", "readout"])
+def test_a_row_of_zeros_at_which_the_gradient_is_nan_is_refused_before_any_work(
+    option, monkeypatch
+):
+    monkeypatch.delattr(Executor, "compile")
+    x = np.random.default_rng(0).normal(size=(8, 2))
+    x[2] = 0
+    message = f"row 3 of the inputs is all zeros, and the {option} or its gradient is NaN"
+    with pytest.raises(ConfigError, match=message):
+        bnn_equiv.sample(data=(x, x[:, 0]), **{option: _hollow})
+    with pytest.raises(ConfigError, match=message):
+        bnn_equiv.error(inputs=x, n=4, **{option: _hollow})

@@ -1,7 +1,6 @@
 """The command `sample`."""
 
 import math
-import sys
 from dataclasses import field, replace
 from functools import partial
 from typing import Any
@@ -31,9 +30,9 @@ from bnn_equiv.model.inputs import Inputs
 from bnn_equiv.model.network import Data
 from bnn_equiv.numerics.arrays import STATIC
 from bnn_equiv.posteriors.posterior import Posterior
-from bnn_equiv.problems.building import build_problem, load_law, sized
+from bnn_equiv.problems.building import build_problem, check_zero_rows, load_law, sized
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.records.averaging import Estimate
+from bnn_equiv.records.averaging import normal
 from bnn_equiv.results.folder import earlier_result
 from bnn_equiv.results.forecast import Forecast
 from bnn_equiv.results.identity import Fingerprints, Identity
@@ -81,8 +80,8 @@ def run(config: SampleConfig) -> Result:
     with running("sample", config, experiment.fingerprints | dataset.digests(config), clock) as run:
         notes = [*dataset.warnings(model), *load_law(config).notes]
         # Data of the wrong scale makes a slow run, which the user may want to stop.
-        for text in [] if config.quiet else notes:
-            print(f"warning: {text}", file=sys.stderr, flush=True)
+        for text in notes:
+            run.progress.warn(text)
         if chooses_noise:
             earlier_result(config.out, run.identity, overwrite=True)
             noise = run.checkpointer.once(
@@ -109,7 +108,7 @@ def run(config: SampleConfig) -> Result:
             inference.estimates | forecast.scores | draws.averages(sampled.draws, observables)
         )
         if chooses_noise:
-            estimates["noise"] = Estimate(model.noise * forecast.noise_unit, 0.0)
+            estimates["noise"] = normal(model.noise * forecast.noise_unit, 0.0)
         hardware = sampler.executor.hardware
         plan = {"sampler": choose_sampler(config, model), "precision": hardware.precision}
         groups = draws.chain_groups(sampled.draws, dataset.units, observables)
@@ -154,6 +153,7 @@ def load_dataset(config: SampleConfig) -> tuple[SampleConfig, Problem, Dataset]:
     problem = build_problem(config.with_first_noise(), config.test_points)
     if table is not None:
         dataset = Dataset.of_table(config, problem.student, table)
+        check_zero_rows(problem.student, dataset.X, "data")
         return config, replace(problem, teacher=None), dataset
     allocate(config, problem)  # Sizes past the memory must be refused before anything is drawn.
     return config, problem, Dataset.of_teacher(config, problem)

@@ -14,7 +14,7 @@ from bnn_equiv.diagnostics.mixing import MIN_DRAWS
 from bnn_equiv.estimators.prediction import Networks
 from bnn_equiv.model.network import Weights
 from bnn_equiv.problems.observables import Observable
-from bnn_equiv.records.averaging import Estimate
+from bnn_equiv.records.averaging import Estimate, normal
 from bnn_equiv.sampling.summary import Statistics
 
 PLOTTED_ROWS = 4
@@ -96,7 +96,7 @@ def averages(draws: Statistics, observables: Sequence[Observable]) -> dict[str, 
         for label, entry in zip(observable.labels, np.moveaxis(values, -1, 0), strict=True):
             if np.isfinite(entry).all() and entry.shape[1] >= MIN_DRAWS:
                 se = array_stats.mcse(entry.astype(float), method="mean") if np.ptp(entry) else 0
-                estimates[label] = Estimate(float(entry.mean(dtype=float)), float(se))
+                estimates[label] = normal(float(entry.mean(dtype=float)), float(se))
     return estimates
 
 

@@ -19,7 +19,7 @@ from bnn_equiv.estimators.evidence import GaussianEvidence
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.pilot.tuner import Fixed, Tuner, run_side_by_side
 from bnn_equiv.problems.cases import NETWORK, Source
-from bnn_equiv.records.averaging import Estimate
+from bnn_equiv.records.averaging import Estimate, normal
 from bnn_equiv.runs.budget import DEFAULT_SECONDS
 from bnn_equiv.runs.context import Run
 from bnn_equiv.sampling.adaptation import Tuning
@@ -145,11 +145,11 @@ class Inference:
         self.plan["annealing_runs"] = runs
         if model.linear:
             exact = GaussianEvidence(model, dataset.X, dataset.y)(model.noise)
-            self.estimates["glm_log_evidence"] = Estimate(exact + shift, 0.0)
+            self.estimates["glm_log_evidence"] = normal(exact + shift, 0.0)
         network, glm = map(self.estimates.get, ("log_evidence", "glm_log_evidence"))
         if network and glm:
             se = float(np.hypot(network.se, glm.se))
-            self.estimates["log_bayes_factor"] = Estimate(network.value - glm.value, se)
+            self.estimates["log_bayes_factor"] = normal(network.value - glm.value, se)
         if not problem.matched or model.t == 1:
             self._caution(
                 "Without a teacher of its own kind, the network's ln Z has no certified upper "

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -25,6 +26,7 @@ from bnn_equiv.estimators.gp.process import (
     GLM_QUANTITIES,
     controlled_inputs,
     fit_inputs,
+    measure_glm,
     measure_inputs,
     path_process,
 )
@@ -42,6 +44,8 @@ from bnn_equiv.records.columns import Columns
 MOST_SAMPLES = 5000
 """Past this n, `auto` forms no n×n kernel."""
 MOST_DRAWS_PER_TAU, MOST_INPUT_SETS = 64, 64
+GLM_OPERATIONS, GLM_SETS = 1e8, (8, 512)
+"""A record spends this much on the GLM's own input sets, if it buys a number in this range."""
 _INPUT_STREAMS = 10_000
 """Input set k of a station uses the station's stream plus k + 1 times this."""
 
@@ -88,10 +92,27 @@ class GaussianProcess(Estimator):
 
     def operations(self, costs: Costs, plan: Plan) -> float:
         sets = plan.input_sets + (plan.t_nodes or 0)
-        return super().operations(costs, plan) + sets * _input_set_operations(costs)
+        glm = GLM_OPERATIONS * ("glm" in plan.controls)
+        return super().operations(costs, plan) + sets * _input_set_operations(costs) + glm
+
+    @property
+    def _glm_sets(self) -> int:
+        """Count the input sets over which a record averages the GLM, where that has no closed form.
+        With little noise, rare ill-conditioned sets carry most of its error."""
+        n, d = self.problem.n, self.problem.student.d
+        each = OVERHEAD + (n + self.problem.test_points) * (4 * n * d + 200 * d + 4 * n**2)
+        count, (fewest, most) = int(GLM_OPERATIONS / each), GLM_SETS
+        return 0 if self.problem.law.standard or count < fewest else min(count, most)
 
     def programs(self) -> Mapping[str, Callable[[Any, Cases], Any]]:
-        return {"inputs": GaussianProcess._measure_inputs}
+        glm = {"glm": GaussianProcess._measure_glm} if self._glm_sets else {}
+        return {"inputs": GaussianProcess._measure_inputs} | glm
+
+    def _measure_glm(self, case: Cases) -> dict[str, Array]:
+        problem = self.problem.at(case.t, case.noise)
+        keys = jax.random.split(case.keys()[2], self._glm_sets)
+        each = jax.lax.map(lambda key: measure_glm(problem.student, *problem.inputs(key)), keys)
+        return jax.tree.map(jnp.mean, each)
 
     def _measure_inputs(self, case: Cases) -> dict[str, Array]:
         problem = self.problem.at(case.t, case.noise)
@@ -126,6 +147,7 @@ class GaussianProcess(Estimator):
         found |= {
             x.name: {"delta": control_variates.fit(tuned[x].trial, "delta")} for x in layout.path
         }
+        found |= {"glm": {"sets": [self._glm_sets]}} if self._glm_sets else {}
         monitor = found[NETWORK.name]["monitor"] = control_variates.fit(trial, "monitor")
         for node, stratum in zip(layout.nodes, layout.path, strict=False):
             found[node.name] |= found[stratum.name]
@@ -152,6 +174,10 @@ class GaussianProcess(Estimator):
         process, coefficients = self._process(outputs, sampler), outputs.plan.controls
         glm = {k: np.full(len(outputs.indices), x) for k, x in self._known_means().items()}
         glm |= process[NETWORK]
+        if "glm" in coefficients:
+            cases = self._input_cases(outputs.source, NETWORK, outputs.indices, 0)
+            measured = sampler.evaluate("glm", {NETWORK: cases})[NETWORK]
+            glm |= controlled_inputs(measured, self._known_means(), coefficients[NETWORK.name])
         rest = remainder.in_error(chains[NETWORK], coefficients[NETWORK.name]["monitor"])
         gap = process[NETWORK]["error_gap"] + rest
         columns = identity_errors(glm["glm_error"], gap, model.noise)

@@ -70,18 +70,31 @@ def measure_inputs(model: Model, table: KernelTable, X: Array, X_test: Array) ->
     inputs, n = jnp.concatenate([X, X_test]), len(X)
     own, glm = path_process(model, table, inputs, n), glm_process(model, inputs, n)
     own_factor, glm_factor = own.factor(), glm.factor()
-    glm_error, precision = glm.excess_error(glm_factor), own_factor.inverse
+    precision = own_factor.inverse
     kernel = add_to_diagonal(glm.covariance[:n], -model.noise - model.epsilon)
     # (1−t) ∂C_t/∂t = C_GLM − C_t.
     rise = jnp.sum(precision * (glm.covariance - own.covariance)[:n])
-    return {
-        "error_gap": own.excess_error(own_factor) - glm_error,
+    return _of_glm(model, glm, glm_factor, X, X_test) | {
+        "error_gap": own.excess_error(own_factor) - glm.excess_error(glm_factor),
         "free_entropy_gap": (glm_factor.log_det - own_factor.log_det) / (2 * n),
         "slope": -rise / (2 * n * (1 - model.t)),
         "A2": -jnp.sum(precision * kernel) / (2 * n),
         "A3": -model.epsilon * jnp.trace(precision) / (2 * n),
-        "glm_error": glm_error + model.noise,
-        "glm_free_entropy": -(glm_factor.log_det / n + jnp.log(2 * jnp.pi * jnp.e)) / 2,
+    }
+
+
+def measure_glm(model: Model, X: Array, X_test: Array) -> dict[str, Array]:
+    """Give the GLM's part of `measure_inputs`, which needs no kernel and is far cheaper."""
+    glm = glm_process(model, jnp.concatenate([X, X_test]), len(X))
+    return _of_glm(model, glm, glm.factor(), X, X_test)
+
+
+def _of_glm(
+    model: Model, glm: Process, factor: Whitener, X: Array, X_test: Array
+) -> dict[str, Array]:
+    return {
+        "glm_error": glm.excess_error(factor) + model.noise,
+        "glm_free_entropy": -(factor.log_det / len(X) + jnp.log(2 * jnp.pi * jnp.e)) / 2,
         "training_length": jnp.sum(X**2) / len(X),
         "test_length": jnp.sum(X_test**2) / len(X_test),
     }
@@ -100,8 +113,8 @@ def fit_inputs(measured: Columns, known: Mapping[str, float]) -> dict[str, list[
 def controlled_inputs(
     measured: Columns, known: Mapping[str, float], coefficients: Mapping[str, list[float]]
 ) -> Columns:
-    design = _design(measured, known)
-    return {name: measured[name] - design @ coefficients[name] for name in _unknown(known)}
+    design, names = _design(measured, known), [x for x in _unknown(known) if x in measured]
+    return {name: measured[name] - design @ coefficients[name] for name in names}
 
 
 def _design(measured: Columns, known: Mapping[str, float]) -> np.ndarray:
