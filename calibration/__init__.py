@@ -1,0 +1,1 @@
+"""Whether the error bars hold on random small models: scripts/python -m calibration --help"""

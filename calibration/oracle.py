@@ -1,0 +1,235 @@
+"""Errors and free entropies of a small model, in plain NumPy. It shares no code with the package.
+
+For each set of inputs we draw a list of candidates from the prior, and let the first few be
+teachers. A student who knows that its teacher is on the list does better than Bayes, and one who
+gets the list without it does worse. The mean of the two has no bias to first order. What is left is
+judged by halving the list, and is added to the standard error.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special, stats
+
+FUNCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "identity": lambda x: x,
+    "linear": lambda x: x,
+    "tanh": np.tanh,
+    "erf": special.erf,
+    "relu": lambda x: np.maximum(x, 0),
+    "sin": np.sin,
+    "sign": lambda x: np.where(x >= 0, 1.0, -1.0),
+    "abs": np.abs,
+}
+TEACHERS, TEST_POINTS = 32, 4
+SEPARATION, COMPONENTS = 3.0, 2
+DEFAULTS = {
+    "activation": "tanh",
+    "gain": 1,
+    "readout": "identity",
+    "flip": 0,
+    "second_layer": "gaussian",
+    "side_information": 0,
+    "inputs": "gaussian",
+    "covariance": "power:0",
+}
+NAMES = [
+    name
+    for quantity in ("error", "free_entropy")
+    for name in (f"network_{quantity}", f"glm_{quantity}", f"{quantity}_gap")
+]
+
+
+class Known(NamedTuple):
+    value: float
+    se: float
+
+
+class Trial(NamedTuple):
+    """The teachers of a batch of input sets, against each candidate."""
+
+    log_like: np.ndarray
+    """Of shape (sets, teachers, candidates)."""
+    predict: Callable[[np.ndarray, slice], np.ndarray]
+    """From the weights of some candidates to the weighted sum of their mean test labels."""
+    floor: np.ndarray
+    """The error of a student who is told which candidate the teacher is."""
+    control: np.ndarray
+    """The teacher's own log-likelihood less its known mean, or 0."""
+
+
+class Part(NamedTuple):
+    """Some of a list's candidates, as each teacher's student sees them."""
+
+    log_total: np.ndarray
+    guess: np.ndarray
+
+
+class Oracle:
+    """Of one model, which is given by the options of `compare`."""
+
+    def __init__(self, options: Mapping[str, Any], seed: int = 0) -> None:
+        self.options, self.rng = DEFAULTS | dict(options), np.random.default_rng(seed)
+        self.d, self.n, self.noise = options["d"], options["n"], options["noise"]
+
+    def solve(self, wanted: Mapping[str, float], most_draws: float = 1e6) -> dict[str, Known]:
+        """Draw until each quantity has the standard error that is `wanted`, or `most_draws`
+        candidates are spent. The lists grow for as long as their bias is the larger error."""
+        goals = np.array([wanted.get(name, math.inf) for name in NAMES])
+        count, spent, rows = 4 * TEACHERS, 0, []
+        while True:
+            sets = max(2**14 // count, 8)
+            rows.append(self._losses(sets, count))
+            spent += sets * count
+            whole, half = np.concatenate(rows, axis=1)
+            se, bias = stats.sem(whole), abs((whole - half).mean(axis=0))
+            if len(whole) < 256:
+                continue
+            if spent >= most_draws or (len(whole) >= 1024 and (np.hypot(se, bias) <= goals).all()):
+                return dict(zip(NAMES, map(Known, whole.mean(0), np.hypot(se, bias)), strict=True))
+            last_se = se * math.sqrt(len(whole) * 4 * count / (most_draws - spent))
+            biased = bias - 2 * stats.sem(whole - half) > np.maximum(goals, last_se) / 2
+            if biased.any() and 256 * 4 * count <= most_draws - spent:
+                count, rows = 4 * count, []
+
+    def _losses(self, sets: int, count: int) -> np.ndarray:
+        """Give the `NAMES` of each set of inputs, from the whole list and from half of it."""
+        X = self._inputs(sets)
+        network, glm = (self._judge(self._trial(X, count, side)) for side in ("network", "glm"))
+        return np.stack([network, glm, network - glm], axis=-1).reshape(2, sets, len(NAMES))
+
+    def _judge(self, trial: Trial) -> np.ndarray:
+        """Give each set's error and free entropy, from the whole list and from half of it."""
+        teachers, count = trial.log_like.shape[1:]
+        own = np.eye(teachers, dtype=bool)[None]
+
+        def part(start: int, stop: int, listed: np.ndarray | bool = True) -> Part:
+            log_like = np.where(listed, trial.log_like[..., start:stop], -np.inf)
+            top = log_like.max(axis=-1, keepdims=True)
+            like = np.exp(log_like - top)
+            total = like.sum(axis=-1, keepdims=True)
+            return Part(top + np.log(total), trial.predict(like, slice(start, stop)) / total)
+
+        def losses(size: int, *parts: Part) -> np.ndarray:
+            log_total = np.logaddexp.reduce([x.log_total for x in parts])
+            guess = sum(np.exp(x.log_total - log_total) * x.guess for x in parts)
+            error = trial.floor + np.mean((guess - teacher.guess) ** 2, axis=-1)
+            log_z = log_total[..., 0] - math.log(size) - trial.control
+            return np.stack([error, log_z / self.n], axis=-1).mean(axis=1)
+
+        teacher = part(0, teachers, own)
+        if count == 1:
+            return np.array([losses(1, teacher)] * 2)
+        half = [part(0, teachers, ~own), part(teachers, count // 2)]
+        lists = (count, [*half, part(count // 2, count)]), (count // 2, half)
+        return np.array([(losses(k, teacher, *x) + losses(k - 1, *x)) / 2 for k, x in lists])
+
+    def _inputs(self, sets: int) -> np.ndarray:
+        """Give the training rows and then the test rows, divided by √d."""
+        rng, d, kind = self.rng, self.d, self.options["inputs"]
+        x = rng.normal(size=(sets, self.n + TEST_POINTS, d))
+        if kind == "orthogonal":
+            x[:, : self.n] = np.eye(self.n, d)[None]  # The prior has no favoured direction.
+            return x / np.linalg.norm(x, axis=-1, keepdims=True)
+        exponent = float(self.options["covariance"].partition(":")[2])
+        variances = np.arange(1.0, d + 1) ** -exponent
+        x = (np.sign(x) if kind == "rademacher" else x) * np.sqrt(variances / variances.mean())
+        if kind == "mixture":
+            means = SEPARATION * rng.normal(size=(sets, COMPONENTS, d)) / math.sqrt(d)
+            x += means[np.arange(sets)[:, None], rng.integers(COMPONENTS, size=x.shape[:2])]
+        return x / math.sqrt(d)
+
+    def _phi(self, x: np.ndarray) -> np.ndarray:
+        return FUNCTIONS[self.options["activation"]](self.options["gain"] * x)
+
+    def _glm_features(self, X: np.ndarray) -> np.ndarray:
+        z = (np.arange(-(10**4), 10**4) + 0.5) / 1000
+        weights = special.softmax(-(z**2) / 2)
+        start = 1 + (self.options["inputs"] == "mixture") * SEPARATION**2 / self.d
+        rho, square = 1.0, start
+        for _ in self.options["p"]:
+            values = self._phi(math.sqrt(square) * z)
+            rho, square = rho * weights @ (z * values) / math.sqrt(square), weights @ values**2
+        rest = math.sqrt(max(square - rho**2 * start, 0)) * np.eye(X.shape[1])
+        return np.concatenate([rho * X, np.tile(rest, (len(X), 1, 1))], axis=-1)[:, None]
+
+    def _network_features(self, X: np.ndarray, count: int) -> np.ndarray:
+        """Give the last hidden layer, of shape (sets, candidates, rows, units)."""
+        h, sigma = X[:, None], self.options["side_information"]
+        for shape in pairwise([self.d, *self.options["p"]]):
+            shown = math.sqrt(sigma) * self.rng.normal(size=(len(X), 1, *shape))
+            W = (shown + self.rng.normal(size=(len(X), count, *shape))) / math.sqrt(1 + sigma)
+            h = self._phi(h @ W) / math.sqrt(shape[1])
+        return h
+
+    def _trial(self, X: np.ndarray, count: int, side: str) -> Trial:
+        """s is a matrix of features times standard normals, unless the last layer is fixed."""
+        options, rng = self.options, self.rng
+        fixed = side == "network" and options["second_layer"] == "ones"
+        if side == "glm":
+            features = self._glm_features(X)
+        elif options["activation"] == "linear" and not options["side_information"]:
+            # Given the later layers, the first is a GLM's weights, times a product of χ variables.
+            widths, shape = options["p"], (len(X), count, 1, 1)
+            squares = [rng.chisquare(p, shape) / p for p in widths[: len(widths) - fixed]]
+            scale = options["gain"] ** len(widths) * np.sqrt(np.prod(squares, axis=0))
+            features, fixed = scale * X[:, None], False
+        else:
+            features = self._network_features(X, count)
+        if options["readout"] == "identity" and not options["flip"] and not fixed:
+            return self._gaussian_trial(features)
+        shape = len(X), count, features.shape[-1], 1
+        return self._plain_trial(
+            (features @ (np.ones if fixed else rng.standard_normal)(shape))[..., 0]
+        )
+
+    def _gaussian_trial(self, features: np.ndarray) -> Trial:
+        """The last weights are integrated out, so that each candidate is a Gaussian process."""
+        n, (sets, count, rows, _) = self.n, features.shape
+        teachers = min(TEACHERS, count)
+        root = np.linalg.cholesky(features @ features.mT + self.noise * np.eye(rows))
+        whitener = np.linalg.inv(root[..., :n, :n])
+        half_log_det = np.log(np.diagonal(root, axis1=-2, axis2=-1)[..., :n]).sum(axis=-1)
+        z = self.rng.normal(size=(sets, teachers, n, 1))
+        y = root[:, :teachers, :n, :n] @ z
+        precisions = (whitener.mT @ whitener).reshape(sets, count, -1)
+        forms = (y @ y.mT).reshape(sets, teachers, -1) @ precisions.mT
+        gains = (root[..., n:, :n] @ whitener).reshape(sets, count, -1)
+        return Trial(
+            -forms / 2 - half_log_det[:, None] - n * math.log(2 * math.pi) / 2,
+            lambda like, some: ((like @ gains[:, some]).reshape(sets, teachers, -1, n) @ y)[..., 0],
+            np.sum(root[:, :teachers, n:, n:] ** 2, axis=-1).mean(axis=-1),
+            (n - np.sum(z**2, axis=(-2, -1))) / 2,
+        )
+
+    def _plain_trial(self, s: np.ndarray) -> Trial:
+        """Each candidate is a full set of weights, with these pre-outputs."""
+        n, noise, flip, readout = self.n, self.noise, self.options["flip"], self.options["readout"]
+        z = self.rng.normal(size=(len(s), TEACHERS, n))
+        flips = np.where(self.rng.random(z.shape) < flip, -1, 1)
+        control = np.zeros(z.shape[:2])
+        if readout == "probit":
+            f, squares = special.erf(s / math.sqrt(2 * noise)), np.ones_like(s)
+            y = flips * np.sign(s[:, :TEACHERS, :n] + math.sqrt(noise) * z)
+            # No label is quite impossible, or one teacher could make the mean infinite.
+            agreement = (1 - 2 * flip - 1e-12) * f[..., :n].mT
+            log_like = (y > 0) @ np.log((1 + agreement) / 2) + (y < 0) @ np.log((1 - agreement) / 2)
+        else:
+            f = FUNCTIONS[readout](s)
+            y, squares = flips * (f[:, :TEACHERS, :n] + math.sqrt(noise) * z), f**2 + noise
+            fits, lengths = f[..., :n].mT, np.sum(y**2, axis=-1, keepdims=True)
+            log_like = -(lengths + np.sum(fits**2, axis=1, keepdims=True)) / (2 * noise)
+            log_like -= n * math.log(2 * math.pi * noise) / 2
+            if flip:
+                for k in range(n):
+                    pull = y[..., k, None] * fits[:, None, k] / noise
+                    log_like += np.logaddexp(math.log1p(-flip) + pull, math.log(flip) - pull)
+            else:
+                log_like += y @ fits / noise
+            control = (n - np.sum(z**2, axis=-1)) / 2
+        means = (1 - 2 * flip) * f[..., n:]
+        floor = (squares[..., n:] - means**2).mean(axis=(1, 2))[:, None]
+        return Trial(log_like, lambda like, some: like @ means[:, some], floor, control)

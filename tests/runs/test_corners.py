@@ -1,0 +1,76 @@
+"""Small models whose records are skewed, or whose mean comes from rare inputs."""
+
+from itertools import combinations_with_replacement, product
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import bnn_equiv
+from bnn_equiv.records.averaging import SHORT_RUN, average
+from bnn_equiv.records.spread import Moments
+from calibration.oracle import Oracle
+from tests.oracles import Known, assert_agrees, linear_network, mean_of
+
+pytestmark = pytest.mark.thorough
+LINEAR = {"d": 4, "activation": "linear", "quiet": True}
+
+
+def test_rare_singular_rademacher_inputs_are_met():
+    """Up to its sign a row is one of 8, so we sum over how often each occurs."""
+    n, noise = 16, 1e-5
+    rows = np.array([(1, *x) for x in product((1, -1), repeat=3)]) / 2
+    choices = np.array(list(combinations_with_replacement(range(8), n)), np.int8)
+    counts = np.stack([(choices == k).sum(axis=1) for k in range(8)], axis=1)
+    eigenvalues = np.linalg.eigvalsh(np.einsum("ck,ki,kj->cij", counts, rows, rows)).clip(0)
+    chances = stats.multinomial(n, np.full(8, 1 / 8)).pmf(counts)
+    exact = noise + chances @ np.mean(noise / (noise + eigenvalues), axis=1)
+    assert_agrees(Known(exact), Known(5.86e-5, 0.24e-5), max_se=0.3e-5)
+
+    result = bnn_equiv.error(**LINEAR, p=32, n=n, inputs="rademacher", noise=noise, datasets=512)
+    assert_agrees(result.estimates["glm_error"], Known(exact), max_se=0.9e-5)
+
+
+def test_ill_conditioned_inputs_of_a_power_law_are_met():
+    variances = 1 / np.arange(1, 5) / np.mean(1 / np.arange(1, 5))
+    X = np.random.default_rng(0).normal(size=(400_000, 4, 4)) * np.sqrt(variances / 4)
+    covariances = np.linalg.inv(np.eye(4) + X.mT @ X / 1e-4)
+    known = mean_of(1e-4 + np.einsum("kii,i->k", covariances, variances) / 4)
+    options = {"p": 32, "n": 4, "covariance": "power:1", "noise": 1e-4, "datasets": 128, "seed": 5}
+    result = bnn_equiv.error(**LINEAR, **options)
+    assert_agrees(result.estimates["glm_error"], known, max_se=0.0003)
+
+
+@pytest.fixture(scope="module")
+def one_unit():
+    """The error of a linear network at d = 4, p = 1, n = 6."""
+    X = np.random.default_rng(0).normal(size=(100_000, 6, 4)) / 2
+    glm = mean_of(0.1 + np.mean(0.1 / (0.1 + np.linalg.eigvalsh(X.mT @ X)), axis=1))
+    gap = linear_network(4, 1, 6, 0.1)["error_gap"]
+    return Known(glm.value + gap.value, np.hypot(glm.se, gap.se))
+
+
+def test_eight_datasets_that_happen_to_agree_get_the_pilots_spread(one_unit):
+    result = bnn_equiv.error(**LINEAR, p=1, n=6, datasets=8, first_dataset=824)
+    found = result.estimates["network_error"]
+    assert abs(found.value - one_unit.value) > 10 * result.records["network_error"].sem()
+    assert_agrees(found, one_unit, max_se=0.04)
+
+
+def test_the_intervals_of_skewed_records_cover_at_any_count(one_unit):
+    records = bnn_equiv.error(**LINEAR, p=1, n=6, datasets=4096).records["network_error"]
+    assert_agrees(mean_of(records), one_unit, max_se=0.002)
+    assert records.skew() < -3
+    for count in 4, 16, 64, 128:
+        runs = np.random.default_rng(count).choice(records, (2000, count + 32))
+        pilots = [Moments.of(x[count:]) if count < SHORT_RUN else None for x in runs]
+        low, high = np.transpose([x.interval for x in map(average, runs[:, :count], pilots)])
+        assert np.mean((low < records.mean()) & (records.mean() < high)) > 0.93
+
+
+def test_two_datasets_of_a_fast_sine_get_an_honest_error_bar():
+    options = {"d": 1, "p": 1, "n": 4, "activation": "sin", "gain": 3, "noise": 0.01}
+    found = bnn_equiv.compare(**options, datasets=2, quiet=True).estimates["network_error"]
+    known = Oracle(options | {"p": [1]}).solve({"network_error": 0.001})
+    assert_agrees(known["network_error"], Known(0.0387, 0.0015), max_se=0.003)
+    assert_agrees(found, known["network_error"], max_se=0.1)
