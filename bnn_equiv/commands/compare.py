@@ -21,6 +21,7 @@ from bnn_equiv.formulas.summary import summarise
 from bnn_equiv.pilot.planning import OutdoneError, make_plan, with_spreads
 from bnn_equiv.problems.building import build_problem, load_law, sized
 from bnn_equiv.problems.cases import Source
+from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records import averaging
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.results.identity import Fingerprints
@@ -30,6 +31,8 @@ from bnn_equiv.runs.context import Run, Work, running
 from bnn_equiv.runs.progress import Clock
 
 RECORD_BYTES = 4000
+ROUNDING = 0.1
+"""A record's typical relative error, as a share of machine epsilon × the condition number."""
 
 
 def run(config: CompareConfig, head_start: Work | None = None) -> Result:
@@ -51,7 +54,8 @@ def run(config: CompareConfig, head_start: Work | None = None) -> Result:
         operations = estimator.operations(sampler.costs, plan)
         rounds = partial(Rounds.growing, sampler.executor, operations)
         records = gather(run, budget, rounds, make, "sampling")
-        problem, estimates = estimator.problem, _estimates(config, records, plan)
+        problem = estimator.problem
+        estimates = _estimates(config, problem, records, plan)
         floor = problem.student.noise * (problem.matched and problem.student.additive)
         findings = checks.review(records, plan.stages, coupled=problem.coupled)
         findings += [*averages.impossible(estimates, floor), *averages.heavy_tails(records)]
@@ -126,8 +130,15 @@ def vet(config: CompareConfig, loader: Loader) -> Fingerprints:
     return problem.fingerprints | loader.observables(config)
 
 
-def _estimates(config: CompareConfig, records: pd.DataFrame, plan: Plan) -> dict[str, Estimate]:
-    found = averaging.estimates(records, plan.spreads)
+def _estimates(
+    config: CompareConfig, problem: Problem, records: pd.DataFrame, plan: Plan
+) -> dict[str, Estimate]:
+    condition = 1 + problem.top_eigenvalue(problem.n) / problem.student.noise
+    rounding = ROUNDING * float(np.finfo(plan.precision).eps) * condition
+    found = {
+        name: averaging.no_sharper_than(rounding, estimate)
+        for name, estimate in averaging.estimates(records, plan.spreads).items()
+    }
     if found and (config.mismatched or config.departures("teacher_model", "student_model")):
         found["student_error"] = found[f"{config.student_model}_error"]
     return found

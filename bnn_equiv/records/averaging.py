@@ -106,6 +106,15 @@ def average(values: np.ndarray, pilot: Sequence[Any] | None = None) -> Estimate:
     return Estimate(own.mean, se, (own.mean - below * se, own.mean + above * se))
 
 
+def no_sharper_than(rounding: float, estimate: Estimate) -> Estimate:
+    """Raise a standard error to this share of the value, since rounding does not average out."""
+    least = rounding * abs(estimate.value)
+    if not (estimate.interval and 0 < estimate.se < least):
+        return estimate
+    reach = least / estimate.se * (np.array(estimate.interval) - estimate.value)
+    return Estimate(estimate.value, least, (estimate.value + reach).tolist())
+
+
 def spreads_of(records: pd.DataFrame) -> dict[str, list[float]]:
     """Summarise each column that all these records have, unless it is exact."""
     usable = records[~failed(records)]

@@ -68,6 +68,15 @@ def test_the_intervals_of_skewed_records_cover_at_any_count(one_unit):
         assert np.mean((low < records.mean()) & (records.mean() < high)) > 0.93
 
 
+def test_records_that_differ_only_by_rounding_get_an_error_bar_that_covers_it():
+    """With n = d orthogonal inputs, every direction is seen once."""
+    options = {"d": 2, "n": 2, "inputs": "orthogonal", "noise": 0.0028, "gain": 0.97}
+    result = bnn_equiv.error(**LINEAR | options, p=3, datasets=128)
+    assert result.plan["precision"] == "float32"
+    exact = 0.0028 + 1 / (1 / 0.97**2 + 1 / 0.0028)
+    assert_agrees(result.estimates["glm_error"], Known(exact), max_se=1e-7)
+
+
 def test_two_datasets_of_a_fast_sine_get_an_honest_error_bar():
     options = {"d": 1, "p": 1, "n": 4, "activation": "sin", "gain": 3, "noise": 0.01}
     found = bnn_equiv.compare(**options, datasets=2, quiet=True).estimates["network_error"]
