@@ -15,6 +15,8 @@ from bnn_equiv.runs.progress import tell
 from bnn_equiv.runs.signals import INTERRUPTED, ending_with
 
 FAILED, BAD_INPUT, UNRELIABLE = 1, 2, 3
+TIGHT_LIMIT = 8e9
+"""Under a lower `ulimit -v`, in bytes, the libraries and their threads may not fit."""
 
 
 def fail(message: str, code: int) -> NoReturn:
@@ -49,9 +51,11 @@ def main() -> None:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             fail(f"cannot write {error.filename or 'the output'}: {error.strerror}", FAILED)
         # At this limit a library fails to load, or a thread to start, under any of these names.
-        if limit > 0:
+        if 0 < limit < TIGHT_LIMIT:
             cause = f"this process may use only {limit / 1e9:.1f} GB of memory (ulimit -v)"
             fail(f"{error!r}. The likely cause is that {cause}", BAD_INPUT)
+        if isinstance(error, MemoryError):
+            fail("the memory ran out; choose smaller sizes", BAD_INPUT)
         raise
     finally:
         _drop_unwritable_output()

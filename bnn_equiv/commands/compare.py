@@ -61,7 +61,7 @@ def run(config: CompareConfig, head_start: Work | None = None) -> Result:
         findings += [*averages.impossible(estimates, floor), *averages.heavy_tails(records)]
         notes = map(Finding, [*load_law(config).notes, *theory_notes])
         return run.finish(
-            [*findings, *budget.missed(records), *notes],
+            [*findings, *budget.missed(records, estimates), *notes],
             resources.hardware.device,
             estimates=estimates,
             path=averaging.path(records, [node.low for node in layout.nodes], plan.spreads),

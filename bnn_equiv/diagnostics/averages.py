@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 
+import numpy as np
 import pandas as pd
 
 from bnn_equiv.diagnostics.findings import Finding, alarm
@@ -17,9 +18,10 @@ MOST_SHAPE = 0.7
 estimate of the shape must pass it by a standard error."""
 FEWEST_FOR_TAILS = 64
 """Among fewer records, even a light tail often gives one of them most of the variance."""
-FAR_OUTSIDE = 4
-"""Standard errors."""
-ROUNDING = 1e-6
+FAR_OUTSIDE = 2
+"""Times the reach of the 95% interval: about four standard errors, and more with few datasets."""
+ROUNDING = 1e-4
+"""Numbers that differ by less than this share of their size may differ by rounding alone."""
 
 
 def heavy_tails(records: pd.DataFrame) -> Iterator[Finding]:
@@ -28,6 +30,7 @@ def heavy_tails(records: pd.DataFrame) -> Iterator[Finding]:
     usable = records[~failed(records)].filter(names)
     if len(usable) < FEWEST_FOR_TAILS:
         return
+    usable = usable.loc[:, usable.max() - usable.min() > ROUNDING * usable.mean().abs()]
     shares = {name: largest_share(x.to_numpy()) for name, x in usable.items()}
     shapes = {k: tail_shape(usable[k].to_numpy()) for k, x in shares.items() if x > MOST_SHARE}
     if not shapes:
@@ -54,8 +57,9 @@ def impossible(estimates: Mapping[str, Estimate], floor: float) -> Iterator[Find
     }
     for quantity, (low, high) in ranges.items():
         for name in filter(estimates.__contains__, side_names(quantity)[:2]):
-            value, se = estimates[name].value, estimates[name].se
-            outside = max(low - value, value - high) > FAR_OUTSIDE * se + ROUNDING * (low or 1)
+            value = estimates[name].value
+            least, most = value + FAR_OUTSIDE * (np.array(estimates[name].interval) - value)
+            outside = max(low - most, least - high) > ROUNDING * (low or 1)
             if outside or (quantity == "error" and value < 0):
                 bound = f"below {low:g}" if value < low else f"above {high:g}"
                 yield alarm(

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from bnn_equiv.config.sampling import CompareConfig
 from bnn_equiv.diagnostics.averages import MOST_SHARE
 from bnn_equiv.diagnostics.findings import Finding
 from bnn_equiv.execution.executor import Executor
-from bnn_equiv.records.averaging import SHORT_RUN, failed
+from bnn_equiv.records.averaging import SHORT_RUN, Estimate, failed
 from bnn_equiv.results.checkpoint import records_to_data
 from bnn_equiv.runs.context import Run
 
@@ -77,9 +77,15 @@ class Budget:
             needed = CHECK_EVERY * math.ceil(max(needed, FIRST_CHECK) / CHECK_EVERY)
         return min(limit, needed)
 
-    def missed(self, records: pd.DataFrame) -> list[Finding]:
-        """A warning if another limit ended the run before its target."""
+    def missed(
+        self, records: pd.DataFrame, estimates: Mapping[str, Estimate] | None = None
+    ) -> list[Finding]:
+        """A warning if another limit ended the run before its target. The `estimates` may have
+        wider error bars than the records alone give."""
         shortfall = self._shortfall(records)[-1]
+        if found := [x for name, x in (estimates or {}).items() if name in self.targets]:
+            values, se = np.array([[(x.value, x.se) for x in found]]).transpose(2, 0, 1)
+            shortfall = self._multiples(se, values)[0]
         if not (self.target_se or self.target_rel_se) or shortfall <= 1:
             return []
         goals = [f"{self.target_se:g}"] if self.target_se else []
@@ -107,12 +113,16 @@ class Budget:
     def _shortfall(self, records: pd.DataFrame) -> np.ndarray:
         """After each record, the largest standard error as a multiple of the easier target."""
         running = records.filter(self.targets).where(np.isfinite).expanding(min_periods=2)
-        se, size = (running.std() / np.sqrt(running.count())).to_numpy(), running.mean().abs()
+        se = running.std() / np.sqrt(running.count())
+        return self._multiples(se.to_numpy(), running.mean().to_numpy())
+
+    def _multiples(self, se: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The same for each row of these, which have a column for each target."""
         allowed = [np.full_like(se, self.target_se)] if self.target_se else []
-        allowed += [self.target_rel_se * size.to_numpy()] if self.target_rel_se else []
+        allowed += [self.target_rel_se * abs(values)] if self.target_rel_se else []
         with np.errstate(divide="ignore", invalid="ignore"):
             ratios = [np.where(se == 0, 0, se / bound).max(axis=1) for bound in allowed]
-        return np.fmin.reduce([np.full(len(records), np.inf), *ratios])
+        return np.fmin.reduce([np.full(len(se), np.inf), *ratios])
 
 
 class Rounds(NamedTuple):

@@ -52,6 +52,16 @@ def test_a_limit_that_keeps_the_libraries_out_is_named():
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.parametrize(("error", "code"), [("MemoryError", 2), ("RuntimeError", 1)])
+def test_a_generous_limit_is_not_blamed(error, code):
+    hook = f"import runpy\ndef fail(*_): raise {error}\nimport bnn_equiv.cli.main as cli\n"
+    hook += "cli.main = lambda **_: fail(); runpy.run_module('bnn_equiv')"
+    done = shell(f'ulimit -v 500000000; "$PYTHON" -c "{hook}"')
+    assert done.returncode == code
+    assert "ulimit" not in done.stderr
+    assert ("Traceback" in done.stderr) == (code == 1)
+
+
 def test_the_free_memory_heeds_ulimit():
     printed = run_python(
         "import psutil, resource\n"

@@ -7,13 +7,14 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from bnn_equiv import Estimate, Result
+from bnn_equiv import Result
 from bnn_equiv.commands import compare
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.diagnostics.averages import heavy_tails, impossible
-from bnn_equiv.records.averaging import average, estimates
+from bnn_equiv.records.averaging import average, estimates, normal
 from bnn_equiv.records.spread import Moments, tail_shape
 from bnn_equiv.runs.context import Work
+from tests.helpers import TINY
 
 RUNS = 2000
 
@@ -116,11 +117,22 @@ def test_a_single_dataset_that_carries_the_variance_is_named():
     ],
 )
 def test_an_estimate_well_outside_its_range_is_an_alarm(name, value, se, alarms):
-    assert sum(x.serious for x in impossible({name: Estimate(value, se)}, 0.01)) == alarms
+    assert sum(x.serious for x in impossible({name: normal(value, se)}, 0.01)) == alarms
+
+
+def test_two_datasets_that_agree_by_chance_are_no_alarm():
+    close = average(np.array([-0.011, -0.009]))
+    assert close.value < -9 * close.se
+    assert list(impossible({"glm_mutual_information": close}, 0.01)) == []
+
+
+def test_records_that_differ_by_rounding_have_no_tail():
+    values = np.append(np.full(63, 0.1), 0.1 + 1e-8)
+    assert list(heavy_tails(pd.DataFrame({"glm_error": values}))) == []
 
 
 def test_a_run_whose_error_is_below_the_noise_is_unreliable(stored):
-    config = resolve(None, stored.config | {"datasets": len(stored.records), "quiet": True})
+    config = resolve(None, TINY | {"datasets": len(stored.records)})
     records = stored.records.assign(network_error=stored.records["network_error"] / 100)
     result = compare.run(config, Work(stored.plan, records, 0.0))
     assert result.status == "unreliable"

@@ -41,6 +41,13 @@ def test_a_run_goes_on_while_one_dataset_carries_its_targets_variance():
     assert Budget(("gap",), target_rel_se=0.05).enough(records) == expected > 300
 
 
+def test_a_target_is_missed_if_the_reported_error_bar_is_wider_than_the_records_show():
+    records, budget = pd.DataFrame({"gap": [1.0, 1.001]}), Budget(("gap",), target_se=0.01)
+    assert budget.missed(records) == []
+    (finding,) = budget.missed(records, {"gap": bnn_equiv.Estimate(1.0005, 0.1)})
+    assert "About 200 datasets would reach it" in finding.text
+
+
 def test_the_pilot_shows_its_progress_and_says_once_that_it_outlasts_the_limit(capsys):
     bnn_equiv.compare(**TINY | {"quiet": False}, time_limit=1e-3)
     said = capsys.readouterr().err
