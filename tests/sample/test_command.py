@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -46,8 +47,9 @@ def test_json_and_the_folder_hold_the_python_result(tables, plain, tmp_path):
 
 
 def test_a_run_without_a_folder_points_to_no_file(plain):
-    assert "more, under predictions in the JSON" in repr(plain)
-    assert ".csv" not in repr(plain)
+    text = replace(plain, predictions=2 * plain.predictions).text()
+    assert "and 2 more, under predictions in the JSON" in text
+    assert ".csv" not in text
 
 
 def test_with_no_teacher_there_is_no_upper_bound(fitted):
