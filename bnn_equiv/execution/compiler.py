@@ -1,6 +1,9 @@
-"""XLA compiles a run's programs with these options."""
+"""XLA compiles a run's programs with these options, and must have room for them."""
 
+import gc
+import sys
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -20,6 +23,16 @@ MEDIUM_PROGRAM_OPTIONS = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
 }
 """Only products go to the YNNPACK library, whose sums over a batch of one case are very slow."""
+MOST_MAPPINGS = 45_000
+"""Linux allows a process 65,530 mappings of memory by default, and XLA aborts when they run out.
+The programs of one shape take about a thousand."""
+
+
+def make_room(most: int = MOST_MAPPINGS) -> None:
+    """Drop the programs that JAX keeps, if the process has more mappings than this."""
+    if sys.platform == "linux" and Path("/proc/self/maps").read_bytes().count(b"\n") > most:
+        jax.clear_caches()
+        gc.collect()
 
 
 def compiler_options(device: Any, step: float) -> dict[str, Any]:

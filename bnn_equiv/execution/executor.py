@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.execution.compiler import compiler_options
+from bnn_equiv.execution.compiler import compiler_options, make_room
 from bnn_equiv.execution.hardware import Hardware, out_of_memory
 from bnn_equiv.execution.resources import Batching
 from bnn_equiv.sampling.driver import PROGRAMS, Call
@@ -143,6 +143,7 @@ class Executor:
             self.batching, compiles = smaller, True
 
     def _compile(self) -> None:
+        make_room()
         options = compiler_options(self.hardware.device, self._step)
 
         def build(call: Call, _: threading.Event) -> Any:

@@ -1,6 +1,7 @@
 """A record depends on the config, the seed and its index, and on nothing else."""
 
 import re
+import sys
 
 import jax
 import pandas as pd
@@ -11,7 +12,7 @@ from bnn_equiv.commands.compare import set_up
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.estimators.plan import Plan
 from bnn_equiv.problems.cases import Source
-from tests.helpers import TINY, compilations, make_sampler
+from tests.helpers import TINY, compilations, make_sampler, run_python
 
 
 @pytest.mark.thorough
@@ -82,6 +83,16 @@ def test_a_shape_compiles_once_for_all_t_noise_gain_and_lengths():
     programs = ("_begin", "_advance", "_over_rows")
     assert [sum(program in name for name in first) for program in programs] == [1, 1, 1]
     assert names == first
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits the mappings")
+def test_programs_are_dropped_only_when_the_mappings_run_short():
+    printed = run_python(
+        "import jax; from bnn_equiv.execution.compiler import make_room\n"
+        "double = jax.jit(lambda x: print('traced') or 2 * x)\n"
+        "double(1); make_room(); double(1); print('short'); make_room(10); double(1)"
+    )
+    assert printed.split() == ["traced", "short", "traced"]
 
 
 def test_every_product_asks_for_full_precision():
