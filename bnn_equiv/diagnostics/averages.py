@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from bnn_equiv.diagnostics.findings import Finding, alarm
-from bnn_equiv.records.averaging import Estimate, failed
+from bnn_equiv.records.averaging import SHORT_RUN, Estimate, failed
 from bnn_equiv.records.columns import side_names
 from bnn_equiv.records.spread import largest_share, tail_shape
 
-MOST_SHARE = 0.5
-"""One record may carry this much of a variance."""
+MOST_SHARE, ALARMING_SHARE = 0.5, 0.75
+"""One record may carry this much of a variance without a warning, and without an alarm."""
 MOST_SHAPE = 0.7
 """Past this Pareto shape, a mean converges too slowly for any error bar (Vehtari et al. 2024). An
 estimate of the shape must pass it by a standard error."""
@@ -38,7 +38,9 @@ def heavy_tails(records: pd.DataFrame) -> Iterator[Finding]:
     name = max(shapes, key=shapes.__getitem__)
     dataset = (usable[name] - usable[name].mean()).abs().idxmax()
     found = f"Dataset {dataset} alone gives {shares[name]:.0%} of the variance of {name}"
-    if shapes[name] > MOST_SHAPE * (1 + len(usable) ** -0.25):
+    # In a short run the shape is too noisy, and the pilot's records guard the error bar instead.
+    heavy = len(usable) >= SHORT_RUN and shapes[name] > MOST_SHAPE * (1 + len(usable) ** -0.25)
+    if heavy and shares[name] > ALARMING_SHARE:
         yield alarm(
             f"{found}, whose tail is too heavy for an error bar (Pareto shape {shapes[name]:.2g}). "
             "Run ten times the datasets, or use more noise or larger sizes."

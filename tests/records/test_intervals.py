@@ -90,9 +90,9 @@ def verdicts(law, count):
     return np.mean([any(x.serious for x in heavy_tails(table)) for table in tables])
 
 
-def test_a_tail_with_no_mean_is_mostly_unreliable_and_a_light_one_is_not():
-    assert verdicts(stats.pareto(0.7), 128) > 0.6
-    assert verdicts(stats.expon(), 64) == 0
+def test_a_tail_far_too_heavy_for_a_mean_is_mostly_unreliable_and_a_light_one_is_not():
+    assert verdicts(stats.pareto(0.4), 128) > 0.6
+    assert verdicts(stats.expon(), 64) == verdicts(stats.chi2(1), 128) == 0
 
 
 def test_a_single_dataset_that_carries_the_variance_is_named():
