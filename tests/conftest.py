@@ -6,6 +6,7 @@ import matplotlib
 import pytest
 
 import bnn_equiv
+from bnn_equiv.execution.compiler import MOST_MAPPINGS, make_room
 from tests.helpers import STORED
 
 matplotlib.use("agg")
@@ -17,19 +18,34 @@ gc.set_threshold(50_000, 20, 100)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--thorough", action="store_true", help="also run the slowest tests")
+    parser.addoption("--thorough", action="store_true", help="also run the slow tests")
+    parser.addoption("--exhaustive", action="store_true", help="also run those too long for CI")
 
 
 def pytest_collection_modifyitems(config, items):
-    for item in [] if config.getoption("thorough") else items:
-        if item.get_closest_marker("thorough"):
-            item.add_marker(pytest.mark.skip(reason="slow; run with --thorough"))
+    tiers = [] if config.getoption("thorough") else ["thorough"]
+    for tier in [] if config.getoption("exhaustive") else ["exhaustive", *tiers]:
+        for item in items:
+            if item.get_closest_marker(tier):
+                item.add_marker(pytest.mark.skip(reason=f"slow; run with --{tier}"))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def room():
+    """Programs are dropped between files, so that no test that counts them meets it."""
+    make_room(MOST_MAPPINGS // 4)
 
 
 @pytest.fixture
 def float64():
     with jax.enable_x64(True), jax.default_matmul_precision("highest"):
         yield
+
+
+@pytest.fixture
+def own_records_only(monkeypatch):
+    """The pilot makes no records, which is quicker and gives a short run a narrower error bar."""
+    monkeypatch.setattr("bnn_equiv.pilot.planning.SPREAD_OPERATIONS", 0)
 
 
 @pytest.fixture

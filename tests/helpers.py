@@ -48,6 +48,11 @@ def make_model(**options):
     return Model.from_config(resolve(None, options))
 
 
+def exhaustive(cases, *longest):
+    """The names of the cases, of which CI leaves out the longest."""
+    return [pytest.param(x, marks=[pytest.mark.exhaustive] * (x in longest)) for x in cases]
+
+
 def make_problem(**options):
     return build_problem(sized(resolve(None, options)), None)
 

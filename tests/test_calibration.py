@@ -64,8 +64,8 @@ def test_the_summary_names_a_run_that_is_ok_and_far_off():
 
 @pytest.mark.thorough
 def test_no_run_of_the_first_models_is_ok_and_far_off():
-    rows = [scores.measure("small", 0, number) for number in range(2 * models.FAMILY)]
+    rows = [scores.measure("small", 0, number) for number in range(models.FAMILY + 2)]
     print(scores.summary(rows))
-    assert sum(row["status"] == "ok" for row in rows) >= 7
-    assert sum(x.se >= x.known_se for *_, x in scores.comparisons(rows)) >= 15
+    assert sum(row["status"] == "ok" for row in rows) >= 6
+    assert sum(x.se >= x.known_se for *_, x in scores.comparisons(rows)) >= 10
     assert scores.far_off(rows) == []

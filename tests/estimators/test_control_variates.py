@@ -56,7 +56,7 @@ def test_those_of_the_gp_estimator_follow_the_noise_and_have_no_posterior_mean(a
 
 
 def test_they_remove_most_of_the_variance_of_the_error():
-    sampler = make_sampler(d=16, readout="tanh")
+    sampler = make_sampler(d=16, readout="tanh", estimator="general")
     both = chains(sampler, 0.0, 600)
     pilot, run = both.select(np.arange(100)), both.select(np.arange(100, 600))
     coefficients = errors.fit(error_control_variates.values(pilot), errors.error_parts(pilot, {}))

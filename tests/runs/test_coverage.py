@@ -21,6 +21,7 @@ def test_the_orthant_probabilities_give_the_probit_gaps_that_are_stored():
 
 
 @pytest.mark.thorough
+@pytest.mark.usefixtures("own_records_only")
 def test_the_95_percent_interval_covers_the_exact_gap_and_alarms_are_rare():
     seeds, covering = 100, range(89, 100)
     sizes = {"d": 4, "p": 4, "n": 6, "noise": 0.3}
@@ -40,7 +41,7 @@ def test_the_95_percent_interval_covers_the_exact_gap_and_alarms_are_rare():
     assert 25 * stats.skew(records) ** 2 < 64
 
 
-@pytest.mark.thorough
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("readout", GAPS)
 def test_the_surrogate_estimators_intervals_cover_both_gaps_of_brute_force(readout):
     options = TINY | {"readout": readout, "estimator": "surrogate", "datasets": 16}

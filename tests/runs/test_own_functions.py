@@ -59,6 +59,7 @@ def test_functions_from_a_file(tmp_path):
 
 
 @pytest.mark.thorough
+@pytest.mark.usefixtures("own_records_only")
 def test_an_observable_that_remembers_the_teacher_is_caught_in_a_short_run():
     """By symmetry the overlap is 0, but no chain crosses from (a, W) to (−a, −W)."""
     overlap = {"overlap": lambda weights, teacher, data: jnp.mean(weights.W * teacher.W)}

@@ -9,7 +9,7 @@ from bnn_equiv.estimators.surrogate.predictor import Predictor
 from bnn_equiv.execution.executor import forget_programs
 from tests import channel_oracles as laws
 from tests import wider_oracles
-from tests.helpers import TINY
+from tests.helpers import TINY, exhaustive
 from tests.oracles import assert_agrees, brute_force
 from tests.runs.test_channel_oracles import CHANNELS, plain
 from tests.runs.test_wider_oracles import CASES
@@ -38,21 +38,21 @@ def assert_both_sides_agree(result, law, phi=np.tanh):
                 assert_agrees(estimate, value, max_se=0.012)
 
 
-@pytest.mark.parametrize("name", CHANNELS)
+@pytest.mark.parametrize("name", exhaustive(CHANNELS, "flip"))
 def test_each_channel_matches_brute_force_along_the_path_and_the_learning_curve(name):
     options, law, _ = CHANNELS[name]
-    phi, datasets = (np.sign, 256) if "activation" in options else (np.tanh, 128)
-    result = sound(**options, datasets=datasets)
+    phi = np.sign if "activation" in options else np.tanh
+    result = sound(**options, datasets={"sign": 256, "own steps": 512}.get(name, 128))
     assert_both_sides_agree(result, law, phi)
     inner, early = result.path[1], result.learning_curve[1]
     known = laws.brute_force(law, phi, t=inner["t"], sets=300)
     assert_agrees(inner["free_entropy"], known["free_entropy"], max_se=0.02)
-    known = laws.brute_force(law, phi, n=early["n"], sets=300)
+    known = laws.brute_force(law, phi, n=early["n"], sets=900)
     for quantity in "error", "free_entropy":
         assert_agrees(early[f"network_{quantity}"], known[quantity], max_se=0.03)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", exhaustive(CASES, "mixture", "rows", "rademacher"))
 def test_depth_side_information_and_inputs_match_brute_force(name):
     options, inputs, net = CASES[name]
     result = sound(**options, datasets=256)

@@ -112,8 +112,10 @@ datasets_per_task = 80
                 return f"{submitted.plan['job_id']}_{log.stem[-1]}"
         return None
 
-    call("scancel", "--batch", "--signal=USR1", wait_for(at_work, "a task"))
-    wait_for(lambda: "The task is requeued" in logs(out), "the requeue", 30)
+    # If the task is requeued very fast, scancel waits to signal it again while the others finish.
+    with subprocess.Popen(["scancel", "-b", "--signal=USR1", wait_for(at_work, "a task")]) as sent:
+        wait_for(lambda: "The task is requeued" in logs(out), "the requeue", 30)
+        sent.kill()
     wait_for(at_work, "another task")
     call("sbatch", "--partition=urgent", "--cpus-per-task=2", "--output=/dev/null", "--wrap=true")
     wait_for(lambda: "PREEMPTION" in logs(out), "the pre-emption", 30)
