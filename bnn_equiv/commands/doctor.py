@@ -4,14 +4,18 @@ import json
 import time
 from dataclasses import dataclass, field
 
+import jax
 import numpy as np
+from scipy.stats import multivariate_normal
 
 from bnn_equiv.commands.compare import run, set_up
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sampling import ErrorConfig
 from bnn_equiv.estimators.errors import exact_glm
+from bnn_equiv.execution.hardware import Hardware
 from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.problems.cases import NETWORK, Source
+from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.averaging import Estimate, normal
 from bnn_equiv.reports.text import with_error
 from bnn_equiv.results.result import Result
@@ -20,6 +24,8 @@ from bnn_equiv.sampling.schedule import Schedule
 PROBLEM = {"d": 48, "p": 48, "n": 96, "estimator": "general", "datasets": 96}
 """The general estimator samples the GLM, whose error is also known in closed form."""
 LARGEST_SE = 1e-3
+LARGEST_ROUNDING = 1e-4
+"""This lies between the relative errors that float32 and TF32 leave in the library's results."""
 LINEAR_NETWORK = {"d": 10, "p": 5, "n": 20, "noise": 0.1, "activation": "linear", "datasets": 2048}
 KNOWN_GAPS = {"error_gap": normal(-0.0029766, 2.8e-6), "free_entropy_gap": normal(0.017274, 3.3e-5)}
 """Given |a|² this network is a GLM, so its gaps are a quadrature over |a|², here averaged over
@@ -39,6 +45,8 @@ class Checkup:
     step_s: float
     """For one gradient step of one chain, within a full batch."""
     batch_chains: int
+    library_error: float
+    """The largest relative difference between the library's results and NumPy's in float64."""
     sampled_gaps: dict[str, Estimate] = field(default_factory=dict)
     known_gaps: dict[str, Estimate] = field(default_factory=dict)
     """These and the sampled ones are those of a small linear network."""
@@ -60,6 +68,7 @@ class Checkup:
                     f"by quadrature, {with_error(self.known_gaps[name])}"
                     for name, x in self.sampled_gaps.items()
                 ),
+                f"oracle: the library differs from NumPy by {self.library_error:.1e} at most",
                 f"step: {1e6 * self.step_s:.3g} microseconds a chain in {self.precision}, "
                 f"{self.batch_chains} chains at a time",
                 f"status: {self.status}",
@@ -94,6 +103,8 @@ def doctor(device: str = "auto", precision: str = "auto", quiet: bool = False) -
     network = run(resolve(None, LINEAR_NETWORK | options))
     faults = ["The sampled GLM misses its closed form"] * (not right)
     faults += [f"The network's {name} misses its quadrature" for name in missed_gaps(network)]
+    if not (rounding := library_error(sampler.problem, executor.hardware)) < LARGEST_ROUNDING:
+        faults.append("The library misses its values in NumPy")
     return Checkup(
         status="ok" if result.status == network.status == "ok" and not faults else "unreliable",
         warnings=[
@@ -108,6 +119,7 @@ def doctor(device: str = "auto", precision: str = "auto", quiet: bool = False) -
         exact_glm_error=exact,
         step_s=min(step_seconds(sampler, 256) for _ in range(3)),
         batch_chains=executor.batching.size * sampler.costs.chains,
+        library_error=float(np.nan_to_num(rounding, nan=1.0)),
         sampled_gaps={k: x for k, x in network.estimates.items() if k in KNOWN_GAPS},
         known_gaps=KNOWN_GAPS,
     )
@@ -121,6 +133,27 @@ def missed_gaps(result: Result) -> list[str]:
         return bool(found and abs(found.value - known.value) < 4 * se < abs(known.value) / 2)
 
     return [name for name, x in KNOWN_GAPS.items() if not meets(result.estimates.get(name), x)]
+
+
+def library_error(problem: Problem, hardware: Hardware) -> float:
+    """Draw a dataset of the PROBLEM and evaluate its posterior, in a `jit` like a user's own. Give
+    the largest relative error of the teacher's outputs, the predictions and the log-density."""
+
+    def evaluate(key: jax.Array) -> tuple:
+        data, teacher = problem.draw(key)
+        posterior = problem.posterior(data)
+        q, truth = posterior.position(teacher), problem.teacher_prediction(teacher, data)
+        return data, teacher.layers, (truth, posterior.predict(q), posterior.logdensity(q))
+
+    with hardware.active():
+        outputs = jax.jit(evaluate)(jax.random.key(0))
+    (X, y, X_test), (W, a), found = jax.tree.map(lambda x: np.asarray(x, float), outputs)
+    F, F_test = (np.tanh(rows @ W.T) / np.sqrt(len(W)) for rows in (X, X_test))
+    C = F @ F.T + problem.student.noise * np.eye(len(y))
+    density = multivariate_normal(cov=C).logpdf(y) - np.sum(W**2) / 2
+    known = F_test @ a, F_test @ F.T @ np.linalg.solve(C, y), density
+    pairs = zip(found, known, strict=True)
+    return float(np.max([np.linalg.norm(x - exact) / np.linalg.norm(exact) for x, exact in pairs]))
 
 
 def step_seconds(sampler: Sampler, steps: int, t: float = 0.0) -> float:

@@ -28,6 +28,7 @@ from bnn_equiv.model.activations import Activation, constants, get_activation, l
 from bnn_equiv.model.channels import IDENTITY, SIGN, Additive, Channel, Probit, gives_signs
 from bnn_equiv.model.readouts import get_channel
 from bnn_equiv.numerics.arrays import STATIC, Scalar, Shape, split_vector, traced
+from bnn_equiv.numerics.precision import precise, precise_methods
 from bnn_equiv.numerics.quadrature import trapezoid_rule
 from bnn_equiv.numerics.shortcuts import shortcut
 
@@ -57,6 +58,7 @@ class Weights(NamedTuple):
         return self.layers[-1]
 
     @property
+    @precise
     def linear_part(self) -> Array:
         """Wᵀa/|a|, which is to the network what v is to the GLM."""
         if len(self.layers) > 2:
@@ -95,6 +97,7 @@ class _Derived(NamedTuple):
 
 
 @jax.tree_util.register_pytree_node_class
+@precise_methods
 @dataclass(frozen=True)
 class Model:
     """ρ and ε are no fields: they follow the activation, depth, gain, prior and mean square, also

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bnn_equiv.numerics.precision import precise
+
 LARGEST_SOLVE, LARGEST_PRODUCT = 256, 512
 """Larger matrices are cut in halves."""
 
@@ -42,6 +44,7 @@ def _whitening_matrix(C: Array) -> Array:
 
 
 @_whitening_matrix.defjvp
+@precise
 def _whitening_change(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     """JAX cannot reverse `_safely`. From MCMᵀ = I, dM = −tril(M dC Mᵀ) M with half the diagonal."""
     M = _whitening_matrix(*primals)
@@ -69,7 +72,7 @@ def symmetric_eigen(S: Array) -> tuple[Array, Array]:
 def _safely(factorise: Callable[[Array], Any], matrix: Array) -> Any:
     """A batched LAPACK call in jaxlib blocks a thread of XLA's pool while it waits for others of
     the same pool, so concurrent calls can deadlock. One matrix at a time runs inline."""
-    one_at_a_time = jax.custom_batching.sequential_vmap(factorise)
+    one_at_a_time = jax.custom_batching.sequential_vmap(precise(factorise))
     return jax.lax.platform_dependent(matrix, cpu=one_at_a_time, default=factorise)
 
 

@@ -19,6 +19,7 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.model.network import Data, Model, Weights
 from bnn_equiv.numerics.arrays import Shape, traced
 from bnn_equiv.numerics.linalg import add_to_diagonal, symmetric_product, whitener
+from bnn_equiv.numerics.precision import precise
 from bnn_equiv.numerics.randomness import normals
 from bnn_equiv.numerics.shortcuts import shortcut
 from bnn_equiv.posteriors.posterior import Posterior
@@ -203,6 +204,7 @@ def _log_likelihood(posterior: Collapsed, F: Array) -> Array:
 
 
 @partial(_log_likelihood.defjvp, symbolic_zeros=True)
+@precise
 def _log_likelihood_change(primals: Any, tangents: Any) -> tuple[Array, Array]:
     """Where only the weights move, ∂ℓ/∂F is at hand and cheaper than automatic differentiation."""
     moves = jax.tree.map(

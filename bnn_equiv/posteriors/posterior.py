@@ -13,14 +13,19 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.model.inputs import input_rows
 from bnn_equiv.model.network import Data, Model, Weights
 from bnn_equiv.numerics.arrays import split_vector
+from bnn_equiv.numerics.precision import precise_methods
 
 
+@precise_methods
 @dataclass(frozen=True, eq=False)
 class Posterior(ABC):
     """The density N(q; 0, I) × exp ℓ(q) of one flat vector q, the position. It is a pytree."""
 
     model: Model
     data: Data
+
+    def __init_subclass__(cls) -> None:
+        precise_methods(cls)
 
     @property
     @abstractmethod

@@ -15,6 +15,7 @@ from bnn_equiv.model.channels import read_labels
 from bnn_equiv.model.inputs import Inputs, input_rows
 from bnn_equiv.model.network import Data, InformedData, Model, Weights
 from bnn_equiv.numerics.arrays import STATIC, Scalar, check_count, check_number, traced, untraced
+from bnn_equiv.numerics.precision import precise_methods
 from bnn_equiv.numerics.randomness import aside, normals
 from bnn_equiv.posteriors.collapsed import Collapsed
 from bnn_equiv.posteriors.joint import Joint
@@ -28,6 +29,7 @@ FLOAT32_CONDITION = 3e3
 
 
 @jax.tree_util.register_dataclass
+@precise_methods
 @dataclass(frozen=True)
 class Problem:
     """Inputs, a teacher who labels them, and a student who learns from the labels.

@@ -8,6 +8,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from bnn_equiv.numerics import shortcuts
+from bnn_equiv.numerics.precision import precise
 
 Axes = tuple[int | None, ...]
 """An argument's axis is 0 if it is split into rows, and None if all rows share it."""
@@ -23,8 +24,9 @@ class Spread(NamedTuple):
         """Map like `vmap`, with an equal share of the rows on each device, and products that no
         accelerator rounds to TF32 or bfloat16."""
 
+        @precise
         def batched(*arguments: Any) -> Any:
-            with jax.default_matmul_precision("highest"), shortcuts.taken(self.shortcuts):
+            with shortcuts.taken(self.shortcuts):
                 return self.over_rows(function, axes)(*arguments)
 
         if len(self.devices) < 2:

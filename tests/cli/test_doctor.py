@@ -6,7 +6,10 @@ from click.testing import CliRunner
 
 from bnn_equiv.cli.main import main
 from bnn_equiv.commands import doctor
+from bnn_equiv.execution.hardware import Hardware
+from bnn_equiv.model.network import Model
 from bnn_equiv.records.averaging import normal
+from tests.helpers import make_problem
 from tests.oracles import assert_agrees, linear_network
 
 
@@ -39,6 +42,7 @@ def test_a_sound_device_passes(sampled_once):
     assert report["sampled_glm_error"]["se"] < 0.001
     # The replica formula's value at α = 2, which finite sizes exceed a little.
     assert 0 < report["exact_glm_error"] - 0.208640 < 0.001
+    assert 0 < report["library_error"] < 1e-5
     assert report["sampled_gaps"].keys() == report["known_gaps"].keys() == doctor.KNOWN_GAPS.keys()
 
 
@@ -65,6 +69,19 @@ def test_an_error_that_is_off_by_two_percent_fails_and_so_does_half_a_gap(
     assert "misses its closed form" in done.stderr
     assert "free_entropy_gap misses its quadrature" in done.stderr
     assert "error_gap misses" not in done.stderr
+
+
+def test_the_library_check_tells_precise_products_from_rounded_ones(monkeypatch):
+    """A CPU never rounds, so the first layer's factors are cut to the ten bits of TF32 here."""
+    problem = make_problem(**{name: doctor.PROBLEM[name] for name in "dpn"})
+    hardware, features = Hardware(tuple(jax.devices()), "float32"), Model.features
+    assert doctor.library_error(problem, hardware) < doctor.LARGEST_ROUNDING / 10
+
+    def rounded(model, *factors):
+        return features(model, *jax.tree.map(lambda x: jax.lax.reduce_precision(x, 8, 10), factors))
+
+    monkeypatch.setattr(Model, "features", rounded)
+    assert doctor.library_error(problem, hardware) > 3 * doctor.LARGEST_ROUNDING
 
 
 @pytest.mark.parametrize("flag", ["--device", "--precision"])
