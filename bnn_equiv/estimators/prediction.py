@@ -1,6 +1,7 @@
 """The predictive law of new labels, from draws of the network's weights."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Callable, Mapping
 from itertools import count, takewhile
 from typing import Any, NamedTuple
 
@@ -8,9 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
+from bnn_equiv.execution.executor import Executor, Monitor, row_call
+from bnn_equiv.execution.hardware import Hardware
+from bnn_equiv.execution.resources import Batching
 from bnn_equiv.model.blurring import blurred_log_likelihood
 from bnn_equiv.model.network import BLUR_NODES, Model, layer_name
+from bnn_equiv.numerics.host import host_device
+from bnn_equiv.sampling.driver import Call
+from bnn_equiv.sampling.sharding import Spread
 
 MOST_FEATURES = 2**22
 """In one device call, over all draws and rows."""
@@ -71,14 +79,75 @@ class Tallies(NamedTuple):
     """The logarithm of the sum of the label's likelihoods."""
 
 
+class AtRows:
+    """It evaluates `function(model, draw, *rows)` for one set of draws after another.
+
+    An executor compiles it, and halves its batches of rows if the memory runs out. The rows stay on
+    the `hardware`, which by default is the host in float64.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., tuple[Array, ...]],
+        model: Model,
+        rows: tuple[np.ndarray, ...],
+        hardware: Hardware | None = None,
+    ) -> None:
+        self._hardware = hardware or Hardware((host_device(),), "float64")
+        self._function, self._rows = Partial(function), rows
+        self._model = self._hardware.cast(model.for_scaled_weights)
+        self._executors: dict[int, Executor] = {}
+        """By the number of draws."""
+        self._batches: dict[int, list[Any]] = {}
+        """By their size."""
+
+    def __call__(self, networks: Networks) -> list[np.ndarray]:
+        """Give each output, with the shape (draw, row)."""
+        shared, draws = (self._function, self._model, networks), len(networks.W)
+        if draws not in self._executors:
+            self._executors[draws] = self._compiled(shared, draws)
+        executor = self._executors[draws]
+
+        def run() -> list[np.ndarray]:
+            with self._hardware.active():
+                found = [executor.programs["rows"](shared, x) for x in self._cut(executor)]
+            return [np.concatenate(x)[: len(self._rows[0])].T for x in zip(*found, strict=True)]
+
+        return executor.retrying_in_less_memory(run)
+
+    def _compiled(self, shared: Any, draws: int) -> Executor:
+        def calls(executor: Executor) -> dict[str, Call]:
+            return {"rows": row_call(spread, _at_row, shared, self._cut(executor)[0])}
+
+        model, devices, rows = self._model, self._hardware.devices, len(self._rows[0])
+        spread = Spread(devices, shortcuts=not self._hardware.accelerated)
+        batches = math.ceil(rows * draws * max(*model.widths, BLUR_NODES) / MOST_FEATURES)
+        size = len(devices) * math.ceil(rows / batches / len(devices))
+        operations = 2 * size * draws * model.unknowns(0)
+        # This monitor saves nothing: a checkpoint must not fall in the middle of a draw.
+        executor = Executor(self._hardware, Batching(size, 1), calls, operations, Monitor())
+        executor.compile()
+        return executor
+
+    def _cut(self, executor: Executor) -> list[Any]:
+        if (size := executor.batching.size) not in self._batches:
+            self._batches = {size: jax.device_put(executor.batches(self._rows))}
+        return self._batches[size]
+
+
 class Predictor:
     """Sums over batches of draws. Their spread gives the standard errors, so a batch must be no
     shorter than the chains' memory. With labels `y`, it also sums what their scores need."""
 
     def __init__(
-        self, model: Model, X: np.ndarray, chains: int, y: np.ndarray | None = None
+        self,
+        model: Model,
+        X: np.ndarray,
+        chains: int,
+        y: np.ndarray | None = None,
+        hardware: Hardware | None = None,
     ) -> None:
-        self._model, self._X, self._y = model.for_scaled_weights, X, y
+        self._moments = AtRows(_moments, model, (X,) if y is None else (X, y), hardware)
         self._sums, self._counts = np.zeros((chains, BATCHES, len(X))), np.zeros((chains, BATCHES))
         self._squares, self._span = np.zeros(len(X)), 1
         self._scores = [] if y is None else [np.full_like(self._sums, x.identity) for x in _SUMS]
@@ -93,14 +162,11 @@ class Predictor:
                 each[:, BATCHES // 2 :] = add.identity
         batches = self._counts[chains].sum(axis=1).astype(int) // self._span
         self._counts[chains, batches] += 1
-        for rows in _blocks(self._model, len(chains), len(self._X)):
-            y = self._y[rows] if self._y is not None and scores else None
-            found = _moments(self._model, networks, self._X[rows], y)
-            means, squares, *terms = (np.asarray(each, float) for each in found)
-            self._sums[chains, batches, rows] += means
-            self._squares[rows] += np.sum(squares + means**2, axis=0)
-            for (each, add), term in zip(scores, terms, strict=True):
-                each[chains, batches, rows] = add(each[chains, batches, rows], term)
+        means, squares, *terms = (np.asarray(each, float) for each in self._moments(networks))
+        self._sums[chains, batches] += means
+        self._squares += np.sum(squares + means**2, axis=0)
+        for (each, add), term in zip(scores, terms, strict=False):
+            each[chains, batches] = add(each[chains, batches], term)
 
     def to_data(self) -> list[Any]:
         return [self._sums, self._counts, self._squares, self._span, *self._scores]
@@ -132,12 +198,6 @@ def batch_variance(excess: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return (np.sum(excess**2, axis=(0, 1)) + 2 * shared) / (counts.sum() ** 2 - np.sum(counts**2))
 
 
-def preoutputs(model: Model, networks: Networks, X: np.ndarray) -> np.ndarray:
-    """Give s for each draw and row. That of a GLM lacks its own noise."""
-    model, blocks = model.for_scaled_weights, _blocks(model, len(networks.W), len(X))
-    return np.hstack([_preoutputs(model, networks, X[rows]) for rows in blocks])
-
-
 def log_density(model: Model, y: Array, s: Array, *, of_glm: bool) -> Array:
     """Give ln P(y | weights) for each row, with a GLM's own noise integrated out."""
     if not of_glm:
@@ -146,39 +206,29 @@ def log_density(model: Model, y: Array, s: Array, *, of_glm: bool) -> Array:
     return blurred_log_likelihood(model, y, s, jnp.full_like(s, blur))
 
 
-def _blocks(model: Model, draws: int, rows: int) -> Iterator[slice]:
-    size = max(1, MOST_FEATURES // (draws * max(*model.widths, BLUR_NODES)))
-    return (slice(first, first + size) for first in range(0, rows, size))
-
-
-def _preoutput(model: Model, draw: Any, X: Array) -> tuple[Array, Array]:
-    """Give one draw's s, and the same with the last layer at its conditional mean."""
+def preoutputs(model: Model, draw: Any, X: Array) -> tuple[Array, Array]:
+    """Give one draw's s, and the same with the last layer at its conditional mean. That of a GLM
+    lacks its own noise."""
     if draw.v is not None:
         return (model.rho * (X @ draw.v),) * 2
     features = model.features((draw.W, *draw.deeper), X)
     return features @ draw.a, features @ draw.a_mean
 
 
-@jax.jit
-def _preoutputs(model: Model, networks: Networks, X: Array) -> Array:
-    with jax.default_matmul_precision("highest"):
-        return jax.vmap(lambda draw: _preoutput(model, draw, X)[0])(networks)
-
-
-@jax.jit
-def _moments(model: Model, networks: Networks, X: Array, y: Array | None) -> tuple[Array, ...]:
-    """For each draw and row, give a prediction and the mean square of a label's distance from it.
+def _moments(model: Model, draw: Any, X: Array, y: Array | None = None) -> tuple[Array, ...]:
+    """For each row, give a draw's prediction and the mean square of a label's distance from it.
     With labels, also give the terms of the last two `Tallies`."""
+    (s, smooth_s), of_glm = preoutputs(model, draw, X), draw.v is not None
+    mean, variance = model.blurred_moments(s, model.epsilon) if of_glm else model.moments(s)
+    centre = mean if of_glm else model.moments(smooth_s)[0]
+    scatter = jnp.square(mean - centre)
+    if y is None:
+        return centre, variance + scatter
+    miss = jnp.square(y - centre) + scatter  # The cross term has the mean 0.
+    return centre, variance + scatter, miss, log_density(model, y, s, of_glm=of_glm)
 
-    def of_draw(draw: Any) -> tuple[Array, ...]:
-        (s, smooth_s), of_glm = _preoutput(model, draw, X), draw.v is not None
-        mean, variance = model.blurred_moments(s, model.epsilon) if of_glm else model.moments(s)
-        centre = mean if of_glm else model.moments(smooth_s)[0]
-        scatter = jnp.square(mean - centre)
-        if y is None:
-            return centre, variance + scatter
-        miss = jnp.square(y - centre) + scatter  # The cross term has the mean 0.
-        return centre, variance + scatter, miss, log_density(model, y, s, of_glm=of_glm)
 
-    with jax.default_matmul_precision("highest"):
-        return jax.vmap(of_draw)(networks)
+def _at_row(shared: tuple[Partial, Model, Networks], row: tuple[Array, ...]) -> tuple[Array, ...]:
+    function, model, networks = shared
+    found = jax.vmap(lambda draw: function(model, draw, *(x[None] for x in row)))(networks)
+    return tuple(each[:, 0] for each in found)

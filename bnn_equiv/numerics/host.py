@@ -16,15 +16,19 @@ CHUNK = 2**13
 """Adaptive rules change size all the time, and JAX would compile anew for each size."""
 
 
+def host_device() -> Any:
+    """Give the CPU or, if JAX_PLATFORMS hides it, the default device."""
+    backends.start()
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return jax.local_devices()[0]
+
+
 @contextmanager
 def on_host() -> Iterator[None]:
     """Run JAX code on the CPU in float64, with the random numbers that a run would get."""
-    backends.start()
-    try:
-        device = jax.local_devices(backend="cpu")[0]
-    except RuntimeError:  # JAX_PLATFORMS hides the CPU.
-        device = None
-    with jax.enable_x64(True), jax.default_device(device), jax.threefry_partitionable(True):
+    with jax.enable_x64(True), jax.default_device(host_device()), jax.threefry_partitionable(True):
         yield
 
 

@@ -1,11 +1,13 @@
-"""The standard errors of predictions, on chains whose memory is known."""
+"""The program that predicts, and its standard errors on chains whose memory is known."""
 
+import jax
 import numpy as np
 import pytest
 from scipy import signal
 
 from bnn_equiv.commands.sample.annealing import Annealed
 from bnn_equiv.estimators.prediction import Networks, Predictor
+from bnn_equiv.execution import executor
 from tests.helpers import make_model
 
 ROWS, CHAINS = 1500, 8
@@ -23,6 +25,32 @@ def test_the_standard_error_matches_the_scatter_of_correlated_chains(tau, draws)
     # The left side has a relative standard error of 1/√(2 ROWS).
     ratio = np.sqrt(np.mean(found.mean**2) / np.mean(found.se**2))
     assert 0.8 < ratio < 1 + 4 / np.sqrt(2 * ROWS)
+
+
+def test_predictions_get_the_compilers_options_and_smaller_batches_if_memory_runs_out(monkeypatch):
+    rng, compile_, given = np.random.default_rng(1), jax.stages.Lowered.compile, []
+    X, W, a = rng.normal(size=(101, 3)), rng.normal(size=(2, 5, 3)), rng.normal(size=(2, 5))
+    options = {"xla_backend_optimization_level": 0}
+
+    def cramped(lowered, options):
+        given.append(options)
+        program = compile_(lowered, options)
+
+        def run(shared, rows):
+            if len(rows[0]) > 30:
+                raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+            return program(shared, rows)
+
+        return run
+
+    monkeypatch.setattr(executor, "compiler_options", lambda *_: options)
+    monkeypatch.setattr(jax.stages.Lowered, "compile", cramped)
+    predictor = Predictor(make_model(d=3, p=5), X, 2)
+    for _ in range(2):
+        predictor.add(Networks(W, a, a), np.arange(2))
+    assert given == [options] * 3, "for batches of 101, 50 and 25 rows"
+    known = np.einsum("kp,kpn->kn", a, np.tanh(W @ X.T)) / np.sqrt(5)
+    np.testing.assert_allclose(predictor.by_chain(), known, rtol=1e-12)
 
 
 def alarms(forward, reverse=()):

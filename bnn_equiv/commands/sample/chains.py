@@ -12,7 +12,14 @@ from bnn_equiv.commands.sample.dataset import Dataset
 from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.config.starts import PRIOR
 from bnn_equiv.diagnostics import mixing
-from bnn_equiv.estimators.prediction import Networks, Predictions, Predictor, Tallies, preoutputs
+from bnn_equiv.estimators.prediction import (
+    AtRows,
+    Networks,
+    Predictions,
+    Predictor,
+    Tallies,
+    preoutputs,
+)
 from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.problems.cases import NETWORK, Source
 from bnn_equiv.sampling.adaptation import Tuning
@@ -113,15 +120,14 @@ class Chains:
         self._starts = chains_by_start(config)
         self._groups = [*self._starts.values()] or [slice(0, self.chains)]
         self._each = math.ceil(self.keep_weights / self._groups[0].stop)
-        hardware = sampler.executor.hardware
-        arrays = hardware.cast((dataset.X, dataset.inputs(dataset.queries.x), dataset.held_out))
-        with hardware.active():
-            self._X, inputs, y = jax.device_put(arrays) if hardware.accelerated else arrays
+        model, hardware = sampler.problem.student, sampler.executor.hardware
+        inputs, y = dataset.inputs(dataset.queries.x), dataset.held_out
         self._predictors = [
-            Predictor(sampler.problem.student, inputs, x.stop - x.start, y) for x in self._groups
+            Predictor(model, inputs, x.stop - x.start, y, hardware) for x in self._groups
         ]
+        self._preoutputs = AtRows(preoutputs, model, (dataset.X,), hardware)
         self._draws, self._weights = Thinned(MOST_STORED_DRAWS), Thinned(2 * self._each)
-        room = MOST_POINTWISE // (self.chains * len(self._X))
+        room = MOST_POINTWISE // (self.chains * len(dataset.X))
         self._pointwise = Thinned(int(np.clip(room, FEWEST_POINTWISE, MOST_STORED_DRAWS)))
         self._length, self._check = 0, tuning.draws
         self._snapshots: dict[str, Any] = {}
@@ -172,11 +178,10 @@ class Chains:
             parts = [networks]
             if self._groups[1:]:
                 parts = [jax.tree.map(itemgetter(each), networks) for each in self._groups]
-            for predictor, part in zip(self._predictors, parts, strict=True):
-                predictor.add(part, np.arange(len(part.W)))
-            if self._pointwise.wants(self._length):
-                s = preoutputs(self.sampler.problem.student, networks, self._X)
-                self._pointwise.add(self._length, {"s": s})
+        for predictor, part in zip(self._predictors, parts, strict=True):
+            predictor.add(part, np.arange(len(part.W)))
+        if self._pointwise.wants(self._length):
+            self._pointwise.add(self._length, {"s": self._preoutputs(networks)[0]})
         self._draws.add(self._length, statistics)
         if self._each:
             self._weights.add(self._length, parts[0].named())
