@@ -11,7 +11,7 @@ from bnn_equiv.commands.preparation import Loader, complete
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.sampling import CompareConfig
 from bnn_equiv.config.starts import StartsConfig
-from bnn_equiv.diagnostics import averages, checks
+from bnn_equiv.diagnostics import averages, biases, checks
 from bnn_equiv.diagnostics.findings import Finding
 from bnn_equiv.estimators.conditioning import glm_error_moments
 from bnn_equiv.estimators.estimator import Estimator, candidates
@@ -63,11 +63,14 @@ def run(config: CompareConfig, head_start: Work | None = None) -> Result:
         rounds = partial(next_round, estimator, sampler, plan)
         problem, tails = estimator.problem, _tails(estimator)
         records = gather(run, budget, rounds, make, "sampling")
-        safeguards = _safeguards(estimator, layout, plan, records)._replace(tails=tails)
+        known = biases.of_chains(records, problem.n)
+        safeguards = _safeguards(estimator, layout, plan, records)
+        safeguards = safeguards._replace(tails=tails, biases=biases.combined(known))
         estimates = _estimates(config, records, safeguards)
         floor = problem.student.noise * (problem.matched and problem.student.additive)
         findings, concluded, verdicts = estimator.conclude(records, plan, estimates)
         estimates |= concluded
+        findings += biases.findings(known, records)
         findings += averages.impossible(estimates, floor)
         findings += averages.heavy_tails(records, estimator.errors_in_place)
         diagnostics = checks.mean_diagnostics(records) | dict(verdicts)

@@ -1,131 +1,174 @@
-"""Faults that are judged by the bias that they imply, beside the estimate's standard error."""
+"""The biases that a run can estimate from its own records, and the one rule for them all.
+
+A bias is added in quadrature to the standard error, and widens the interval. It gets a warning if
+it is over half of the standard error that the records alone give.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from bnn_equiv.diagnostics.findings import SMALLER_STEP, Finding, alarm, listed
-from bnn_equiv.records.averaging import estimates
-from bnn_equiv.records.columns import DIAGNOSTIC, parse, select
+from bnn_equiv.diagnostics.findings import SMALLER_STEP, Finding, listed
+from bnn_equiv.records.averaging import failed, variance_terms
+from bnn_equiv.records.columns import DIAGNOSTIC, ESTIMATE, detail, parse, select, side_names
 
-DISAGREEMENT = 1e-6
-"""The chance, under Student's law, that two sound estimates are said to differ. It is small because
-their records can be skewed."""
+MODE_NATS = 1.0
+"""Chains that stay in the teacher's mode give a ln Z that is too low, on average by the entropy of
+the modes' weights. For two modes that is about this many nats for each dataset that is seen to
+split: 0.9 if they weigh the same, and 1.2 or 1.9 if one has a tenth or a hundredth."""
 
-
-def findings(records: pd.DataFrame) -> Iterator[Finding]:
-    rules = _splits, _stuck, _wide_bounds, _no_upper_bound, _noisy_guesses, unsure_matches
-    for rule in *rules, _curved_divergences, _disagreements:
-        yield from rule(records)
+Sizes = Mapping[str, float]
+"""By column, how far a bias may move its mean."""
 
 
-def _splits(records: pd.DataFrame) -> Iterator[Finding]:
+class Bias(NamedTuple):
+    sizes: Sizes
+    cause: str
+    remedy: str
+    alarming: bool = False
+    """Whether the run is unreliable if it gets a warning: the fault is no accident of a few
+    datasets, and its size is known only roughly."""
+    always_told: bool = False
+    """Whether even a small one gets a warning, because some work did not converge."""
+
+
+def of_chains(records: pd.DataFrame, n: int) -> list[Bias]:
+    """Find the biases in the records of posteriors with n samples."""
+    usable = records[~failed(records)]
+    rules = _frozen, _wide_bounds, _noisy_guesses, _curved_divergences, _unsure_matches
+    return [*_splits(usable, n), *(bias for rule in rules for bias in rule(usable))]
+
+
+def combined(biases: Iterable[Bias], *more: Sizes) -> Sizes:
+    """Add their sizes, and any `more`, in quadrature."""
+    return np.sqrt((pd.DataFrame([*(each.sizes for each in biases), *more]) ** 2).sum()).to_dict()
+
+
+def findings(biases: Iterable[Bias], records: pd.DataFrame) -> Iterator[Finding]:
+    """For each bias, name the estimate that it moves by the most standard errors."""
+    errors = records[select(records, ESTIMATE)].where(np.isfinite).sem()
+    for sizes, cause, remedy, alarming, always_told in biases:
+        multiples = (pd.Series(sizes, dtype=float) / errors).dropna()
+        if multiples.max() > 0.5:
+            name = multiples.idxmax()
+            effect = f"This may bias {name} by {sizes[name]:.2g}, which its error bar includes."
+            yield Finding(f"{cause}. {effect} {remedy}", alarming)
+        elif always_told:
+            yield Finding(f"{cause}. The error bars include the small bias that this implies.")
+
+
+def without(records: pd.DataFrame, doubtful: pd.Index) -> Sizes:
+    """Say how far each mean would move if the records of these datasets were like the others."""
+    varying = records.loc[:, records.nunique() > 1]
+    return (varying.mean() - varying.drop(doubtful).mean()).abs().dropna().to_dict()
+
+
+def in_overlaps(means: Mapping[str, float]) -> Sizes:
+    """An overlap lies between its estimate and its bound. Half of that range, as a standard error,
+    gives an interval that reaches the bound."""
+    ends = {"overlap_self": "_upper", "overlap_cross": "_lower"}
+    bounds = {x: x + end for x in means for name, end in ends.items() if x.endswith(name)}
+    return {x: abs(means[bound] - means[x]) / 2 for x, bound in bounds.items() if bound in means}
+
+
+def _splits(records: pd.DataFrame, n: int) -> Iterator[Bias]:
     """Find datasets whose chains sit in different modes. A few can bias an estimate by more than a
-    test over all datasets would notice, so they are judged by that bias."""
+    test over all datasets would notice."""
     for column in select(records, DIAGNOSTIC, "split"):
-        name, shifts = parse(column).about, records[column].dropna()
-        split = shifts.index[shifts != 0]
-        if abs(shifts.mean()) > records[name].sem() / 2:
-            yield Finding(
-                f"Chains from different starts settle apart in {listed(split)}, of "
-                f"{len(shifts)} that are checked: the posterior may have modes that chains do not "
-                f"cross. {name} may be off by about {shifts.mean():+.2g}. Set tempering to "
-                "on; if it is in use, raise rungs and draws.",
-                serious=len(split) >= min(3, max(2, len(shifts))),
-            )
-
-
-def _stuck(records: pd.DataFrame) -> Iterator[Finding]:
-    stuck = (records[select(records, DIAGNOSTIC, "frozen")] > 0).any(axis=1)
-    if not stuck.any():
-        return
-    full, rest = estimates(records), estimates(records[~stuck])
-    matters = not rest or any(abs(full[name].value - e.value) > e.se for name, e in rest.items())
-    effect = f"one would shift by more than its standard error. {SMALLER_STEP}"
-    yield Finding(
-        f"A chain never moved in {listed(records.index[stuck])}. They stay in the estimates; "
-        f"without them {effect if matters else 'none would shift by its standard error.'}",
-        serious=matters,
-    )
-
-
-def _wide_bounds(records: pd.DataFrame) -> Iterator[Finding]:
-    doubts = records[select(records, DIAGNOSTIC, "doubt")]
-    wide = records.index[(doubts > 0).any(axis=1)]
-    if len(wide) and not doubts.mean().max() <= records["free_entropy_gap"].sem() / 2:
-        what = "chains' estimates of" if _one_sided(records) else "bounds on"
-        yield Finding(
-            f"The {what} ln Z are far apart in {listed(wide)}, so a free entropy may be off by "
-            f"{doubts.mean().max():.2g} or more, and its variance too. The reported bounds still "
-            "hold. Raise rungs and chains.",
-            serious=len(wide) >= min(3, len(records)),
+        (_, stage, _, name), shifts = parse(column), records[column].dropna()
+        if not len(split := shifts.index[shifts != 0]):
+            continue
+        sizes = {name: abs(shifts.mean())}
+        if name == f"{stage}_error":
+            sizes = _at_stage(records, stage, MODE_NATS * len(split) / len(shifts) / n)
+            sizes |= _with_gap(stage, "error", abs(shifts.mean()))
+            sizes |= _with_gap(stage, "gibbs_error", 2 * abs(shifts.mean()))
+            # The shift is the mean square change in a sign's mean m, and the rate is (1 − |m|)/2.
+            sizes |= _with_gap(stage, "misclassification", np.sqrt(abs(shifts)).mean() / 2)
+        yield Bias(
+            sizes,
+            f"Chains from different starts settle apart in {listed(split)}, of {len(shifts)} that "
+            "are checked: the posterior may have modes that chains do not cross",
+            "Set tempering to on; if it is in use, raise rungs and draws.",
+            alarming=len(split) >= min(3, max(2, len(shifts))),
         )
 
 
-def _no_upper_bound(records: pd.DataFrame) -> Iterator[Finding]:
-    if _one_sided(records):
-        yield Finding(
-            "Under a mismatch ln Z has no certified upper bound: a mode that no chain finds would "
-            "make a free entropy too low."
+def _frozen(records: pd.DataFrame) -> Iterator[Bias]:
+    """Their datasets stay in the estimates, since leaving them out would select by the outcome."""
+    frozen = records.index[(records[select(records, DIAGNOSTIC, "frozen")] > 0).any(axis=1)]
+    if len(frozen):
+        sizes = without(records.join(variance_terms(records)), frozen)
+        cause = f"A chain never moved in {listed(frozen)}"
+        yield Bias(sizes, cause, SMALLER_STEP, always_told=True)
+
+
+def _wide_bounds(records: pd.DataFrame) -> Iterator[Bias]:
+    """The diagnostic `doubt` is what the bounds on a dataset's ln Z/n leave open, beyond chance."""
+    for column in select(records, DIAGNOSTIC, "doubt"):
+        stage, doubts = parse(column).owner, records[column]
+        if not len(wide := records.index[doubts > 0]):
+            continue
+        sizes, bounds = _at_stage(records, stage, doubts.mean()), detail(stage, "forward")
+        if bounds in records:
+            deviations = abs(records[bounds] - records[bounds].mean())
+            sizes[f"{stage}_free_entropy_variance"] = np.mean(doubts * (2 * deviations + doubts))
+        yield Bias(
+            sizes,
+            f"The chains' estimates of ln Z are far apart in {listed(wide)}, at {stage}",
+            "The reported bounds still hold. Raise rungs and chains.",
+            alarming=len(wide) >= min(3, len(records)),
         )
 
 
-def _one_sided(records: pd.DataFrame) -> bool:
-    return "network_free_entropy_lower" in records and "network_free_entropy_upper" not in records
-
-
-def _noisy_guesses(records: pd.DataFrame) -> Iterator[Finding]:
+def _noisy_guesses(records: pd.DataFrame) -> Iterator[Bias]:
     """The misclassification is the average of two estimates that the chains' noise moves apart.
     If the posterior mean and that noise are Gaussian, the truth is their geometric mean."""
+    lost = {}
     for column in select(records, DIAGNOSTIC, "guess_noise"):
-        rates = records[name := f"{parse(column).owner}_misclassification"]
-        spread = records[column].mean()
-        gain = max(0.5 - rates.mean(), spread)
-        if (bias := gain - math.sqrt(gain**2 - spread**2)) > rates.sem() / 2:
-            yield alarm(
-                f"The chains' means are too noisy for their signs: {name} may be too small by "
-                f"{bias:.2g}. Raise draws."
-            )
+        name, spread = f"{parse(column).owner}_misclassification", records[column].mean()
+        gain = max(0.5 - records[name].mean(), spread)
+        lost[name] = gain - math.sqrt(gain**2 - spread**2)
+    if lost:
+        network, glm, gap = side_names("misclassification")
+        sizes = lost | {gap: abs(lost.get(network, 0) - lost.get(glm, 0))}
+        cause = "The chains' means are too noisy for their signs"
+        yield Bias(sizes, cause, "Raise draws.", alarming=True)
 
 
-def unsure_matches(records: pd.DataFrame, name: str = "overlap_self") -> Iterator[Finding]:
-    if {name, f"{name}_upper"} <= set(records):
-        own = records[name]
-        if (room := (records[f"{name}_upper"] - own).mean()) > own.sem():
-            yield Finding(
-                f"Which unit is which is in doubt: {name} may be up to {room:.2g} too small, "
-                "and overlap_cross too large. Quote their bounds too, or raise d."
-            )
-
-
-def _curved_divergences(records: pd.DataFrame) -> Iterator[Finding]:
+def _curved_divergences(records: pd.DataFrame) -> Iterator[Bias]:
     """The correction to a KL divergence bounds the bias that is left in it. We allow for the noise
     in the correction itself, which is part of the error bar."""
     for column in select(records, DIAGNOSTIC, "correction"):
-        bound, se = abs(records[column].mean()), records["free_entropy_gap"].sem()
-        if bound - _critical(len(records), 1e-3) * records[column].sem() > se / 5:
-            yield alarm(
-                f"The chains are too short for this precision: the free entropies may be biased by "
-                f"up to {bound:.2g} ({parse(column).owner}). Raise draws."
-            )
+        noise = critical(len(records), 1e-3) * records[column].sem()
+        if (size := abs(records[column].mean()) - noise) > 0:
+            sizes = _at_stage(records, parse(column).owner.removesuffix("_chain_rule"), size)
+            cause = "The chains are too short for this precision"
+            yield Bias(sizes, cause, "Raise draws.", alarming=True)
 
 
-def _disagreements(records: pd.DataFrame) -> Iterator[Finding]:
-    """Each of these diagnostics is a plain estimate, or a bound, less the sharp estimate."""
-    for name, signs in ("plain", (1, -1)), ("plain_lower", (1,)), ("plain_upper", (-1,)):
-        for column in select(records, DIAGNOSTIC, name):
-            misses = records[column].dropna()
-            limit = _critical(len(misses), DISAGREEMENT) * misses.sem()
-            if any(sign * misses.mean() > limit for sign in signs):
-                yield alarm(
-                    f"Two independent estimates of {parse(column).about} differ by "
-                    f"{misses.mean():+.2g} ± {misses.sem():.2g}. Raise warmup and draws, try "
-                    "precision float64, and check your own functions."
-                )
+def _unsure_matches(records: pd.DataFrame) -> Iterator[Bias]:
+    if sizes := in_overlaps(records.mean().to_dict()):
+        yield Bias(sizes, "Which unit is which is in doubt", "Quote its bound too, or raise d.")
 
 
-def _critical(count: int, chance: float) -> float:
+def _with_gap(side: str, quantity: str, size: float) -> dict[str, float]:
+    return dict.fromkeys((f"{side}_{quantity}", side_names(quantity)[2]), size)
+
+
+def _at_stage(records: pd.DataFrame, stage: str, size: float) -> dict[str, float]:
+    """Pass a bias in one stage's ln Z/n on to all that is made from it. The points of the path and
+    of the learning curve are tied to both ends."""
+    if stage not in ("network", "glm"):
+        return {detail(stage, "free_entropy"): size}
+    sizes = _with_gap(stage, "free_entropy", size) | _with_gap(stage, "mutual_information", size)
+    return sizes | {x: size for x in records if parse(x).name in ("free_entropy", *sizes)}
+
+
+def critical(count: int, chance: float) -> float:
     """Give the standard errors by which a mean of so many exceeds its truth with this chance."""
     return float(-stdtrit(count - 1, chance)) if count > 1 else math.inf

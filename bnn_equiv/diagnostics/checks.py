@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtrc, ndtr
 
-from bnn_equiv.diagnostics import biases
+from bnn_equiv.diagnostics.biases import critical
 from bnn_equiv.diagnostics.findings import SMALLER_STEP, Finding, alarm, listed
 from bnn_equiv.diagnostics.mixing import MIN_DRAWS
 from bnn_equiv.records.averaging import failed
@@ -23,6 +23,9 @@ MOST_MEMORY = 0.03
 """The correlation that may be left between the teacher and a chain's mean. It enters an estimate
 squared."""
 FEW_DATASETS = 30
+DISAGREEMENT = 1e-6
+"""The chance, under Student's law, that two sound estimates are said to differ. It is small because
+their records can be skewed."""
 
 _LONGER = "Raise warmup and draws, or leave them, step_size and leapfrog_steps to the pilot."
 _ALARMS = {
@@ -47,16 +50,17 @@ _ALARMS = {
 def review(
     records: pd.DataFrame, tunings: Mapping[str, Tuning], *, coupled: bool = False
 ) -> list[Finding]:
-    """Run every check. `coupled` says that the stages share their random draws."""
+    """Run the checks that estimate no bias. `coupled` stages share their random draws."""
     bad = failed(records)
     usable = records[~bad]
     alarms = [*_length_alarms(tunings), *_test_alarms(usable, tunings, coupled)]
+    alarms += _disagreements(usable)
     if bad.any():
         alarms.append(
             f"Non-finite values: {listed(records.index[bad])} could not enter the "
             "estimates, which may be biased. Try precision float64, and check your own functions."
         )
-    return [*map(alarm, alarms), *biases.findings(usable), *_counts(records)]
+    return [*map(alarm, alarms), *_limits(records)]
 
 
 def mean_diagnostics(records: pd.DataFrame) -> dict[str, dict[str, float]]:
@@ -100,9 +104,10 @@ def _test_alarms(
         if name in _ALARMS:
             values = records[column].dropna().to_numpy()
             evidence.setdefault((name, about), {})[stage] = _flags(name, values, tunings[stage])
-    level = FALSE_ALARMS / sum(len(stages) + 1 for stages in evidence.values())
+    tests = sum(len(stages) + 1 for stages in evidence.values())
 
     for (name, observable), stages in evidence.items():
+        level = FALSE_ALARMS / tests
         margin = records[observable].sem() / 4 if observable else MARGIN
         p_values = {stage: _p_value(name, values, margin) for stage, values in stages.items()}
         guilty = [stage for stage, p in p_values.items() if p < level]
@@ -111,6 +116,20 @@ def _test_alarms(
             guilty = ["all stages together"]
         if guilty:
             yield _ALARMS[name].format(observable or ", ".join(guilty))
+
+
+def _disagreements(records: pd.DataFrame) -> Iterator[str]:
+    """Each of these diagnostics is a plain estimate, or a bound, less the sharp estimate."""
+    for name, signs in ("plain", (1, -1)), ("plain_lower", (1,)), ("plain_upper", (-1,)):
+        for column in select(records, DIAGNOSTIC, name):
+            misses = records[column].dropna()
+            limit = critical(len(misses), DISAGREEMENT) * misses.sem()
+            if any(sign * misses.mean() > limit for sign in signs):
+                yield (
+                    f"Two independent estimates of {parse(column).about} differ by "
+                    f"{misses.mean():+.2g} ± {misses.sem():.2g}. Raise warmup and draws, try "
+                    "precision float64, and check your own functions."
+                )
 
 
 def _flags(name: str, values: np.ndarray, tuning: Tuning) -> np.ndarray:
@@ -163,7 +182,13 @@ def excess(flags: np.ndarray, tolerated: float) -> float:
     return float(bdtrc(count - 1, len(flags), tolerated)) if count else 1.0
 
 
-def _counts(records: pd.DataFrame) -> Iterator[Finding]:
+def _limits(records: pd.DataFrame) -> Iterator[Finding]:
+    """Say what this run has no means to check."""
+    if "network_free_entropy_lower" in records and "network_free_entropy_upper" not in records:
+        yield Finding(
+            "Under a mismatch ln Z has no certified upper bound: a mode that no chain finds would "
+            "make a free entropy too low."
+        )
     count = len(records)
     checked = int(records[CHECKED].sum()) if CHECKED in records else count
     if checked == 0:

@@ -17,7 +17,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from bnn_equiv.config.starts import HERMITE_OVERLAPS, PRIOR, TEACHER
-from bnn_equiv.diagnostics import biases, branches, checks, contrasts
+from bnn_equiv.diagnostics import branches, checks, contrasts
 from bnn_equiv.diagnostics.branches import Branch, ChainMean
 from bnn_equiv.diagnostics.findings import Finding, sound
 from bnn_equiv.diagnostics.mixing import mixing, movement
@@ -151,8 +151,6 @@ class NamedStarts(Estimator):
         usable = records[~failed(records)]
         ends = {start: Branch.of(usable, start, plan.chains) for start in self.starts}
         more = [*branches.drifts(ends)]
-        for start in self.starts:
-            more += biases.unsure_matches(usable, of_start(start, "overlap_self"))
         if len(self.starts) == 1:
             return Conclusion(strict + more)
 

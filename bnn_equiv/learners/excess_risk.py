@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bnn_equiv.diagnostics.biases import Bias, Sizes, of_chains, without
 from bnn_equiv.diagnostics.findings import Finding, alarm, listed
 from bnn_equiv.estimators.mismatch import distance
 from bnn_equiv.learners.learner import Fit
@@ -18,7 +19,8 @@ from bnn_equiv.records.averaging import average
 from bnn_equiv.records.columns import DETAIL, detail, parse, select
 
 TOLERATED = 0.05
-"""The share of datasets on which a method may stop short."""
+"""The share of datasets on which a method may stop short, at the price of a wider error bar."""
+_SCORES = "error", "excess", "distance"
 _CURVES = "test_error", "training_error"
 _REMEDIES = {
     "gamp": "Raise damping and steps; strongly correlated inputs can defeat it.",
@@ -55,15 +57,35 @@ def make_records(
         if fit.training_errors is not None:
             for curve, values in zip(_CURVES, (errors, fit.training_errors), strict=True):
                 found |= {detail(name, curve, k): each for k, each in enumerate(values.T)}
-    first = next(iter(fits))
-    headlines = {"test_error": f"{first}_error", "excess_error": f"{first}_excess"}
-    leading = {key: found[name] for key, name in headlines.items() if name in found}
-    return pd.DataFrame(leading | found, pd.Index(indices, name="dataset"))
+    return pd.DataFrame(with_headlines(found, list(fits)), pd.Index(indices, name="dataset"))
+
+
+def with_headlines(found: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """Repeat the first method's error and excess in front, under the same names in every run."""
+    headlines = {"test_error": f"{names[0]}_error", "excess_error": f"{names[0]}_excess"}
+    return {key: found[name] for key, name in headlines.items() if name in found} | dict(found)
+
+
+def chain_biases(records: pd.DataFrame, names: Sequence[str], n: int) -> Iterator[Bias]:
+    """Give the biases of the Bayes predictor's error, which every excess and distance shares."""
+    paired = [f"{name}_{each}" for name in names for each in ("excess", "distance")]
+    for bias in of_chains(records.drop(columns=of_learners(records, names)), n):
+        shared = dict.fromkeys(paired, bias.sizes.get("network_error", 0.0))
+        yield bias._replace(sizes=with_headlines({**bias.sizes, **shared}, names))
+
+
+def stopping_biases(records: pd.DataFrame, names: Sequence[str]) -> Sizes:
+    """Give the biases that come from scoring the methods where they stopped short."""
+    sizes: dict[str, float] = {}
+    for name in names:
+        if len(short := _flagged(records, name, "unconverged")):
+            sizes |= without(records.filter([f"{name}_{each}" for each in _SCORES]), short)
+    return with_headlines(sizes, names)
 
 
 def of_learners(records: pd.DataFrame, names: Sequence[str]) -> list[str]:
     """List the columns that the Bayes predictor's checks have nothing to do with."""
-    own = {f"{name}_{each}" for name in names for each in ("error", "excess", "distance")}
+    own = {f"{name}_{each}" for name in names for each in _SCORES}
     details = [x for x in select(records, DETAIL) if parse(x).owner in names]
     return [x for x in records if x in {*own, "test_error", "excess_error"}] + details
 
@@ -95,21 +117,21 @@ def findings(
     where: Callable[[pd.Index], str] = listed,
 ) -> Iterator[Finding]:
     """Check one method, which was tuned within `ranges`. `where` names some datasets."""
-
-    def flagged(key: str) -> pd.Index:
-        return records.index[records.get(detail(name, key), np.zeros(len(records))) > 0]
-
     remedy = _REMEDIES.get(name, "If it takes a penalty, raise that.")
-    if len(bad := flagged("diverged")):
+    if len(bad := _flagged(records, name, "diverged")):
         yield alarm(f"{name} diverged on {where(bad)}, and has no estimates. {remedy}")
-    if len(bad := flagged("unconverged")):
-        yield Finding(
-            f"{name} had not converged on {where(bad)}, and is scored where it stopped. {remedy}",
-            serious=len(bad) > TOLERATED * len(records),
-        )
-    elif len(bad := flagged("stalled")):
+    if len(bad := _flagged(records, name, "unconverged")):
+        serious = len(bad) > TOLERATED * len(records)
+        allowance = "" if serious else " Its error bars include the bias that this implies."
+        text = f"{name} had not converged on {where(bad)}, and is scored where it stopped."
+        yield Finding(f"{text}{allowance} {remedy}", serious)
+    elif len(bad := _flagged(records, name, "stalled")):
         yield Finding(f"{name} stopped at a kink on {where(bad)}, where its gradient is not 0.")
     for key, ends in ranges.items():
         for end in ends:
             if np.isclose(records[detail(name, key)], end, rtol=1e-5, atol=0).mean() > 0.5:
                 yield Finding(f"{name} mostly chose {key} = {end:.3g}, where its range ends.")
+
+
+def _flagged(records: pd.DataFrame, name: str, key: str) -> pd.Index:
+    return records.index[records.get(detail(name, key), np.zeros(len(records))) > 0]

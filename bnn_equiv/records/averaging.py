@@ -109,10 +109,13 @@ def average(values: np.ndarray, pilot: Sequence[Any] | None = None) -> Estimate:
 
 
 def widened(estimate: Estimate, error: float) -> Estimate:
-    """Add an independent error to an estimate's own, and stretch its interval to match."""
-    se = math.hypot(estimate.se, error)
-    known = estimate.se and estimate.interval
-    return _stretched(estimate, se) if known else normal(estimate.value, se)
+    """Add a bias or an independent error, in quadrature, to an estimate's standard error and to
+    each side of its interval."""
+    if not error:
+        return estimate
+    value, (low, high) = estimate.value, estimate.interval or (estimate.value,) * 2
+    below, above = (math.hypot(reach, Z_95 * error) for reach in (value - low, high - value))
+    return Estimate(value, math.hypot(estimate.se, error), (value - below, value + above))
 
 
 def _stretched(estimate: Estimate, se: float) -> Estimate:
@@ -149,6 +152,8 @@ class Safeguards(NamedTuple):
     """The means of these columns rest on datasets of a rare kind, which may have been missed."""
     tails: Mapping[str, Moments] = {}
     """By column, the moments of a part of its spread that has been measured apart."""
+    biases: Mapping[str, float] = {}
+    """By column, how far a bias that the run has estimated may move its mean."""
 
     def average(self, values: np.ndarray, column: str, datasets: int) -> Estimate:
         pilot = self.spreads.get(column) if self.spreads and datasets < SHORT_RUN else None
@@ -157,9 +162,9 @@ class Safeguards(NamedTuple):
             found = with_tail(found, len(values), self.tails[column])
         if column in self.lumpy:
             found = with_unseen(found, len(values) + (Moments(*pilot).size if pilot else 0))
-        if not 0 < found.se < (least := self.rounding * abs(found.value)):
-            return found
-        return _stretched(found, least)
+        if 0 < found.se < (least := self.rounding * abs(found.value)):
+            found = _stretched(found, least)
+        return widened(found, self.biases.get(column, 0))
 
 
 NO_SAFEGUARDS = Safeguards()
@@ -205,18 +210,22 @@ def estimates(records: pd.DataFrame, safeguards: Safeguards = NO_SAFEGUARDS) -> 
     usable = records[~failed(records)]
     if len(usable) < 2:
         return {}
-    means = _averages(usable, {name: name for name in select(records, ESTIMATE)}, safeguards)
+    terms = variance_terms(usable)
+    names = {name: name for name in (*select(records, ESTIMATE), *terms)}
+    return _averages(usable.join(terms), names, safeguards)
+
+
+def variance_terms(records: pd.DataFrame) -> pd.DataFrame:
+    """Give columns whose means are Var(ln Z/n) at each end, as the covariance of two estimates of
+    ln Z/n with independent noise."""
+    terms = pd.DataFrame(index=records.index)
     for side in "network", "glm":
-        pairs = usable.filter([detail(side, "forward"), detail(side, "reverse")]).dropna()
+        pairs = records.filter([detail(side, "forward"), detail(side, "reverse")]).dropna()
         # Two datasets give the same product, and so no error bar.
         if len(pairs) >= 3 and not pairs.empty:
-            means[f"{side}_free_entropy_variance"] = _variance(pairs.to_numpy())
-    return means
-
-
-def _variance(pair: np.ndarray) -> Estimate:
-    """Estimate Var(ln Z/n) as the covariance of two estimates of ln Z/n with independent noise."""
-    return average((pair - pair.mean(axis=0)).prod(axis=1) * len(pair) / (len(pair) - 1))
+            products = (pairs - pairs.mean()).prod(axis=1)
+            terms[f"{side}_free_entropy_variance"] = products * len(pairs) / (len(pairs) - 1)
+    return terms
 
 
 def path(
@@ -231,8 +240,9 @@ def path(
         columns = {x: detail(f"node{k}", x) for x in ("free_entropy", *TERMS)}
         found = _averages(usable, columns, safeguards)
         if EXTENDED in usable and "free_entropy" in found:
-            own = usable[detail(f"node{k}", "free_entropy")]
-            found["free_entropy"] = _anchored(own, usable["glm_free_entropy"])
+            column = columns["free_entropy"]
+            anchored = _anchored(usable[column], usable["glm_free_entropy"])
+            found["free_entropy"] = widened(anchored, safeguards.biases.get(column, 0))
         return found
 
     ends = [

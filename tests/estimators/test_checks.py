@@ -57,11 +57,8 @@ def test_stages_that_share_their_draws_are_not_counted_as_more_evidence():
     assert judge(table, tunings, coupled=True).alarms == []
 
 
-def test_noisy_signs_and_rare_tempered_transitions_raise_their_alarms():
-    table = records().assign(network_misclassification=np.linspace(0.1, 0.12, 200))
-    assert verdict(table.assign(**{"network/guess_noise": 1e-4})).alarms == []
-    assert "too noisy" in verdict(table.assign(**{"network/guess_noise": 0.5})).alarms[0]
-    assert "tempered" in verdict(table.assign(**{"network/excursions": 0.001})).alarms[0]
+def test_rare_tempered_transitions_raise_an_alarm():
+    assert "tempered" in verdict(records().assign(**{"network/excursions": 0.001})).alarms[0]
 
 
 @pytest.mark.parametrize(
@@ -122,29 +119,6 @@ def test_only_the_terms_of_a_dataset_that_is_not_audited_may_be_missing():
     table["node1.A1"] = [np.nan, np.nan, np.nan, 0]
     table["node1.free_entropy"] = [0, np.nan, 0, 0]
     assert averaging.failed(table).tolist() == [True, True, False, False]
-
-
-def test_a_rare_frozen_chain_is_named_and_is_an_alarm_only_if_it_matters():
-    table = records(1000)
-    table.loc[[3, 4, 5, 6], "network/frozen"] = 0.5
-    alarms, cautions = verdict(table)
-    assert not alarms
-    assert "(3, 4, 5, 6)" in cautions[0]
-    table.loc[3, "error_gap"] = 50.0
-    assert "(3, 4, 5, 6)" in verdict(table).alarms[0]
-    table.loc[[4, 5, 6], "network/frozen"] = 0.0
-    assert "(3)" in verdict(table).alarms[0]
-
-
-@pytest.mark.parametrize(
-    ("split", "shift", "expected"), [(5, -0.1, (0, 0)), (1, -20, (0, 1)), (5, -4, (1, 0))]
-)
-def test_datasets_with_several_modes_are_judged_by_the_bias_they_imply(split, shift, expected):
-    table = records().assign(**{"network/split:error_gap": 0.0})
-    table.loc[: split - 1, "network/split:error_gap"] = shift
-    alarms, cautions = verdict(table)
-    assert (len(alarms), len(cautions)) == expected
-    assert all("error_gap may be off by about -0.1" in text for text in alarms + cautions)
 
 
 def test_few_audited_datasets_are_a_caution():

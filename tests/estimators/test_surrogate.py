@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy import special
 
-from bnn_equiv.diagnostics import biases
+from bnn_equiv.diagnostics import biases, checks
 from bnn_equiv.estimators.surrogate import remainder, smoothing, stages
 from bnn_equiv.estimators.surrogate.estimator import Surrogate
 from bnn_equiv.problems.cases import NETWORK, Source
@@ -100,7 +100,14 @@ def test_noisy_chains_give_the_misclassification_of_gaussian_posterior_means():
 def test_a_bias_or_a_disagreement_raises_an_alarm(column, shift, words):
     gap, noise = np.random.default_rng(0).normal(size=(2, 400))
     sound = pd.DataFrame({"audited": True, "free_entropy_gap": gap, column: noise})
-    assert not list(biases.findings(sound))
-    (found,) = biases.findings(sound.assign(**{column: noise + shift}))
+
+    def findings(records):
+        return [
+            *checks.review(records, {}),
+            *biases.findings(biases.of_chains(records, 8), records),
+        ]
+
+    assert not findings(sound)
+    (found,) = findings(sound.assign(**{column: noise + shift}))
     assert found.serious
     assert words in found.text

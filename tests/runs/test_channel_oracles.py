@@ -93,7 +93,7 @@ def test_flips_with_little_noise_match_a_sum_over_all_flips():
 def test_bounds_that_stay_apart_make_a_run_unreliable():
     result = bnn_equiv.compare(**TINY | {"noise": 0.003}, readout="probit", rungs=1, datasets=64)
     assert result.status == "unreliable"
-    assert any("bounds on ln Z are far apart" in warning for warning in result.warnings)
+    assert any("ln Z are far apart" in warning for warning in result.warnings)
     lower, value, upper = (
         result.estimates[f"glm_free_entropy{k}"].value for k in ("_lower", "", "_upper")
     )

@@ -144,3 +144,20 @@ def test_a_time_limit_lets_the_first_round_end():
     hurried = bnn_equiv.train(**options, time_limit=1e-3).records
     assert len(hurried) >= 16
     assert hurried.equals(bnn_equiv.train(**options, datasets=len(hurried)).records)
+
+
+def test_a_few_datasets_on_which_a_learner_stops_short_widen_its_error_bar():
+    """It is given the steps that all but the slowest of the datasets need."""
+    options = TINY | {"method": "erm", "penalty": 0.1, "bayes": False, "datasets": 128}
+    whole = bnn_equiv.train(**options)
+    steps = int(whole.records["erm.steps"].quantile(0.97))
+    cut = bnn_equiv.train(**options, steps=steps)
+    errors, short = cut.records["erm_error"], cut.records["erm.unconverged"] > 0
+    assert (whole.status, cut.status) == ("ok", "ok")
+    assert 0 < short.sum() <= 4
+    assert any("had not converged" in warning for warning in cut.warnings)
+    bias = errors.mean() - errors[~short].mean()
+    for name in "erm_error", "test_error":
+        assert cut.estimates[name].se == pytest.approx(np.hypot(errors.sem(), bias), rel=1e-9)
+        assert whole.estimates[name].se == pytest.approx(whole.records[name].sem(), rel=1e-9)
+    assert cut.estimates["erm_error"].se > errors.sem()

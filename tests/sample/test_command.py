@@ -42,7 +42,7 @@ def test_json_and_the_folder_hold_the_python_result(tables, plain, tmp_path):
     assert done.exit_code == 0
     assert (data["predictions"], data["estimates"]) == (plain.predictions, plain.estimates)
     assert data["estimates"].keys() == {"test_error", "test_coverage", *NEWER_SCORES}
-    assert data["monte_carlo_se"].keys() == {"test_error", *NEWER_SCORES}
+    assert data["monte_carlo_se"].keys() == {"test_error", "test_coverage", *NEWER_SCORES}
     assert bnn_equiv.load(tmp_path).to_dict() == data
     table = pd.read_csv(tmp_path / "predictions.csv", index_col="row")
     assert table.to_dict("records") == list(map(pytest.approx, plain.predictions))

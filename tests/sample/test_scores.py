@@ -1,5 +1,7 @@
 """The scores on held-out rows, and their Monte Carlo errors."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -8,6 +10,7 @@ from bnn_equiv.data.read import read_training
 from bnn_equiv.data.units import Units
 from bnn_equiv.estimators.held_out import Scores
 from bnn_equiv.estimators.prediction import Networks, Predictor
+from bnn_equiv.model.readouts import get_channel
 from bnn_equiv.records.averaging import Estimate
 from tests.helpers import make_model
 from tests.oracles import Known, assert_agrees, mean_of
@@ -17,12 +20,12 @@ from tests.sample.tables import HELD_OUT, NOISE, TRAINING, WIDTH, standardized
 CHAINS, MEANS, LABELS = 8, np.array([0.3, -0.2, 1.0]), np.array([0.5, -1.0, 0.9])
 
 
-def scores_of(rng, draws, labels=LABELS, of_glm=False, model=None):
+def scores_of(rng, draws, labels=LABELS, of_glm=False, model=None, means=MEANS):
     """Every row's s is its mean plus one normal with the variance 1/4, which all rows share."""
     model = model or make_model(d=3, p=1, activation="linear", noise=0.3)
     predictor, ones = Predictor(model, np.eye(3), CHAINS, labels), np.ones((CHAINS, 1))
     for _ in range(draws):
-        s = MEANS + rng.normal(size=(CHAINS, 1)) / 2
+        s = means + rng.normal(size=(CHAINS, 1)) / 2
         networks = Networks(s[:, None], ones, ones, v=s / model.rho if of_glm else None)
         predictor.add(networks, np.arange(CHAINS))
     return Scores.of(model, predictor.result(), predictor.tallies(), labels, 2.0)
@@ -50,11 +53,47 @@ def test_the_glms_own_noise_is_integrated_out():
     assert_agrees(Estimate(value, se), Known(known), max_se=0.006)
 
 
-def test_a_label_far_from_every_draw_gets_a_finite_score_and_a_warning():
-    scores = scores_of(np.random.default_rng(2), 11, labels=np.array([0.5, -1.0, 60.0]))
-    assert np.isfinite(scores.rows["test_log_likelihood"]).all()
-    assert "labels of 1 of the held-out rows" in scores.cautions[-1]
-    assert "Monte Carlo error of test_variance" in scores.cautions[0]
+def test_a_scores_error_bar_holds_the_noise_that_all_rows_share():
+    """The rows agree on the variance, so their spread shows none of its error."""
+    rng = np.random.default_rng(4)
+    found = [scores_of(rng, 11).estimates["test_variance"] for _ in range(100)]
+    assert sum(x.interval[0] < 1 < x.interval[1] for x in found) >= 87
+    assert max(x.se for x in found) < 0.3
+
+
+@pytest.mark.parametrize(
+    ("name", "readout", "labels"),
+    [
+        ("misclassification", "probit", np.ones(3)),
+        ("coverage", "identity", MEANS + 1.96 * 0.55**0.5),
+    ],
+)
+def test_a_share_has_a_monte_carlo_error_where_other_draws_would_flip_its_rows(
+    name, readout, labels
+):
+    """Each row lies on the edge, so it flips like a coin, and all three flip together."""
+    rng, model = np.random.default_rng(5), make_model(d=3, p=1, activation="linear", noise=0.3)
+    model = replace(model, channel=get_channel(readout, 0.3, flips=False))
+    means = MEANS * (readout == "identity")
+    runs = [scores_of(rng, 11, labels, model=model, means=means) for _ in range(60)]
+    scatter = np.std([run.estimates[f"test_{name}"].value for run in runs])
+    claimed = np.sqrt(np.mean([run.monte_carlo[f"test_{name}"] ** 2 for run in runs]))
+    # A run sees its margins shifted by its own noise, which leaves √(2/3) of a coin's spread.
+    assert scatter > 0.45
+    assert claimed == pytest.approx(0.5 * np.sqrt(2 / 3), abs=0.05)
+    far = scores_of(rng, 11, labels, model=model, means=means + 9)
+    assert far.monte_carlo[f"test_{name}"] < 1e-6
+
+
+@pytest.mark.parametrize("distance", [2, 4, 60])
+def test_the_interval_of_a_log_likelihood_holds_though_no_draw_comes_near_the_labels(distance):
+    model, rng = make_model(d=3, p=1, activation="linear", noise=0.003), np.random.default_rng(2)
+    known = stats.norm.logpdf(2 * distance, 0, 2 * np.sqrt(0.253))
+    for _ in range(10):
+        scores = scores_of(rng, 11, labels=MEANS + distance, model=model)
+        low, high = scores.estimates["test_log_likelihood"].interval
+        assert low < known < high < low + 5 * (distance**2 / 0.006)
+        assert "labels of 3 of the held-out rows" in scores.cautions[0]
 
 
 def test_a_common_scale_keeps_the_ratios_of_the_inputs():

@@ -14,6 +14,7 @@ from jax import Array
 from bnn_equiv.commands.sample.dataset import Dataset
 from bnn_equiv.data.read import Table
 from bnn_equiv.data.units import Units
+from bnn_equiv.diagnostics.biases import in_overlaps
 from bnn_equiv.diagnostics.mixing import MIN_DRAWS
 from bnn_equiv.estimators.prediction import Networks, log_density
 from bnn_equiv.model.network import Model, Weights
@@ -21,7 +22,7 @@ from bnn_equiv.numerics.host import on_host
 from bnn_equiv.numerics.randomness import aside, normals
 from bnn_equiv.problems.cases import Source
 from bnn_equiv.problems.observables import Observable
-from bnn_equiv.records.averaging import Estimate, normal
+from bnn_equiv.records.averaging import Estimate, normal, widened
 from bnn_equiv.sampling.summary import Statistics
 
 PLOTTED_ROWS = 4
@@ -140,7 +141,8 @@ def averages(draws: Statistics, observables: Sequence[Observable]) -> dict[str, 
             if np.isfinite(entry).all() and entry.shape[1] >= MIN_DRAWS:
                 se = array_stats.mcse(entry.astype(float), method="mean") if np.ptp(entry) else 0
                 estimates[label] = normal(float(entry.mean(dtype=float)), float(se))
-    return estimates
+    biases = in_overlaps({name: each.value for name, each in estimates.items()})
+    return {name: widened(each, biases.get(name, 0)) for name, each in estimates.items()}
 
 
 def _split(draws: Statistics, observables: Sequence[Observable]) -> list[np.ndarray]:

@@ -20,7 +20,7 @@ from bnn_equiv.numerics.randomness import aside
 from bnn_equiv.problems.cases import Source
 from bnn_equiv.problems.observables import Observable
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.records.averaging import Estimate, average, normal
+from bnn_equiv.records.averaging import Estimate, average, widened
 from bnn_equiv.records.columns import of_start
 
 
@@ -77,4 +77,4 @@ def _error(means: np.ndarray, truth: np.ndarray, floor: float) -> Estimate:
     chains' noise to first order, which the rows may have in common."""
     over_rows = average(floor + distance(truth[:, None], means.T[..., None]))
     slopes = 2 * means @ (means.mean(axis=0) - truth) / len(truth)
-    return normal(over_rows.value, float(np.hypot(over_rows.se, ChainMean.of(slopes[None]).se)))
+    return widened(over_rows, ChainMean.of(slopes[None]).se)

@@ -11,7 +11,7 @@ from bnn_equiv.commands.sample.dataset import load_dataset, vet_tables
 from bnn_equiv.commands.train import table
 from bnn_equiv.config.options import BUDGET
 from bnn_equiv.config.train import TrainConfig
-from bnn_equiv.diagnostics import checks
+from bnn_equiv.diagnostics import biases, checks
 from bnn_equiv.diagnostics.findings import Finding
 from bnn_equiv.estimators.estimator import Estimator
 from bnn_equiv.estimators.mismatch import chain_predictions
@@ -32,7 +32,7 @@ from bnn_equiv.learners.trainer import (
 from bnn_equiv.pilot.planning import make_plan, pilot_for
 from bnn_equiv.problems.building import build_problem, load_law, sized
 from bnn_equiv.problems.cases import NETWORK, Source, Stage
-from bnn_equiv.records.averaging import average
+from bnn_equiv.records.averaging import Safeguards
 from bnn_equiv.records.columns import ESTIMATE, Columns, select
 from bnn_equiv.results.identity import Fingerprints
 from bnn_equiv.results.result import Result
@@ -120,10 +120,15 @@ def run(config: TrainConfig) -> Result:
         notes = map(Finding, [*load_law(config).notes, *theory_notes])
         finite = [x for x in select(records, ESTIMATE) if np.isfinite(records[x]).all()]
         summaries = {name: excess_risk.summarise(records, name) for name in plan["methods"]}
+        biased = list(excess_risk.chain_biases(records, plan["methods"], problem.n))
+        stopping = excess_risk.stopping_biases(records, plan["methods"])
+        average = Safeguards(biases=biases.combined(biased, stopping)).average
+        estimates = {x: average(records[x].to_numpy(), x, len(records)) for x in finite}
+        findings = [*_review(records, plan), *biases.findings(biased, records)]
         return run.finish(
-            [*_review(records, plan), *map(Finding, unused), *budget.missed(records), *notes],
+            [*findings, *map(Finding, unused), *budget.missed(records, estimates), *notes],
             hardware.device,
-            estimates={name: average(records[name].to_numpy()) for name in finite},
+            estimates=estimates,
             theory=theory,
             records=records,
             plan=plan,

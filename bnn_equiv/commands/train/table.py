@@ -32,7 +32,7 @@ from bnn_equiv.model.network import Data, Model
 from bnn_equiv.numerics.host import on_host
 from bnn_equiv.problems.cases import NETWORK, Source
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.records.averaging import Estimate, average, normal, widened
+from bnn_equiv.records.averaging import Estimate, average, normal
 from bnn_equiv.records.columns import LABEL, ROW, Columns
 from bnn_equiv.results.identity import Identity
 from bnn_equiv.results.result import Result
@@ -79,7 +79,7 @@ def run(config: TrainConfig) -> Result:
         findings, diagnostics = _review(fits, dataset, plan)
         fits = {k: x for k, x in fits.items() if not diagnostics[k]["diverged"]}
         rows = _scores(fits, methods, problem.student, dataset, data)
-        noises, monte_carlo = dict[str, float](), dict[str, float]()
+        monte_carlo = dict[str, float]()
         if config.bayes:
             before = earlier.plan["bayes"] if earlier else {}
             fitted = fitting.fit(run, _of_posterior(config), problem, seen, before)
@@ -88,18 +88,19 @@ def run(config: TrainConfig) -> Result:
             rows |= scores.rows | paired
             findings += [*fitted.inference.findings, *map(alarm, fitted.forecast.alarms)]
             notes += scores.cautions
-            diagnostics["network"], monte_carlo = fitted.sampled.diagnostics, scores.monte_carlo
+            diagnostics["network"] = fitted.sampled.diagnostics
+            monte_carlo = scores.monte_carlo | noises
         unused = [f"{name} is for nothing that was run, and is unused." for name in config.unused()]
         return run.finish(
             [*findings, *map(Finding, notes + unused)],
             resources[0].device,
             keep=config.bayes,
-            estimates=_estimates(rows, plan["methods"], noises) | estimates,
+            estimates=_estimates(rows, plan["methods"], monte_carlo) | estimates,
             theory={"rho": problem.student.rho, "epsilon": problem.student.epsilon},
             records=pd.DataFrame({LABEL: dataset.queries.y} | rows).rename_axis(ROW),
             plan=json_data(plan | {"inputs": dataset.training.columns}),
             diagnostics=diagnostics,
-            monte_carlo_se=monte_carlo | noises,
+            monte_carlo_se=monte_carlo,
             curves=_curves(fits, plan["marks"], dataset),
         )
 
@@ -190,14 +191,10 @@ def _beside_posterior(
 def _estimates(
     rows: Columns, methods: list[str], monte_carlo: Mapping[str, float]
 ) -> dict[str, Estimate]:
-    """Pairing removes most of the spread between rows, so the chains' noise is added where it is
-    given. All rows share that noise, and their spread does not show it."""
+    """Each pair of methods also gets the difference of their errors."""
     errors = {name: rows[key] for name in methods if (key := f"{name}_error") in rows}
     pairs = {f"{b}_minus_{a}": errors[b] - errors[a] for a, b in combinations(errors, 2)}
-    found = over_rows(rows | pairs)
-    found |= {key: widened(found[key], x) for key, x in monte_carlo.items() if key in found}
-    headlines = {"test_error": f"{methods[0]}_error", "excess_error": f"{methods[0]}_excess"}
-    return {key: found[name] for key, name in headlines.items() if name in found} | found
+    return excess_risk.with_headlines(over_rows(rows | pairs, monte_carlo), methods)
 
 
 def _curves(
