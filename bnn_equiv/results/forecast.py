@@ -1,14 +1,18 @@
 """Predictions in the user's units, from a run or from the weights that it stored."""
 
 import json
+import shlex
+from dataclasses import replace
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import xarray as xr
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.model import ModelOptions
+from bnn_equiv.config.model import READOUTS, ModelOptions, is_built_in
 from bnn_equiv.config.resolve import resolve
+from bnn_equiv.config.values import is_reference
 from bnn_equiv.data import matrices
 from bnn_equiv.data.read import Table, read_inputs
 from bnn_equiv.data.units import Units, check_table
@@ -18,6 +22,11 @@ from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.host import on_host
 from bnn_equiv.results.identity import same_values
 from bnn_equiv.results.result import Result
+
+OF_STUDENT = "activation", "readout"
+_made_with: WeakKeyDictionary[Result, dict[str, Any]] = WeakKeyDictionary()
+"""The functions that the user gave to the runs of this process. They are kept beside the results,
+so that no file can supply them, and a result can be pickled even if they cannot."""
 
 
 class Forecast(NamedTuple):
@@ -63,8 +72,14 @@ def digest(table: Table) -> list[float]:
     return matrices.digest(np.column_stack([table.x, *([] if table.y is None else [table.y])]))
 
 
+def with_functions(result: Result, config: ModelOptions) -> Result:
+    """Let a result that this process has made predict with the functions of its run."""
+    _made_with[result] = {name: getattr(config, name) for name in OF_STUDENT}
+    return result
+
+
 def forecast_from(result: Result, inputs: Any, **own: Any) -> Forecast:
-    """`own` may replace the stored names of the user's activation and readout."""
+    """`own` has the user's activation and readout, which a stored result cannot supply."""
     if result.draws is None or "weights" not in result.draws:
         reason = "this result holds no weights; run sample with keep_weights"
         raise ConfigError(reason, "keep_weights")
@@ -90,16 +105,34 @@ def _model(result: Result, own: dict[str, Any]) -> Model:
     prior add."""
     names = "d", "p", "depth", "noise", "activation", "gain", "readout", "flip", "second_layer"
     options = {name: value for name, value in result.config.items() if name in names}
-    stored = {name: options[name] for name in ("activation", "readout")}
-    own = {name: value for name, value in own.items() if value is not None}
-    try:
-        model = Model.from_config(resolve(None, options | own, ModelOptions))
-    except ConfigError as error:
-        raise ConfigError(
-            f"{error.reason}. Give the run's function again", *error.options
-        ) from error
+    stored = {name: str(options[name]) for name in OF_STUDENT}
+    own = _made_with.get(result, {}) | {name: x for name, x in own.items() if x is not None}
+    # To resolve any other name would run code that the result's author chose.
+    foreign = {k: was for k, was in stored.items() if not (was in READOUTS or is_built_in(was))}
+    if missing := {name: was for name, was in foreign.items() if name not in own}:
+        raise _ask_for(missing)
+    # Where `auto` chose the noise, a channel's fingerprint was taken before, at the default.
+    first = {"noise": None} if "noise" in result.estimates else {}
+    model = Model.from_config(resolve(None, options | stored | own | first, ModelOptions))
     for name, was in stored.items():
         now, then = model.fingerprints.get(name, []), result.fingerprints.get(name, [])
         if not same_values(now, then) or (not then and own.get(name, was) != was):
             raise ConfigError(f"this is not the function that the run used, {was}", name)
+    model = replace(model, noise=options["noise"])
     return model.with_constants(result.theory["rho"], result.theory["epsilon"])
+
+
+def _ask_for(missing: dict[str, str]) -> ConfigError:
+    """Say what to pass. A lambda, or a function of a script or notebook, has no name to pass."""
+    names = {
+        k: was if is_reference(was) and not was.startswith("__main__:") else "file.py:name"
+        for k, was in missing.items()
+    }
+    keywords = ", ".join(f"{k}={name!r}" for k, name in names.items())
+    flags = " ".join(f"--{k} {shlex.quote(name)}" for k, name in names.items())
+    return ConfigError(
+        f"the run used {' and '.join(map(repr, missing.values()))}, and a stored result never "
+        f"runs code. If you trust that code, name it yourself: {flags} on the command line, or "
+        f"{keywords} in Python, where the function itself will do too",
+        *missing,
+    )

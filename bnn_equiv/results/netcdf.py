@@ -62,7 +62,15 @@ def decode_json(stream: BinaryIO) -> str:
         return _json(file.attrs)
 
 
+def _refuse_other_files(name: str, node: Any) -> None:
+    """HDF5 lets an array name another file, and would read that file's bytes as its numbers."""
+    if isinstance(node, h5py.Dataset) and (node.external or node.is_virtual):
+        raise ValueError(f"{name} is stored in another file")
+
+
 def decode(content: bytes) -> Result:
+    with h5py.File(io.BytesIO(content), "r") as file:
+        file.visititems(_refuse_other_files)
     stored = xr.load_datatree(io.BytesIO(content), engine="h5netcdf")
     text = _json(stored.attrs)
     table = stored.children.get(RECORDS, stored).to_dataset()["records"]

@@ -152,7 +152,8 @@ class Result:
         inputs : path, DataFrame or array
             Rows with the training inputs' columns, in the same units.
         activation, readout : optional
-            The run's own functions. By default they are imported by their stored names.
+            The run's own functions, or their names as `file.py:name`. A loaded result needs them,
+            since it never runs code that it names. Their values are checked against the run's.
 
         Examples
         --------

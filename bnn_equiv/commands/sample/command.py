@@ -13,6 +13,7 @@ from bnn_equiv.diagnostics.findings import Finding, alarm
 from bnn_equiv.problems.building import load_law
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.averaging import Estimate
+from bnn_equiv.results.forecast import with_functions
 from bnn_equiv.results.identity import Fingerprints, Identity
 from bnn_equiv.results.result import Result
 from bnn_equiv.runs.context import running
@@ -47,7 +48,7 @@ def run(config: SampleConfig) -> Result:
         )
         estimates = inference.estimates | scores.estimates | dict(averages) | chosen
         named = {"starts": starts.labels(config) or None, "inputs": dataset.training.columns}
-        return run.finish(
+        result = run.finish(
             [*map(Finding, notes + scores.cautions), *findings, *map(alarm, forecast.alarms)],
             inference.sampler.executor.hardware.device,
             keep=True,
@@ -62,6 +63,7 @@ def run(config: SampleConfig) -> Result:
             predictions=forecast.entries,
             draws=draws.tree(_groups(config, problem, dataset, fitted)),
         )
+    return with_functions(result, config)
 
 
 def vet(config: SampleConfig, loader: Loader) -> Fingerprints:

@@ -12,7 +12,7 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.resolve import describe
 from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.results.folder import load, store
-from bnn_equiv.results.forecast import digest, forecast_from
+from bnn_equiv.results.forecast import OF_STUDENT, digest, forecast_from
 from bnn_equiv.results.result import Result
 
 _KEPT = "posterior", "sample_stats", "observed_data", "log_likelihood", "posterior_predictive"
@@ -29,9 +29,7 @@ def replay(config: SampleConfig) -> Result:
         raise ConfigError(error.reason, "from") from None
     if config.out is not None and _folder(config.out) == _folder(str(config.stored)):
         raise ConfigError("this would replace the stored weights; choose another", "out", "from")
-    own = {
-        name: getattr(config, name) for name in config.model_fields_set & {"activation", "readout"}
-    }
+    own = {name: getattr(config, name) for name in config.model_fields_set & {*OF_STUDENT}}
     forecast = forecast_from(stored, config.predict, **own)
     assert stored.draws is not None
     kept = {name: each for name, each in stored.estimates.items() if not name.startswith("test_")}
