@@ -27,9 +27,10 @@ def decode(raw: bytes, encodings: list[str]) -> str | None:
     from charset_normalizer import CharsetMatch, from_bytes  # Most runs read no file.
 
     # The library's own threshold and ranking are for prose, and misjudge a table of numbers. The
-    # right reading is the one that is densest in digits and line ends.
+    # right reading is the one whose beginning is densest in digits and line ends.
     def rank(match: CharsetMatch) -> tuple[float, int]:
-        density = sum(map(str(match).count, "0123456789\r\n")) / max(len(str(match)), 1)
+        head = raw[: 2**20].decode(match.encoding, "replace")
+        density = sum(map(head.count, "0123456789\r\n")) / max(len(head), 1)
         return density, -encodings.index(match.encoding)
 
     raw = raw.removeprefix(codecs.BOM_UTF8)

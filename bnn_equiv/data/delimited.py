@@ -3,13 +3,13 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice, pairwise
+from itertools import accumulate, compress, islice, pairwise
 from statistics import fmean, mode
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.data.cells import is_value
 from bnn_equiv.data.records import HEAD_RECORDS, Record, from_records
-from bnn_equiv.data.sheet import Sheet, check_size
+from bnn_equiv.data.sheet import MAX_ROW_BYTES, Sheet, check_size
 
 # A tie goes to the first, since commas and spaces also occur inside cells.
 _SEPARATORS = ("\t", ";", "|", ",", " ")
@@ -22,7 +22,8 @@ def from_text(text: str) -> Sheet:
     # Counting characters refuses a huge table long before splitting it would.
     check_size(rows=text.count("\n") - HEAD_RECORDS)
     lines, separator = _split_lines(text)
-    check_size(cells=0 if separator == " " else text.count(separator))
+    gaps = (len(line.split()) - 1 for line in lines if '"' not in line)
+    check_size(cells=sum(gaps) if separator == " " else text.count(separator))
     return from_records(_records(lines, separator), sum(map(bool, lines)), separator)
 
 
@@ -33,7 +34,10 @@ def _split_lines(text: str) -> tuple[list[str], str]:
         lines.pop()
     if lines and (declared := re.fullmatch(r'"?sep=([^"])"?[,;\t]*', lines[0], re.I)):
         return ["", *lines[1:]], declared[1]
-    head = "\n".join(islice((line for line in lines if line.strip(" \t,;|")), HEAD_RECORDS))
+    filled = list(islice((line for line in lines if line.strip(" \t,;|")), HEAD_RECORDS))
+    # Of very long lines, a few are enough.
+    sizes = accumulate(map(len, filled), initial=0)
+    head = "\n".join(compress(filled, (size <= MAX_ROW_BYTES for size in sizes)))
     # What stands between quotes says nothing about the separator.
     sample = _QUOTED.sub(lambda cell: "0" if is_value(cell[1].strip()) else "_", head).split("\n")
     fits = {separator: _fit(sample, separator) for separator in _SEPARATORS}

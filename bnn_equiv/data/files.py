@@ -17,7 +17,7 @@ from bnn_equiv.config.text import UNICODE, decode, read_bytes
 from bnn_equiv.data.arrays import from_arrays, from_named
 from bnn_equiv.data.delimited import from_text
 from bnn_equiv.data.formats import from_arff, from_parquet, is_arff, reading
-from bnn_equiv.data.sheet import MAX_BYTES, Sheet, check_bytes, listed
+from bnn_equiv.data.sheet import MAX_BYTES, Sheet, check_bytes, check_rows, listed
 from bnn_equiv.data.workbook import from_workbook
 
 # Latin-1 takes the bytes that Windows-1252 lacks. A wrong code page garbles accents, but no digit.
@@ -50,6 +50,11 @@ _OTHER_FORMATS = {
 
 def from_file(file: str | os.PathLike[str], *, alone: bool) -> Sheet:
     """`alone` says that no labels are expected, so that one array of any name will do."""
+    if os.path.isdir(os.path.expanduser(file)):  # noqa: PTH111, PTH112
+        raise ConfigError(
+            "this is a folder, and a table must be one file. If it holds the parts of a Parquet "
+            'table, join them with pandas.read_parquet(folder).to_parquet("table.parquet")'
+        )
     check_bytes(len(raw := read_bytes(file, MAX_BYTES)))
     with reading("this archive"):
         raw = _unpacked(raw)
@@ -65,6 +70,7 @@ def from_file(file: str | os.PathLike[str], *, alone: bool) -> Sheet:
             raise ConfigError(reason)
     if raw.startswith(b"ustar", 257) and b"\0" in raw[:257]:
         raise ConfigError("this is a tar archive; unpack it first")
+    check_rows(raw, b"\n", b"\r")
     if (text := decode(raw, ENCODINGS)) is None:
         raise ConfigError(
             "this is neither text nor NPZ, XLSX or Parquet: it holds NUL bytes; "
@@ -114,7 +120,7 @@ def _from_zip(raw: bytes, alone: bool) -> Sheet:
     if "mimetype" in members or "xl/workbook.bin" in members:
         raise ConfigError(_SPREADSHEET)
     if "[Content_Types].xml" in members:
-        return from_workbook(raw)
+        return from_workbook(archive, raw)
     if not all(member.endswith(".npy") for member in members):
         raise ConfigError(f"this is a zip archive of {listed(members)}; unpack it, and give one")
     return from_npz(archive, alone=alone)

@@ -8,7 +8,7 @@ import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
 
-MAX_BYTES = 2**28
+MAX_BYTES, MAX_ROW_BYTES = 2**28, 2**23
 LIMITS = {"rows": 10**6, "columns": 10**5, "cells": 2 * 10**7}
 
 
@@ -64,6 +64,21 @@ def check_bytes(size: int) -> None:
         raise ConfigError(
             f"a data file may have {MAX_BYTES >> 20} MiB at most, uncompressed; use a part of it"
         )
+
+
+def check_rows(raw: bytes, *marks: bytes) -> None:
+    """Refuse rows that are far too long or too many, before anything is decoded or split.
+
+    Rows are set off by one of the `marks`. The bounds are lenient, and refuse no table that is
+    within the limits: a mark's bytes may also be part of something else.
+    """
+    check_size(rows=max(map(raw.count, marks)) // 2)
+    for end in range(MAX_ROW_BYTES, len(raw), MAX_ROW_BYTES):
+        if all(raw.find(mark, end - MAX_ROW_BYTES, end + 1) < 0 for mark in marks):
+            raise ConfigError(
+                f"a row may have {LIMITS['columns']:,} columns and {MAX_ROW_BYTES >> 20} MiB at "
+                "most; put each sample in a row of its own, or use a part of the table"
+            )
 
 
 def listed(items: Iterable[object], most: int = 12) -> str:

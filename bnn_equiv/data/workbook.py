@@ -2,6 +2,7 @@
 
 import io
 import warnings
+import zipfile
 from contextlib import closing
 from typing import Any
 
@@ -11,7 +12,7 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.data.cells import is_value
 from bnn_equiv.data.formats import library, reading
 from bnn_equiv.data.records import Record, from_records
-from bnn_equiv.data.sheet import Column, Sheet, check_bytes, check_size, listed
+from bnn_equiv.data.sheet import Column, Sheet, check_bytes, check_rows, check_size, listed
 
 Grid = dict[int, dict[int, Any]]
 """The cells that are not empty, by row and then by column, both from 1."""
@@ -21,7 +22,10 @@ class _Formula(str):
     """This is the text of a formula, which a cell of text that begins with = is not."""
 
 
-def from_workbook(raw: bytes) -> Sheet:
+def from_workbook(archive: zipfile.ZipFile, raw: bytes) -> Sheet:
+    with reading("this workbook"):
+        for member in archive.namelist():
+            _check_markup(archive.read(member))
     grids = _grids(raw, stored=False)
     name = _choose(grids)
     grid = grids[name]
@@ -49,6 +53,13 @@ def from_workbook(raw: bytes) -> Sheet:
     return sheet._replace(columns=columns, notes=notes + sheet.notes)
 
 
+def _check_markup(xml: bytes) -> None:
+    """Size a sheet by its tags, since openpyxl takes seconds for each million of them."""
+    rows = xml[xml.find(b"sheetData") : xml.rfind(b"sheetData")]
+    check_rows(rows, b"<row", b":row")
+    check_size(cells=rows.count(b"<c"))
+
+
 def _grids(raw: bytes, *, stored: bool) -> dict[str, Grid]:
     """Read the visible sheets, with each formula's stored value or else with its text."""
     openpyxl = library("openpyxl", "xlsx")
@@ -65,7 +76,8 @@ def _grid(worksheet: Any) -> Grid:
     grid, visited = {}, 0
     for row, cells in enumerate(worksheet.iter_rows(), 1):
         visited += len(cells) or 1
-        check_size(cells=visited)
+        # A sheet may be formatted down to its last row, which is a little past the limit.
+        check_size(rows=row // 2, cells=visited)
         values = enumerate(map(_value, cells), 1)
         if filled := {at: value for at, value in values if value is not None}:
             grid[row] = filled

@@ -3,12 +3,14 @@
 import bz2
 import contextlib
 import datetime
+import functools
 import gzip
 import io
 import lzma
 import random
 import re
 import sys
+import tracemalloc
 import zipfile
 
 import numpy as np
@@ -17,7 +19,7 @@ import pandas as pd
 import pytest
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.data import files, sheet
+from bnn_equiv.data import delimited, files, sheet
 from bnn_equiv.data.matrices import read_rows
 from bnn_equiv.data.read import read_training
 
@@ -184,6 +186,82 @@ def test_the_limits_on_the_shape_hold_for_each_format(saved, monkeypatch, name, 
     monkeypatch.setitem(sheet.LIMITS, unit, 1)
     with pytest.raises(ConfigError, match=f"1 {unit} at most"):
         read_training(saved(FILES[name]))
+
+
+def refusal_and_peak(file):
+    """Give the message, and the most bytes that Python held meanwhile."""
+    tracemalloc.start()
+    try:
+        with pytest.raises(ConfigError) as refusal:
+            read_training(file)
+        return str(refusal.value), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def with_rows(markup):
+    return edited(workbook(ROWS), b"</sheetData>", markup + b"</sheetData>")
+
+
+SIZE = 2**24 + 2**10
+PACK = functools.partial(gzip.compress, compresslevel=1)
+LONG, MANY = "a row may have 100,000 columns and 8 MiB at most", "1,000,000 rows at most"
+OVERSIZED = {
+    "gzip": (lambda: PACK(b"1," * (SIZE // 2)), LONG),
+    "bzip2": (lambda: bz2.compress(b"1," * 2**9) * (SIZE // 2**10), LONG),
+    "xz": (lambda: lzma.compress(b"1," * (SIZE // 2), preset=0), LONG),
+    "zip": (lambda: zipped({"t": b"1 " * (SIZE // 2)}), LONG),
+    "utf-16": (lambda: PACK(("1," * (SIZE // 4)).encode("utf-16")), LONG),
+    "arff": (lambda: PACK(ARFF.encode() + b"1," * (SIZE // 2)), LONG),
+    "one cell": (lambda: PACK(CSV + b"1" * SIZE), LONG),
+    "empty rows": (lambda: PACK(CSV + b"\r" * SIZE), MANY),
+    "xlsx": (lambda: with_rows(b"<row>%s</row>" % (b"<c/>" * (SIZE // 4))), LONG),
+    "xlsx, empty rows": (lambda: with_rows(b"<row/>" * (SIZE // 6)), MANY),
+}
+
+
+@pytest.mark.parametrize("name", OVERSIZED)
+def test_oversized_rows_are_refused_before_they_are_split(saved, monkeypatch, name):
+    """Unpacking may copy the bytes, but a list of the cells alone would take 4 times as many."""
+    make, expected = OVERSIZED[name]
+    monkeypatch.setattr(files, "MAX_BYTES", SIZE + 2**10)  # So much is set aside to read a file.
+    message, peak = refusal_and_peak(saved(make()))
+    assert expected in message
+    assert peak < 4 * SIZE
+
+
+def test_the_rows_that_a_workbook_skips_count_as_rows(saved):
+    with pytest.raises(ConfigError, match=MANY):
+        read_training(saved(with_rows(b'<row r="2000000000"/>')))
+
+
+def test_cells_between_spaces_are_counted_before_they_are_kept(saved, monkeypatch):
+    monkeypatch.setitem(sheet.LIMITS, "cells", 1000)
+    monkeypatch.setattr(delimited, "from_records", None)
+    with pytest.raises(ConfigError, match="1,000 cells at most"):
+        read_training(saved(("11 " * 50 + "\n") * 50))
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r", "\r\n"])
+def test_rows_as_long_as_the_limit_are_read(saved, monkeypatch, line_end):
+    """The separator is then found from the first rows alone."""
+    values = np.random.default_rng(0).uniform(1, 9, size=(30, 40)).round(4)
+    lines = [";".join(f"{x:.4f}".replace(".", ",") for x in row) for row in values]
+    for module in sheet, delimited:
+        monkeypatch.setattr(module, "MAX_ROW_BYTES", len(lines[0]))
+    header = ";".join(f"x{k}" for k in range(40))
+    file = saved(line_end.join(["A title", header, *lines]))
+    assert read_rows(file)[0].tolist() == values.tolist()
+
+
+def test_a_folder_of_parquet_parts_is_refused_with_a_remedy(tmp_path):
+    (folder := tmp_path / "parts.parquet").mkdir()
+    for row in range(2):
+        FRAME[row : row + 1].to_parquet(folder / f"part-{row}.parquet", index=False)
+    with pytest.raises(ConfigError, match=r"this is a folder.*read_parquet\(folder\).to_parquet"):
+        read_training(folder)
+    pd.read_parquet(folder).to_parquet(joined := tmp_path / "table.parquet")
+    assert read_rows(joined)[0].tolist() == ROWS[1:]
 
 
 @pytest.mark.parametrize("name", ["gzip", "xz", "zip", "parquet", "arff", "xlsx"])

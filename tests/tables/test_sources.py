@@ -84,9 +84,11 @@ def test_another_file_is_refused_with_the_remedy(saved, content, message):
         read_training(saved(content))
 
 
-@pytest.mark.parametrize("name", ["absent.csv", "."])
-def test_an_unreadable_path(tmp_path, name):
-    with pytest.raises(ConfigError, match="cannot read this file"):
+@pytest.mark.parametrize(
+    ("name", "message"), [("absent.csv", "cannot read this file"), (".", "this is a folder")]
+)
+def test_an_unreadable_path(tmp_path, name, message):
+    with pytest.raises(ConfigError, match=message):
         read_training(tmp_path / name)
 
 
