@@ -7,7 +7,7 @@ checkers read them from `__init__.pyi`, which scripts/options.py writes from the
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _EXPORTS = {
     "api": ["compare", "error", "gep", "problem", "report", "sample", "sweep", "theory", "train"],
