@@ -4,6 +4,7 @@ import fcntl
 import subprocess
 import sys
 import venv
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -12,7 +13,8 @@ def main(folder: Path, requirements: Path) -> int:
     folder.mkdir(parents=True, exist_ok=True)
     # Jobs that start together on a fresh clone wait here for the first one.
     with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        with suppress(OSError):  # The file system has no locks.
+            fcntl.flock(lock, fcntl.LOCK_EX)
         if python.exists() and stamp.exists() and stamp.read_bytes() == requirements.read_bytes():
             return 0
         print(f"Installing the pinned libraries in {folder}. This happens once.", flush=True)

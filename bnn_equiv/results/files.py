@@ -1,6 +1,5 @@
 """Reading and writing stored files, in a folder that may be shared, full or on a network."""
 
-import errno
 import os
 import secrets
 import threading
@@ -111,8 +110,9 @@ def _locked(file: Path) -> Iterator[None]:
     try:
         lock.acquire()
     except OSError as error:
-        # Where there are no locks, the work goes on: every file is still replaced whole.
-        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL):
+        # File systems refuse locks under many numbers. The work goes on there, as every file is
+        # still replaced whole. Only a failure to open the file names it.
+        if isinstance(error, Timeout) or error.filename:
             raise
     try:
         yield
