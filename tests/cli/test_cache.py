@@ -66,20 +66,57 @@ def test_a_second_run_compiles_nothing_and_a_damaged_entry_is_replaced_in_silenc
 
 
 @pytest.mark.skipif(jaxlib.__version__ in cache.NOISY_JAXLIBS, reason="this jaxlib gets no cache")
-def test_a_full_cache_with_no_access_times_makes_room(tmp_path):
+def test_a_full_cache_makes_room_at_the_start_and_then_is_neither_locked_nor_scanned(tmp_path):
     folder = tmp_path / cache._processor()
     folder.mkdir()
     (folder / "notes").write_text("mine")
     (folder / "old-cache").touch()
     os.truncate(folder / "old-cache", cache.MOST_BYTES)
-    code = "import jax; from bnn_equiv.cli import cache; cache.use_cache(); jax.numpy.sin(1.0)"
+    code = """
+import sys, jax
+from bnn_equiv.cli import cache
+cache.use_cache()
+def watch(event, details):
+    lists = event in ("os.scandir", "os.listdir") and "programs-" in str(details[0])
+    if lists or event == "fcntl.flock":
+        print(event)
+sys.addaudithook(watch)
+jax.monitoring.register_event_listener(lambda event, **_: "hits" in event and print("hit"))
+for _ in range(2):
+    jax.numpy.sin(1.0)
+    jax.clear_caches()
+"""
     environment = os.environ | {"BNN_EQUIV_CACHE": str(tmp_path)}
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=ROOT, env=environment, capture_output=True
     )
-    assert (done.returncode, done.stderr) == (0, b"")
-    assert [entry.name.partition("-")[0] for entry in folder.glob("*-cache")] == ["jit_sin"]
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"hit\n", b"")
+    assert sorted(file.name.partition("-")[0] for file in folder.iterdir()) == ["jit_sin", "notes"]
     assert (folder / "notes").read_text() == "mine"
+
+
+def test_an_entry_that_is_half_written_or_mixed_is_missing_and_harms_no_other(tmp_path):
+    entries, file = cache._Entries(tmp_path), tmp_path / "step-1-cache"
+    entries.put("step-2", b"another")
+    entries.put("step-1", b"a" * 100)
+    whole = file.read_bytes()
+    for content in *(whole[:cut] for cut in range(len(whole))), b"b" * 50 + whole[50:]:
+        file.write_bytes(content)
+        assert entries.get("step-1") is None
+    entries.put("step-1", b"again")
+    assert (entries.get("step-1"), entries.get("step-2")) == (b"again", b"another")
+
+
+def test_the_size_is_bounded_and_the_entries_in_use_stay(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_BYTES", 10_000)
+    for process in range(5):
+        for file in tmp_path.iterdir():
+            os.utime(file, (file.stat().st_mtime - 60,) * 2)
+        entries = cache._Entries(tmp_path)
+        for program in range(30):
+            entries.put(f"{process}-{program}", bytes(500))
+        assert 9000 < sum(file.stat().st_size for file in tmp_path.iterdir()) <= 10_000
+        assert entries.get("0-0") == entries.get(f"{process}-0") == bytes(500)
 
 
 @pytest.mark.parametrize(
