@@ -8,6 +8,7 @@
 
 #SBATCH --job-name=bnn-equiv
 #SBATCH --time=04:00:00
+#SBATCH --nodes=1
 #SBATCH --cpus-per-task=8
 #SBATCH --mem=16G
 #SBATCH --requeue
@@ -22,7 +23,7 @@ run=$!
 # 75. After pre-emption, which comes as TERM, Slurm requeues the job by itself.
 out_of_time=false
 trap 'out_of_time=true; kill -USR1 "$run"' USR1
-trap 'kill -TERM "$run"' TERM
+trap 'kill -TERM "$run"' TERM HUP USR2
 
 # A signal ends `wait` early, so wait until the run is really gone.
 while kill -0 "$run" 2>/dev/null; do wait "$run"; done

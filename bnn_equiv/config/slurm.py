@@ -58,8 +58,9 @@ class SlurmOptions:
                     own[name] = _lines(value)
                 elif name == "python":
                     own[name] = _text(value)
-                elif value is not False:
-                    sbatch[_long_option(name, sbatch)] = None if value is True else _text(value)
+                elif value is not False or name == "requeue":
+                    option = _long_option(name, sbatch)
+                    sbatch[option] = None if value is True else _text(value)
             except ValueError as error:
                 raise ConfigError(f"[slurm] {key}: {error}") from None
         if "time" in sbatch:
@@ -90,8 +91,9 @@ def minutes(time: str) -> float:
 def _long_option(name: str, taken: Mapping[str, Any]) -> str:
     """`sbatch` itself judges the names that are not ours."""
     option = _ALIASES.get(name, name).replace("_", "-")
-    if option in _RESERVED:
-        raise ValueError(f"leave this out: {_RESERVED[option]}")
+    for reserved, reason in _RESERVED.items():
+        if reserved.startswith(option):  # sbatch takes abbreviations.
+            raise ValueError(f"leave this out: {reason}")
     if near := get_close_matches(name, [*_COUNTS, "setup", "python"], n=1, cutoff=0.85):
         raise ValueError(f"no such option. Did you mean {near[0]!r}?")
     if not re.fullmatch(r"[a-z][a-z-]+", option):
@@ -113,4 +115,6 @@ def _lines(value: Any) -> tuple[str, ...]:
     lines = [value] if isinstance(value, str) else value
     if not isinstance(lines, list | tuple) or not all(isinstance(x, str) for x in lines):
         raise ValueError(f"expected a list of shell lines, got {value!r}")
+    if any(re.search(r"^\s*#SBATCH", each, re.MULTILINE) for each in lines):
+        raise ValueError("Slurm would not read #SBATCH here; make that option a key of [slurm]")
     return tuple(line for each in lines for line in each.splitlines())

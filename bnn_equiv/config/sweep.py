@@ -92,7 +92,7 @@ def read_request(file: File, options: Mapping[str, Any]) -> Request:
     try:
         _check_keys(base, config.job, "")
         rows = _rows((stored | given).get("grid"), (stored | given).get("points"), config.job)
-        slurm = SlurmOptions.from_table(cluster)
+        slurm = SlurmOptions.from_table({} if config.status else cluster)
     except ConfigError as error:
         raise ConfigError(f"{source}{error}") from None
     _check_keys(over, config.job, "")

@@ -14,7 +14,7 @@ from bnn_equiv.config.resolve import File
 from bnn_equiv.config.sweep import Request, read_request
 from bnn_equiv.results.sweep import FINISHED, SLURM, Manifest, Point, Standing, SweepResult
 from bnn_equiv.runs import signals
-from bnn_equiv.sweeps import slurm, submission
+from bnn_equiv.sweeps import parts, slurm, submission
 from bnn_equiv.sweeps.folder import claimed, reconcile
 from bnn_equiv.sweeps.points import naming_the_point, plan_points, with_stored_names
 from bnn_equiv.sweeps.runner import Runner, by_shape, shape
@@ -65,6 +65,8 @@ def _vetted(request: Request, points: list[Point], configs: list[Any]) -> Manife
         with naming_the_point(request.source, point.label):
             if config.slurm:
                 submission.check_can_travel(own)
+                if request.cluster.datasets_per_task:
+                    parts.check_splits(config.job, point)
             fingerprints[point.name] = COMMANDS[config.job].vet(own, loader)
     return Manifest(config.job, points, fingerprints)
 

@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.options import BUDGET
 from bnn_equiv.results.folder import RESULT, load, load_json
-from bnn_equiv.results.sweep import FINISHED, PARTS, Standing, standing
+from bnn_equiv.results.sweep import FINISHED, PARTS, Point, Standing, standing
 from bnn_equiv.runs.context import Work
 
 Part = tuple[int, int]
@@ -30,11 +31,23 @@ def part_options(part: Part) -> dict[str, int]:
     return {"first_dataset": part[0], "datasets": part[1]}
 
 
+def check_splits(job: str, point: Point) -> None:
+    """Refuse a point that `datasets_per_task` cannot cut into parts."""
+    if not COMMANDS[job].splits:
+        cause = f"{job} cannot run in parts"
+    elif others := [key for key in BUDGET if key != "datasets" and key in point.options]:
+        cause = f"a point with {' and '.join(others)} needs all its records in one task"
+    elif "datasets" not in point.options:
+        cause = "a point without datasets has no fixed count to split"
+    else:
+        return
+    raise ConfigError(f"[slurm] datasets_per_task: {cause}")
+
+
 def missing_parts(folder: Path, found: Standing, size: int) -> list[Part]:
     """Return the parts that are still to run, or none if the point must run whole."""
     point, have = found.point, found.result["datasets"] if found.result else 0
-    # A target or a time limit needs all records in one place.
-    if point.options.keys() & BUDGET != {"datasets"} or point.options["datasets"] <= size + 1:
+    if point.options["datasets"] <= size + 1:
         return []
     first, total = point.options.get("first_dataset", 0), point.options["datasets"]
     # A run has at least two datasets, so a single one at the end joins the part before it.

@@ -99,7 +99,8 @@ def batch_script(cluster: SlurmOptions, tasks: int, folder: Path) -> str:
     notice = 60 if minutes(cluster.sbatch.get("time") or "0") >= 10 else 10
     throttle = f"%{cluster.max_running}" if cluster.max_running else ""
     logs = f"{str(folder).replace('%', '%%')}/task-%a.log"
-    options = {"job-name": "bnn-equiv"} | cluster.sbatch
+    # A task is one process, and Slurm would be free to spread its cores and GPUs over nodes.
+    options = {"job-name": "bnn-equiv", "nodes": "1"} | cluster.sbatch
     options.pop("quiet", None)  # sbatch would not give the job's number.
     options |= {"array": f"0-{tasks - 1}{throttle}", "output": logs, "open-mode": "append"}
     options |= {"requeue": None, "signal": f"B:USR1@{notice}"}

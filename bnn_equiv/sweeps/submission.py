@@ -95,11 +95,7 @@ def plan_tasks(
         if each.state in FINISHED or None in taken or (each.state == "running" and not taken):
             continue
         unit, own = Unit(point, manifest.fingerprints[point.name]), point_folder(folder, point)
-        if (
-            size
-            and COMMANDS[manifest.job].splits
-            and (split := parts.missing_parts(own, each, size))
-        ):
+        if size and (split := parts.missing_parts(own, each, size)):
             units += [unit._replace(part=part) for part in split if part[0] not in taken]
         elif not taken:
             units.append(unit)

@@ -2,7 +2,10 @@
 
 import itertools
 import random
+import re
+import shutil
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +18,9 @@ from bnn_equiv.results.sweep import Point, Standing
 from bnn_equiv.sweeps import parts
 from bnn_equiv.sweeps.slurm import batch_script, try_out
 from bnn_equiv.sweeps.submission import Unit, pack
+from tests.helpers import ROOT, STORED, TINY
+
+SPLIT = {"datasets_per_task": 8}
 
 
 @pytest.fixture(autouse=True)
@@ -126,8 +132,59 @@ def test_the_scripts_options_win_over_variables_and_a_limit_on_jobs_gets_its_rem
     (tmp_path / "sbatch").chmod(0o755)
     monkeypatch.setenv("SBATCH_WAIT", "1")
     monkeypatch.setenv("SBATCH_ACCOUNT", "ours")
-    table = {"time": 5, "comment": 'a "b" $c', "quiet": True, "setup": "#SBATCH --hold"}
+    table = {"time": 5, "comment": 'a "b" $c', "quiet": True}
     with pytest.raises(ConfigError, match="lower max_tasks") as refusal:
         try_out(batch_script(SlurmOptions.from_table(table), 3, tmp_path))
     assert '<--time=5><--comment=a "b" $c><--array=0-2>' in str(refusal.value)
     assert "@10><--test-only><><ours>" in str(refusal.value)
+
+
+def test_a_task_has_one_node_unless_the_user_says_otherwise(tmp_path):
+    def nodes(script):
+        return re.findall(r"^#SBATCH --nodes=(.*)", script, re.MULTILINE)
+
+    for table, expected in ({"gpus": 4}, "1"), ({"gpus": 4, "nodes": 2}, "2"):
+        assert nodes(batch_script(SlurmOptions.from_table(table), 3, tmp_path)) == [expected]
+    assert nodes((ROOT / "scripts" / "example.sbatch").read_text()) == ["1"]
+
+
+@pytest.mark.parametrize(
+    ("options", "table", "cause"),
+    [
+        ({"datasets": 99, "target_se": 0.1}, SPLIT, "with target_se needs all its records"),
+        ({"target_rel_se": 0.1}, SPLIT, "with target_rel_se needs all its records"),
+        ({"datasets": 99, "time_limit": 9}, SPLIT, "with time_limit needs all its records"),
+        ({}, SPLIT, "without datasets has no fixed count"),
+        ({"job": "gep", "datasets": 99}, SPLIT, "gep cannot run in parts"),
+        ({}, {"requeue": False}, "every task is requeued"),
+        ({}, {"out": "log"}, "the logs go beside the script"),
+        ({}, {"setup": ["true", "#SBATCH --hold"]}, "would not read #SBATCH"),
+    ],
+)
+def test_a_setting_that_could_have_no_effect_is_refused(options, table, cause, tmp_path):
+    with pytest.raises(ConfigError, match=rf"\[slurm\] {next(iter(table))}: .*{cause}"):
+        sweep(grid={"d": [2]}, **options, slurm=table, out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_stored_sweep_with_such_settings_still_gives_its_status(tmp_path):
+    shutil.copytree(STORED.with_name("format_1_sweep"), tmp_path, dirs_exist_ok=True)
+    options = TINY | {"job": "error", "grid": {"gain": [1, 2]}, "datasets": 4, "time_limit": 900}
+    found = sweep(**options, slurm=SPLIT | {"requeue": False}, out=tmp_path, status=True)
+    assert found.counts == {"ok": 1, "partial": 1}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize("name", ["TERM", "HUP", "USR2"])
+def test_the_example_script_hands_a_signal_on_and_waits_for_the_save(name, tmp_path):
+    (run := tmp_path / "scripts" / "run").parent.mkdir()
+    # It signals the script once that waits, and so has set its traps.
+    run.write_text(
+        "#!/bin/bash\ntrap 'echo saved; exit 75' TERM\n"
+        "until grep -q '^State:.S' /proc/$PPID/status; do sleep 0.01; done\n"
+        f"kill -{name} $PPID\nfor _ in {{1..100}}; do sleep 0.05; done"
+    )
+    run.chmod(0o755)
+    command = ["env", "--default-signal", "bash", ROOT / "scripts" / "example.sbatch"]
+    done = subprocess.run(command, cwd=tmp_path, env={"PATH": "/usr/bin:/bin"}, capture_output=True)
+    assert (done.returncode, done.stdout) == (75, b"saved\n")
