@@ -18,8 +18,8 @@ from bnn_equiv.runs.progress import Clock, tell
 
 CHECKPOINT_SECONDS = 30.0
 WORTH_SAVING_SECONDS = 300.0
-"""An accelerator makes megabytes of chains a second, so its journal is written only if a step has
-taken this long."""
+"""An accelerator makes megabytes of chains a second, so a routine checkpoint has its journal only
+if the step has taken this long."""
 
 
 class Checkpointer:
@@ -91,12 +91,13 @@ class Checkpointer:
         """Write a checkpoint if one is due, and stop if a signal asks for it."""
         if self._folder is None:
             return
-        stopping = signals.pending()
-        if stopping or time.monotonic() - self._written >= self._every:
-            self._warned &= not stopping
+        if signals.pending():
+            # The run may go on, and no later checkpoint of this step may then hold less.
+            self._warned, self._step_began = False, -math.inf
             self._write(self._config.overwrite)
-        if stopping:
-            raise signals.Interrupted
+            signals.check()
+        elif time.monotonic() - self._written >= self._every:
+            self._write(self._config.overwrite)
 
     def _write(self, overwrites: bool) -> None:
         """A failure does not stop the run: the disk may have room again by its end."""

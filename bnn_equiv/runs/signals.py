@@ -9,9 +9,11 @@ from typing import Any, NoReturn
 
 INTERRUPTED = 75
 """The exit code of a run that the same command can go on with."""
-SIGNALS = [x for x in signal.Signals if x.name in ("SIGINT", "SIGTERM", "SIGUSR1")]
+SIGNALS = [x for x in signal.Signals if x.name[3:] in ("INT", "TERM", "HUP", "USR1", "USR2")]
 
 _pending: list[signal.Signals] = []
+_held_back: dict[signal.Signals, Any] = {}
+"""The handler that each signal has outside `deferred`."""
 
 
 class Interrupted(BaseException):
@@ -20,7 +22,7 @@ class Interrupted(BaseException):
 
 @dataclass(frozen=True)
 class _Handler:
-    """Tells our handlers from the user's, which are left alone."""
+    """Tells our handlers from the user's."""
 
     act: Callable[[signal.Signals], object]
 
@@ -44,32 +46,33 @@ def _handling(numbers: list[signal.Signals], handler: _Handler) -> Iterator[dict
 
 @contextmanager
 def ending_with(leave: Callable[[signal.Signals], NoReturn]) -> Iterator[None]:
-    """A signal calls `leave`: at once or, within `deferred`, when that has been unwound."""
-    with _handling(SIGNALS, _Handler(leave)):
+    """A signal calls `leave`: at once or, within `deferred`, when that has been unwound.
+
+    Under `nohup`, SIGHUP stays ignored. A batch script ignores others only until this is reached.
+    """
+    heeded = [x for x in SIGNALS if (x.name, signal.getsignal(x)) != ("SIGHUP", signal.SIG_IGN)]
+    with _handling(heeded, _Handler(leave)):
         yield
 
 
 @contextmanager
 def deferred() -> Iterator[None]:
     """Within, a signal is only noted, for `check` to find. It takes effect on the way out."""
-
-    def deferrable(handler: Any) -> bool:
-        standard = handler in (signal.SIG_DFL, signal.default_int_handler)
-        return standard or (isinstance(handler, _Handler) and handler is not _NOTE)
-
+    numbers = [x for x in SIGNALS if signal.getsignal(x) not in (signal.SIG_IGN, None, _NOTE)]
     earlier = {}
     try:
-        numbers = [number for number in SIGNALS if deferrable(signal.getsignal(number))]
         with _handling(numbers, _NOTE) as earlier:
+            _held_back.update(earlier)
             yield
     finally:
         if earlier and _pending:
-            number = _pending[0]
+            noted = _pending.copy()
             _pending.clear()
             try:
-                if earlier[number] == signal.SIG_DFL:
-                    raise SystemExit(INTERRUPTED)
-                earlier[number](number, None)
+                for number in noted:
+                    if _held_back[number] == signal.SIG_DFL:
+                        raise SystemExit(INTERRUPTED)
+                    _held_back[number](number, None)
             except BaseException as ending:
                 raise ending from None
 
@@ -79,5 +82,10 @@ def pending() -> bool:
 
 
 def check() -> None:
-    if pending():
-        raise Interrupted
+    """Call this where all work is saved. A handler of the user's, such as submitit's, is called
+    here, and decides whether the run goes on."""
+    while pending():
+        handler = _held_back[_pending[0]]
+        if handler in (signal.SIG_DFL, signal.default_int_handler) or isinstance(handler, _Handler):
+            raise Interrupted
+        handler(_pending.pop(0), None)

@@ -1,11 +1,14 @@
 """The command line in a process whose surroundings fail."""
 
 import os
+import re
+import signal
 import subprocess
 import sys
 
 import pytest
 
+from bnn_equiv.results.checkpoint import read_checkpoint
 from tests.helpers import ROOT, TINY_FLAGS, run_python
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs /dev/full and ulimit -v")
@@ -43,6 +46,42 @@ def test_ctrl_c_during_the_imports_is_exit_75():
     )
     done = subprocess.run([sys.executable, "-c", hook], cwd=ROOT, capture_output=True, text=True)
     assert (done.returncode, done.stderr.strip()) == (75, "interrupted by SIGINT.")
+
+
+@pytest.mark.thorough
+def test_a_run_whose_terminal_closes_saves_its_work(tmp_path):
+    ours, theirs = os.openpty()
+    command = ["env", "--default-signal", "setsid", "--ctty", sys.executable, "-m", "bnn_equiv"]
+    command += ["error", *TINY_FLAGS, "--time-limit", "60", "--checkpoint-every", "999"]
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    termios = pytest.importorskip("termios")
+    termios.tcsetwinsize(theirs, (24, 200))
+    with subprocess.Popen([*command, "--out", tmp_path], cwd=ROOT, **streams) as run:
+        os.close(theirs)
+        shown = b""
+        while not re.search(rb"[1-9]\d* datasets done", shown):
+            shown += os.read(ours, 1000)
+        os.close(ours)
+    assert run.returncode == 75
+    assert "plan" in read_checkpoint(tmp_path).state
+
+
+@pytest.mark.parametrize(
+    ("start", "number", "code"),
+    [("", signal.SIGHUP, 75), ("", signal.SIGUSR2, 75), ("nohup", signal.SIGHUP, 0)],
+)
+def test_a_hang_up_ends_a_sweep_as_term_does_but_not_under_nohup(start, number, code, tmp_path):
+    (tmp_path / "sweep.toml").write_text("job = 'theory'\n[grid]\nalpha = [1, 2]")
+    hook = "import runpy, signal; from bnn_equiv.sweeps.runner import Runner; "
+    hook += (
+        f"Runner.announce = lambda _, point, *more: point == 2 and signal.raise_signal({number})"
+    )
+    done = shell(
+        f'env --default-signal {start} "$PYTHON" -c "{hook}; runpy.run_module(\'bnn_equiv\')" '
+        f"sweep {tmp_path}/sweep.toml --out {tmp_path}/out"
+    )
+    assert done.returncode == code, done.stderr
+    assert (tmp_path / "out" / "summary.csv").read_text().count(",ok,") == (1 if code else 2)
 
 
 @pytest.mark.parametrize(("command", "gigabytes"), [("theory", 0.2), ("error --d 2", 1.5)])
