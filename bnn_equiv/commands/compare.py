@@ -94,7 +94,7 @@ def next_round(estimator: Estimator, sampler: Sampler, plan: Plan, need: Need) -
         jobs, _ = estimator.jobs(plan, Source(0), need.done + np.arange(count))
         return sampler.size_for(jobs.values())
 
-    if executor.batching.most:
+    if executor.hardware.accelerated:
         rounds = Rounds.filling([executor], operations / sampler.costs.rate, need, size_for)
     else:
         rounds = Rounds.growing(executor, operations)

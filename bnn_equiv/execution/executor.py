@@ -27,7 +27,7 @@ POLL_SECONDS = 0.25
 WORTH_COMPILING = 1.5
 """Compiled batches are replaced only by ones that are larger by this factor."""
 ROUND_SECONDS = 20
-"""A round of work on an accelerator aims at no more. A signal or a time limit can cut in after."""
+"""A round of work on an accelerator aims at so many. A target or a time limit can cut in after."""
 
 Key = TypeVar("Key", bound=Hashable)
 Outcome = TypeVar("Outcome")
@@ -42,6 +42,11 @@ class Monitor:
 
     journal: dict[str, Any] | None = None
     """If there is one, each batch notes here how far it has come, and starts from what it finds."""
+
+    def recall(self, question: str, answer: int) -> int:
+        """Give the first answer that the step under way had, even before an interruption. Other
+        batches than those of that time would find nothing in the journal."""
+        return answer if self.journal is None else self.journal.setdefault(question, answer)
 
     def poll(self) -> None:
         """This is called now and then in the caller's thread, and may raise to end the work."""
@@ -74,6 +79,8 @@ class Executor:
         self.hardware, self.batching, self.monitor = hardware, batching, monitor
         self._calls, self._step = calls, step
         self.programs: dict[str, Any] = {}
+        self.speed: float = hardware.speed
+        """In typical cores, for one worker. A sampler replaces it with what it measures."""
 
     def calls(self) -> Mapping[str, Call]:
         with self.hardware.active():
@@ -86,16 +93,24 @@ class Executor:
     def resize(self, rows: int, *, exactly: bool = False) -> None:
         """Make an accelerator's batches hold about so many rows. A new size needs compiling."""
         (size, _, most), devices = self.batching, len(self.hardware.devices)
-        wanted = min(-(-rows // devices) * devices, most)
-        worthwhile = exactly or not self.programs or wanted >= WORTH_COMPILING * size
-        if most and wanted != size and worthwhile:
+        if not most:
+            return
+        if not exactly:
+            worthwhile = not self.programs or min(rows, most) >= WORTH_COMPILING * size
+            question = f"batch for {rows} rows of {self._step} operations"
+            rows = self.monitor.recall(question, rows if worthwhile else size)
+        if (wanted := min(-(-rows // devices) * devices, most)) != size:
             self.batching, self.programs = self.batching._replace(size=wanted), {}
 
     def rows_a_round(self, core_seconds: float, allowed: float) -> int:
-        """Count the rows that an accelerator should take at once, if each would take a core so
-        long, and if so many seconds are `allowed`."""
-        timely = min(ROUND_SECONDS, allowed) * self.hardware.speed / core_seconds
-        return max(int(min(timely, self.batching.most)), 1)
+        """Count the most rows that an accelerator should take at once, if each would take a core
+        so long, and if so many seconds are `allowed`. Batches that were too small to keep it busy
+        understate its speed, so the assumed one is a floor, and the caller must mind the time."""
+        if not self.batching.most:
+            return 1
+        timely = min(ROUND_SECONDS, allowed) * max(self.speed, self.hardware.speed) / core_seconds
+        rows = max(int(min(timely, self.batching.most)), 1)
+        return self.monitor.recall(f"round for rows of {core_seconds} s", rows)
 
     def evaluate(
         self, name: str, shared: Any, jobs: Mapping[Key, Rows], journal_prefix: str | None = None

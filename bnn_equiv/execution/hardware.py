@@ -1,6 +1,5 @@
 """The devices, the cores and the memory of a run."""
 
-import math
 import os
 import re
 from collections.abc import Iterator
@@ -18,8 +17,8 @@ from bnn_equiv.numerics import backends
 _INSTALL = {"gpu": 'pip install ".[cuda]"', "tpu": 'pip install ".[tpu]"'}
 _FAST_IN_FLOAT64 = re.compile(r"\b([PVAH]100S?|[AH]800|A30|G?[HB]200|B100|TITAN V|MI\d+\w*)\b")
 """These cards do float64 at about half the rate of float32, and others at 1/32 or less."""
-CORES_A_BYTE = 4e-9
-"""This credits a T4 with 64 cores and an H100 with 256."""
+CORES_A_CARD = 64
+"""Every accelerator is credited with what a small one, such as a T4, should do."""
 
 
 class Hardware(NamedTuple):
@@ -39,12 +38,11 @@ class Hardware(NamedTuple):
 
     @property
     def speed(self) -> int:
-        """A guess, in cores of a CPU, by which the work is cut and limited. Larger cards are
-        faster. It is rounded, so that a plan does not follow small changes in the free memory."""
+        """Give the speed that is assumed, in cores of a CPU. A plan may follow it, as it follows
+        no clock. All else takes the speed that an executor has measured."""
         if not self.accelerated:
             return 1
-        cores = CORES_A_BYTE * self.memory / (32 if self.slow_in_its_precision else 1)
-        return len(self.devices) * 2 ** round(math.log2(max(cores, 1)))
+        return len(self.devices) * CORES_A_CARD // (32 if self.slow_in_its_precision else 1)
 
     @property
     def slow_in_its_precision(self) -> bool:

@@ -23,9 +23,9 @@ MOST_NUMPYRO_UNKNOWNS = 10**5
 """NumPyro subtracts whole energies, about half this large, which float32 still resolves."""
 CHAINS, MISMATCHED_CHAINS = 2, 4
 MEMORY_SHARE = 0.8
-BYTES_A_CASE = 8e7
-"""A card gets a case for each so many bytes of its memory, at most. That is about a dozen chains
-for each multiprocessor of an H100. A larger batch would mostly make each round coarser."""
+CASES_A_CARD = 768
+"""A card gets no more at once. That is about a dozen chains for each multiprocessor of an H100. A
+larger batch would mostly make each round coarser."""
 STEPPER_COPIES = 12
 """An accelerator holds so many more copies of q, between the parts of a transition."""
 
@@ -81,8 +81,7 @@ class Batching(NamedTuple):
     @classmethod
     def on_accelerator(cls, where: hardware.Hardware, room: int, given: int | None) -> "Batching":
         """Each device has `room` for so many cases, and the user may have `given` a size."""
-        busy = max(int(where.memory / BYTES_A_CASE), 1)
-        size = min(given or busy, room) * len(where.devices)
+        size = min(given or CASES_A_CARD, room) * len(where.devices)
         return cls(size, 1, 0 if given else size)
 
     def halved(self, devices: int) -> "Batching | None":

@@ -37,7 +37,7 @@ from bnn_equiv.sampling.stream import ChainStream, joined
 from bnn_equiv.sampling.summary import ChainSummary, Replicas, Statistics
 
 CHUNK_OPERATIONS = 1e10
-"""A call on a CPU returns after about this many, so that progress shows and can be saved."""
+"""A call returns after this many for each core's worth of speed, to show and save progress."""
 FULL = 0.85
 """Batches count as full if this share of their operations is neither padding nor waiting."""
 TYPICAL_SECONDS = 0.5
@@ -80,7 +80,6 @@ class Sampler:
         self._version = experiment.version
         self._example = experiment.cases(Source(0), NETWORK, np.arange(1), 1.0)
         self._seconds = TYPICAL_SECONDS
-        self._operations = TYPICAL_SECONDS * self.costs.rate * resources.hardware.speed
         self.executor = Executor(
             resources.hardware,
             resources.batching,
@@ -144,7 +143,7 @@ class Sampler:
         """Forecast the time for so many cases of each schedule, at the pace of the jobs so far."""
         size, workers, _ = self.executor.batching
         batches = [self.costs.chains_of(each.plainest) * size for each in self.lineups(work)]
-        return max([sum(batches) / workers, *batches]) * self._seconds / self._operations
+        return max([sum(batches) / workers, *batches]) / (self.executor.speed * self.costs.rate)
 
     def _sample(self, jobs: Mapping[Key, Job]) -> dict[Key, Replicas]:
         groups: dict[Schedule, dict[Key, Cases]] = defaultdict(dict)
@@ -187,6 +186,7 @@ class Sampler:
                 return ChainSummary.from_dict(entry["tally"]), entry["reference"]
             each, before = self.costs.chains_of(schedule) / schedule.transitions, 0
             chunk, started = self._chunk(schedule), time.monotonic()
+            fresh = schedule.transitions - (entry["done"] if entry else 0)
             for batch in driver.sample(self._shared, cases, schedule, chunk, entry):
                 if abandoned.is_set():
                     return None
@@ -197,13 +197,18 @@ class Sampler:
                     monitor.report_progress(done / total)
             summary, reference = batch.collect()
             with lock:
-                self._seconds += time.monotonic() - started
-                self._operations += self.costs.chains_of(schedule) * executor.batching.size
+                self._measure(each * fresh * executor.batching.size, time.monotonic() - started)
             if journal is not None:
                 journal[name] = {"tally": summary.to_dict(), "reference": reference}
             return summary, reference
 
         return executor.map([partial(run, *batch) for batch in batches])
+
+    def _measure(self, operations: float, seconds: float) -> None:
+        """Add a batch to the executor's speed, which is the mean over all the time so far."""
+        core_seconds = self.executor.speed * self._seconds + operations / self.costs.rate
+        self._seconds += seconds
+        self.executor.speed = core_seconds / self._seconds
 
     @property
     def _driver(self) -> Driver:
@@ -243,7 +248,7 @@ class Sampler:
     def _chunk(self, schedule: Schedule | Lineup) -> int:
         """Choose the number of transitions in one call."""
         each = self.costs.chains_of(schedule) / schedule.transitions * self.executor.batching.size
-        return max(1, int(self.executor.hardware.speed * CHUNK_OPERATIONS / each))
+        return max(1, int(self.executor.speed * CHUNK_OPERATIONS / each))
 
 
 def _cut(tree: Any, rows: slice) -> Any:

@@ -14,7 +14,7 @@ from bnn_equiv.config.options import BUDGET
 from bnn_equiv.config.sampling import CompareConfig
 from bnn_equiv.diagnostics.averages import MOST_SHARE
 from bnn_equiv.diagnostics.findings import Finding
-from bnn_equiv.execution.executor import Executor
+from bnn_equiv.execution.executor import ROUND_SECONDS, Executor
 from bnn_equiv.records.averaging import SHORT_RUN, Estimate, failed
 from bnn_equiv.results.checkpoint import records_to_data
 from bnn_equiv.runs.context import Run
@@ -135,13 +135,17 @@ class Need(NamedTuple):
     done: int
     wanted: float
     seconds: float
+    pace: float | None = None
+    """The seconds that each dataset of the last round took."""
+    quickest: float = 0.0
+    """The seconds of the quickest round."""
 
 
 class Rounds(NamedTuple):
     """How many datasets each round has. After the first they double, from `least` to `most`.
 
     Rounding depends on a dataset's place in its batch. So that an interruption changes no digit,
-    these counts set the rounds, and the clock can only cut the last one short.
+    these counts set a CPU's rounds, and the clock can only cut the last one short.
     """
 
     batch: int
@@ -155,10 +159,10 @@ class Rounds(NamedTuple):
 
     @classmethod
     def growing(cls, executor: Executor, operations: float) -> "Rounds":
-        """For records of so many operations. Rounds are whole batches, since a batch takes as long
-        part empty as full."""
+        """Give a CPU's rounds, for records of so many operations. They are whole batches, since a
+        batch takes as long part empty as full."""
         batch, workers, _ = executor.batching
-        fitting = ROUND_OPERATIONS * executor.hardware.speed / (batch * operations)
+        fitting = ROUND_OPERATIONS / (batch * operations)
         return cls(batch, max(batch, 2), batch * workers, batch * workers * math.ceil(fitting))
 
     @classmethod
@@ -171,9 +175,13 @@ class Rounds(NamedTuple):
     ) -> "Rounds":
         """Give an accelerator's next round, for records that would take a core so long, and resize
         its batches to the `size_for` that many datasets. The datasets that are still wanted are
-        cut into as few equal rounds as will do."""
+        cut into as few equal rounds as will do, at the pace that was measured."""
+        pace = need.pace or core_seconds / min(each.speed for each in executors)
+        # Too small a batch takes as long as a larger one, so rounds grow until they take longer.
+        aim = max(ROUND_SECONDS, 2 * need.quickest)
         allowed = need.seconds if need.done else need.seconds / 2
-        most = max(min(each.rows_a_round(core_seconds, allowed) for each in executors), 2)
+        room = min(each.batching.most or math.inf for each in executors)
+        most = max(int(min(min(aim, allowed) / pace, room)), 2)
         left = max(need.wanted - need.done, 2)
         count = most if math.isinf(left) else math.ceil(left / math.ceil(left / most))
         if need.done:  # Fewer would take as long, or be too few to compile for.
@@ -181,6 +189,7 @@ class Rounds(NamedTuple):
                 count,
                 *(x.batching.size if x.programs else min(most, CHECK_EVERY) for x in executors),
             )
+        count = executors[0].monitor.recall(f"round after {need.done} datasets", count)
         for executor in executors:
             executor.resize(size_for(count))
         return cls(min(executors[0].batching.size, count), count, count, count, start=need.done)
@@ -210,7 +219,7 @@ def gather(
     numbers of a round's datasets, counted from 0. `schedule` is asked anew for each round, since
     batches may change their size, and it compiles for them. The first round is always made: fewer
     datasets would take about as long, and give no error bar to trust."""
-    records, pace = run.records, None
+    records, pace, durations = run.records, None, list[float]()
 
     def seconds_left() -> float:
         return (budget.time_limit or math.inf) - run.clock.run_s()
@@ -227,7 +236,8 @@ def gather(
     while not budget.spent(records, run.clock.run_s()):
         run.poll()
         done, wanted = 0 if records is None else len(records), budget.wanted(records)
-        rounds = schedule(Need(done, wanted, seconds_left()))
+        resumed = bool(run.journal)
+        rounds = schedule(Need(done, wanted, seconds_left(), pace, min(durations, default=0.0)))
         left = math.inf if rounds.whole else seconds_left()
         first, end = rounds.around(done)
         end = min(end, budget.datasets or end)
@@ -236,12 +246,14 @@ def gather(
             first, end = done, min(end, done + rounds.batch * int(batches))
         if end <= done:
             break
-        started, resumed, size = time.monotonic(), bool(run.journal), end - first
+        started, size = time.monotonic(), end - first
         follow = partial(report, started, first, size, wanted)
         with run.following(follow):
             fresh = make(np.arange(first, end))
         follow(1.0)
-        pace = None if resumed else (time.monotonic() - started) / size
+        if not resumed:
+            durations.append(time.monotonic() - started)
+            pace = durations[-1] / size
         records = fresh if records is None else pd.concat([records.iloc[:first], fresh])
         records = records.iloc[: budget.enough(records, at_least=done + 1)]
         run.checkpointer.settle(records=partial(records_to_data, records))

@@ -12,22 +12,23 @@ import pandas as pd
 import pytest
 
 import bnn_equiv
-from benchmarks.cards import CARDS, Count
-from bnn_equiv.commands.compare import set_up
+from benchmarks.cards import CARDS, Card, Count
+from bnn_equiv.commands.compare import next_round, set_up
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sampling import ErrorConfig
 from bnn_equiv.config.train import TrainConfig
 from bnn_equiv.execution import hardware
 from bnn_equiv.execution.costs import Costs
-from bnn_equiv.execution.executor import Executor
+from bnn_equiv.execution.executor import ROUND_SECONDS, Executor
 from bnn_equiv.execution.resources import allocate, case_bytes
 from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.learners.own import OwnLearner
 from bnn_equiv.learners.trainer import allocate_training, prepare_methods
 from bnn_equiv.pilot.effort import Allowance
+from bnn_equiv.pilot.trials import Pilot
 from bnn_equiv.problems.building import sized
 from bnn_equiv.problems.cases import NETWORK, Source
-from bnn_equiv.runs.budget import Need, Rounds
+from bnn_equiv.runs.budget import Budget, Need, Rounds, gather
 from bnn_equiv.runs.context import running
 from bnn_equiv.runs.progress import Clock
 from bnn_equiv.sampling.driver import Driver
@@ -238,6 +239,74 @@ def test_a_cards_rounds_are_as_few_as_fit_and_equal(wanted, ends):
 def test_a_cards_round_takes_half_of_a_short_time_limit_at_most():
     executor = Sampler(*CARDS["T4"].set_up({"d": 32})).executor
     assert Rounds.filling([executor], 16.0, Need(0, math.inf, 10)).first == 5 * 64 / 16
+
+
+def rounds_of(monkeypatch, seconds_for, memory=80e9, **options):
+    """Give the datasets in each round of a card that takes `seconds_for` a round of so many. A
+    dataset is 10 s of a core's work, so that the speed which is assumed would give 128."""
+    now, rounds = [0.0], []
+    monkeypatch.setattr("bnn_equiv.runs.budget.time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(Executor, "compile", lambda executor: executor.programs.update(some=None))
+    monkeypatch.setattr(Sampler, "size_for", lambda _, jobs: len(*jobs))
+
+    def make(numbers):
+        rounds.append(len(numbers))
+        now[0] += seconds_for(len(numbers))
+        return pd.DataFrame({"x": numbers})
+
+    estimator = Mock(operations=lambda costs, _: 10 * costs.rate)
+    estimator.jobs = lambda plan, source, indices: ({0: indices}, None)
+    with running("error", resolve(None, {"quiet": True}), {}, Clock()) as run:
+        sampler = Sampler(*Card(memory).set_up({"d": 8} | options), run)
+        gather(run, Budget((), 20_000), lambda x: next_round(estimator, sampler, None, x), make)
+    return rounds
+
+
+@pytest.mark.parametrize("options", [{"memory": 2e9}, {"memory": 512e9}, {"batch_size": 16}])
+@pytest.mark.parametrize("cores", [150, 300])
+def test_a_cards_rounds_follow_its_measured_speed_and_not_its_memory(monkeypatch, cores, options):
+    first, *later = rounds_of(monkeypatch, lambda count: 10 * count / cores, **options)
+    assert first == 128
+    assert np.median(later) == pytest.approx(ROUND_SECONDS * cores / 10, rel=0.05)
+
+
+def test_slow_rounds_grow_as_long_as_that_costs_little_time(monkeypatch):
+    """Launching the steps takes 100 s, and that time would do for 300 datasets."""
+    rounds = rounds_of(monkeypatch, lambda count: max(100, count / 3))
+    assert 300 <= np.median(rounds) <= max(rounds) <= 600
+
+
+def test_the_first_round_and_the_chunks_follow_the_speed_of_the_pilots_chains(monkeypatch):
+    sampler, now = Sampler(*CARDS["H100"].set_up({"d": 32, "batch_size": 4})), [0.0]
+    schedule, costs = Schedule(10, 0, 10**6), sampler.costs
+    each = 4 * costs.chains_of(schedule) / schedule.transitions / (2 * costs.rate)
+    chunks = []
+
+    def as_two_cores(shared, cases, schedule, chunk, entry):
+        chunks.append(chunk * each)
+        now[0] += each * (schedule.transitions - (entry["done"] if entry else 0))
+        yield Mock(done=schedule.transitions, collect=lambda: (Mock(), None))
+
+    clock = SimpleNamespace(monotonic=lambda: now[0])
+    monkeypatch.setattr("bnn_equiv.execution.sampler.time", clock)
+    monkeypatch.setattr(Sampler, "_driver", Mock(sample=as_two_cores))
+    cases = Source(0).cases(sampler.problem.student, NETWORK, np.arange(4), 1.0)
+    # Half of the first batch was made before an interruption, and takes no time.
+    for journal in {sampler._key(cases, schedule): {"done": schedule.transitions // 2}}, None:
+        sampler.executor.monitor.journal = journal
+        sampler._run([(cases, schedule)])
+    assert sampler.executor.speed == pytest.approx(2, rel=0.01)
+    assert chunks[0] > 10 > 1 > chunks[1]
+    assert Rounds.filling([sampler.executor], 1.0, Need(0, math.inf, math.inf)).first == 2 * 20
+
+
+def test_a_cards_pilot_follows_neither_its_memory_nor_the_clock():
+    def allowance(memory, measured):
+        sampler = Sampler(*Card(memory).set_up({"d": 400}))
+        sampler.executor.speed = measured
+        return Pilot(sampler, resolve(None, {}), None).allowance
+
+    assert allowance(4e9, 64) == allowance(512e9, 64) == allowance(512e9, 1)
 
 
 @pytest.mark.parametrize("card", CARDS)

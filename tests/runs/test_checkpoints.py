@@ -8,18 +8,24 @@ import subprocess
 import sys
 import threading
 import zipfile
+from contextlib import ExitStack
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from bnn_equiv import ConfigError, SaveError, compare, load, sample
+from bnn_equiv.config.resolve import resolve
 from bnn_equiv.execution import executor
 from bnn_equiv.execution.executor import Executor
+from bnn_equiv.execution.hardware import Hardware
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.results.checkpoint import read_checkpoint
 from bnn_equiv.runs.checkpointer import Checkpointer
+from bnn_equiv.runs.context import running
+from bnn_equiv.runs.progress import Clock
 from bnn_equiv.sampling import driver
+from bnn_equiv.sampling.stepper import Stepper
 from tests.helpers import NEWER_SCORES, ROOT, STORED, TINY
 
 UNFINISHED = STORED.with_name("format_1_checkpoint")
@@ -42,19 +48,22 @@ class Meter:
                 self.may_work.set()
 
         def counted(schedule, first, last, dtype):
-            self.done += (last - first) * (schedule.transitions > 1)  # Not to find shapes.
-            if self.stop_at is not None and self.done >= self.stop_at:
-                self.stop_at = None
-                self.may_work.clear()
-                os.kill(os.getpid(), self.signal)
-            # Workers wait until the run has stopped, so no count depends on the disk's speed.
-            self.may_work.wait(30)
+            self.add((last - first) * (schedule.transitions > 1))  # Not to find shapes.
             return make(schedule, first, last, dtype)
 
         monkeypatch.setattr(Executor, "map", releasing)
         monkeypatch.setattr(driver.Chunk, "of", counted)
         monkeypatch.setattr(Sampler, "_chunk", lambda *_: 5)
         monkeypatch.setattr(executor, "POLL_SECONDS", 0.002)
+
+    def add(self, transitions):
+        self.done += transitions
+        if self.stop_at is not None and self.done >= self.stop_at:
+            self.stop_at = None
+            self.may_work.clear()
+            os.kill(os.getpid(), self.signal)
+        # Workers wait until the run has stopped, so no count depends on the disk's speed.
+        self.may_work.wait(30)
 
     def count(self, run):
         self.done = 0
@@ -122,6 +131,31 @@ def test_a_long_chain_goes_on_from_its_middle(meter, tmp_path):
     assert meter.done < 1.1 * work
 
 
+@pytest.mark.thorough
+def test_an_accelerator_repeats_little_though_its_steps_are_young_and_its_speed_changes(
+    meter, tmp_path, as_accelerator, monkeypatch
+):
+    """The speed that the pilot measures asks for one round. A resumed run would choose many."""
+    options, advanced = (
+        TINY | {"precision": "float64", "t_nodes": 1, "datasets": 40},
+        Stepper._advanced,
+    )
+
+    def counted(stepper, targets, batch, sizes, stop):
+        meter.add(stop - batch.done)
+        return advanced(stepper, targets, batch, sizes, stop)
+
+    as_accelerator()
+    monkeypatch.setattr(Stepper, "_advanced", counted)
+    monkeypatch.setattr(Hardware, "speed", 1e-9)
+    monkeypatch.setattr(Sampler, "_measure", lambda own, *_: setattr(own.executor, "speed", 1e9))
+    expected, work = meter.count(lambda: compare(**options))
+    found, interruptions = meter.harass(lambda: compare(**options, out=tmp_path), work / 8)
+    assert_same(found, expected)
+    assert interruptions >= 7
+    assert meter.done <= work + 5 * interruptions
+
+
 def test_a_run_extended_from_50_to_100_datasets_equals_a_run_of_100(meter, tmp_path):
     compare(**TINY, datasets=50, out=tmp_path)
     meter.interrupt(lambda: compare(**TINY, datasets=100, out=tmp_path), after=20)
@@ -150,13 +184,43 @@ def test_sample_resumes_in_every_phase_and_a_finer_target_extends_it(meter, tmp_
     assert added < more - 0.7 * work
 
 
-def test_a_script_that_gets_term_saves_and_exits_with_75(meter, tmp_path):
-    meter.signal, meter.stop_at = signal.SIGTERM, 100
+@pytest.fixture
+def handle():
+    """It sets a signal's handler until the test ends."""
+    with ExitStack() as undo:
+        yield lambda number, new: undo.callback(signal.signal, number, signal.signal(number, new))
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"])
+def test_a_script_that_gets_a_signal_saves_and_exits_with_75(meter, tmp_path, handle, name):
+    meter.signal, meter.stop_at = signal.Signals[name], 100
+    handle(meter.signal, signal.SIG_DFL)
     with pytest.raises(SystemExit) as caught:
         compare(**TINY, datasets=8, out=tmp_path)
     assert caught.value.code == 75
     assert read_checkpoint(tmp_path).state["journal"]
-    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    assert signal.getsignal(meter.signal) == signal.SIG_DFL
+
+
+def test_a_users_handler_is_called_once_the_work_is_saved_and_decides_what_follows(
+    tmp_path, handle
+):
+    """submitit sets two: one that passes over TERM, and one that requeues and exits at USR2."""
+    seen, config = [], resolve(None, {"out": str(tmp_path), "quiet": True})
+    handle(signal.SIGTERM, lambda *_: seen.append(read_checkpoint(tmp_path).state["journal"]))
+    handle(signal.SIGUSR2, lambda *_: sys.exit(-1))
+    handle(signal.SIGHUP, signal.SIG_IGN)
+
+    def work():
+        with running("compare", config, {}, Clock()) as run:
+            for done, number in enumerate([signal.SIGHUP, signal.SIGTERM, signal.SIGUSR2]):
+                run.journal["done"] = done
+                signal.raise_signal(number)
+                run.poll()
+
+    with pytest.raises(SystemExit, match="-1"):
+        work()
+    assert (seen, read_checkpoint(tmp_path).state["journal"]) == ([{"done": 1}], {"done": 2})
 
 
 @pytest.mark.thorough

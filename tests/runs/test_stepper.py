@@ -104,7 +104,7 @@ def test_a_packed_batch_takes_the_steps_that_are_counted_and_resumes(as_accelera
 @pytest.mark.parametrize(
     ("accelerated", "seconds", "saved"), [(True, 299, 0), (True, 301, 1), (False, 1, 1)]
 )
-def test_an_accelerators_chains_are_saved_only_when_much_is_at_stake(
+def test_a_routine_checkpoint_has_an_accelerators_chains_only_when_much_is_at_stake(
     tmp_path, monkeypatch, accelerated, seconds, saved
 ):
     now, clock = [0.0], SimpleNamespace(monotonic=lambda: now[0])
@@ -131,13 +131,14 @@ def test_a_stored_draw_keeps_no_larger_array_alive():
 
 def test_an_annealing_round_that_would_be_late_is_shortened_and_not_dropped(monkeypatch):
     estimator, resources = CARDS["H100"].set_up({"d": 32})
-    sampler, rng, used = Sampler(estimator, resources, Mock()), np.random.default_rng(0), []
+    sampler, rng, used = Sampler(estimator, resources), np.random.default_rng(0), []
 
     def sample(jobs):
         used.extend(len(job.cases.t) for job in jobs.values())
         return dict.fromkeys(jobs, rng.normal(size=2 * used[-1]))
 
     sampler.sample, sampler.seconds = sample, lambda work: sum(cases for _, cases in work)
+    sampler.executor.compile = Mock()
     monkeypatch.setattr(annealing, "log_weights", np.asarray)
     model, config = estimator.problem.student, resolve(None, {})
     annealer = annealing.Annealer(sampler, config, model, annealing.FORWARD, Mock(state={}))
