@@ -56,6 +56,7 @@ def as_accelerator(monkeypatch):
     def switch(memory=4e9):
         monkeypatch.setattr(hardware, "accelerates", lambda _: True)
         monkeypatch.setattr(hardware, "device_memory", lambda _: int(memory))
+        monkeypatch.setattr("bnn_equiv.execution.resources.CASES_A_CARD", int(memory / 8e7))
 
     return switch
 

@@ -125,8 +125,8 @@ class Executor:
             if journal_prefix is None or journal is None:
                 return compute()
             if (key := journal_key(journal_prefix, batch)) not in journal:
-                journal[key] = compute()
-            return journal[key]
+                journal[key] = jax.tree.leaves(compute())
+            return jax.tree.unflatten(self.programs[name].out_tree, journal[key])
 
         def run_all() -> dict[Key, Any]:
             batches = self.batches(join(jobs.values()))

@@ -141,7 +141,8 @@ class Trainer:
         given dataset has neither of the last two."""
 
         def evaluate(name: str, rows: Any) -> Any:
-            return self.executor.evaluate(name, self._shared[name], {0: rows})[0]
+            saved_as = None if name == _DRAW else name  # Datasets are large, and quick to draw.
+            return self.executor.evaluate(name, self._shared[name], {0: rows}, saved_as)[0]
 
         data, truth, floor = evaluate(_DRAW, cases)
         fits = {

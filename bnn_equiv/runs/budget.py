@@ -83,8 +83,8 @@ class Budget:
     def missed(
         self, records: pd.DataFrame, estimates: Mapping[str, Estimate] | None = None
     ) -> list[Finding]:
-        """A warning if another limit ended the run before its target. The `estimates` may have
-        wider error bars than the records alone give."""
+        """A warning if the target is not met. The `estimates` may have wider error bars than the
+        records alone give, and more datasets would not shrink a bias in those."""
         if found := [x for name, x in (estimates or {}).items() if name in self.targets]:
             values, se = np.array([[(x.value, x.se) for x in found]]).transpose(2, 0, 1)
             shortfall = self._multiples(se, values)[0]
@@ -94,14 +94,13 @@ class Budget:
             return []
         goals = [f"{self.target_se:g}"] if self.target_se else []
         goals += [f"{100 * self.target_rel_se:g}%"] if self.target_rel_se else []
-        outlook = f" About {self._rounded(len(records) * shortfall**2)} datasets would reach it."
-        names = " and ".join(records.filter(self.targets))
-        text = (
-            f"Target missed: a standard error of {' or '.join(goals)} on "
-            f"{names}.{outlook if math.isfinite(shortfall) else ''} "
-            "Raise time_limit or datasets."
-        )
-        return [Finding(text)]
+        names, advice = " and ".join(records.filter(self.targets)), "Raise time_limit or datasets."
+        if math.isfinite(shortfall):
+            needed = self._rounded(len(records) * shortfall**2)
+            unless = ", unless a known bias is the cause" * bool(self._shortfall(records)[-1] <= 1)
+            advice = f"About {needed} datasets would reach it{unless}. {advice}"
+        goal = f"a standard error of {' or '.join(goals)} on {names}"
+        return [Finding(f"Target missed: {goal}. {advice}")]
 
     @staticmethod
     def _rounded(count: float) -> str:

@@ -45,7 +45,7 @@ def test_a_target_is_missed_if_the_reported_error_bar_is_wider_than_the_records_
     records, budget = pd.DataFrame({"gap": [1.0, 1.001]}), Budget(("gap",), target_se=0.01)
     assert budget.missed(records) == []
     (finding,) = budget.missed(records, {"gap": bnn_equiv.Estimate(1.0005, 0.1)})
-    assert "About 200 datasets would reach it" in finding.text
+    assert "About 200 datasets would reach it, unless a known bias" in finding.text
 
 
 def test_the_pilot_shows_its_progress_and_says_once_that_it_outlasts_the_limit(capsys):

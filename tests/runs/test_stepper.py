@@ -166,7 +166,7 @@ def test_train_gives_the_records_of_the_cpu(as_accelerator):
 
 @pytest.mark.thorough
 def test_sample_anneals_in_fewer_rounds_and_predicts_on_the_device(as_accelerator, monkeypatch):
-    rounds, kinds, sample, moments = [], set(), Sampler.sample, prediction._moments
+    rounds, kinds, sample, moments = [], set(), Sampler.sample, prediction.AtRows.__call__
 
     def run():
         rounds.clear()
@@ -174,12 +174,12 @@ def test_sample_anneals_in_fewer_rounds_and_predicts_on_the_device(as_accelerato
         options = {"precision": "float64", "draws": 40, "target_se": 0.02, "keep_weights": 8}
         return bnn_equiv.sample(**TINY, **options), len(rounds)
 
-    def watched(model, networks, X, y):
-        kinds.update(isinstance(each, jax.Array) for each in (networks.W, X))
-        return moments(model, networks, X, y)
+    def watched(program, networks):
+        kinds.add(isinstance(networks.W, jax.Array))
+        return moments(program, networks)
 
     monkeypatch.setattr(Sampler, "sample", lambda *given: rounds.append(1) or sample(*given))
-    monkeypatch.setattr(prediction, "_moments", watched)
+    monkeypatch.setattr(prediction.AtRows, "__call__", watched)
     expected, many = run()
     as_accelerator()
     found, few = run()

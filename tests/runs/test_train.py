@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,6 +13,8 @@ from click.testing import CliRunner
 import bnn_equiv
 from bnn_equiv.cli.main import main
 from bnn_equiv.config.train import METHODS
+from bnn_equiv.execution.executor import Executor
+from bnn_equiv.runs import signals
 from tests.helpers import TINY
 from tests.oracles import Known, assert_agrees
 
@@ -161,3 +165,28 @@ def test_a_few_datasets_on_which_a_learner_stops_short_widen_its_error_bar():
         assert cut.estimates[name].se == pytest.approx(np.hypot(errors.sem(), bias), rel=1e-9)
         assert whole.estimates[name].se == pytest.approx(whole.records[name].sem(), rel=1e-9)
     assert cut.estimates["erm_error"].se > errors.sem()
+
+
+def test_a_signal_keeps_the_fits_of_the_round_under_way(tmp_path, monkeypatch):
+    options = TINY | {"method": "ridge,gamp", "bayes": False, "datasets": 4, "batch_size": 4}
+    compile_, trained = Executor._compile, []
+
+    def counted(name, program, *arguments):
+        trained.append(name)
+        return program(*arguments)
+
+    def watched(executor):
+        compile_(executor)
+        for name, program in executor.programs.items():
+            executor.programs[name] = partial(counted, name, program)
+            executor.programs[name].out_tree = program.out_tree
+
+    expected = bnn_equiv.train(**options)
+    monkeypatch.setattr(Executor, "_compile", watched)
+    with monkeypatch.context() as patch:
+        patch.setattr(signals, "pending", lambda: "ridge" in trained)
+        patch.setattr(signals, "check", Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            bnn_equiv.train(**options, out=tmp_path)
+    assert bnn_equiv.train(**options, out=tmp_path).records.equals(expected.records)
+    assert (trained.count("ridge"), trained.count("gamp")) == (1, 1)
