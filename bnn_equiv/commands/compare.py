@@ -108,12 +108,16 @@ def next_round(estimator: Estimator, sampler: Sampler, plan: Plan, need: Need) -
 def _planned(
     config: CompareConfig, run: Run, budget: Budget, estimator: Estimator, resources: Resources
 ) -> tuple[Estimator, Sampler, Plan]:
-    """Run the pilot, unless a plan is stored. Either may turn `auto` from its first choice."""
+    """Run the pilot, unless a plan is stored. Either may turn `auto` from its first choice. After
+    a plan of another stamp, the pilot keeps its estimator and its points of the path."""
     state = run.checkpointer.state
+    settled = state.get("plan") or run.inherited
+    name = settled.get("estimator")
+    config = config.model_copy(update={"t_nodes": settled.get("t_nodes", config.t_nodes)})
 
     def allowed(candidate: Estimator) -> bool:
-        if "plan" in state and config.estimator == "auto":
-            return candidate.stored_name(candidate.lay_out(config)[1]) == state["plan"]["estimator"]
+        if name and config.estimator == "auto":
+            return candidate.stored_name(candidate.lay_out(config)[1]) == name
         return candidate.plain or "outdone" not in state
 
     if not allowed(estimator):
@@ -124,7 +128,9 @@ def _planned(
         pilot.prepare()
 
     def make() -> dict[str, Any]:
-        plan = make_plan(estimator, pilot, config)
+        plan = make_plan(
+            estimator, pilot, config, may_switch=config.estimator == "auto" and not name
+        )
         return with_spreads(plan, estimator, sampler, config).to_dict()
 
     try:

@@ -53,7 +53,7 @@ def review(
     """Run the checks that estimate no bias. `coupled` stages share their random draws."""
     bad = failed(records)
     usable = records[~bad]
-    alarms = [*_length_alarms(tunings), *_test_alarms(usable, tunings, coupled)]
+    alarms = [*length_alarms(tunings), *_test_alarms(usable, tunings, coupled)]
     alarms += _disagreements(usable)
     if bad.any():
         alarms.append(
@@ -72,7 +72,7 @@ def mean_diagnostics(records: pd.DataFrame) -> dict[str, dict[str, float]]:
     return summary
 
 
-def _length_alarms(tunings: Mapping[str, Tuning]) -> Iterator[str]:
+def length_alarms(tunings: Mapping[str, Tuning]) -> Iterator[str]:
     """What the pilot's autocorrelation times rule out, however few the datasets are."""
     unresolved = [name for name, tuning in tunings.items() if not tuning.resolved]
     if unresolved:

@@ -121,8 +121,3 @@ def values(replicas: Replicas) -> np.ndarray:
     controls[:, 0] -= replicas.product("prediction", "score") / test_points
     controls[:, -1] -= replicas.product("score_copy", "score") / test_points
     return controls
-
-
-def regression(replicas: Replicas, coefficients: list[float]) -> np.ndarray:
-    """A stored plan may have coefficients for the first few control variates only."""
-    return values(replicas)[:, : len(coefficients)] @ coefficients

@@ -44,10 +44,6 @@ class PosteriorVariance(Estimator):
         plain = problem.matched and problem.law.standard and model.simple
         return cheap and plain and model.has_gradient and not model.many_modes
 
-    @property
-    def version(self) -> int:
-        return 2 if self._controlled else 1
-
     def readers(self, posterior: Posterior, context: Any) -> list[Partial]:
         if not self._controlled:
             return []
@@ -102,7 +98,7 @@ class PosteriorVariance(Estimator):
 def error_parts(replicas: Replicas, coefficients: Mapping[str, list[float]]) -> Columns:
     """Give the noise floor and the Bayes error above it, less any control variates."""
     parts = {"floor": replicas.mean("floor"), "excess": replicas.variance("prediction")}
-    fitted = {k: control_variates.regression(replicas, x) for k, x in coefficients.items()}
+    fitted = {k: control_variates.values(replicas) @ x for k, x in coefficients.items()}
     return parts | {k: parts[k] - x for k, x in fitted.items()}
 
 

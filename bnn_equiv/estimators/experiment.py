@@ -11,8 +11,7 @@ All of this runs on the device. Every draw gives:
     probes          (3,)     the loss, the monitor at one test input, and the network's part of s²
     weight          ()       the dataset's importance weight in any mean; usually 1
 
-An experiment's `readers` add more, and any `probes` of theirs follow these three. Checkpoints store
-the statistics by name, so a name must stay.
+An experiment's `readers` add more, and any `probes` of theirs follow these three.
 """
 
 from collections.abc import Callable, Mapping
@@ -93,12 +92,6 @@ class Experiment(_Pytree):
     form: str = field(default="joint", metadata=STATIC)
     """The form of the posterior that is sampled."""
     observables: tuple[Observable, ...] = field(default=(), metadata=STATIC)
-
-    @property
-    def version(self) -> int:
-        """Raise this when a statistic or a chain's state changes its meaning. A checkpoint's
-        batches of another version are then made again."""
-        return 1
 
     @property
     def fingerprints(self) -> dict[str, list[float]]:

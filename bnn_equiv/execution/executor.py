@@ -216,7 +216,7 @@ def forget_programs() -> None:
 
 
 def journal_key(journal_prefix: str, batch: Rows) -> str:
-    """Within one problem, a batch's outcome follows from this alone. Checkpoints store it."""
+    """Within one problem and one stamp, a batch's outcome follows from this alone."""
     content = b"".join(x.tobytes() for x in jax.tree.leaves(batch))
     return hashlib.sha256(journal_prefix.encode() + content).hexdigest()[:32]
 

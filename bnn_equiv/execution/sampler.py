@@ -55,9 +55,6 @@ class Sampled(Protocol):
     @property
     def problem(self) -> Problem: ...
 
-    @property
-    def version(self) -> int: ...
-
     def cases(
         self, source: Source, stage: Stage, indices: np.ndarray, step_size: float
     ) -> Cases: ...
@@ -77,7 +74,7 @@ class Sampler:
             resources.costs,
         )
         self._shared: Sampled = resources.hardware.cast(experiment)
-        self._version = experiment.version
+        self._name = type(experiment).__name__
         self._example = experiment.cases(Source(0), NETWORK, np.arange(1), 1.0)
         self._seconds = TYPICAL_SECONDS
         self.executor = Executor(
@@ -114,7 +111,7 @@ class Sampler:
 
     def evaluate(self, program: str, jobs: Mapping[Key, Cases]) -> dict[Key, Any]:
         """Run one of the experiment's own programs, which need no chain."""
-        return self.executor.evaluate(program, self._shared, jobs, f"{self._version} {program!r}")
+        return self.executor.evaluate(program, self._shared, jobs, f"{self._name} {program}")
 
     def size_for(self, jobs: Iterable[Job]) -> int:
         """Choose an accelerator's batch: the largest that is FULL, from the size of the largest
@@ -180,10 +177,10 @@ class Sampler:
             nonlocal done
             name = self._key(cases, schedule)
             entry = (journal or {}).get(name)
-            if entry and "tally" in entry:
+            if entry and "summary" in entry:
                 with lock:
                     done += self.costs.chains_of(schedule)
-                return ChainSummary.from_dict(entry["tally"]), entry["reference"]
+                return ChainSummary(*entry["summary"]), entry["reference"]
             each, before = self.costs.chains_of(schedule) / schedule.transitions, 0
             chunk, started = self._chunk(schedule), time.monotonic()
             fresh = schedule.transitions - (entry["done"] if entry else 0)
@@ -199,7 +196,7 @@ class Sampler:
             with lock:
                 self._measure(each * fresh * executor.batching.size, time.monotonic() - started)
             if journal is not None:
-                journal[name] = {"tally": summary.to_dict(), "reference": reference}
+                journal[name] = {"summary": summary, "reference": reference}
             return summary, reference
 
         return executor.map([partial(run, *batch) for batch in batches])
@@ -243,7 +240,7 @@ class Sampler:
             return [joined(draw, rows, on_device=hardware.accelerated) for draw in draws]
 
     def _key(self, cases: Cases, schedule: Schedule | Lineup) -> str:
-        return journal_key(f"{self._version} {schedule.key}", cases)
+        return journal_key(f"{self._name} {schedule}", cases)
 
     def _chunk(self, schedule: Schedule | Lineup) -> int:
         """Choose the number of transitions in one call."""

@@ -10,9 +10,6 @@
 The last three put a Gauss–Legendre rule on each of many intervals, which are called panels.
 Panels come from halving and have powers of two as widths, so that merging two sets of edges
 leaves no slivers.
-
-ρ and ε come from `fine_rule` and `adaptive_rule`, and numbers that follow from them are hashed
-into checkpoints. A change in the last bit of either rule would keep old runs from resuming.
 """
 
 import math

@@ -31,7 +31,10 @@ def pilot_for(
     return Pilot(sampler, config, time_limit, len(stages))
 
 
-def make_plan(estimator: Estimator, pilot: Pilot, config: CompareConfig) -> Plan:
+def make_plan(
+    estimator: Estimator, pilot: Pilot, config: CompareConfig, *, may_switch: bool = False
+) -> Plan:
+    """If the run `may_switch` to a plain estimator that is cheaper, raise OutdoneError."""
     problem, sampler = estimator.problem, pilot.sampler
     (t_nodes, layout), source = estimator.lay_out(config), Source(config.seed, pilot=True)
 
@@ -46,7 +49,7 @@ def make_plan(estimator: Estimator, pilot: Pilot, config: CompareConfig) -> Plan
         tuning = estimator.borrow(layout, stage, tunings)
         tunings[stage] = replace(tuning, draws=config.draws or tuning.draws)
     calibration = estimator.calibrate(sampler, source, layout, tuned, pilot.allowance.calibration)
-    if calibration.outdone and config.estimator == "auto":
+    if calibration.outdone and may_switch:
         raise OutdoneError
     return Plan(
         sampler=choose_sampler(config, problem.student),

@@ -239,7 +239,7 @@ def gather(
         rounds = schedule(Need(done, wanted, seconds_left(), pace, min(durations, default=0.0)))
         left = math.inf if rounds.whole else seconds_left()
         first, end = rounds.around(done)
-        end = min(end, budget.datasets or end)
+        first, end = max(first, run.inherited["datasets"]), min(end, budget.datasets or end)
         if pace is not None and done >= 2 and pace * (end - first) > left:
             batches = (left + SLACK * run.clock.run_s()) // (pace * rounds.batch)
             first, end = done, min(end, done + rounds.batch * int(batches))

@@ -12,6 +12,7 @@ from bnn_equiv.results.checkpoint import CHECKPOINT, Checkpoint, read_checkpoint
 from bnn_equiv.results.files import Damaged
 from bnn_equiv.results.folder import another_problem, store
 from bnn_equiv.results.identity import Identity
+from bnn_equiv.results.migrations import STAMP, State, migrated
 from bnn_equiv.results.result import Result
 from bnn_equiv.runs import signals
 from bnn_equiv.runs.progress import Clock, tell
@@ -35,9 +36,9 @@ class Checkpointer:
         self._folder = None if config.out is None else Path(config.out).expanduser()
         self._every = getattr(config, "checkpoint_every", None) or CHECKPOINT_SECONDS
         self._written, self._warned = time.monotonic(), False
-        self.state: dict[str, Any] = {}
+        self.state: State = {"stamp": STAMP}
         if stored := self._stored():
-            self.state, clock.earlier_s = stored.state, stored.run_s
+            self.state, clock.earlier_s = migrated(stored.state), stored.run_s
         self.journal: dict[str, Any] = self.state.pop("journal", {})
         self.accelerated = False
         self._step_began = -math.inf if self.journal else time.monotonic()

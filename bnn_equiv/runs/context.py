@@ -15,8 +15,9 @@ from threadpoolctl import threadpool_limits
 from bnn_equiv import __version__
 from bnn_equiv.config.options import Options
 from bnn_equiv.config.resolve import describe
-from bnn_equiv.diagnostics.findings import Finding
+from bnn_equiv.diagnostics.findings import Finding, alarm
 from bnn_equiv.execution.executor import Executor, Monitor
+from bnn_equiv.results import migrations
 from bnn_equiv.results.checkpoint import records_from_data, records_to_data
 from bnn_equiv.results.files import held
 from bnn_equiv.results.folder import earlier_result
@@ -123,26 +124,39 @@ class Run(Monitor):
 
     def resume(self, head_start: Work | None = None) -> None:
         """Go on from the folder's result or from `head_start`, unless the checkpoint is as far."""
-        result = self.earlier()
+        result, state = self.earlier(), self.checkpointer.state
         stored = Work(result.plan, result.records, result.timing["run_s"]) if result else None
         for work in filter(None, (stored, head_start)):
-            if work.records.empty:
-                self.checkpointer.once("plan", work.plan.copy)
-            elif self.records is None or len(work.records) > len(self.records):
-                self.checkpointer.settle(plan=work.plan, records=records_to_data(work.records))
+            offered = migrations.state_of(work.plan)
+            if work.records.empty and not state.keys() & {"plan", "earlier"}:
+                offered.pop("earlier", None)  # Those plans made another folder's records.
+                self.checkpointer.settle(**migrations.migrated(offered))
+            elif len(work.records) > (0 if self.records is None else len(self.records)):
+                state.clear()
+                offered["records"] = records_to_data(work.records)
+                self.checkpointer.settle(**migrations.migrated(offered))
                 self.clock.earlier_s = work.run_s
+
+    @property
+    def inherited(self) -> dict[str, Any]:
+        """The last plan of another stamp, if the run has one. Its `datasets` must not be remade,
+        and the new records must have the same columns as those."""
+        return self.checkpointer.state.get("earlier", [{"datasets": 0}])[-1]
 
     def finish(
         self, findings: Iterable[Finding], device: Any = None, *, keep: bool = False, **parts: Any
     ) -> Result:
         """Make the result from its own `parts`, and store it. Without a JAX `device` the work was
         done on the host. With `keep` the checkpoint stays, for a larger budget to go on from."""
+        plan = migrations.stamped(parts.pop("plan", {}), self.checkpointer.state)
+        findings = [*findings, *map(alarm, migrations.earlier_alarms(plan))]
         ordered = sorted(findings, key=lambda each: not each.serious)
         result = Result(
             command=self.identity.command,
             status="unreliable" if any(each.serious for each in ordered) else "ok",
             warnings=[each.text for each in ordered],
             config=self.identity.config,
+            plan=plan,
             timing={"compile_s": self.clock.compile_s, "run_s": self.clock.run_s()},
             environment=_environment(device),
             fingerprints=self.identity.fingerprints,

@@ -102,23 +102,14 @@ class Batch(NamedTuple):
 
     def snapshot(self) -> Snapshot:
         """Give the chains' state without the random keys, which follow from the cases."""
-        leaves = jax.tree.leaves(self.chains[1:])
-        return {"done": self.done, "chains": leaves, "names": sorted(self.reference)}
+        return {"done": self.done, "chains": jax.tree.leaves(self.chains[1:])}
 
     def at(self, snapshot: Snapshot | None) -> "Batch":
-        """Resume from a snapshot. If its chains are laid out differently, they start again."""
-        own, structure = jax.tree.flatten(self.chains[1:])
-        if not snapshot or _layout(snapshot["chains"]) != _layout(own):
+        """Resume from a snapshot of this batch, if there is one."""
+        if not snapshot:
             return self
-        # The statistics are joined in the order of their names, which the shapes do not show.
-        if set(snapshot.get("names", self.reference)) != set(self.reference):
-            return self
-        chains = Chain(self.chains.keys, *jax.tree.unflatten(structure, snapshot["chains"]))
-        return self._replace(chains=chains, done=snapshot["done"])
-
-
-def _layout(arrays: Iterable[Any]) -> list[tuple[Any, ...]]:
-    return [(each.shape, each.dtype) for each in arrays]
+        parts = jax.tree.unflatten(jax.tree.structure(self.chains[1:]), snapshot["chains"])
+        return self._replace(chains=Chain(self.chains.keys, *parts), done=snapshot["done"])
 
 
 class Driver:

@@ -33,10 +33,6 @@ class Lineup:
         """Its schedule, if it has only one."""
         return self if self.schedules[1:] else self.schedules[0]
 
-    @property
-    def key(self) -> str:
-        return repr([(each.key, rows) for each, rows in self.parts()])
-
     def parts(self) -> Iterator[tuple[Schedule, slice]]:
         """Give each schedule with its rows."""
         ends = pairwise(accumulate(self.counts, initial=0))

@@ -4,7 +4,6 @@ The host writes the table and the device follows it, so one compiled program ser
 chains, for annealing in either direction and for tempered transitions.
 """
 
-from dataclasses import astuple
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -63,19 +62,6 @@ class Schedule(NamedTuple):
     """If true, the chains start from the prior, at the likelihood's full power."""
     traced: bool = False
     """If true, the statistics are also taken at the MARKS of the warm-up."""
-
-    @property
-    def key(self) -> str:
-        """Checkpoints know a batch by a hash of this text, so it must never change."""
-
-        def text(along: Temperatures | None) -> str | None:
-            form = "Ladder(rungs={!r}, steps={!r}, length={!r}, most_steps={!r})"
-            return form.format(*astuple(along)) if along else None
-
-        form = "Schedule(steps={!r}, warmup={!r}, draws={!r}, approach={!r}, "
-        form += "forward={}, reverse={}, excursion={})"
-        flags = " quench" * self.quench + " traced" * self.traced
-        return form.format(*self[:4], *map(text, self[4:7])) + flags
 
     @property
     def from_prior(self) -> bool:

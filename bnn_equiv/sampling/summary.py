@@ -13,11 +13,6 @@ from jax import Array
 from bnn_equiv.sampling.schedule import LOCAL, MARKS, SEGMENTS, TEMPERED, Schedule
 
 TRACE_LENGTH = 64
-_STORED = (
-    *("mean", "scatter", "last", "trace", "acceptance", "moves", "divergences"),
-    *("excursions", "ladder_acceptance", "work"),
-)
-"""A checkpoint stores the fields of a ChainSummary under these keys."""
 
 Statistics = dict[str, Any]
 """A draw's statistics are arrays by name. The short vector `probes` is traced as well."""
@@ -81,14 +76,6 @@ class ChainSummary(NamedTuple):
     sampling, whose exponential has the mean Z on the way forward and 1/Z on the way back."""
     history: Statistics | None = None
     """Of traced chains, with a third axis for the schedule's marks."""
-
-    def to_dict(self) -> dict[str, Any]:
-        history = {"history": self.history} if self.history else {}
-        return dict(zip(_STORED, self[:-1], strict=True)) | history
-
-    @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> "ChainSummary":
-        return cls._make([*(data[key] for key in _STORED), data.get("history")])
 
     def trimmed(self, draws: int) -> "ChainSummary":
         """Keep only what so many draws have filled. With none, the counts and the work are left,

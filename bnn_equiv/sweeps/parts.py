@@ -16,6 +16,7 @@ from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.options import BUDGET
 from bnn_equiv.results.folder import RESULT, load, load_json
+from bnn_equiv.results.migrations import STAMP
 from bnn_equiv.results.sweep import FINISHED, PARTS, Point, Standing, standing
 from bnn_equiv.runs.context import Work
 
@@ -68,7 +69,7 @@ def _stored(folder: Path) -> list[Path]:
 
 
 def stored_plan(folder: Path) -> Work | None:
-    """Give the plan that a new part must follow, which an older release may have made."""
+    """Give the plan that a new part must follow or, under another stamp, agree with."""
     with suppress(IndexError, ConfigError):  # There is none, or the parts have just been joined.
         return Work(json.loads(load_json(_stored(folder)[0]))["plan"], pd.DataFrame(), 0.0)
     return None
@@ -87,7 +88,9 @@ def joined(folder: Path, first_dataset: int) -> Work | None:
     if records.empty:
         return None
     used = [each for each in results if each.records.index[0] in records.index]
-    plan = min(used, key=lambda each: each.records.index[0]).plan
+    # The plans of one stamp are the same. That of another has to be named in the result.
+    plans = [each.plan for each in used]
+    plan = min(plans, key=lambda each: (each.get("stamp") == STAMP, "earlier" not in each))
     return Work(plan, records, sum(each.timing["run_s"] for each in used))
 
 

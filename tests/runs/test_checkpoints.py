@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import threading
-import zipfile
 from contextlib import ExitStack
 
 import numpy as np
@@ -26,10 +25,9 @@ from bnn_equiv.runs.context import running
 from bnn_equiv.runs.progress import Clock
 from bnn_equiv.sampling import driver
 from bnn_equiv.sampling.stepper import Stepper
-from tests.helpers import NEWER_SCORES, ROOT, STORED, TINY
+from tests.helpers import ROOT, STORED, TINY
 
 UNFINISHED = STORED.with_name("format_1_checkpoint")
-UNFINISHED_SAMPLE = STORED.with_name("format_1_sample_checkpoint")
 SAMPLE = TINY | {"keep_weights": 20, "test_points": 5, "target_se": 0.05, "target_rel_se": 0.02}
 
 
@@ -316,24 +314,3 @@ def test_a_second_process_is_turned_away_until_the_first_dies(tmp_path):
     (tmp_path / ".bnn_equiv.0123.tmp").write_text("half written")
     compare(**TINY, datasets=2, out=tmp_path)
     assert set(contents(tmp_path)) == {"result.nc", "result.json", "figure.png"}
-
-
-@pytest.mark.parametrize(
-    ("folder", "command", "options"),
-    [(UNFINISHED, compare, TINY | {"datasets": 40}), (UNFINISHED_SAMPLE, sample, SAMPLE)],
-    ids=["compare", "sample"],
-)
-def test_a_checkpoint_of_format_1_goes_on(meter, tmp_path, folder, command, options):
-    """The stored files must never be made anew. Another machine may round otherwise."""
-    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
-    with zipfile.ZipFile(folder / "checkpoint.npz") as archive:
-        assert all(b"'descr': '|O'" not in archive.read(name)[:128] for name in archive.namelist())
-    stored = read_checkpoint(folder)
-    expected, work = meter.count(lambda: command(**options))
-    found, rest = meter.count(lambda: command(**options, out=tmp_path))
-    assert rest < 0.5 * work
-    assert found.timing["run_s"] > stored.run_s
-    for name, estimate in (x for x in expected.estimates.items() if x[0] not in NEWER_SCORES):
-        assert found.estimates[name].value == pytest.approx(estimate.value, abs=estimate.se + 1e-9)
-    for name, column in stored.state.get("records", {}).get("columns", {}).items():
-        np.testing.assert_array_equal(found.records[name][: len(column)], column)

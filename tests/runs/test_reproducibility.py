@@ -8,10 +8,6 @@ import pandas as pd
 import pytest
 
 import bnn_equiv
-from bnn_equiv.commands.compare import set_up
-from bnn_equiv.config.resolve import resolve
-from bnn_equiv.estimators.plan import Plan
-from bnn_equiv.problems.cases import Source
 from tests.helpers import TINY, compilations, make_sampler, run_python
 
 
@@ -36,17 +32,6 @@ def test_so_do_those_of_the_general_estimators_where_not_every_dataset_is_checke
 
     parts = pd.concat([records(28, 5), records(33, 3), records(36, 8)])
     pd.testing.assert_frame_equal(parts, records(28, 16), rtol=1e-4, atol=1e-5)
-
-
-def test_a_stored_plan_still_gives_the_stored_records(stored):
-    """Otherwise going on from an old result would mix two kinds of record."""
-    plan = Plan.from_dict(stored.plan)
-    estimator, sampler = set_up(resolve(None, TINY))[0], make_sampler(**TINY)
-    outputs = estimator.run_chains(sampler, plan, Source(0), stored.records.index.to_numpy())
-    again = estimator.records(outputs, sampler)
-    assert list(again) == list(stored.records)
-    # Another processor rounds differently, which now and then turns a decision to accept.
-    assert (again.astype(float) - stored.records.astype(float)).abs().median().max() < 1e-3
 
 
 def test_progress_changes_no_number_and_another_seed_does(capsys):

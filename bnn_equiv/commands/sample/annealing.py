@@ -95,7 +95,6 @@ class Annealer:
     def temperatures(self, pilot: Pilot, variance: float) -> Temperatures:
         cases = partial(Source(self.config.seed, pilot=True).cases, self.model, self.stage)
         trials = Tuner(pilot, cases).temperatures(variance)
-        # Checkpoints hold this name, and the one in `run`.
         name = f"{self.stage.name} ladder at noise {self.model.noise!r}"
         found = self.checkpointer.once(name, lambda: asdict(pilot.run({0: trials})[0]))
         return Temperatures.from_dict(found)

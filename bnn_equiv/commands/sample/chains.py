@@ -151,8 +151,7 @@ class Chains:
             predictor.restore(data[key])
         self._draws.restore(data["draws"])
         self._weights.restore(data["weights"])
-        if "pointwise" in data:
-            self._pointwise.restore(data["pointwise"])
+        self._pointwise.restore(data["pointwise"])
 
     def run(self, target: float, at_least: int, go_on: Callable[[str], bool]) -> Sampled:
         """`go_on` is told the progress, and says whether there is time for more."""

@@ -183,7 +183,7 @@ def _spanned(run: Run, config: SampleConfig, model: Model, dataset: Dataset) -> 
     began with."""
     state, rows = run.checkpointer.state, dataset.training.x
     whole = config.observables or config.given_layers
-    if config.data is not None and not (whole or state or run.journal):
+    if config.data is not None and not (whole or state.keys() - {"stamp"} or run.journal):
         if config.predict is not None:
             rows = np.vstack([rows, dataset.queries.x[:WATCHED_ROWS]])
         if span.pays(model, len(rows)):

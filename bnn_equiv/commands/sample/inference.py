@@ -198,8 +198,7 @@ class Inference:
 
     def _timer(self, phase: str, share: float, spared: float = 0.0) -> Callable[[str, float], bool]:
         """Give a function that shows a phase's progress, and says whether so many more seconds fit
-        in its share of the time left. It leaves `spared` seconds at least to the later phases.
-        Checkpoints know a phase by this name, so it must never change."""
+        in its share of the time left. It leaves `spared` seconds at least to the later phases."""
         limit, now = self.run.time_limit, self.run.clock.run_s()
         # An interruption gives a phase no second share; a longer limit does.
         ends = self.run.checkpointer.state.setdefault("deadlines", {})

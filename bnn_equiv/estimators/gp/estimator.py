@@ -94,7 +94,7 @@ class GaussianProcess(Estimator):
 
     def operations(self, costs: Costs, plan: Plan) -> float:
         sets = plan.input_sets + (plan.t_nodes or 0)
-        glm = GLM_OPERATIONS * ("glm" in plan.controls)
+        glm = GLM_OPERATIONS * bool(self._glm_sets)
         return super().operations(costs, plan) + sets * _input_set_operations(costs) + glm
 
     @property
@@ -179,7 +179,7 @@ class GaussianProcess(Estimator):
         process, coefficients = self._process(outputs, sampler), outputs.plan.controls
         glm = {k: np.full(len(outputs.indices), x) for k, x in self._known_means().items()}
         glm |= process[NETWORK]
-        if "glm" in coefficients:
+        if self._glm_sets:
             cases = self._input_cases(outputs.source, NETWORK, outputs.indices, 0)
             measured = sampler.evaluate("glm", {NETWORK: cases})[NETWORK]
             glm |= controlled_inputs(measured, self._known_means(), coefficients[NETWORK.name])

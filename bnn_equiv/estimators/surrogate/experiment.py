@@ -37,10 +37,6 @@ class SurrogateExperiment(Experiment):
     """Whether df/dt is measured, as a check."""
 
     @property
-    def version(self) -> int:
-        return 3
-
-    @property
     def exact_glm(self) -> bool:
         """Whether the GLM's values have closed forms."""
         return self.problem.student.linear and self.problem.law.standard
