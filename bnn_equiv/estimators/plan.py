@@ -112,4 +112,5 @@ class Plan:
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Plan":
         stages = {name: Tuning.from_dict(stage) for name, stage in data["stages"].items()}
-        return cls(**data | {"stages": stages})
+        data = data | {"t_nodes": data.get("t_nodes"), "stages": stages}
+        return cls(**data)

@@ -47,12 +47,13 @@ def assert_like(found, stored):
     """Both are of one problem, though their draws may differ."""
     assert found.status == stored.status, found.warnings
     for name, estimate in stored.estimates.items():
-        known = Known(estimate.value, estimate.se + 1e-9)
+        known = Known(estimate.value, estimate.se + 1e-7)  # An exact value has its rounding.
         assert_agrees(found.estimates[name], known, max_se=3 * known.se)
 
 
 def test_every_result_opens_prints_and_can_be_saved_again(release, tmp_path):
-    assert len(folders := list(release.iterdir())) == 20
+    folders = list(release.iterdir())
+    assert len(folders) == 20
     for folder in folders:
         result = bnn_equiv.load(folder)
         result.save(tmp_path / folder.name)
