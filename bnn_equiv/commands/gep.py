@@ -71,6 +71,7 @@ def vet(config: GepConfig, loader: Loader) -> Fingerprints:
 def _problem(config: GepConfig) -> Problem:
     law = load_law(config).law
     model = Model.from_config(config, mean_square=law.mean_square(config.d))
+    model.prior.require_gaussian("gep")
     rows = count_test_points(config, law, config.test_points, TEST_POINTS)
     if rows < 2:
         raise ConfigError("at least two rows must be left to test on", "inputs", "n")

@@ -1,6 +1,7 @@
 """The command `theory`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import pandas as pd
@@ -16,7 +17,7 @@ from bnn_equiv.formulas.extensive.branches import ARTEFACT, PROFILE, Extensive
 from bnn_equiv.formulas.gaps.first_order import PATH, REASON, FirstOrder
 from bnn_equiv.formulas.summary import Values
 from bnn_equiv.model import activations
-from bnn_equiv.model.activations import Activation, deep_constants
+from bnn_equiv.model.activations import Activation, layered_constants
 from bnn_equiv.model.channels import Channel
 from bnn_equiv.model.network import Model, own_fingerprints
 from bnn_equiv.model.readouts import get_channel
@@ -134,8 +135,8 @@ def _glm(config: TheoryConfig) -> Formula:
     law = load_law(config).law
     mean_square = law.mean_square(config.d)
     model = Model.from_config(config, mean_square=mean_square)
-    rho, epsilon = deep_constants(model.activation, config.gain, len(config.widths), mean_square)
-    model = model.with_constants(rho, epsilon)
+    rho, epsilon = layered_constants(model.activation, model.network.gains, mean_square)
+    model = replace(model, glm=replace(model.glm, rho=rho, epsilon=epsilon))
     if config.side_information and not summary.has_features_limit(model, law):
         raise ConfigError(
             "its formula needs one hidden layer, a Gaussian second layer, isotropic inputs and an "

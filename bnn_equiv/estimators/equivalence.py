@@ -34,7 +34,7 @@ def approximation_errors(model: Model, X: np.ndarray) -> dict[str, float]:
     """The mean sizes of E φ′ − ρ, E φ² − (ρ²m₀ + ε) and E φφ − ρ² x·x′/d, where E is over a unit's
     weights. Gaussian integration by parts gives E φ′, so φ may jump."""
     X = X[:MOST_INPUTS]
-    lengths = np.maximum(np.linalg.norm(X, axis=1), 1e-6 * math.sqrt(model.mean_square or 1))
+    lengths = np.maximum(np.linalg.norm(X, axis=1), 1e-6 * math.sqrt(model.glm.mean_square))
     _, squares, *series = hermite_moments(model.activation, model.gain * lengths).T
     first, second = np.triu_indices(len(X), 1)
     products = (X @ X.T)[first, second]

@@ -84,7 +84,7 @@ def _read(guide: Guide, draw: Draw) -> Statistics:
     u = jnp.sqrt(1 - model.t) * weights.linear_part + jnp.sqrt(model.t) * weights.v
 
     def response(X: Array) -> Array:
-        return (1 - model.t) * model.response(weights, X) + model.t * model.rho
+        return (1 - model.t) * model.network.response(weights, X) + model.t * model.rho
 
     pulled = response(X)
     forces, bends = jax.jvp(jax.grad(lambda s: model.log_likelihood(y, s).sum()), (s,), (pulled,))

@@ -15,18 +15,17 @@ An experiment's `readers` add more, and any `probes` of theirs follow these thre
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, NamedTuple, dataclass_transform
+from dataclasses import KW_ONLY, field, replace
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
 from bnn_equiv.execution.costs import Costs
-from bnn_equiv.model.network import Data, Model, Weights
-from bnn_equiv.numerics.arrays import STATIC
+from bnn_equiv.model.network import Data, Masked, Model, Weights
+from bnn_equiv.numerics.arrays import STATIC, Pytree
 from bnn_equiv.numerics.randomness import aside, normals
 from bnn_equiv.posteriors.collapsed import Collapsed, Conditional
 from bnn_equiv.posteriors.joint import Joint
@@ -71,20 +70,11 @@ class Draw(NamedTuple):
 
     @property
     def actual(self) -> Weights:
-        """The weights at the prior's scale, with any side information put back into them."""
-        *hidden, a = self.weights.layers
-        return self.model.scaled(self.weights._replace(layers=(*self.model.actual((*hidden,)), a)))
+        """The weights that a user sees."""
+        return self.model.actual(self.weights)
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(field,))
-class _Pytree:
-    """Each subclass is a frozen dataclass whose fields are arguments of compiled programs."""
-
-    def __init_subclass__(cls) -> None:
-        jax.tree_util.register_dataclass(dataclass(frozen=True)(cls))
-
-
-class Experiment(_Pytree):
+class Experiment(Pytree):
     """The device's side of a run: it draws a dataset, builds its posterior and reads each draw."""
 
     problem: Problem
@@ -115,7 +105,7 @@ class Experiment(_Pytree):
         X, X_test = problem.inputs(key)
         if case.shown is None:
             return problem, X, X_test
-        student = replace(problem.student, observed=jnp.arange(problem.n) < case.shown)
+        student = Masked(**vars(problem.student), observed=jnp.arange(problem.n) < case.shown)
         following = problem.law.following(student.shown(X.T).T, X_test)
         return replace(problem, student=student), X, jnp.where(case.sequential, following, X_test)
 
@@ -147,10 +137,8 @@ class Experiment(_Pytree):
         start = problem.guess(teacher_key) if problem.mismatched else start
 
         posterior = _FORMS[self.form](model, data)
-        seen, readers = (
-            teacher and problem.labeller.scaled(teacher),
-            self.readers(posterior, context),
-        )
+        seen = teacher and problem.labeller.actual(teacher)
+        readers = self.readers(posterior, context)
         target = CaseTarget(posterior, readers, seen, weight, self.observables)
         reference = target.read_weights(start, normals(test_key, (problem.test_points,))[0])
         if problem.mismatched and teacher:
@@ -163,7 +151,7 @@ def position_of(posterior: Posterior, weights: Weights, key: Array) -> Array:
     """Give a position that stands for these weights. Where many do, it is drawn among them."""
     if isinstance(posterior, Preconditioned):
         return posterior.start(weights, aside(key))
-    return posterior.position(weights)
+    return posterior.pack(weights)
 
 
 _FORMS: dict[str, Callable[[Model, Data], Posterior]] = {
@@ -173,7 +161,7 @@ _FORMS: dict[str, Callable[[Model, Data], Posterior]] = {
 }
 
 
-class CaseTarget(_Pytree):
+class CaseTarget(Pytree):
     """One case's posterior, as the driver samples it."""
 
     posterior: Posterior
@@ -185,7 +173,7 @@ class CaseTarget(_Pytree):
     def read(self, key: Array, q: Array) -> Statistics:
         posterior, test_shape = self.posterior, self.posterior.data.X_test.shape[:1]
         if not isinstance(posterior, Collapsed):
-            return self.read_weights(posterior.weights(q), normals(key, test_shape)[0])
+            return self.read_weights(posterior.unpack(q), normals(key, test_shape)[0])
         test_xi, *prior = normals(key, test_shape, *posterior.completion_shapes)
         given = posterior.given(q)
         return self.read_weights(posterior.complete(q, given, prior), test_xi, given)
@@ -199,7 +187,7 @@ class CaseTarget(_Pytree):
         s, test_s = model.mix(parts), model.mix(test_parts)
         prediction, noise = model.moments(test_s)
         if isinstance(posterior, Collapsed):
-            q = posterior.position(weights)
+            q = posterior.pack(weights)
             given = given or posterior.given(q)
             monitor = smooth_s = posterior.mean_labels(q, data.X_test, given)
         else:

@@ -38,7 +38,7 @@ def _read(draw: Draw) -> Statistics:
     # average. The response scatters about ρ with a variance near 9ε/p, which limits the gain.
     speed = model.rho**2 / (model.rho**2 + 9 * model.epsilon / model.p)
     along_v = speed * cos * (X @ weights.v)
-    turn = speed * sin * model.rho * (X @ weights.linear_part) - along_v * model.response(
+    turn = speed * sin * model.rho * (X @ weights.linear_part) - along_v * model.network.response(
         weights, X
     )
 

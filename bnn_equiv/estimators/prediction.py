@@ -14,8 +14,9 @@ from jax.tree_util import Partial
 from bnn_equiv.execution.executor import Executor, Monitor, row_call
 from bnn_equiv.execution.hardware import Hardware
 from bnn_equiv.execution.resources import Batching
-from bnn_equiv.model.blurring import blurred_log_likelihood
-from bnn_equiv.model.network import BLUR_NODES, Model, layer_name
+from bnn_equiv.model.layers import layer_name
+from bnn_equiv.model.likelihood import BLUR_NODES
+from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.host import host_device
 from bnn_equiv.sampling.driver import Call
 from bnn_equiv.sampling.sharding import Spread
@@ -95,7 +96,7 @@ class AtRows:
     ) -> None:
         self._hardware = hardware or Hardware((host_device(),), "float64")
         self._function, self._rows = Partial(function), rows
-        self._model = self._hardware.cast(model.for_scaled_weights)
+        self._model = self._hardware.cast(model.for_actual_weights)
         self._executors: dict[int, Executor] = {}
         """By the number of draws."""
         self._batches: dict[int, list[Any]] = {}
@@ -203,7 +204,7 @@ def log_density(model: Model, y: Array, s: Array, *, of_glm: bool) -> Array:
     if not of_glm:
         return model.log_likelihood(y, s)
     blur = jnp.maximum(model.epsilon, 1e-12 * model.signal)
-    return blurred_log_likelihood(model, y, s, jnp.full_like(s, blur))
+    return model.likelihood.blurred_log_density(y, s, jnp.full_like(s, blur))
 
 
 def preoutputs(model: Model, draw: Any, X: Array) -> tuple[Array, Array]:
@@ -219,7 +220,8 @@ def _moments(model: Model, draw: Any, X: Array, y: Array | None = None) -> tuple
     """For each row, give a draw's prediction and the mean square of a label's distance from it.
     With labels, also give the terms of the last two `Tallies`."""
     (s, smooth_s), of_glm = preoutputs(model, draw, X), draw.v is not None
-    mean, variance = model.blurred_moments(s, model.epsilon) if of_glm else model.moments(s)
+    law = model.likelihood
+    mean, variance = law.blurred_moments(s, model.epsilon) if of_glm else law.moments(s)
     centre = mean if of_glm else model.moments(smooth_s)[0]
     scatter = jnp.square(mean - centre)
     if y is None:

@@ -32,7 +32,7 @@ from bnn_equiv.model.network import Weights
 from bnn_equiv.numerics.arrays import STATIC
 from bnn_equiv.numerics.randomness import normals
 from bnn_equiv.problems.cases import NETWORK, Cases, Stage
-from bnn_equiv.problems.starts import hermite_overlaps, prior_draw, with_layers
+from bnn_equiv.problems.overlaps import hermite_overlaps
 from bnn_equiv.records.averaging import Estimate, failed
 from bnn_equiv.records.columns import Columns, diagnostic, of_start, traced
 from bnn_equiv.sampling.adaptation import Tuning
@@ -94,8 +94,8 @@ class NamedStarts(Estimator):
 
         def origin(key: Array, from_prior: Array) -> tuple[Array, Statistics | None]:
             prior_key, position_key, test_key = jax.random.split(key, 3)
-            drawn = prior_draw(model, n, prior_key)
-            named = with_layers(model, drawn, layers) if layers else drawn
+            drawn = model.draw(prior_key, n)
+            named = model.starting_at(layers, drawn) if layers else drawn
             weights = jax.tree.map(lambda a, b: jnp.where(from_prior, a, b), drawn, named)
             (test_xi,) = normals(test_key, (self.problem.test_points,))
             first = target.read_weights(weights, test_xi) if self.traces else None

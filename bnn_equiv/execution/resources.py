@@ -149,7 +149,8 @@ def allocate(
     model, teacher = problem.student, problem.labeller
     devices, sampler = hardware.find_devices(config.device), choose_sampler(config, model)
     kernel, platform = get_kernel(sampler), devices[0].platform
-    kernel = kernel if model.flip is None else with_mirror(kernel)
+    if model.flips and (model.learns_last_layer or model.prior.symmetric):
+        kernel = with_mirror(kernel)
     chains = config.chains or (MISMATCHED_CHAINS if problem.mismatched and not cases else CHAINS)
     sizes = model.d, model.widths, problem.n, problem.test_points, chains
     teacher_widths = teacher.widths if problem.mismatched else ()

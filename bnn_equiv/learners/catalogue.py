@@ -40,7 +40,9 @@ def settings_for(method: str, config: TrainConfig, model: Model) -> Settings:
         raise ConfigError(f"{method} needs a gradient, and this one jumps", "method", "activation")
     if method == "mean-field" and model.deep:
         raise ConfigError("mean-field is stated for one hidden layer", "method", "depth")
-    offset = constants(model.activation, model.gains[-1]).mean
+    if method in ("nngp", "ntk", "renormalised-kernel", "gamp-rie"):
+        model.prior.require_gaussian(method, "method")
+    offset = constants(model.activation, model.network.gains[-1]).mean
     if not model.learns_last_layer and (
         method == "renormalised-kernel" or (method == "nngp" and offset)
     ):

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bnn_equiv.learners.learner import Choice, Fit, Settings, blew_up, learning_curve
-from bnn_equiv.model.blurring import CLOSED_FORMS, blurred_log_likelihood
+from bnn_equiv.model.likelihood import CLOSED_FORMS
 from bnn_equiv.model.network import Data, Model
 from bnn_equiv.numerics.randomness import normals
 from bnn_equiv.posteriors.propagation import tilted
@@ -41,7 +41,7 @@ def gamp(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
 
     def predict(state: Messages, X: Array) -> Array:
         spread = model.rho**2 * (X**2 @ state.variance) + model.epsilon
-        return model.blurred_moments(model.rho * (X @ state.mean), spread)[0]
+        return model.likelihood.blurred_moments(model.rho * (X @ state.mean), spread)[0]
 
     def assess(state: Messages) -> tuple[Array, Array]:
         return predict(state, X_new), jnp.mean((predict(state, X) - y) ** 2)
@@ -73,7 +73,7 @@ def scores(model: Model, y: Array, omega: Array, V: Array) -> tuple[Array, Array
         return (mean - omega) / V, (1 - variance / V) / V
 
     def log_z(omega: Array) -> Array:
-        return blurred_log_likelihood(model, y, omega, V).sum()
+        return model.likelihood.blurred_log_density(y, omega, V).sum()
 
     g, bend = jax.jvp(jax.grad(log_z), (omega,), (jnp.ones_like(omega),))
     return g, -bend

@@ -47,13 +47,13 @@ class Prior(NamedTuple):
         if model.deep or not model.linear:
             reason = "gamp-rie needs one hidden layer and the identity readout without flips"
             raise ConfigError(reason, "method", "depth" if model.deep else "readout")
-        expansion = Expansion(model.activation, float(model.gains[0]))
-        _, slope, curvature = (model.last_sd * each for each in expansion.mu)
-        gamma, rest = model.p / model.d, model.last_sd**2 * expansion.rest
+        expansion = Expansion(model.activation, float(model.network.gains[0]))
+        _, slope, curvature = (model.network.last_sd * each for each in expansion.mu)
+        gamma, rest = model.p / model.d, model.network.last_sd**2 * expansion.rest
         if not curvature:
             reason = "gamp-rie learns an activation's quadratic part, and this has none; use ridge"
             raise ConfigError(reason, "method", "activation")
-        kind, noise = "gaussian" if model.learns_last_layer else model.fixed_kind, model.noise
+        kind, noise = model.network.second_layer, model.noise
         (values, chances), table = last_layer_law(kind, 0.1, 0.7), Denoising(gamma, kind)
         snrs = np.geomspace(1e-4, 1e10, 400)
         return cls(

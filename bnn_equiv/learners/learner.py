@@ -1,7 +1,7 @@
 """What a learner is given, and what it gives back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import jax
@@ -9,16 +9,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from bnn_equiv.model.network import Data, Model
-from bnn_equiv.numerics.arrays import STATIC, Scalar
+from bnn_equiv.numerics.arrays import STATIC, Pytree, Scalar
 from bnn_equiv.sampling.sharding import Spread
 
 Choice = dict[str, Any]
 """A choice gives each hyperparameter's value by its name."""
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Settings:
+class Settings(Pytree):
     """All that one method knows besides the data.
 
     The linear and kernel methods treat a label as y = offset + scale × (s + e), where e is

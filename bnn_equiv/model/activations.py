@@ -159,13 +159,6 @@ def constants(activation: Activation, gain: float) -> Constants:
     return Constants(rho, epsilon if epsilon > 1e-24 * size**2 else 0.0, mean, odd)
 
 
-def deep_constants(
-    activation: Activation, gain: float, depth: int, mean_square: float = 1.0
-) -> tuple[float, float]:
-    """Return ρ and ε for a network with one gain in all layers."""
-    return layered_constants(activation, (gain,) * depth, mean_square)
-
-
 @lru_cache(maxsize=256)
 def layered_constants(
     activation: Activation, gains: tuple[float, ...], mean_square: float

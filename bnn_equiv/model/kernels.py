@@ -4,6 +4,7 @@ Where E φ(u)φ(v) has no closed form it is Mehler's series Σ c_k(|x|) c_k(|x�
 c_k(r) = E[φ(rZ) He_k(Z)]/√k!. An input's entry with itself is computed without the series.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -18,10 +19,12 @@ from bnn_equiv.model.activations import Activation
 from bnn_equiv.model.inputs import Inputs
 from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.host import evaluate
-from bnn_equiv.numerics.quadrature import Rule, fine_rule, rule_on_panels
+from bnn_equiv.numerics.quadrature import Rule, fine_rule, hermite_rule, rule_on_panels
 
 TERMS, WIDE_TERMS = 256, 64
 """Mehler's series is cut after so many terms in a table, and in `wide_kernels`."""
+ROUGH_TERMS, ROUGH_NODES = 8, 32
+"""Without a table, the series' terms, and the nodes of the quadrature for them."""
 BLOCK = 8
 DEGREE = 64
 TOLERANCE = 1e-5
@@ -50,8 +53,27 @@ class Moments(NamedTuple):
     covariance: Array
 
 
-def network_moments(model: Model, table: KernelTable, inputs: Array, n: int) -> Moments:
-    """Return the exact moments at `inputs` (rows, d), whose first n rows are the training ones."""
+def glm_moments(model: Model, inputs: Array, n: int) -> Moments:
+    """Return the GLM's moments at `inputs` (rows, d), whose first n rows are the training ones."""
+    own = model.epsilon * jnp.eye(len(inputs), n, dtype=inputs.dtype)
+    variance = model.rho**2 * jnp.sum(inputs**2, axis=1) + model.epsilon
+    return Moments(jnp.zeros_like(variance), variance, model.rho**2 * (inputs @ inputs[:n].T) + own)
+
+
+def path_moments(model: Model, network: Moments, inputs: Array) -> Moments:
+    """Return those of s_t, from the network's."""
+    t, glm = model.t, glm_moments(model, inputs, network.covariance.shape[1])
+    return Moments(
+        jnp.sqrt(1 - t) * network.mean,
+        (1 - t) * network.variance + t * glm.variance,
+        (1 - t) * network.covariance + t * glm.covariance,
+    )
+
+
+def network_moments(model: Model, table: KernelTable | None, inputs: Array, n: int) -> Moments:
+    """Return the network's moments, which are exact if there is a table."""
+    if table is None:
+        return _wide_moments(model, inputs, n)
     squares = jnp.sum(inputs**2, axis=1)
     products = inputs @ inputs[:n].T
     low, high = table.span
@@ -80,6 +102,35 @@ def network_moments(model: Model, table: KernelTable, inputs: Array, n: int) -> 
     return Moments(offset * mu, variance - mu**2, kernel - jnp.outer(mu, mu[:n]))
 
 
+def _wide_moments(model: Model, inputs: Array, n: int) -> Moments:
+    """Follow each layer's mean output, and the covariance about it, as if the layers were wide.
+    Side information moves part of that covariance into the means."""
+    nodes, weights = hermite_rule(ROUGH_NODES)
+    scaled = hermite_projections((nodes, weights), ROUGH_TERMS).T
+    z, projections = (jnp.asarray(each, inputs.dtype) for each in (nodes, scaled))
+    unknown = model.prior.spread**2
+    means, variance = inputs, jnp.zeros(len(inputs), inputs.dtype)
+    covariance = jnp.zeros((len(inputs), n), inputs.dtype)
+    for k in range(len(model.widths)):
+        sd = jnp.sqrt(variance + unknown * jnp.sum(means**2, axis=1))
+        lengths = jnp.outer(sd, sd[:n])
+        cosines = (covariance + unknown * means @ means[:n].T) / jnp.where(lengths > 0, lengths, 1)
+        # Without side information all units are alike, and one stands for them.
+        known = means @ model.centres[k].T if model.centres else 0 * sd[:, None]
+        pre = known[:, :, None] + jnp.outer(sd, z)[:, None]
+        values = model.activation.function(model.gain * pre)
+        series = values @ projections
+        variance = jnp.mean((values - series[:, :, :1]) ** 2 @ projections[:, 0], axis=1)
+        means, covariance = series[:, :, 0] / math.sqrt(known.shape[1]), jnp.zeros_like(cosines)
+        for c in jnp.sqrt(jnp.mean(series**2, axis=1)).T[:0:-1]:
+            covariance = cosines * (covariance + jnp.outer(c, c[:n]))
+        covariance = jnp.where(jnp.eye(len(inputs), n, dtype=bool), variance[:, None], covariance)
+    if not model.learns_last_layer:
+        each = jnp.broadcast_to(means, (len(means), model.p)) * math.sqrt(means.shape[1] / model.p)
+        return Moments(each @ jnp.asarray(model.fixed_layer, each.dtype), variance, covariance)
+    return Moments(0 * variance, variance + jnp.sum(means**2, 1), covariance + means @ means[:n].T)
+
+
 def _chebyshev(x: Array) -> Array:
     """Return the Chebyshev polynomials T_k(x) for k < DEGREE, along a new first axis."""
 
@@ -96,7 +147,8 @@ def kernel_table(model: Model, n: int, law: Inputs | None = None) -> KernelTable
     # of a jump is wrong at a row of zeros.
     spanned = law.root is None and law.kind in ("gaussian", "rademacher", "orthogonal")
     closed = model.activation.kernel and model.learns_last_layer
-    if model.deep or not (spanned or (closed and model.activation.has_gradient)):
+    exact = model.prior.gaussian and not model.deep
+    if not (exact and (spanned or (closed and model.activation.has_gradient))):
         return None
     span, series, tails, misfit = _tabulate(model.activation, model.gain, model.d)
     mean, square, hermite = series[0], series[1], series[2:]
@@ -173,12 +225,12 @@ def wide_kernels(model: Model, inputs: Array, n: int) -> tuple[Array, Array]:
     def slope(x: Array) -> Array:
         return jax.jvp(activation.function, (x,), (jnp.ones_like(x),))[1]
 
-    for gain in model.gains:
+    for gain in model.network.gains:
         before = gain**2 * own, gain**2 * K
         own, K = _layer_means(activation.function, activation.kernel, *before)
         tangent = gain**2 * tangent * _layer_means(slope, activation.slope_kernel, *before)[1]
         through_hidden, tangent = tangent, tangent + K
-    last = model.last_sd**2
+    last = model.network.last_sd**2
     return last * K, last * (tangent if model.learns_last_layer else through_hidden)
 
 

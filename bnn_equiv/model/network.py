@@ -5,40 +5,39 @@
 Throughout the package X is an array of shape (rows, d) whose rows are x/√d. A deep network
 has further layers φ(W·)/√width before a.
 
-Weights are measured in units of their prior's standard deviation, so that all are standard normal.
-`Model.scaled` gives the weights that a user sees.
+The methods take the weights' standard normal coordinates. `Model.actual` gives the weights that a
+user sees. Every number in a part is an argument of compiled programs, and may be traced.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable, Iterable
+from dataclasses import field, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import ndtr
-from scipy.special import erfinv
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.model.activations import Activation, constants, get_activation, layered_constants
-from bnn_equiv.model.channels import IDENTITY, SIGN, Additive, Channel, Probit, gives_signs
+from bnn_equiv.model.channels import IDENTITY, Additive, Channel, gives_signs
+from bnn_equiv.model.layers import Centred, Gaussian, Hinted, Layer, Prior, ScaledLayer, fixed_layer
+from bnn_equiv.model.likelihood import Flipped, Likelihood
 from bnn_equiv.model.readouts import get_channel
-from bnn_equiv.numerics.arrays import STATIC, Scalar, Shape, split_vector, traced
-from bnn_equiv.numerics.precision import precise, precise_methods
-from bnn_equiv.numerics.quadrature import trapezoid_rule
-from bnn_equiv.numerics.shortcuts import shortcut
+from bnn_equiv.numerics.arrays import STATIC, Scalar, Shape, Within, split_vector
+from bnn_equiv.numerics.linalg import add_to_diagonal
+from bnn_equiv.numerics.precision import Part, precise
+from bnn_equiv.numerics.randomness import normals
 
-BLUR_NODES = 240
 TALL = 8192
 """With more rows than this, XLA's products on a CPU are faster with the rows first."""
 
 
 class Weights(NamedTuple):
-    """All unknowns. Each learnt entry is standard normal a priori."""
+    """All unknowns. Inside the samplers they are coordinates, and so standard normal a priori."""
 
     layers: tuple[Array, ...]
     """The hidden layers (width, fan-in), then the last layer (width,)."""
@@ -66,100 +65,127 @@ class Weights(NamedTuple):
         return self.a @ self.W / jnp.linalg.norm(self.a)
 
 
-def layer_name(k: int) -> str:
-    """Of hidden layer k, counted from 0."""
-    return f"W{k + 1}" if k else "W"
-
-
-def fixed_layer(kind: str, p: int) -> np.ndarray:
-    """Give a last layer that is the same in every dataset, and has the mean square 1.
-
-    The sizes of `known` are the quantiles of |Z| at (k + ½)/p, so that its entries follow the
-    normal law with no luck of a draw. Its signs alternate, as those of `signs` do.
-    """
-    sizes = erfinv((np.arange(p) + 0.5) / p) if kind == "known" else np.ones(p)
-    signs = 1 if kind == "ones" else (-1) ** np.arange(p)
-    return signs * sizes / np.sqrt(np.mean(sizes**2))
-
-
 def own_fingerprints(activation: Activation, channel: Channel) -> dict[str, list[float]]:
     """Values of the user's own functions."""
     own = {"activation": activation, "readout": channel}
     return {k: list(x) for k, each in own.items() if (x := getattr(each, "fingerprint", ()))}
 
 
-class _Derived(NamedTuple):
-    """ρ and ε, with all that they were computed from."""
+class Network(Part):
+    layers: tuple[Layer, ...]
+    """The hidden layers, whose priors are of one kind, and then the last."""
+    second_layer: str = field(metadata=STATIC)
+    """The last layer is gaussian and learnt, or else fixed: ones, signs or known."""
+    activation: Activation = field(metadata=STATIC)
+    gain: Scalar
+
+    @classmethod
+    def from_config(cls, config: ModelOptions, activation: Activation, prior: Prior) -> Self:
+        if config.side_information:
+            prior.require_gaussian("side information", "side_information")
+            prior = Hinted((1 + config.side_information) ** -0.5)
+        sizes = pairwise((config.d, *config.widths))
+        hidden = (Layer((width, fan_in), prior) for fan_in, width in sizes)
+        layers = *hidden, Layer(config.widths[-1:], Gaussian())
+        network = cls(layers, config.second_layer, activation, config.gain)
+        scales = tuple(map(math.sqrt, config.prior_variances))
+        return network if set(scales) == {1} else network.with_scales(scales)
+
+    def with_scales(self, scales: Iterable[Scalar]) -> Self:
+        """With these standard deviations of the weights, one for each layer."""
+        pairs = zip(self.layers, scales, strict=True)
+        return replace(self, layers=tuple(ScaledLayer(x.shape, x.prior, sd) for x, sd in pairs))
+
+    @property
+    def hidden_shapes(self) -> tuple[Shape, ...]:
+        return tuple(layer.shape for layer in self.layers[:-1])
+
+    @property
+    def gains(self) -> tuple[Scalar, ...]:
+        """These multiply the activation's argument in each hidden layer, with the layer's scale."""
+        return tuple(self.gain * layer.scale for layer in self.layers[:-1])
+
+    @property
+    def last_sd(self) -> Scalar:
+        return self.layers[-1].scale
+
+    @property
+    def fixed_layer(self) -> np.ndarray:
+        """The last layer (p,), if it is not learnt."""
+        return fixed_layer(self.second_layer, *self.layers[-1].shape)
+
+    @property
+    def standard(self) -> bool:
+        """Whether the student takes every learnt weight to be standard normal."""
+        return all(layer == Layer(layer.shape, Gaussian()) for layer in self.layers)
+
+    def features(self, hidden: tuple[Array, ...], X: Array) -> Array:
+        """Φ = φ(XWᵀ)/√p, of shape (rows, p). It includes the scale of the last layer."""
+        for layer, coordinates, gain in zip(self.layers[:-1], hidden, self.gains, strict=True):
+            # With the units first, chains that share X join into one product with no transposing.
+            W, tall = layer.prior.weights(coordinates), len(X) > TALL
+            inputs = jnp.einsum("nd,pd->np", X, W) if tall else jnp.einsum("pd,nd->pn", W, X)
+            values = self.activation.function(gain * inputs)
+            X = (values if tall else values.T) / math.sqrt(len(W))
+        return self.last_sd * X
+
+    def response(self, weights: Weights, X: Array) -> Array:
+        """Adding e to the linear part of a `simple` model moves s by this times e·x/√d."""
+        inputs = self.gain * jnp.einsum("pd,nd->pn", weights.W, X)
+        slopes = jax.jvp(self.activation.function, (inputs,), (jnp.ones_like(inputs),))[1]
+        return self.gain * weights.a**2 @ slopes / jnp.sqrt(len(slopes) * weights.a @ weights.a)
+
+
+class GLM(Part):
+    """s = ρ v·x/√d + √ε ξ, for inputs with the mean square m₀ = E|x|²/d."""
 
     rho: Scalar
     epsilon: Scalar
-    source: tuple[Any, ...]
-
-
-@jax.tree_util.register_pytree_node_class
-@precise_methods
-@dataclass(frozen=True)
-class Model:
-    """ρ and ε are no fields: they follow the activation, depth, gain, prior and mean square, also
-    through `dataclasses.replace`. Like every number here, they are arguments of compiled programs.
-    """
-
-    d: int = field(metadata=STATIC)
-    widths: tuple[int, ...] = field(metadata=STATIC)
-    learns_last_layer: bool = field(metadata=STATIC)
-    activation: Activation = field(metadata=STATIC)
-    channel: Channel = field(metadata=STATIC)
-    gain: Scalar
-    noise: Scalar
-    flip: Scalar | None
-    """The chance η that a label is negated; None in place of 0."""
-    t: Scalar
-    mean_square: Scalar | None = None
-    """m₀ = E|x|²/d; None in place of 1."""
-    posterior_sd: Scalar | None = None
-    """1/√(1+σ), the spread that side information leaves in a hidden weight; None in place of 1."""
-    centres: tuple[Array, ...] | None = None
-    """The hidden weights' means, given the side information. A position then holds
-    (W − centre)/posterior_sd, which is standard normal like every other unknown."""
-    observed: Array | None = None
-    """Which of the n training samples the student is shown; None in place of all."""
-    fixed_kind: str = field(default="ones", metadata=STATIC)
-    """What the last layer is if it is not learnt: ones, signs or known."""
-    prior_sd: tuple[Scalar, ...] | None = None
-    """That of the weights in each hidden layer, and then in the last; None in place of all 1."""
-    _derived: _Derived = field(default=_Derived(None, None, (None,) * 5), repr=False)
-
-    def __post_init__(self) -> None:
-        pairs = zip(self._source, self._derived.source, strict=True)
-        if all(a is b or (type(a) is type(b) is float and a == b) for a, b in pairs):
-            return
-        if traced((self.gain, self.mean_square, self.prior_sd)):
-            raise ConfigError("ρ and ε cannot follow it inside jit; make the model outside", "gain")
-        gains, last = tuple(map(float, self.gains)), float(self.last_sd)
-        rho, epsilon = constants(self.activation, gains[0])[:2]
-        if self.deep or self.mean_square is not None:
-            rho, epsilon = layered_constants(self.activation, gains, float(self.mean_square or 1))
-        vars(self)["_derived"] = _Derived(last * rho, last**2 * epsilon, self._source)
-
-    @property
-    def _source(self) -> tuple[Any, ...]:
-        return self.activation, float(len(self.widths)), self.gain, self.mean_square, self.prior_sd
-
-    def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        arguments = (getattr(self, name) for name in _ARGUMENTS)
-        return (self.rho, self.epsilon, *arguments), tuple(getattr(self, name) for name in _STATICS)
+    mean_square: Scalar
 
     @classmethod
-    def tree_unflatten(cls, statics: tuple[Any, ...], leaves: tuple[Any, ...]) -> "Model":
-        """The leaves may be tracers, so ρ and ε are taken as they come."""
-        model, (rho, epsilon, *arguments) = object.__new__(cls), leaves
-        vars(model).update(zip(_STATICS + _ARGUMENTS, (*statics, *arguments), strict=True))
-        vars(model)["_derived"] = _Derived(rho, epsilon, model._source)
-        return model
+    def equivalent_to(cls, network: Network, mean_square: float) -> Self:
+        """The one that stands in for a wide network. Its quadratures need untraced scales."""
+        gains, last = tuple(map(float, network.gains)), float(network.last_sd)
+        rho, epsilon = constants(network.activation, gains[0])[:2]
+        if len(gains) > 1 or mean_square != 1:
+            rho, epsilon = layered_constants(network.activation, gains, mean_square)
+        return cls(last * rho, last**2 * epsilon, mean_square)
 
-    def with_constants(self, rho: float, epsilon: float) -> "Model":
-        """With this model's ρ and ε as a finer quadrature or a stored run gives them."""
-        return replace(self, _derived=_Derived(rho, epsilon, self._source))
+    @property
+    def signal(self) -> Scalar:
+        """Eφ², the variance of s."""
+        return self.rho**2 * self.mean_square + self.epsilon
+
+    def parts(self, weights: Weights, X: Array) -> Array:
+        """The two terms of s, stacked to shape (2, rows)."""
+        return jnp.stack([self.rho * (X @ weights.v), jnp.sqrt(self.epsilon) * weights.xi])
+
+    def kernel(self, X: Array) -> Array:
+        """The covariance of s, ρ²XXᵀ + εI."""
+        return add_to_diagonal(self.rho**2 * (X @ X.T), self.epsilon)
+
+
+class Model(Part):
+    """The interpolation between a network and a GLM, with the likelihood that they share."""
+
+    network: Network
+    glm: GLM
+    likelihood: Likelihood
+    t: Scalar
+
+    activation = Within[Activation]("network")
+    gain = Within[Scalar]("network")
+    hidden_shapes = Within[tuple[Shape, ...]]("network")
+    fixed_layer = Within[np.ndarray]("network")
+    features = Within[Callable[..., Array]]("network")
+    rho = Within[Scalar]("glm")
+    epsilon = Within[Scalar]("glm")
+    signal = Within[Scalar]("glm")
+    channel = Within[Channel]("likelihood")
+    noise = Within[Scalar]("likelihood")
+    labels = Within[Callable[..., Array]]("likelihood")
+    moments = Within[Callable[[Array], tuple[Array, Array]]]("likelihood")
 
     @classmethod
     def from_config(
@@ -168,58 +194,28 @@ class Model:
         get_activation: Callable[..., Activation] = get_activation,
         get_channel: Callable[..., Channel] = get_channel,
         mean_square: float = 1.0,
-    ) -> "Model":
-        prior_sd = tuple(map(math.sqrt, config.prior_variances))
-        return cls(
-            d=config.d,
-            widths=config.widths,
-            learns_last_layer=config.second_layer == "gaussian",
-            activation=get_activation(config.activation),
-            channel=get_channel(config.readout, config.noise, flips=config.flip > 0),
-            gain=config.gain,
-            noise=config.noise,
-            flip=config.flip or None,
-            t=0.0,
-            mean_square=None if mean_square == 1 else mean_square,
-            posterior_sd=(1 + config.side_information) ** -0.5 if config.side_information else None,
-            fixed_kind=config.second_layer.replace("gaussian", "ones"),
-            prior_sd=None if set(prior_sd) == {1} else prior_sd,
-        )
+        prior: Prior = Gaussian(),  # noqa: B008
+    ) -> Self:
+        """The network, whose hidden weights have this prior, with its equivalent GLM."""
+        network = Network.from_config(config, get_activation(config.activation), prior)
+        noisy = get_channel(config.readout, config.noise, flips=config.flip > 0), config.noise
+        likelihood = Flipped(*noisy, config.flip) if config.flip else Likelihood(*noisy)
+        return cls(network, GLM.equivalent_to(network, mean_square), likelihood, t=0.0)
+
+    def with_noise(self, noise: Scalar) -> Self:
+        return replace(self, likelihood=replace(self.likelihood, noise=noise))
+
+    def with_layers(self, layers: Iterable[Layer]) -> Self:
+        """The GLM stays as it is."""
+        return replace(self, network=replace(self.network, layers=tuple(layers)))
 
     @property
-    def rho(self) -> Scalar:
-        """ρ, the slope of the GLM that stands in for the network."""
-        return self._derived.rho
+    def d(self) -> int:
+        return self.hidden_shapes[0][1]
 
     @property
-    def epsilon(self) -> Scalar:
-        """ε, the variance of that GLM's own noise."""
-        return self._derived.epsilon
-
-    @property
-    def gains(self) -> tuple[Scalar, ...]:
-        """These multiply the activation's argument in each hidden layer, with the prior's scale."""
-        if self.prior_sd is None:
-            return (self.gain,) * len(self.widths)
-        return tuple(self.gain * sd for sd in self.prior_sd[:-1])
-
-    @property
-    def last_sd(self) -> Scalar:
-        """The prior's scale in the last layer."""
-        return 1.0 if self.prior_sd is None else self.prior_sd[-1]
-
-    def scaled(self, weights: Weights) -> Weights:
-        """Multiply each layer by its prior's standard deviation."""
-        if self.prior_sd is None:
-            return weights
-        pairs = zip(self.prior_sd, weights.layers, strict=True)
-        return weights._replace(layers=tuple(sd * each for sd, each in pairs))
-
-    @property
-    def for_scaled_weights(self) -> "Model":
-        """This model gives the same outputs from `scaled` weights."""
-        source = *self._source[:-1], None
-        return replace(self, prior_sd=None, _derived=_Derived(self.rho, self.epsilon, source))
+    def widths(self) -> tuple[int, ...]:
+        return tuple(shape[0] for shape in self.hidden_shapes)
 
     @property
     def p(self) -> int:
@@ -227,35 +223,42 @@ class Model:
         return self.widths[-1]
 
     @property
-    def fixed_layer(self) -> np.ndarray:
-        """The last layer (p,), if it is not learnt."""
-        return fixed_layer(self.fixed_kind, self.p)
-
-    @property
-    def signal(self) -> Scalar:
-        """Eφ², the variance of the GLM's pre-output."""
-        linear = self.rho**2 if self.mean_square is None else self.rho**2 * self.mean_square
-        return linear + self.epsilon
-
-    @property
     def deep(self) -> bool:
         return len(self.widths) > 1
+
+    @property
+    def learns_last_layer(self) -> bool:
+        return self.network.second_layer == "gaussian"
+
+    @property
+    def prior(self) -> Prior:
+        """That of the first layer, which a shortcut asks whether it may apply."""
+        return self.network.layers[0].prior
+
+    @property
+    def hinted(self) -> bool:
+        """Whether the student has side information."""
+        return isinstance(self.prior, Hinted)
 
     @property
     def simple(self) -> bool:
         """Whether it has one hidden layer, the standard prior and no side information, as control
         variates and most formulas need."""
-        return not self.deep and self.posterior_sd is None and self.prior_sd is None
+        return not self.deep and self.network.standard
+
+    @property
+    def flips(self) -> bool:
+        return isinstance(self.likelihood, Flipped)
 
     @property
     def additive(self) -> bool:
         """Whether y = f(s) + √Δ Z."""
-        return isinstance(self.channel, Additive) and self.flip is None
+        return isinstance(self.channel, Additive) and not self.flips
 
     @property
     def linear(self) -> bool:
         """Whether y = s + √Δ Z."""
-        return self.channel == IDENTITY and self.flip is None
+        return self.channel == IDENTITY and not self.flips
 
     @property
     def has_gradient(self) -> bool:
@@ -263,7 +266,7 @@ class Model:
 
     @property
     def many_modes(self) -> bool:
-        return self.channel.many_modes or self.flip is not None
+        return self.channel.many_modes or self.flips
 
     @property
     def classifies(self) -> bool:
@@ -272,10 +275,6 @@ class Model:
     @property
     def fingerprints(self) -> dict[str, list[float]]:
         return own_fingerprints(self.activation, self.channel)
-
-    @property
-    def hidden_shapes(self) -> tuple[Shape, ...]:
-        return tuple((width, fan_in) for fan_in, width in pairwise((self.d, *self.widths)))
 
     def learnt_shapes(self, n: int) -> tuple[Shape, ...]:
         last = [(self.p,)] if self.learns_last_layer else []
@@ -299,50 +298,57 @@ class Model:
         fixed = [] if self.learns_last_layer else [jnp.asarray(self.fixed_layer, vector.dtype)]
         return Weights((*layers, *fixed), v, xi)
 
-    def informed(self, teacher: Weights, hints: tuple[Array, ...]) -> tuple["Model", Weights]:
+    def draw(self, key: Array, n: int) -> Weights:
+        """Coordinates from the prior."""
+        return self.unpack(normals(key, (self.unknowns(n),))[0], n)
+
+    def actual(self, coordinates: Weights) -> Weights:
+        """The weights that these coordinates stand for."""
+        pairs = zip(self.network.layers, coordinates.layers, strict=True)
+        return coordinates._replace(layers=tuple(x.scale * x.prior.weights(U) for x, U in pairs))
+
+    def coordinates(self, actual: Weights) -> Weights:
+        """The inverse of `actual`."""
+        pairs = zip(self.network.layers, actual.layers, strict=True)
+        return actual._replace(layers=tuple(x.prior.coordinates(W / x.scale) for x, W in pairs))
+
+    def starting_at(self, layers: tuple[Array, ...], drawn: Weights) -> Weights:
+        """Put these actual layers into drawn coordinates. A fixed last layer stays as it is."""
+        *hidden, a = self.coordinates(drawn._replace(layers=layers)).layers
+        return drawn._replace(layers=(*hidden, a if self.learns_last_layer else drawn.a))
+
+    @property
+    def for_actual_weights(self) -> Self:
+        """This model gives the same outputs from `actual` weights."""
+        return self.with_layers(Layer(layer.shape, Gaussian()) for layer in self.network.layers)
+
+    def centred(self, centres: Iterable[Array]) -> Self:
+        """The student whose side information gives the hidden layers these means."""
+        *hidden, last = self.network.layers
+        pairs = zip(hidden, centres, strict=True)
+        told = (replace(x, prior=Centred(x.prior.spread, centre=centre)) for x, centre in pairs)
+        return self.with_layers([*told, last])
+
+    def informed(self, teacher: Weights, hints: tuple[Array, ...]) -> tuple[Self, Weights]:
         """The student who has seen √σ W + hint for each of the teacher's hidden layers, and the
         teacher in that student's coordinates."""
-        if self.posterior_sd is None:
+        if not self.hinted:
             return self, teacher
-        trust, pairs = (
-            jnp.sqrt(1 - self.posterior_sd**2),
-            list(zip(teacher.layers, hints, strict=False)),
-        )
-        centres = tuple(trust * (trust * W + self.posterior_sd * Z) for W, Z in pairs)
-        layers = *(self.posterior_sd * W - trust * Z for W, Z in pairs), teacher.a
-        return replace(self, centres=centres), teacher._replace(layers=layers)
+        sd, pairs = self.prior.spread, list(zip(teacher.layers, hints, strict=False))
+        trust = jnp.sqrt(1 - sd**2)
+        student = self.centred(trust * (trust * W + sd * Z) for W, Z in pairs)
+        layers = *(sd * W - trust * Z for W, Z in pairs), teacher.a
+        return student, teacher._replace(layers=layers)
 
-    def actual(self, hidden: tuple[Array, ...]) -> tuple[Array, ...]:
-        """The hidden layers that a position stands for."""
-        if self.centres is None or self.posterior_sd is None:
-            return hidden
-        return tuple(
-            mean + self.posterior_sd * U for mean, U in zip(self.centres, hidden, strict=True)
-        )
-
-    def features(self, hidden: tuple[Array, ...], X: Array) -> Array:
-        """Φ = φ(XWᵀ)/√p, of shape (rows, p). It includes the prior's scale of the last layer."""
-        for W, gain in zip(self.actual(hidden), self.gains, strict=True):
-            # With the units first, chains that share X join into one product with no transposing.
-            tall = len(X) > TALL
-            inputs = jnp.einsum("nd,pd->np", X, W) if tall else jnp.einsum("pd,nd->pn", W, X)
-            values = self.activation.function(gain * inputs)
-            X = (values if tall else values.T) / math.sqrt(len(W))
-        return X if self.prior_sd is None else self.last_sd * X
+    @property
+    def centres(self) -> tuple[Array, ...]:
+        """The hidden layers' means, once the student has seen any side information."""
+        return tuple(x.prior.centre for x in self.network.layers if isinstance(x.prior, Centred))
 
     def parts(self, weights: Weights, X: Array) -> Array:
         """The network's pre-output, ρ v·x/√d and √ε ξ, stacked to shape (3, rows)."""
         network = self.features(weights.layers[:-1], X) @ weights.a
-        return jnp.concatenate([network[None], self.glm_parts(weights, X)])
-
-    def glm_parts(self, weights: Weights, X: Array) -> Array:
-        return jnp.stack([self.rho * (X @ weights.v), jnp.sqrt(self.epsilon) * weights.xi])
-
-    def response(self, weights: Weights, X: Array) -> Array:
-        """Adding e to the linear part moves the network's pre-output by this times e·x/√d."""
-        inputs = self.gain * jnp.einsum("pd,nd->pn", weights.W, X)
-        slopes = jax.jvp(self.activation.function, (inputs,), (jnp.ones_like(inputs),))[1]
-        return self.gain * weights.a**2 @ slopes / jnp.sqrt(self.p * weights.a @ weights.a)
+        return jnp.concatenate([network[None], self.glm.parts(weights, X)])
 
     def mix(self, parts: Array) -> Array:
         """s_t from its three parts."""
@@ -351,63 +357,27 @@ class Model:
     def preoutput(self, weights: Weights, X: Array) -> Array:
         return self.mix(self.parts(weights, X))
 
-    def labels(self, s: Array, z: Array, toss: Array | None = None) -> Array:
-        """Labels from standard normals z and, for the flips, as many again."""
-        y = self.channel.labels(s, z, self.noise)
-        return y if toss is None or self.flip is None else jnp.where(ndtr(toss) < self.flip, -y, y)
-
     def log_likelihood(self, y: Array, s: Array) -> Array:
-        """ln P_out(y | s) for each sample, flips included."""
-        each = self.with_flips(lambda y: self.channel.log_likelihood(y, s, self.noise), y)
-        return self.shown(each)
+        """ln P_out(y | s) for each training sample that the student is shown."""
+        return self.shown(self.likelihood.log_density(y, s))
+
+    def shown(self, values: Array) -> Array:
+        """Put 0 for any samples that are not observed, which lie along the last axis."""
+        return values
 
     @property
     def shown_all(self) -> "Model":
-        """The same without its mask, for arrays that do not lie along the training samples."""
-        return replace(self, observed=None)
+        """The same without a mask, for arrays that do not lie along the training samples."""
+        return Model(self.network, self.glm, self.likelihood, self.t)
+
+
+class Masked(Model):
+    """A student who is shown only some of the n training samples."""
+
+    observed: Array
 
     def shown(self, values: Array) -> Array:
-        """Put 0 for the samples that are not observed, which lie along the last axis."""
-        if self.observed is None:
-            return values
         return jnp.where(jnp.broadcast_to(self.observed, values.shape), values, 0)
-
-    def with_flips(self, log_law: Callable[[Array], Array], y: Array) -> Array:
-        """The log of the labels' law, from that before any flip."""
-        if self.flip is None:
-            return log_law(y)
-        return jnp.logaddexp(jnp.log1p(-self.flip) + log_law(y), jnp.log(self.flip) + log_law(-y))
-
-    def moments(self, s: Array) -> tuple[Array, Array]:
-        """E[y | s] and Var(y | s), flips included."""
-        mean, variance = self.channel.moments(s, self.noise)
-        if self.flip is None:
-            return mean, variance
-        return (1 - 2 * self.flip) * mean, variance + 4 * self.flip * (1 - self.flip) * mean**2
-
-    def blurred_moments(self, centre: Array, spread: Scalar) -> tuple[Array, Array]:
-        """E y and Var y, if s is normal with this mean and variance."""
-        z, weights = (jnp.asarray(each, centre.dtype) for each in trapezoid_rule(BLUR_NODES))
-        mean, variance = self.moments(centre[None] + jnp.atleast_2d(jnp.sqrt(spread)) * z[:, None])
-        return weights @ mean, weights @ (variance + jnp.square(mean - (weights @ mean)[None]))
-
-    def blurred_mean(self, centre: Array, spread: Scalar) -> Array:
-        """E y alone. A grid would resolve a step badly, so sign and probit use a closed form."""
-
-        def blurred() -> Array:
-            if self.channel not in (SIGN, Probit()):
-                return self.blurred_moments(centre, spread)[0]
-            blur = spread + (0 if self.channel == SIGN else self.noise)
-            return replace(self, channel=Probit(), noise=blur).moments(centre)[0]
-
-        sharp = self.moments(centre)[0]
-        if self.channel == IDENTITY:
-            return sharp
-        return shortcut(spread == 0, lambda: sharp, lambda: jnp.where(spread > 0, blurred(), sharp))
-
-
-_STATICS = tuple(each.name for each in fields(Model) if each.metadata)
-_ARGUMENTS = tuple(each.name for each in fields(Model)[:-1] if not each.metadata)
 
 
 class Data(NamedTuple):

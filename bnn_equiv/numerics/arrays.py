@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,27 @@ Shape = tuple[int, ...]
 Value = TypeVar("Value")
 STATIC = {"static": True}
 """Marks a dataclass field that shapes the compiled program instead of being an argument to it."""
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+class Pytree:
+    """Each subclass is a frozen dataclass whose fields are arguments of compiled programs."""
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_dataclass(dataclass(frozen=True)(cls))
+
+
+@dataclass
+class Within(Generic[Value]):
+    """An attribute that is read, under the same name, from one of its owner's fields."""
+
+    part: str
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: Any, owner: type) -> Value:
+        return getattr(getattr(instance, self.part), self.name)
 
 
 def traced(tree: Any) -> bool:

@@ -11,6 +11,8 @@ from typing import ParamSpec, TypeVar
 
 import jax
 
+from bnn_equiv.numerics.arrays import Pytree
+
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
 Class = TypeVar("Class", bound=type)
@@ -37,3 +39,11 @@ def precise_methods(cls: Class) -> Class:
         if inspect.isfunction(member) and not name.startswith("_"):
             setattr(cls, name, precise(member))
     return cls
+
+
+class Part(Pytree):
+    """A pytree whose public methods are all precise."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        precise_methods(cls)

@@ -6,7 +6,7 @@ and A = t K_GLM + ΔI, they are N(0, FFᵀ + A), or N(Fa, A) if the last layer a
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -27,9 +27,7 @@ from bnn_equiv.posteriors.posterior import Posterior
 
 def glm_covariance(model: Model, X: Array) -> Array:
     """A = t(ρ²XXᵀ + εI) + ΔI."""
-    return add_to_diagonal(
-        model.t * model.rho**2 * (X @ X.T), model.t * model.epsilon + model.noise
-    )
+    return add_to_diagonal(model.t * model.glm.kernel(X), model.noise)
 
 
 class DensePrecision(NamedTuple):
@@ -91,8 +89,6 @@ class Conditional(NamedTuple):
     """∂ℓ/∂F."""
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
 class Collapsed(Posterior):
     """Its position is the hidden layers."""
 
@@ -109,10 +105,9 @@ class Collapsed(Posterior):
     def size(self) -> int:
         return sum(map(math.prod, self.model.hidden_shapes))
 
-    def weights(self, q: Array, key: Array | None = None) -> Weights:
+    def unpack(self, q: Array, key: Array | None = None) -> Weights:
         if key is None:
             raise ConfigError("the collapsed form needs one, to draw the last layer", "key")
-        q = self.checked(q)
         return self.complete(q, self.given(q), normals(key, *self.completion_shapes))
 
     def log_likelihood(self, q: Array) -> Array:

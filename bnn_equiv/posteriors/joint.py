@@ -1,7 +1,6 @@
 """The posterior over all weights, for any model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -38,8 +37,6 @@ class Sum(NamedTuple):
     """s ↦ (ℓ_μ(s_μ))."""
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
 class Joint(Posterior):
     """Its position is every learnt weight."""
 
@@ -49,7 +46,7 @@ class Joint(Posterior):
 
     def log_likelihood(self, q: Array) -> Array:
         model, (X, y, _) = self.model, self.data
-        return model.log_likelihood(y, model.preoutput(self.weights(q), X)).sum()
+        return model.log_likelihood(y, model.preoutput(self.unpack(q), X)).sum()
 
     def evaluate(self, q: Array) -> tuple[Array, Array]:
         model, (X, y, _) = self.model, self.data
@@ -58,17 +55,18 @@ class Joint(Posterior):
             """Packing the layers' gradients is quicker than differentiating the unpacking."""
             value, gradient = jax.value_and_grad(
                 lambda weights: model.log_likelihood(y, preoutput(weights)).sum()
-            )(self.weights(q))
+            )(self.unpack(q))
             return value, model.pack(gradient)
 
-        glm = partial(through, lambda weights: model.glm_parts(weights, X).sum(axis=0))
+        glm = partial(through, lambda weights: model.glm.parts(weights, X).sum(axis=0))
         return shortcut(model.t == 1, glm, partial(through, partial(model.preoutput, X=X)))
 
     def mirrored(self, q: Array) -> Array:
-        """The weights that give −s. With a fixed last layer, that needs an odd activation."""
-        (*first, W, a), v, xi = self.weights(q)
+        """The weights that give −s. With a fixed last layer, that needs an odd activation
+        and a symmetric prior."""
+        (*first, W, a), v, xi = self.unpack(q)
         last = (W, -a) if self.model.learns_last_layer else (-W, a)
-        return self.position(Weights((*first, *last), -v, -xi))
+        return self.pack(Weights((*first, *last), -v, -xi))
 
     def evaluate_blurred(self, power: Array, blur: Array, q: Array) -> tuple[Array, Array]:
         """power × ℓ, and the gradient that it has once exp(power × ℓ) is blurred in each s.
@@ -77,7 +75,7 @@ class Joint(Posterior):
         only the grid's Gaussian weights are differentiated.
         """
         model, (X, y, _) = self.model, self.data
-        s, pull_back = jax.vjp(lambda q: model.preoutput(self.weights(q), X), q)
+        s, pull_back = jax.vjp(lambda q: model.preoutput(self.unpack(q), X), q)
         width = blur * jnp.sqrt(model.signal)
         spacing = GRID_SPACING * width
         nodes = spacing * (jnp.round(s / spacing)[None] + jnp.asarray(GRID, s.dtype)[:, None])
@@ -88,13 +86,13 @@ class Joint(Posterior):
 
     def cut(self, q: Array) -> Blocks:
         """With one hidden layer: a block is a unit with its weight in a, or an entry of v."""
-        (W, a), v, xi = self.weights(q)
+        (W, a), v, xi = self.unpack(q)
         units = jnp.column_stack([W, a]) if self.model.learns_last_layer else W
         return Blocks((units, v[:, None]), xi)
 
     def join(self, blocks: Blocks) -> Array:
         units, v = blocks.groups
-        return self.position(Weights(self._layers(units), v[:, 0], blocks.own))
+        return self.pack(Weights(self._layers(units), v[:, 0], blocks.own))
 
     def as_sum(self) -> Sum:
         model, (X, y, _) = self.model, self.data

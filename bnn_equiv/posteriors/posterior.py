@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ from bnn_equiv.numerics.precision import precise_methods
 
 
 @precise_methods
+@dataclass_transform(frozen_default=True, eq_default=False)
 @dataclass(frozen=True, eq=False)
 class Posterior(ABC):
     """The density N(q; 0, I) × exp ℓ(q) of one flat vector q, the position. It is a pytree."""
@@ -25,7 +27,7 @@ class Posterior(ABC):
     data: Data
 
     def __init_subclass__(cls) -> None:
-        precise_methods(cls)
+        jax.tree_util.register_dataclass(dataclass(frozen=True, eq=False)(precise_methods(cls)))
 
     @property
     @abstractmethod
@@ -40,6 +42,14 @@ class Posterior(ABC):
     def evaluate(self, q: Array) -> tuple[Array, Array]:
         """ℓ and its gradient, by the fastest route."""
 
+    def pack(self, coordinates: Weights) -> Array:
+        """The position of the weights with these coordinates."""
+        return self.model.pack(coordinates)[: self.size]
+
+    def unpack(self, q: Array, key: Array | None = None) -> Weights:
+        """The coordinates of all weights at a position."""
+        return self.model.unpack(q, len(self.data.y))
+
     def position(self, weights: Weights) -> Array:
         """Return the position q that stands for these weights.
 
@@ -53,7 +63,7 @@ class Posterior(ABC):
         >>> q = posterior.position(teacher)
         """
         self.model.check_shapes(weights, len(self.data.y))
-        return self.model.pack(weights)[: self.size]
+        return self.pack(self.model.coordinates(weights))
 
     def logdensity(self, q: Array) -> Array:
         """Return ℓ(q) − q·q/2, the log of the posterior's density up to a constant.
@@ -82,7 +92,7 @@ class Posterior(ABC):
         --------
         >>> W = posterior.weights(q, key).W
         """
-        return self.model.unpack(self.checked(q), len(self.data.y))
+        return self.model.actual(self.unpack(self.checked(q), key))
 
     def predict(self, q: Array, x: ArrayLike | None = None) -> Array:
         """Return E[y | q] at new inputs. Its mean over the posterior is the Bayes predictor.
@@ -107,9 +117,9 @@ class Posterior(ABC):
 
     def mean_labels(self, q: Array, X: Array) -> Array:
         """E[y | q] at the rows x/√d, each of which has its own unknown ξ."""
-        model, weights = self.model, self.weights(q)
+        model, weights = self.model, self.unpack(q)
         s = model.preoutput(weights._replace(xi=jnp.zeros(len(X))), X)
-        return model.blurred_mean(s, model.t * model.epsilon)
+        return model.likelihood.blurred_mean(s, model.t * model.epsilon)
 
     def checked(self, q: ArrayLike) -> Array:
         """A user's position, in JAX's present precision."""
@@ -121,35 +131,3 @@ class Posterior(ABC):
     def hidden(self, q: Array) -> tuple[Array, ...]:
         """The hidden layers, with which every position begins."""
         return split_vector(q, self.model.hidden_shapes)
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class Informed(Posterior):
-    """A posterior with side information. The `inner` one takes and gives (W − centre)/sd for each
-    hidden layer, and this one W itself."""
-
-    inner: Posterior
-
-    @property
-    def size(self) -> int:
-        return self.inner.size
-
-    def log_likelihood(self, q: Array) -> Array:
-        return self.inner.log_likelihood(q)
-
-    def evaluate(self, q: Array) -> tuple[Array, Array]:
-        return self.inner.evaluate(q)
-
-    def mean_labels(self, q: Array, X: Array) -> Array:
-        return self.inner.mean_labels(q, X)
-
-    def position(self, weights: Weights) -> Array:
-        q, sd = self.inner.position(weights), jnp.asarray(self.model.posterior_sd)
-        centre = jnp.concatenate([mean.ravel() for mean in self.model.centres or ()])
-        # Where the hidden layers are known exactly, their part of q does not matter.
-        return q.at[: len(centre)].set((q[: len(centre)] - centre) / jnp.where(sd > 0, sd, 1))
-
-    def weights(self, q: Array, key: Array | None = None) -> Weights:
-        weights = self.inner.weights(q, key)
-        return weights._replace(layers=(*self.model.actual(weights.layers[:-1]), weights.a))

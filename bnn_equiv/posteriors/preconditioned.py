@@ -10,8 +10,6 @@ a draw from the sites' posterior. With C = BBᵀ + D:
 That is the exact posterior whatever the sites are. Good ones leave ℓ nearly flat in (b₀, z₀).
 """
 
-from dataclasses import dataclass
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -20,11 +18,9 @@ from bnn_equiv.model.network import Data, Model, Weights
 from bnn_equiv.numerics.linalg import Whitener, whitener
 from bnn_equiv.numerics.randomness import normals
 from bnn_equiv.posteriors.posterior import Posterior
-from bnn_equiv.posteriors.propagation import fit_sites, glm_kernel
+from bnn_equiv.posteriors.propagation import fit_sites
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
 class Preconditioned(Posterior):
     """Its position is the hidden layers, b₀ and z₀."""
 
@@ -36,7 +32,7 @@ class Preconditioned(Posterior):
     @classmethod
     def build(cls, model: Model, data: Data) -> "Preconditioned":
         targets, variances = fit_sites(model, data)
-        rest = model.t * glm_kernel(model, data.X) + jnp.diag(variances)
+        rest = model.t * model.glm.kernel(data.X) + jnp.diag(variances)
         return cls(model, data, targets, variances, rest)
 
     @property
@@ -46,14 +42,14 @@ class Preconditioned(Posterior):
     def log_likelihood(self, q: Array) -> Array:
         return self.evaluate(q)[0]
 
-    def position(self, weights: Weights) -> Array:
+    def pack(self, weights: Weights) -> Array:
         """The q with r = 0, one of many that give these weights."""
         z = (self.targets - self.model.preoutput(weights, self.data.X)) / jnp.sqrt(self.variances)
         return jnp.concatenate([self.model.pack(weights), z])
 
     def start(self, weights: Weights, key: Array) -> Array:
         """A draw of q among all that give these weights."""
-        q = self.position(weights)
+        q = self.pack(weights)
         hidden = sum(W.size for W in weights.layers[:-1])
         fresh = q.at[hidden:].set(normals(key, q[hidden:].shape)[0])
         F, stand_in = self._forward(fresh)
@@ -61,7 +57,7 @@ class Preconditioned(Posterior):
         moved = self.model.pack(self._shifted(weights, F, r))
         return jnp.concatenate([moved, q[-len(r) :] + jnp.sqrt(self.variances) * r])
 
-    def weights(self, q: Array, key: Array | None = None) -> Weights:
+    def unpack(self, q: Array, key: Array | None = None) -> Weights:
         F, stand_in = self._forward(q)
         r = self._factor(F).solve(self.targets - stand_in)
         return self._shifted(self.model.unpack(q, len(r)), F, r)
@@ -88,7 +84,7 @@ class Preconditioned(Posterior):
         model, X, n = self.model, self.data.X, len(self.targets)
         prior = model.unpack(q, n)
         F = jnp.sqrt(1 - model.t) * model.features(prior.layers[:-1], X)
-        glm = jnp.sqrt(model.t) * model.glm_parts(prior, X).sum(axis=0)
+        glm = jnp.sqrt(model.t) * model.glm.parts(prior, X).sum(axis=0)
         return F, F @ prior.a + glm + jnp.sqrt(self.variances) * q[-n:]
 
     def _factor(self, F: Array) -> Whitener:

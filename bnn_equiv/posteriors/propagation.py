@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bnn_equiv.model.network import Data, Model
-from bnn_equiv.numerics.linalg import add_to_diagonal, whitener
+from bnn_equiv.numerics.linalg import whitener
 
 SWEEPS = 8
 DAMPING = 0.7
@@ -17,13 +17,9 @@ WIDEST = 10.0
 GRID, ZOOMS = 48, 3
 
 
-def glm_kernel(model: Model, X: Array) -> Array:
-    return add_to_diagonal(model.rho**2 * (X @ X.T), model.epsilon)
-
-
 def fit_sites(model: Model, data: Data) -> tuple[Array, Array]:
     """Their targets and variances."""
-    kernel, least = glm_kernel(model, data.X), 1 / (WIDEST * model.signal)
+    kernel, least = model.glm.kernel(data.X), 1 / (WIDEST * model.signal)
 
     def sweep(_: Array, sites: tuple[Array, Array]) -> tuple[Array, Array]:
         precision, pull = sites

@@ -23,7 +23,8 @@ from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.values import Function
 from bnn_equiv.model.channels import read_labels
 from bnn_equiv.model.inputs import input_rows
-from bnn_equiv.model.network import Model, Weights, fixed_layer, layer_name
+from bnn_equiv.model.layers import fixed_layer, layer_name
+from bnn_equiv.model.network import Model, Weights
 from bnn_equiv.numerics.arrays import Scalar, Shape, check_number, traced, untraced
 
 _STAND_INS = {"p": 1, "noise": 0.1, "flip": 0.5}
@@ -79,7 +80,9 @@ def numpyro_model(
     if traced(p) and MEAN_FIELD in np.ravel(config.prior_variance).tolist():
         raise ConfigError("1/p needs its value; fix it with functools.partial", "p")
     live = {name: numbers[name] for name in ("noise", "flip") if traced(numbers[name])}
-    model = replace(untraced(lambda: Model.from_config(config)), t=t, **live)
+    model = untraced(lambda: Model.from_config(config))
+    model.prior.require_gaussian("numpyro_model")
+    model = replace(model, t=t, likelihood=replace(model.likelihood, **live))
     labels = None if y is None else read_labels(model.channel, y, n)
 
     def site(name: str, shape: Shape, unused_at: int, sd: Scalar = 1.0) -> Array:
@@ -93,10 +96,10 @@ def numpyro_model(
     sds = [math.sqrt(each) for each in config.prior_variances]
     hidden = [site(layer_name(k), shape, 1, sds[k]) for k, shape in enumerate(model.hidden_shapes)]
     width = (len(hidden[-1]),)
-    fixed = jnp.asarray(fixed_layer(model.fixed_kind, *width), float)
+    fixed = jnp.asarray(fixed_layer(model.network.second_layer, *width), float)
     a = site("a", width, 1, sds[-1]) if model.learns_last_layer else sds[-1] * fixed
     weights = Weights((*hidden, a), site("v", (d,), 0), site("xi", (n,), 0))
-    s = model.for_scaled_weights.preoutput(weights, x / math.sqrt(d))
+    s = model.for_actual_weights.preoutput(weights, x / math.sqrt(d))
     mean = numpyro.deterministic("mean", model.moments(s)[0])
     if y is None and not model.additive:
         z, toss = numpyro.sample("label_noise", Normal().expand((2, n)).to_event(2))

@@ -1,7 +1,7 @@
 """A learning problem, and the datasets drawn from it."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import jax
@@ -15,11 +15,11 @@ from bnn_equiv.model.channels import read_labels
 from bnn_equiv.model.inputs import Inputs, input_rows
 from bnn_equiv.model.network import Data, InformedData, Model, Weights
 from bnn_equiv.numerics.arrays import STATIC, Scalar, check_count, check_number, traced, untraced
-from bnn_equiv.numerics.precision import precise_methods
+from bnn_equiv.numerics.precision import Part
 from bnn_equiv.numerics.randomness import aside, normals
 from bnn_equiv.posteriors.collapsed import Collapsed
 from bnn_equiv.posteriors.joint import Joint
-from bnn_equiv.posteriors.posterior import Informed, Posterior
+from bnn_equiv.posteriors.posterior import Posterior
 from bnn_equiv.problems.cases import Source
 
 _HINTS, _GUESS = range(2)
@@ -28,10 +28,7 @@ FLOAT32_CONDITION = 3e3
 """The largest condition number of the labels' covariance that float32 factors accurately."""
 
 
-@jax.tree_util.register_dataclass
-@precise_methods
-@dataclass(frozen=True)
-class Problem:
+class Problem(Part):
     """Inputs, a teacher who labels them, and a student who learns from the labels.
 
     `bnn_equiv.problem` makes one. It is a pytree, so it can be an argument of a jitted function.
@@ -99,12 +96,12 @@ class Problem:
         noise = self.student.noise if noise is None else noise
         check_number(t, "t", 0, 1)
         check_number(noise, "noise", 1e-12, math.inf)
-        teacher = self.teacher and replace(
-            self.teacher,
-            t=self.teacher.t if self.crossed else t,
-            noise=self.teacher.noise if self.mismatched else noise,
-        )
-        return replace(self, teacher=teacher, student=replace(self.student, t=t, noise=noise))
+        student, teacher = replace(self.student.with_noise(noise), t=t), self.teacher
+        if teacher and not self.mismatched:
+            teacher = teacher.with_noise(noise)
+        if teacher and not self.crossed:
+            teacher = replace(teacher, t=t)
+        return replace(self, teacher=teacher, student=student)
 
     def draw(self, key: Array) -> tuple[Data | InformedData, Weights]:
         """Draw a dataset, and return it with the weights of the teacher who labelled it.
@@ -166,17 +163,16 @@ class Problem:
             raise ConfigError(f"expected auto, joint or collapsed, got {form!r}", "form")
         if form == "collapsed" and not model.linear:
             raise ConfigError("collapsed needs the identity readout without flips", "form")
-        if isinstance(data, InformedData) and model.posterior_sd is not None:
-            model = replace(model, centres=data.centres)
-        elif model.posterior_sd is not None:
+        if isinstance(data, InformedData) and model.hinted:
+            model = model.centred(data.centres)
+        elif model.hinted:
             reason = "these data hold none; take them from this problem's draw or dataset"
             raise ConfigError(reason, "side_information")
         data = _read_data(model, data)
-        collapses = model.linear and form != "joint"
-        if collapses:
-            self._check_precision(data)
-        posterior = Collapsed.build(model, data) if collapses else Joint(model, data)
-        return posterior if model.centres is None else Informed(model, data, posterior)
+        if form == "joint" or not model.linear:
+            return Joint(model, data)
+        self._check_precision(data)
+        return Collapsed.build(model, data)
 
     def teacher_prediction(self, teacher: Weights, data: Any) -> Array:
         """Return the teacher's mean label at a dataset's test inputs.
@@ -214,7 +210,7 @@ class Problem:
     def _check_precision(self, data: Data) -> None:
         """Refuse what float32 cannot factor, as far as the values are known outside `jit`."""
         model = self.student
-        if data.X.dtype != jnp.float32 or traced((model.rho, model.noise, model.gain, self.law)):
+        if data.X.dtype != jnp.float32 or traced((replace(model, t=0.0), self.law)):
             return
         top, advice = untraced(lambda: float(self.top_eigenvalue(len(data.y)))), ""
         if len(data.y) and not traced(data):
@@ -228,7 +224,7 @@ class Problem:
     def _draw_informed(self, input_key: Array, key: Array) -> tuple[Data | InformedData, Weights]:
         data, teacher = self.draw_from(input_key, key)
         centres = self.student.informed(teacher, self.hints(key))[0].centres
-        return data if centres is None else InformedData(*data, centres), teacher
+        return InformedData(*data, centres) if centres else data, self.labeller.actual(teacher)
 
     def inputs(self, key: Array) -> tuple[Array, Array]:
         """X and X_test."""
@@ -237,23 +233,23 @@ class Problem:
     def label(self, key: Array, X: Array) -> tuple[Array, Weights]:
         """The labels of a fresh teacher, and its weights."""
         teacher, n = self.labeller, self.n
-        for_flips = [] if teacher.flip is None else [(n,)]
+        for_flips = [(n,)] if teacher.flips else []
         vector, z, *toss = normals(key, (teacher.unknowns(n),), (n,), *for_flips)
         weights = teacher.unpack(vector, n)
-        if self.coupled and not teacher.deep:
+        turnable = teacher.prior.gaussian and teacher.prior.rotation_invariant
+        if self.coupled and turnable and not teacher.deep:
             weights = _turned(weights, teacher.t)
         return teacher.labels(teacher.preoutput(weights, X), z, *toss), weights
 
     def hints(self, teacher_key: Array) -> tuple[Array, ...]:
         """The noise in the side information, if there is any."""
-        if self.student.posterior_sd is None:
+        if not self.student.hinted:
             return ()
         return normals(aside(teacher_key, _HINTS), *self.student.hidden_shapes)
 
     def guess(self, teacher_key: Array) -> Weights:
         """A draw from the student's prior."""
-        key, student = aside(teacher_key, _GUESS), self.student
-        return student.unpack(normals(key, (student.unknowns(self.n),))[0], self.n)
+        return self.student.draw(aside(teacher_key, _GUESS), self.n)
 
     def truth(self, test_key: Array, teacher: Weights, X_test: Array) -> Array:
         """The teacher's pre-output at the test inputs, each with a fresh ξ."""
@@ -286,11 +282,11 @@ def _read_data(model: Model, data: Any) -> Data:
 
 def _last_mean(model: Model) -> float:
     """Give the mean output of a unit in the last hidden layer."""
-    before = model.mean_square or 1.0
+    network, before = model.network, model.glm.mean_square
     if model.deep:
-        rho, epsilon = layered_constants(model.activation, model.gains[:-1], before)
+        rho, epsilon = layered_constants(model.activation, network.gains[:-1], before)
         before = rho**2 * before + epsilon
-    return model.last_sd * constants(model.activation, model.gains[-1] * math.sqrt(before)).mean
+    return network.last_sd * constants(model.activation, network.gains[-1] * before**0.5).mean
 
 
 def _turned(weights: Weights, t: Scalar) -> Weights:

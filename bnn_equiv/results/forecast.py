@@ -118,8 +118,8 @@ def _model(result: Result, own: dict[str, Any]) -> Model:
         now, then = model.fingerprints.get(name, []), result.fingerprints.get(name, [])
         if not same_values(now, then) or (not then and own.get(name, was) != was):
             raise ConfigError(f"this is not the function that the run used, {was}", name)
-    model = replace(model, noise=options["noise"])
-    return model.with_constants(result.theory["rho"], result.theory["epsilon"])
+    glm = replace(model.glm, rho=result.theory["rho"], epsilon=result.theory["epsilon"])
+    return replace(model.with_noise(options["noise"]), glm=glm)
 
 
 def _ask_for(missing: dict[str, str]) -> ConfigError:

@@ -33,7 +33,7 @@ BLOCK = 2**16
 
 
 def applies(model: Model) -> bool:
-    plain = not model.deep and model.posterior_sd is None
+    plain = model.prior.gaussian and not (model.deep or model.hinted)
     return model.linear and model.has_gradient and plain and not model.learns_last_layer
 
 
@@ -82,7 +82,7 @@ class HeavyOrbit(NamedTuple):
 
 def _linear_part(posterior: Posterior, q: Array) -> Array:
     """Project q on the d directions in which √(1−t) Wᵀa/√p + √t v changes."""
-    model, weights = posterior.model, posterior.weights(q)
+    model, weights = posterior.model, posterior.unpack(q)
     of_W, of_v = jnp.sqrt((1 - model.t) / model.p) * weights.a, jnp.sqrt(model.t)
     part = of_W @ weights.W + of_v * weights.v
     return model.pack(Weights((jnp.outer(of_W, part), weights.a), of_v * part, 0 * weights.xi))
@@ -94,13 +94,13 @@ def _state(target: Tempered, blur: Array, q: Array) -> State:
 
 def _blurred(posterior: Posterior, blur: Array, q: Array) -> tuple[Array, Array]:
     """Give ℓ, and the gradient that it has once the slope of a φ with kinks is averaged."""
-    model, (X, y, _), weights = posterior.model, posterior.data, posterior.weights(q)
-    W, a = weights.W, model.last_sd * jnp.sqrt((1 - model.t) / model.p) * weights.a
-    labels = y - jnp.sqrt(model.t) * model.glm_parts(weights, X).sum(axis=0)
+    model, (X, y, _), weights = posterior.model, posterior.data, posterior.unpack(q)
+    W, a = weights.W, model.network.last_sd * jnp.sqrt((1 - model.t) / model.p) * weights.a
+    labels = y - jnp.sqrt(model.t) * model.glm.parts(weights, X).sum(axis=0)
     precisions = model.shown(jnp.ones_like(y)) / model.noise
 
     def phi(z: Array) -> Array:
-        return model.activation.function(model.gains[0] * z)
+        return model.activation.function(model.network.gains[0] * z)
 
     def block(pulls: Array, rows: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         X, labels, precisions = rows

@@ -30,6 +30,7 @@ def choose_sampler(config: SamplingOptions, model: Model) -> str:
     if config.sampler == "blocks" and model.deep:
         raise ConfigError("blocks needs one hidden layer; use crank", "sampler", "depth")
     if config.sampler == "extensive":
+        model.prior.require_gaussian("extensive", "sampler")
         if not extensive.applies(model):
             raise ConfigError(
                 "extensive needs the identity readout without flips, one hidden layer with a "

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from bnn_equiv.cli.main import main
 from bnn_equiv.commands import doctor
 from bnn_equiv.execution.hardware import Hardware
-from bnn_equiv.model.network import Model
+from bnn_equiv.model.network import Network
 from bnn_equiv.records.averaging import normal
 from tests.helpers import make_problem
 from tests.oracles import assert_agrees, linear_network
@@ -74,13 +74,15 @@ def test_an_error_that_is_off_by_two_percent_fails_and_so_does_half_a_gap(
 def test_the_library_check_tells_precise_products_from_rounded_ones(monkeypatch):
     """A CPU never rounds, so the first layer's factors are cut to the ten bits of TF32 here."""
     problem = make_problem(**{name: doctor.PROBLEM[name] for name in "dpn"})
-    hardware, features = Hardware(tuple(jax.devices()), "float32"), Model.features
+    hardware, features = Hardware(tuple(jax.devices()), "float32"), Network.features
     assert doctor.library_error(problem, hardware) < doctor.LARGEST_ROUNDING / 10
 
-    def rounded(model, *factors):
-        return features(model, *jax.tree.map(lambda x: jax.lax.reduce_precision(x, 8, 10), factors))
+    def rounded(network, *factors):
+        return features(
+            network, *jax.tree.map(lambda x: jax.lax.reduce_precision(x, 8, 10), factors)
+        )
 
-    monkeypatch.setattr(Model, "features", rounded)
+    monkeypatch.setattr(Network, "features", rounded)
     assert doctor.library_error(problem, hardware) > 3 * doctor.LARGEST_ROUNDING
 
 

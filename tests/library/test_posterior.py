@@ -11,7 +11,6 @@ from scipy import special
 
 import bnn_equiv
 from bnn_equiv import ConfigError
-from bnn_equiv.model.activations import BUILT_IN
 from tests.helpers import thorough
 from tests.oracles import gaussian_mean
 
@@ -186,28 +185,32 @@ def test_bad_input_is_named(call, message):
         call()
 
 
-@pytest.mark.parametrize(
-    ("change", "options"),
-    [
-        ({"gain": 2.0}, {"gain": 2}),
-        ({"widths": (2, 2)}, {"depth": 2}),
-        ({"activation": BUILT_IN["sin"]}, {"activation": "sin"}),
-        ({"mean_square": 5.5}, {"inputs": "mixture"}),
-    ],
-)
-def test_rho_and_epsilon_follow_what_they_depend_on(change, options):
-    before = bnn_equiv.problem(d=2).student
-    changed, made = replace(before, **change), bnn_equiv.problem(d=2, **options).student
-    assert (changed.rho, changed.epsilon) == (made.rho, made.epsilon)
-    assert changed.rho != before.rho
-
-
-def test_the_gain_is_an_argument_of_a_program_that_cannot_change_it_alone():
-    first, second = (bnn_equiv.problem(d=2, gain=gain).student for gain in (1, 2))
+def test_models_that_differ_in_their_numbers_share_a_program():
+    first, second = (bnn_equiv.problem(d=2, gain=k, noise=k).student for k in (1, 2))
     assert jax.tree.structure(first) == jax.tree.structure(second)
     assert jax.jit(lambda model: replace(model, t=0.5).rho)(second) == second.rho
-    with pytest.raises(ConfigError, match="gain: "):
-        jax.jit(lambda gain: replace(first, gain=gain).rho)(2.0)
+
+
+@pytest.mark.parametrize("form", ["joint", "collapsed"])
+def test_the_density_is_differentiable_in_traced_scales_and_noise(form):
+    problem = bnn_equiv.problem(d=2, p=3)
+    q = np.random.default_rng(1).normal(size=problem.posterior((x, y), form).size)
+
+    def ours(numbers):
+        network = problem.student.network.with_scales(numbers[:2])
+        student = replace(problem.student, network=network).with_noise(numbers[2])
+        return replace(problem, student=student).posterior((x, y), form).logdensity(q)
+
+    def written_out(numbers):
+        hidden, last, noise = numbers
+        F = last * jnp.tanh(hidden * X @ q[:6].reshape(3, 2).T) / np.sqrt(3)
+        joint = F @ q[6:9] if form == "joint" else np.zeros(5)
+        covariance = noise * np.eye(5) + (form == "collapsed") * F @ F.T
+        return multivariate_normal.logpdf(y, joint, covariance) - q @ q / 2
+
+    numbers = jnp.array([1.7, 0.6, 0.2])
+    found, expected = (jax.jit(jax.value_and_grad(f))(numbers) for f in (ours, written_out))
+    np.testing.assert_allclose(np.hstack(found), np.hstack(expected), rtol=1e-9)
 
 
 @jax.enable_x64(False)

@@ -123,6 +123,17 @@ def test_so_are_the_density_and_the_draws_of_the_numpyro_model(readout):
     assert set(products(jax.grad(jax.jit(density)), weights)) == {"HIGHEST"}
 
 
+def test_so_are_the_parts_of_a_model_when_they_are_called_alone():
+    problem = bnn_equiv.problem(d=3, flip=0.1)
+    model, (data, teacher) = problem.student, problem.draw(KEY)
+    calls = (
+        lambda X: model.network.features(teacher.layers[:-1], X),
+        lambda X: model.glm.parts(teacher, X),
+        lambda X: model.likelihood.blurred_moments(X[0], 1.0),
+    )
+    assert [set(products(call, data.X)) for call in calls] == [{"HIGHEST"}] * 3
+
+
 def test_so_is_the_linear_part_but_not_the_users_own_product():
     teacher = bnn_equiv.problem(d=3).draw(KEY)[1]
     assert set(products(lambda x: x.linear_part, teacher)) == {"HIGHEST"}

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import pytest
 from scipy.stats import norm
 
-from bnn_equiv.model.activations import BUILT_IN, deep_constants, get_activation
+from bnn_equiv.model.activations import BUILT_IN, get_activation, layered_constants
 
 
 @pytest.mark.parametrize("gain", [0.5, 3.0, 1e3])
@@ -14,7 +14,7 @@ def test_erf_follows_its_closed_recursion(gain):
         variance = gain**2 * signal
         rho *= 2 * gain / math.sqrt(math.pi * (1 + 2 * variance))
         signal = 2 / math.pi * math.asin(2 * variance / (1 + 2 * variance))
-    found = deep_constants(BUILT_IN["erf"], gain, 4)
+    found = layered_constants(BUILT_IN["erf"], (gain,) * 4, 1.0)
     assert found == pytest.approx((rho, signal - rho**2), rel=1e-10)
 
 
@@ -23,13 +23,17 @@ def test_erf_follows_its_closed_recursion(gain):
     [("relu", 1 / 8, 1 / 8), ("sign", (2 / math.pi) ** 1.5, 1), ("linear", 1, 1)],
 )
 def test_three_layers_of_a_piecewise_linear_activation(name, rho, signal):
-    found = deep_constants(BUILT_IN[name], 1.0, 3)
+    found = layered_constants(BUILT_IN[name], (1.0,) * 3, 1.0)
     assert found == pytest.approx((rho, signal - rho**2), rel=1e-11, abs=0)
 
 
 def test_a_jump_and_a_kink_away_from_zero():
     jump = get_activation(lambda x: jnp.where(x > 0.377, 1.0, 0.0))
     rho = norm.pdf(0.377)
-    assert deep_constants(jump, 1.0, 1) == pytest.approx((rho, norm.sf(0.377) - rho**2), rel=1e-11)
+    assert layered_constants(jump, (1.0,), 1.0) == pytest.approx(
+        (rho, norm.sf(0.377) - rho**2), rel=1e-11
+    )
     kink = get_activation(lambda x: jnp.clip(x, -0.7, 0.7))
-    assert deep_constants(kink, 1.0, 1)[0] == pytest.approx(2 * norm.cdf(0.7) - 1, rel=1e-11)
+    assert layered_constants(kink, (1.0,), 1.0)[0] == pytest.approx(
+        2 * norm.cdf(0.7) - 1, rel=1e-11
+    )

@@ -24,7 +24,7 @@ def test_the_second_moment_is_the_one_asked_for(seed):
     se = moments.std(axis=0) / np.sqrt(len(X))
     assert (abs(moments.mean(axis=0) - expected) < 4 * se).all()
     assert se.max() < 0.02 * expected.max()
-    assert problem.student.mean_square == pytest.approx(np.trace(expected) / 3)
+    assert problem.student.glm.mean_square == pytest.approx(np.trace(expected) / 3)
 
 
 def test_a_power_law_has_the_mean_1_and_leaves_rho_alone():
@@ -54,7 +54,7 @@ def test_side_information_is_the_gaussian_channel_of_the_talk(sigma):
     key = jax.random.key(1)
     teacher, hints = problem.label(key, jnp.ones((1, 200)))[1], problem.hints(key)
     student, position = problem.student.informed(teacher, hints)
-    found = student.actual(position.layers[:-1])
+    found = student.actual(position).layers
     for k, (W, Z) in enumerate(zip(teacher.layers, hints, strict=False)):
         mean = W if sigma == np.inf else np.sqrt(sigma) * (np.sqrt(sigma) * W + Z) / (1 + sigma)
         np.testing.assert_allclose(student.centres[k], mean, atol=1e-5)

@@ -61,7 +61,7 @@ def test_outputs_kernels_and_the_glm_follow_the_prior(seed):
         h = special.erf(0.8 * h @ (variance**0.5 * W).T) / np.sqrt(3)
     expected = h @ (variances[-1] ** 0.5 * weights.a)
     assert model.preoutput(weights, X) == pytest.approx(expected)
-    assert model.for_scaled_weights.preoutput(model.scaled(weights), X) == pytest.approx(expected)
+    assert model.for_actual_weights.preoutput(model.actual(weights), X) == pytest.approx(expected)
 
     K = tangent = X @ X.T
     slope, square = 1.0, np.ones((1, 1))

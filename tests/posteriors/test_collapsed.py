@@ -1,7 +1,5 @@
 """Each of the fast forms against dense linear algebra and automatic differentiation."""
 
-from dataclasses import replace
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -70,7 +68,7 @@ def fast_and_dense(problem):
 @pytest.mark.parametrize("form", FORMS)
 def test_likelihood_gradient_prediction_and_completion(form):
     widths, n, second_layer = FORMS[form]
-    model = replace(make_model(d=3, second_layer=second_layer), widths=widths)
+    model = make_model(d=3, p=widths, second_layer=second_layer)
     rng = np.random.default_rng(0)
     for t in 0.0, 1.0, *rng.uniform(size=4).tolist():
         problem = Problem(n, 2, model, model).at(t, float(10 ** rng.uniform(-3, 1)))

@@ -73,7 +73,7 @@ def test_a_share_has_a_monte_carlo_error_where_other_draws_would_flip_its_rows(
 ):
     """Each row lies on the edge, so it flips like a coin, and all three flip together."""
     rng, model = np.random.default_rng(5), make_model(d=3, p=1, activation="linear", noise=0.3)
-    model = replace(model, channel=get_channel(readout, 0.3, flips=False))
+    model = replace(model, likelihood=replace(model.likelihood, channel=get_channel(readout, 0.3)))
     means = MEANS * (readout == "identity")
     runs = [scores_of(rng, 11, labels, model=model, means=means) for _ in range(60)]
     scatter = np.std([run.estimates[f"test_{name}"].value for run in runs])

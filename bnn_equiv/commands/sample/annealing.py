@@ -182,7 +182,7 @@ def best_noise(run: Run, sampler: Sampler, config: SamplingOptions, lowest: floa
     @cache
     def evidence(k: int) -> float:
         annealer = Annealer(
-            sampler, config, replace(model, noise=lowest * 2**k), TRIED, run.checkpointer
+            sampler, config, model.with_noise(lowest * 2**k), TRIED, run.checkpointer
         )
         run.progress.show("choosing noise", f"trying {annealer.model.noise:.3g}")
         temperatures = annealer.temperatures(pilot, 1.0)

@@ -86,7 +86,7 @@ def _groups(
         groups |= {name: x.assign_coords(start=("chain", labels)) for name, x in chains.items()}
     if sampled.weights:
         of_glm = (config.teacher_model or config.student_model) == "glm"
-        teacher = dataset.teacher and problem.labeller.scaled(dataset.teacher)
+        teacher = dataset.teacher and problem.labeller.actual(dataset.teacher)
         groups |= draws.weight_groups(
             sampled.weights, dataset.training, dataset.units, teacher, of_glm=of_glm
         )

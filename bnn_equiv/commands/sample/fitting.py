@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import field, replace
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +30,6 @@ from bnn_equiv.posteriors.posterior import Posterior
 from bnn_equiv.problems.cases import Cases
 from bnn_equiv.problems.observables import Observable
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.problems.starts import prior_draw, with_layers
 from bnn_equiv.records.averaging import Estimate, normal
 from bnn_equiv.results.folder import earlier_result
 from bnn_equiv.results.forecast import Forecast
@@ -59,8 +57,8 @@ class GivenDataset(Experiment):
         if not self.layers:
             return start
         posterior, (_, key, test_key, _) = start.target.posterior, case.keys()
-        drawn = prior_draw(posterior.model, self.problem.n, key)
-        weights = with_layers(posterior.model, drawn, self.layers)
+        drawn = posterior.model.draw(key, self.problem.n)
+        weights = posterior.model.starting_at(self.layers, drawn)
         return start._replace(position=position_of(posterior, weights, test_key))
 
     def dataset(self, drawn: Labelled) -> Labelled:
@@ -72,7 +70,7 @@ class GivenDataset(Experiment):
 
 def _read_network(draw: Draw) -> Statistics:
     found, given = Networks.from_weights(draw.actual, of_glm=False).named(), draw.conditional
-    return found | ({"a_mean": draw.model.last_sd * given.last_layer} if given else {})
+    return found | ({"a_mean": draw.model.network.last_sd * given.last_layer} if given else {})
 
 
 def _read_glm(draw: Draw) -> Statistics:
@@ -123,7 +121,7 @@ def with_best_noise(
         "That is used; give noise yourself to go lower."
     )
     unit = dataset.units.noise_unit(problem.student.channel.outcomes)
-    problem = replace(problem, student=replace(problem.student, noise=noise))
+    problem = replace(problem, student=problem.student.with_noise(noise))
     return problem, {"noise": normal(noise * unit, 0.0)}, [note] if noise == lowest else []
 
 
@@ -153,9 +151,8 @@ def experiment_of(config: SampleConfig, problem: Problem, dataset: Dataset) -> G
 def _first_layers(config: SampleConfig, problem: Problem, dataset: Dataset) -> tuple[Array, ...]:
     """Chains start at a matched teacher unasked, but at any other only if it is named."""
     if config.mismatched and TEACHER in config.starts and dataset.teacher:
-        return dataset.teacher.layers
-    sds = problem.student.prior_sd or repeat(1.0)
-    return tuple(layer / sd for layer, sd in zip(config.given_layers, sds, strict=False))
+        return problem.labeller.actual(dataset.teacher).layers
+    return config.given_layers
 
 
 def _sampler(run: Run, config: SampleConfig, experiment: Experiment, dataset: Dataset) -> Sampler:

@@ -20,7 +20,8 @@ SPARE = 16
 
 
 def pays(model: Model, rows: int) -> bool:
-    return model.d * model.widths[0] >= LEAST_WEIGHTS and model.d >= LEAST_SAVING * (rows + SPARE)
+    large = model.d * model.widths[0] >= LEAST_WEIGHTS and model.d >= LEAST_SAVING * (rows + SPARE)
+    return large and model.prior.gaussian and model.prior.rotation_invariant
 
 
 class Span(NamedTuple):
@@ -32,7 +33,8 @@ class Span(NamedTuple):
         return cls(np.linalg.qr(X.T)[0])
 
     def reduced(self, model: Model) -> Model:
-        return replace(model, d=self.basis.shape[1] + SPARE)
+        (first, *later), d = model.network.layers, self.basis.shape[1] + SPARE
+        return model.with_layers([replace(first, shape=(model.widths[0], d)), *later])
 
     def inputs(self, X: np.ndarray) -> np.ndarray:
         """Give each row's r coordinates, and then a short vector as long as the rest of the row.

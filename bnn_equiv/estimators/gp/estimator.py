@@ -66,8 +66,9 @@ class GaussianProcess(Estimator):
         model = problem.student
         if not model.linear:
             reason = "gp needs the identity readout without flips; use auto"
-            raise ConfigError(reason, "estimator", "flip" if model.flip else "readout")
+            raise ConfigError(reason, "estimator", "flip" if model.flips else "readout")
         require_matched(cls.name, problem)
+        model.prior.require_gaussian(cls.name, "estimator")
         if (table := kernel_table(model, problem.n, problem.law)) is not None:
             return cls(problem, table)
         where = "at this d, gain and noise" if problem.law.standard else "on these inputs"
@@ -225,7 +226,7 @@ class GaussianProcess(Estimator):
 
     def _known_means(self) -> dict[str, float]:
         """Give the exact means of what each set of inputs measures, where they are known."""
-        mean_square = self.problem.student.mean_square or 1.0
+        mean_square = float(self.problem.student.glm.mean_square)
         lengths = dict.fromkeys(("training_length", "test_length"), mean_square)
         if not self.problem.law.standard:
             return lengths

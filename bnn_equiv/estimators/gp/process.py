@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from bnn_equiv.execution.costs import OVERHEAD
-from bnn_equiv.model.kernels import KernelTable, network_moments
+from bnn_equiv.model.kernels import KernelTable, Moments, glm_moments, network_moments, path_moments
 from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.linalg import Whitener, add_to_diagonal, whitener
 from bnn_equiv.problems.problem import Problem
@@ -49,22 +49,18 @@ class Process(NamedTuple):
 
 
 def glm_process(model: Model, inputs: Array, n: int) -> Process:
-    covariance = model.rho**2 * (inputs @ inputs[:n].T)
-    variance = model.rho**2 * jnp.sum(inputs**2, axis=1) + model.epsilon
-    own_noise = (model.epsilon + model.noise) * jnp.eye(len(inputs), n, dtype=inputs.dtype)
-    return Process(jnp.zeros_like(variance), variance, covariance + own_noise, 0 * covariance)
+    glm = glm_moments(model, inputs, n)
+    return _with_noise(model, glm, 0 * glm.covariance)
 
 
 def path_process(model: Model, table: KernelTable, inputs: Array, n: int) -> Process:
-    t, glm = model.t, glm_process(model, inputs, n)
-    mean, variance, covariance = network_moments(model, table, inputs, n)
-    noise = model.noise * jnp.eye(len(inputs), n, dtype=inputs.dtype)
-    return Process(
-        jnp.sqrt(1 - t) * mean,
-        (1 - t) * variance + t * glm.variance,
-        (1 - t) * (covariance + noise) + t * glm.covariance,
-        covariance,
-    )
+    network = network_moments(model, table, inputs, n)
+    return _with_noise(model, path_moments(model, network, inputs), network.covariance)
+
+
+def _with_noise(model: Model, s: Moments, network_covariance: Array) -> Process:
+    noise = model.noise * jnp.eye(len(s.mean), s.covariance.shape[1], dtype=s.mean.dtype)
+    return Process(s.mean, s.variance, s.covariance + noise, network_covariance)
 
 
 def measure_inputs(model: Model, table: KernelTable, X: Array, X_test: Array) -> dict[str, Array]:

@@ -24,7 +24,7 @@ def read(centre: Centre, own: Collapsed | None, draw: Draw) -> Statistics:
     """`own` is the collapsed posterior, if the chains sample another form."""
     collapsed, model = own or draw.posterior, draw.model
     assert isinstance(collapsed, Collapsed)
-    q = collapsed.position(draw.weights)
+    q = collapsed.pack(draw.weights)
     given = draw.conditional or collapsed.given(q)
     monitor = collapsed.mean_labels(q, draw.data.X_test, given) - centre.prediction
     delta = control_variates.whitened(collapsed, given.residual - centre.residual)

@@ -98,6 +98,7 @@ class Surrogate(SurrogateExperiment, Estimator):
         sharp = model.signal > LARGEST_SIGNAL * model.noise and not model.channel.outcomes
         return (
             problem.matched
+            and model.prior.gaussian
             and not (model.many_modes or sharp)
             and min(model.d, *model.widths) >= SMALLEST_SIZE
             and problem.n <= min(MOST_SAMPLES, SAMPLES_PER_SIZE * size)
@@ -107,6 +108,7 @@ class Surrogate(SurrogateExperiment, Estimator):
     def build(cls, problem: Problem, *, with_path: bool) -> Estimator:
         require_matched(cls.name, problem)
         model = problem.student
+        model.prior.require_gaussian(cls.name, "estimator")
         table = kernel_table(model, problem.n, problem.law) if model.simple else None
         smooth = model.linear or Thermodynamic.suits(problem)
         return cls(problem, table, count_nodes(model), with_path, smooth)

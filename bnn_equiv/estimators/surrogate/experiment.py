@@ -13,10 +13,10 @@ from bnn_equiv.estimators import path
 from bnn_equiv.estimators.experiment import Experiment
 from bnn_equiv.estimators.surrogate import remainder, teachers
 from bnn_equiv.estimators.surrogate.predictor import Predictor, equivalent_noise
-from bnn_equiv.estimators.surrogate.prior import path_prior
 from bnn_equiv.estimators.surrogate.stages import PartialStage
 from bnn_equiv.execution.costs import OVERHEAD, Costs
-from bnn_equiv.model.kernels import KernelTable
+from bnn_equiv.model.kernels import KernelTable, network_moments, path_moments
+from bnn_equiv.model.network import Masked
 from bnn_equiv.numerics.arrays import STATIC
 from bnn_equiv.numerics.randomness import aside
 from bnn_equiv.posteriors.posterior import Posterior
@@ -79,10 +79,10 @@ class SurrogateExperiment(Experiment):
         return key, jnp.ones(()), (jnp.concatenate([X, X_test]), aside(key, _GRID))
 
     def readers(self, posterior: Posterior, context: Any) -> list[Partial]:
+        assert isinstance(posterior.model, Masked)
         (inputs, key), data, observed = context, posterior.data, posterior.model.observed
-        assert observed is not None
         model = posterior.model.shown_all
-        prior = path_prior(model, self.table, inputs, len(observed))
+        prior = path_moments(model, network_moments(model, self.table, inputs, len(data.y)), inputs)
         tau = equivalent_noise(model, self.nodes, observed.sum())
         belief, precisions = Predictor.build(model, prior, observed, tau).fit(
             self.nodes, data.y[None]

@@ -62,7 +62,7 @@ def steer(model: Model, data: Data, precisions: Array) -> Array:
     """Give the rows M for which M z best follows the test pre-outputs, where z is minus the score
     of the model's linear part. That is ρ X_test (I + ρ² XᵀDX)⁻¹ for the labels' precisions D."""
     X, _, X_test = data
-    unknown = 1.0 if model.posterior_sd is None else model.t + (1 - model.t) * model.posterior_sd**2
+    unknown = model.t + (1 - model.t) * model.prior.spread**2
     A = model.rho * jnp.sqrt(unknown * precisions)[:, None] * X
     if model.d <= len(X):
         return model.rho * X_test @ whitener(add_to_diagonal(A.T @ A, 1)).inverse
@@ -96,7 +96,7 @@ def _score(draw: Draw) -> Array:
         for W in draw.actual.layers[-2:0:-1]:
             direction = direction @ W
         (pull,) = jax.vjp(preoutput, weights.W)[1](forces)
-        reach = jnp.sqrt(1 - model.t) * (1.0 if model.posterior_sd is None else model.posterior_sd)
+        reach = jnp.sqrt(1 - model.t) * model.prior.spread
         return glm + reach * direction @ (weights.W - pull) / jnp.linalg.norm(direction)
 
     return shortcut(model.t == 1, lambda: glm, both)

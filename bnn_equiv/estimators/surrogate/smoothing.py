@@ -61,10 +61,8 @@ def smoothed(model: Model, nodes: int, y: Array, centre: Array, spread: Array) -
             value = jnp.sqrt(precision / (2 * math.pi)) * jnp.exp(-pull * (y - centre) / 2)
             return jnp.stack([value, value * pull, value * (pull**2 - precision)])
 
-        flip = model.flip
-        return Smoothed(
-            *unflipped(y) if flip is None else (1 - flip) * unflipped(y) + flip * unflipped(-y)
-        )
+        flip, law = model.likelihood.flip, unflipped(y)
+        return Smoothed(*(1 - flip) * law + flip * unflipped(-y) if model.flips else law)
     if not nodes:
         z, sd = _threshold(model, centre, spread)
         above, below = (_beyond_threshold(model, y, side) for side in (1, -1))
@@ -82,7 +80,7 @@ def smoothed(model: Model, nodes: int, y: Array, centre: Array, spread: Array) -
 
 
 def label(model: Model, nodes: int, centre: Array, spread: Array) -> Label:
-    kept = 1 - 2 * (0 if model.flip is None else model.flip)
+    kept = 1 - 2 * model.likelihood.flip
     if model.channel == IDENTITY:
         variance = spread + model.noise + (1 - kept**2) * centre**2
         return Label(kept * centre, variance, kept * jnp.ones_like(centre))
@@ -116,7 +114,7 @@ def _threshold(model: Model, centre: Array, spread: Array) -> tuple[Array, Array
 def _beyond_threshold(model: Model, y: Array, side: int) -> Array:
     if model.channel == SIGN:
         return likelihood(model, y, jnp.full_like(y, side))
-    flip = 0.0 if model.flip is None else model.flip
+    flip = model.likelihood.flip
     return jnp.where(y == side, 1 - flip, flip).astype(y.dtype)
 
 

@@ -23,9 +23,8 @@ from jax import Array
 from bnn_equiv.estimators.surrogate import control_variates
 from bnn_equiv.estimators.surrogate.control_variates import Covariances
 from bnn_equiv.estimators.surrogate.predictor import Belief, Predictor, equivalent_noise
-from bnn_equiv.estimators.surrogate.prior import glm_prior, path_prior
-from bnn_equiv.model.kernels import KernelTable, Moments
-from bnn_equiv.model.network import Model
+from bnn_equiv.model.kernels import KernelTable, Moments, glm_moments, network_moments, path_moments
+from bnn_equiv.model.network import Masked, Model
 from bnn_equiv.numerics.randomness import aside, normals
 
 MOST_INPUTS = 128
@@ -57,12 +56,12 @@ def measure(
     model: Model, table: KernelTable | None, nodes: int, key: Array, X: Array, X_test: Array
 ) -> dict[str, Array]:
     """Give one group's losses and control variates. `model.observed` says which samples count."""
-    assert model.observed is not None
+    assert isinstance(model, Masked)
     observed, n, inputs = model.observed, len(X), jnp.concatenate([X, X_test[:MOST_INPUTS]])
     model = model.shown_all
-    if model.posterior_sd is not None:
-        known, centres = jnp.sqrt(1 - model.posterior_sd**2), normals(key, *model.hidden_shapes)
-        model = replace(model, centres=tuple(known * each for each in centres))
+    if model.hinted:
+        known, centres = jnp.sqrt(1 - model.prior.spread**2), normals(key, *model.hidden_shapes)
+        model = model.centred(known * each for each in centres)
     (sets, count), tau = shape_of(model, nodes), equivalent_noise(model, nodes, observed.sum())
     teachers = _draw(model, aside(key), inputs, (sets, count))
     noises = teachers.z, teachers.toss
@@ -75,12 +74,13 @@ def measure(
         losses = _losses(model, nodes, belief, *at_test)
         return predictor, losses, control_variates.of_label_noise(model, predictor, s, y)
 
-    own, twin = (model.t, path_prior(model, table, inputs, n)), (1.0, glm_prior(model, inputs, n))
+    own = model.t, path_moments(model, network_moments(model, table, inputs, n), inputs)
+    twin = 1.0, glm_moments(model, inputs, n)
     times, priors = jax.tree.map(lambda *x: jnp.stack(x), own, twin)
     predictors, losses, of_noise = jax.vmap(side)(times, priors, teachers.s)
     first, second = (jax.tree.map(itemgetter(k), predictors) for k in range(2))
     controls = _controls(model, inputs, teachers, first, second, exact=table is not None)
-    lengths = jnp.sum(inputs**2, axis=1) - (1.0 if model.mean_square is None else model.mean_square)
+    lengths = jnp.sum(inputs**2, axis=1) - model.glm.mean_square
     return {name: x.reshape(2, sets, count).mean(axis=2).T for name, x in losses.items()} | {
         "controls": jnp.concatenate([*of_noise, *controls]).T,
         "lengths": jnp.stack([jnp.mean(observed * lengths[:n]), jnp.mean(lengths[n:])]),
@@ -111,13 +111,14 @@ def _controls(
 
 def _draw(model: Model, key: Array, inputs: Array, shape: tuple[int, int]) -> Teachers:
     rows, t = len(inputs), model.t
-    sizes = [model.p, model.d, rows, rows] + [rows] * (model.flip is not None)
+    sizes = [model.p, model.d, rows, rows] + [rows] * model.flips
     layers = [(shape[0], *each) for each in model.hidden_shapes]
     drawn = normals(key, *layers, *((*shape, size) for size in sizes))
     positions, (a, v, xi, z, *toss) = drawn[: len(layers)], drawn[len(layers) :]
     if not model.learns_last_layer:
         a = jnp.broadcast_to(jnp.asarray(model.fixed_layer, a.dtype), a.shape)
-    hidden = jax.vmap(model.actual)(positions)
+    pairs = zip(model.network.layers, positions, strict=False)
+    hidden = tuple(jax.vmap(layer.prior.weights)(each) for layer, each in pairs)
     features = jax.vmap(model.features, (0, None))(positions, inputs).mT
     # Any unit vector that does not depend on W makes a standard normal of its rows.
     back = a

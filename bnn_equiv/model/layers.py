@@ -1,0 +1,97 @@
+"""A layer of weights, and their prior.
+
+A sampler moves *coordinates*, which are standard normal. The prior turns them into weights, and
+declares what a shortcut may assume of those.
+"""
+
+from dataclasses import field
+from typing import ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.special import erfinv
+
+from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.numerics.arrays import STATIC, Scalar, Shape
+from bnn_equiv.numerics.precision import Part
+
+
+class Prior(Part):
+    """A law of weights with the mean square 1. It has only the properties that it declares."""
+
+    gaussian: ClassVar[bool] = False
+    rotation_invariant: ClassVar[bool] = False
+    """Whether no direction of the inputs is favoured."""
+    symmetric: ClassVar[bool] = False
+    """Whether negated coordinates give negated weights."""
+    spread = 1.0
+    """The standard deviation that any side information leaves in a weight."""
+
+    def weights(self, coordinates: Array) -> Array:
+        """A smooth, elementwise map."""
+        return coordinates
+
+    def coordinates(self, weights: Array) -> Array:
+        """Its inverse."""
+        return weights
+
+    def require_gaussian(self, shortcut: str, *options: str) -> None:
+        if not self.gaussian:
+            reason = f"{shortcut} needs Gaussian weights, and these are {type(self).__name__}"
+            raise ConfigError(reason, *options)
+
+
+class Gaussian(Prior):
+    gaussian = rotation_invariant = symmetric = True
+
+
+class Hinted(Gaussian):
+    """Standard normal weights W, of which the student will be told √σ W + Z."""
+
+    spread: Scalar
+    """1/√(1+σ)."""
+
+
+class Centred(Hinted):
+    """Their law once the student has been told."""
+
+    centre: Array = field(kw_only=True)
+    rotation_invariant = symmetric = False
+
+    def weights(self, coordinates: Array) -> Array:
+        return self.centre + self.spread * coordinates
+
+    def coordinates(self, weights: Array) -> Array:
+        """Where the weights are known exactly, their coordinates do not matter."""
+        return (weights - self.centre) / jnp.where(self.spread > 0, self.spread, 1)
+
+
+class Layer(Part):
+    shape: Shape = field(metadata=STATIC)
+    """(width, fan-in) if it is hidden, and (p,) if it is the last."""
+    prior: Prior
+    scale = 1.0
+    """It multiplies the prior's weights."""
+
+
+class ScaledLayer(Layer):
+    """Its scale is an argument of compiled programs, so no shortcut can take it for 1."""
+
+    scale: Scalar
+
+
+def layer_name(k: int) -> str:
+    """Of hidden layer k, counted from 0."""
+    return f"W{k + 1}" if k else "W"
+
+
+def fixed_layer(kind: str, p: int) -> np.ndarray:
+    """Give a last layer that is the same in every dataset, and has the mean square 1.
+
+    The sizes of `known` are the quantiles of |Z| at (k + ½)/p, so that its entries follow the
+    normal law with no luck of a draw. Its signs alternate, as those of `signs` do.
+    """
+    sizes = erfinv((np.arange(p) + 0.5) / p) if kind == "known" else np.ones(p)
+    signs = 1 if kind == "ones" else (-1) ** np.arange(p)
+    return signs * sizes / np.sqrt(np.mean(sizes**2))
