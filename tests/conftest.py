@@ -10,6 +10,9 @@ from bnn_equiv.execution import hardware
 from bnn_equiv.execution.compiler import MOST_MAPPINGS, make_room
 from tests.helpers import STORED
 
+SLICES = 8
+"""The exhaustive tests are dealt out among so many slices, of which CI takes one."""
+
 matplotlib.use("agg")
 os.environ["BNN_EQUIV_CACHE"] = "off"
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"  # For the processes that tests start.
@@ -21,14 +24,20 @@ gc.set_threshold(50_000, 20, 100)
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="also run the slow tests")
     parser.addoption("--exhaustive", action="store_true", help="also run those too long for CI")
+    parser.addoption("--slice", metavar="COMMIT", help="also run this hash's share of the latter")
 
 
 def pytest_collection_modifyitems(config, items):
-    tiers = [] if config.getoption("thorough") else ["thorough"]
-    for tier in [] if config.getoption("exhaustive") else ["exhaustive", *tiers]:
-        for item in items:
-            if item.get_closest_marker(tier):
-                item.add_marker(pytest.mark.skip(reason=f"slow; run with --{tier}"))
+    longest = sorted(
+        (x for x in items if x.get_closest_marker("exhaustive")), key=lambda x: x.nodeid
+    )
+    commit, whole = config.getoption("slice"), config.getoption("exhaustive")
+    chosen = longest[int(commit, 16) % SLICES :: SLICES] if commit else []
+    for item in [] if whole else items:
+        if item in longest and item not in chosen:
+            item.add_marker(pytest.mark.skip(reason="slow; run with --exhaustive"))
+        elif item.get_closest_marker("thorough") and not config.getoption("thorough"):
+            item.add_marker(pytest.mark.skip(reason="slow; run with --thorough"))
 
 
 @pytest.fixture(autouse=True, scope="module")

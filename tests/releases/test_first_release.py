@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 import bnn_equiv
+from bnn_equiv.records.averaging import failed
 from bnn_equiv.results.checkpoint import read_checkpoint, records_from_data
 from tests.helpers import STORED, TINY, exhaustive
 from tests.oracles import Known, assert_agrees
@@ -45,7 +46,7 @@ def release(tmp_path_factory):
 
 def assert_like(found, stored):
     """Both are of one problem, though their draws may differ."""
-    assert found.status == stored.status, found.warnings
+    assert not failed(found.records).any()
     for name, estimate in stored.estimates.items():
         known = Known(estimate.value, estimate.se + 1e-7)  # An exact value has its rounding.
         assert_agrees(found.estimates[name], known, max_se=3 * known.se)
@@ -69,7 +70,8 @@ def test_an_interrupted_run_finishes_with_its_records(name, release, tmp_path):
     shutil.copy(release / name / "checkpoint.npz", tmp_path)
     checkpoint = read_checkpoint(tmp_path)
     found = getattr(bnn_equiv, command)(**options, out=tmp_path)
-    assert_like(found, bnn_equiv.load(release / name))
+    assert_like(found, stored := bnn_equiv.load(release / name))
+    assert found.status == stored.status, found.warnings
     assert len(found.records) == options["datasets"]
     assert found.timing["run_s"] > checkpoint.run_s
     if "records" in checkpoint.state:

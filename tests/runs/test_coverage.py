@@ -41,7 +41,7 @@ def test_the_95_percent_interval_covers_the_exact_gap_and_alarms_are_rare():
     assert 25 * stats.skew(records) ** 2 < 64
 
 
-@pytest.mark.exhaustive
+@pytest.mark.thorough
 @pytest.mark.parametrize("readout", GAPS)
 def test_the_surrogate_estimators_intervals_cover_both_gaps_of_brute_force(readout):
     options = TINY | {"readout": readout, "estimator": "surrogate", "datasets": 16}
