@@ -58,7 +58,7 @@ def row(name: str, field: FieldInfo) -> str:
 def page() -> str:
     takers, groups = defaultdict(list), defaultdict(list)
     for command, config in COMMANDS.items():
-        for name, field in config.by_name().items():
+        for name, field in config.offered().items():
             takers[row(name, field)].append(command)
     for line, commands in takers.items():
         groups[", ".join(commands)].append(line)

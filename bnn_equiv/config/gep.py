@@ -5,8 +5,12 @@ from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.config.options import option
 from bnn_equiv.config.values import Int, Seed
 
+_OF_LABELS = "noise", "readout", "flip", "side_information"
+
 
 class GepConfig(ModelOptions):
+    refused = *_OF_LABELS, "depth"
+
     datasets: Int = option(64, "Networks, each with its own inputs.", ge=2, le=10**6)
     test_points: Int | None = option(
         None, "Inputs on which the two laws are compared; 4,096 if not given.", ge=2, le=10**7
@@ -21,7 +25,7 @@ class GepConfig(ModelOptions):
 
     def _check_sized(self) -> None:
         super()._check_sized()
-        for name in self.departures("noise", "readout", "flip", "side_information"):
+        for name in self.departures(*_OF_LABELS):
             raise ConfigError("gep draws no labels and learns nothing; leave this out", name)
         if self.depth > 1:
             raise ConfigError("the principle is stated for one hidden layer", "depth", "p")

@@ -1,7 +1,7 @@
 """What the options of all commands have in common."""
 
 from functools import cache
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.fields import FieldInfo
@@ -46,6 +46,9 @@ class Options(BaseModel):
     """Every command takes these options. None leaves a choice to the run."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
+    refused: ClassVar[tuple[str, ...]] = ()
+    """The command inherits these options, and accepts only their defaults. Its results store them,
+    but the manual, the help and the signatures leave them out."""
 
     out: Folder | None = option(None, "Folder for the result.")
     overwrite: Switch = option(False, "Replace the result that the folder holds.")
@@ -59,6 +62,10 @@ class Options(BaseModel):
         """Give each option by the name that users know, with those of every command last."""
         fields = sorted(cls.model_fields.items(), key=lambda item: item[0] in Options.model_fields)
         return {field.alias or name: field for name, field in fields}
+
+    @classmethod
+    def offered(cls) -> dict[str, FieldInfo]:
+        return {name: field for name, field in cls.by_name().items() if name not in cls.refused}
 
     def completed(self) -> Self:
         """Fill in what follows from the options, and refuse a meaningless combination."""

@@ -29,6 +29,8 @@ COMMITTEE = {
 class TheoryConfig(ModelOptions):
     """α and n/d² are not rounded to a whole n."""
 
+    refused = "components", "separation"
+
     model: Annotated[str, one_of(("glm", "extensive", "committee"))] = option(
         "glm", "glm (the network at n ~ d), extensive (at n ~ d²) or committee (two sign units)."
     )
