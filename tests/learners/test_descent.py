@@ -3,8 +3,10 @@ import pytest
 from scipy import special
 from scipy.optimize import least_squares
 
+from bnn_equiv.learners.descent import initial
 from bnn_equiv.model.network import Data
-from tests.learners.helpers import dataset, fit, ridge, rms
+from tests.learners.helpers import KEY, dataset, fit, make_settings, ridge, rms
+from tests.manual.pages import text
 
 pytestmark = pytest.mark.usefixtures("float64")
 LINEAR = {"p": 3, "activation": "linear", "second_layer": "ones", "penalty": 0.5}
@@ -58,6 +60,38 @@ def test_adam_comes_there_too_and_a_large_step_diverges():
     assert found.training_errors[-1] < found.training_errors[0]
     assert not found.diverged
     assert fit("sgd", data, **LINEAR, learning_rate=100).diverged
+
+
+@pytest.mark.parametrize("update", ["sgd", "minibatch", "adam", "mean-field"])
+def test_one_step_is_the_update_that_the_manual_states(update):
+    n, d, p, rate, penalty = 6, 3, 4, 0.2, 0.7
+    X, y, X_test = dataset(n, d)
+    options = {"p": p, "learning_rate": rate, "marks": [0, 1]}
+    if update == "minibatch":  # Of equal samples, any minibatch has the gradient of them all.
+        X, y = X[[0] * n], y[[0] * n]
+    method, width = ("mean-field", p) if update == "mean-field" else ("sgd", np.sqrt(p))
+    if method == "sgd":
+        options |= {"penalty": penalty, "minibatch": 2 if update == "minibatch" else n}
+        options |= {"optimizer": "adam" if update == "adam" else "sgd"}
+    found = fit(method, Data(X, y, X_test), **options).predictions
+
+    W, a = map(np.asarray, initial(make_settings(method, d=d, n=n, p=p).model, KEY))
+    units = np.tanh(X @ W.T)
+    residuals = y - units @ a / width
+    # These are Σ (y − ŷ)∇ŷ, in W and in a.
+    pulls = (residuals[:, None] * a * (1 - units**2)).T @ X / width, residuals @ units / width
+    moved = []
+    for theta, pull in zip((W, a), pulls, strict=True):
+        g = penalty / n * theta - pull / n
+        steps = {"adam": -rate * g / (abs(g) + 1e-8), "mean-field": 2 * rate * p / n * pull}
+        moved.append(theta + steps.get(update, -rate * g))
+    expected = [np.tanh(X_test @ V.T) @ b / width for V, b in ((W, a), moved)]
+    assert found == pytest.approx(np.array(expected), abs=1e-10)
+    stated = {
+        "adam": r"\eta \, g / (\lvert g \rvert + 10^{-8})",
+        "mean-field": r"\frac{2 \eta p}{n}",
+    }
+    assert stated.get(update, r"\frac{\lambda}{n} \theta - \frac{1}{B}") in text("train")
 
 
 def one_pass(data, a, W, step):
