@@ -10,9 +10,10 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.theory import TheoryConfig
 from bnn_equiv.diagnostics.findings import Finding, alarm
 from bnn_equiv.formulas import rates, summary
-from bnn_equiv.formulas.committee import committee, specialisation_alpha
-from bnn_equiv.formulas.extensive import artefact, scope
-from bnn_equiv.formulas.extensive.branches import ARTEFACT, PROFILE, Extensive
+from bnn_equiv.formulas.committee import ORDERS, committee, specialisation_alpha
+from bnn_equiv.formulas.extensive import scope
+from bnn_equiv.formulas.extensive.branches import PROFILE, TOLERATED, Extensive
+from bnn_equiv.formulas.fixed_points import supported
 from bnn_equiv.formulas.gaps.first_order import PATH, REASON, FirstOrder
 from bnn_equiv.formulas.summary import Values
 from bnn_equiv.model import activations
@@ -73,18 +74,30 @@ def run(config: TheoryConfig) -> Result:
         columns = {key: [point.get(key) for point in points] for key in keys}
         numbers = {key: column for key, column in columns.items() if key not in _NO_NUMBERS}
         return run.finish(
-            [*alarms, *_doubts(points, config.axis), *formula.findings],
+            [*alarms, *_doubts(points, config), *formula.findings],
             theory=formula.constants | (columns if config.several else points[0]),
             records=pd.DataFrame(numbers, dtype=float).rename_axis("point"),
         )
 
 
-def _doubts(points: list[Values], axis: str) -> list[Finding]:
-    shares = {x[axis]: x[ARTEFACT] for x in points if x.get(ARTEFACT, 0) > artefact.WORTH_A_WARNING}
-    if not shares:
+def _doubts(points: list[Values], config: TheoryConfig) -> list[Finding]:
+    """Raise an alarm where the artefact leaves the range of an error too wide."""
+    shares = [
+        (x[config.axis], (x[f"{key}_upper"] - x[key]) / (x[key] - config.noise))
+        for x in points
+        for key in ("error", "specialised_error")
+        if x.get(f"{key}_upper", 0) > x.get(key, 0) > config.noise
+    ]
+    if not (wide := [alpha for alpha, share in shares if share > TOLERATED]):
         return []
-    where = " to ".join(f"{alpha:g}" for alpha in sorted({min(shares), max(shares)}))
-    return [Finding(artefact.warning(max(shares.values()), f" at {axis} = {where}"))]
+    where = " to ".join(f"{alpha:g}" for alpha in sorted({min(wide), max(wide)}))
+    return [
+        alarm(
+            f"The theory at n ~ d² is in doubt at {config.axis} = {where}: an artefact of its "
+            f"equations leaves the error above the noise open by up to "
+            f"{max(share for _, share in shares):.0%}. Use the ranges, or measure it with error."
+        )
+    ]
 
 
 def vet(config: TheoryConfig, loader: Loader) -> Fingerprints:
@@ -97,9 +110,8 @@ def vet(config: TheoryConfig, loader: Loader) -> Fingerprints:
 
 
 def _committee(_: TheoryConfig) -> Formula:
-    return Formula(
-        {"specialisation_alpha": specialisation_alpha()}, committee, lambda *_: {}, [], {}
-    )
+    coarse, fine = ({"specialisation_alpha": specialisation_alpha(order)} for order in ORDERS)
+    return Formula(supported(coarse, fine), committee, lambda *_: {}, [], {})
 
 
 def _extensive(config: TheoryConfig) -> Formula:
@@ -113,7 +125,7 @@ def _extensive(config: TheoryConfig) -> Formula:
         "proof": scope.proved(formula.expansion),
     }
     if not failure:
-        constants |= {f"{k}_quadratic_alpha": x for k, x in thresholds.items() if k != "accuracy"}
+        constants |= {k: x for k, x in thresholds.items() if k != "accuracy"}
     return Formula(
         constants,
         formula.solve,

@@ -16,7 +16,7 @@ import numpy as np
 from scipy import optimize
 from scipy.special import entr, ndtr, owens_t
 
-from bnn_equiv.formulas.fixed_points import distance, root
+from bnn_equiv.formulas.fixed_points import distance, root, supported
 from bnn_equiv.numerics.quadrature import Unresolved, legendre_rule, with_normal_weights
 
 ORDERS = 8, 12
@@ -27,7 +27,7 @@ _INFINITESIMAL = 1e-12
 def committee(alpha: float) -> dict[str, float]:
     """Return the values at the one stable fixed point: the transition is continuous."""
     coarse, fine = (_values(alpha, order) for order in ORDERS)
-    return fine | {"accuracy": distance(coarse, fine)}
+    return supported(coarse, fine) | {"accuracy": distance(coarse, fine)}
 
 
 @cache

@@ -10,6 +10,8 @@ from bnn_equiv.numerics.quadrature import Unresolved
 
 STEP = 0.5
 """The search has this spacing, and the ends of its range must be multiples of it."""
+ROUNDING = 1e-12
+"""No value is known to less than this share of its scale."""
 
 Map = Callable[[float], float]
 Branch = dict[str, float]
@@ -66,9 +68,27 @@ def _dips(drift: Map, points: list[float]) -> list[float]:
 
 def distance(a: Branch, b: Branch) -> float:
     """Return the largest difference: relative for errors and for values above 1, else absolute."""
-    scales = {"error": b["error"] or 1.0, "training_error": b["error"] or 1.0}
     keys = [key for key in a if math.isfinite(a[key]) or a[key] != b[key]]
-    gaps = [abs(a[key] - b[key]) / scales.get(key, max(1.0, abs(b[key]))) for key in keys]
+    gaps = [abs(a[key] - b[key]) / _scale(b, key) for key in keys]
     if not all(map(math.isfinite, gaps)):
         raise Unresolved("the quadrature gives no finite value")
     return max(gaps)
+
+
+def supported(coarse: Branch, fine: Branch) -> Branch:
+    """Return the finer values, without the digits that follow their difference from the coarser."""
+    return {
+        key: rounded(x, max(abs(x - coarse.get(key, x)), ROUNDING * _scale(fine, key)))
+        for key, x in fine.items()
+    }
+
+
+def rounded(value: float, error: float) -> float:
+    """Round a value at the first digit of its error. One that is within its error of 0 is 0."""
+    if not math.isfinite(value):
+        return value
+    return round(float(value), -math.floor(math.log10(error))) if abs(value) > error else 0.0
+
+
+def _scale(values: Branch, key: str) -> float:
+    return (values["error"] or 1.0) if key.endswith("error") else max(1.0, abs(values[key]))

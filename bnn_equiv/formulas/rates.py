@@ -7,6 +7,7 @@ with Bergamin, is in COLT 2025 and arXiv:2505.03577.
 import math
 from typing import Any
 
+from bnn_equiv.config.model import hermite_coefficients
 from bnn_equiv.model.activations import constants
 from bnn_equiv.model.channels import CHANNELS, IDENTITY, Additive
 from bnn_equiv.model.inputs import Inputs
@@ -27,9 +28,11 @@ def broken_assumptions(model: Model, inputs: Inputs, mismatched: bool = False) -
     additive = isinstance(channel, Additive)
     kinked = additive and (channel == CHANNELS["abs"] or not channel.has_gradient)
     unknown = additive and not kinked and channel not in CHANNELS.values()
+    polynomial = activation.smooth is False and bool(hermite_coefficients(activation.name))
     both = {
         "the activation is not odd": not constants(activation, float(model.gain)).odd,
-        "the activation is not smooth": activation.smooth is False,
+        "the activation is not smooth": activation.smooth is False and not polynomial,
+        "the activation has an unbounded derivative": polynomial,
         "the activation is not known to have bounded derivatives": activation.smooth is None,
         "the second layer is not Gaussian": not model.learns_last_layer,
         "the labels are not a readout plus Gaussian noise": not additive,

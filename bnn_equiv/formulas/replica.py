@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bnn_equiv.formulas.closed_forms import Linear, NoisyAbs, NoisySign, Threshold, relabelled
-from bnn_equiv.formulas.fixed_points import Branch, distance, root, stable_points
+from bnn_equiv.formulas.fixed_points import Branch, distance, root, stable_points, supported
 from bnn_equiv.formulas.law import GLM, Law
 from bnn_equiv.formulas.prediction import predictor
 from bnn_equiv.formulas.tabulated import AdditiveLaw, OwnLaw
@@ -58,8 +58,9 @@ class Replica:
             accuracy = max(map(distance, before, branches))
             if accuracy <= TARGET:
                 break
-        best = max(branches, key=lambda branch: branch["free_entropy"])
-        return fine.finite(best) | {
+        best = np.argmax([branch["free_entropy"] for branch in branches])
+        branches = list(map(supported, before, branches))
+        return fine.finite(branches[best]) | {
             "gamp_overlap": branches[0]["overlap"],
             "gamp_error": branches[0]["error"],
             "branches": [fine.finite(branch) for branch in branches],

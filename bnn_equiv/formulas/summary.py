@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from bnn_equiv.formulas.committee import committee
-from bnn_equiv.formulas.extensive import artefact, scope
-from bnn_equiv.formulas.extensive.branches import ARTEFACT, PROFILE
+from bnn_equiv.formulas.extensive import scope
+from bnn_equiv.formulas.extensive.branches import PROFILE
 from bnn_equiv.formulas.gaps.first_order import REASON, FirstOrder
 from bnn_equiv.formulas.law import GLM, Spectrum
 from bnn_equiv.formulas.rates import broken_assumptions, outside_both, proved_rates
@@ -48,8 +48,6 @@ def summarise(problem: Problem) -> tuple[Values, list[str]]:
             warnings.append(f"The theory at n ~ d² is left out: {failure}.")
         else:
             limit |= {f"extensive_{k}": x for k, x in beyond.items() if k not in _OF_THEORY_ALONE}
-            if beyond.get(ARTEFACT, 0) > artefact.WORTH_A_WARNING:
-                warnings.append(artefact.warning(beyond[ARTEFACT]))
     values = {"rho": float(model.rho), "epsilon": float(model.epsilon)} | limit
     values |= proved_rates(model, problem.n) | broken_assumptions(model, law, problem.mismatched)
     if note := outside_both(values):

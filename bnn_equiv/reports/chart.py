@@ -26,7 +26,7 @@ from bnn_equiv.reports.scaling import (
 )
 from bnn_equiv.reports.series import Keys, Series, choose_x, split
 from bnn_equiv.reports.sources import Entry, Source, collect
-from bnn_equiv.reports.text import joined
+from bnn_equiv.reports.text import ends, joined
 
 
 @marks.documented('sweep(job="theory", grid={"alpha": [1, 2, 4]})', ', y="error_gap", x="alpha"')
@@ -178,17 +178,22 @@ class Chart:
         self, ax: Axes, quantity: Quantity, series: Series, colour: str, label: str | None
     ) -> None:
         """A line with a `label` has no measurements beside it. Lone values are short dashes."""
+        shared = sum(each is series and q.name == quantity.name for q, each in self.lines) > 1
         few = len({each.label for _, each in self.lines}) <= predicted.MOST_CURVES
         dense = self.x == "alpha" and few and label is None and len(set(series.x)) > 1
         name = f"{quantity.name}_coefficient" if self.times_d else quantity.name
-        x, values = predicted.curve(series, name, series.x.tolist() if dense else ())
+        span = series.x.tolist() if dense else ()
+        x, values = predicted.curve(series, name, span)
+        if self.times_d:  # A coefficient is known also at sizes that get no prediction.
+            places, gaps = predicted.curve(series, quantity.name, span)
+            kept = np.isin(x, places[np.isfinite(gaps)])
+            x, values = x[kept], values[kept]
         if not len(x) or (self.yscale == "log" and not values.any()):
             return
         style = dict(marks.PREDICTED if quantity.is_gap else marks.LIMIT)
         if len(x) == 1 or x.dtype.kind != "f":
             style |= {"marker": "_", "markersize": 14, "linestyle": "none"}
         heights = abs(values) if self.yscale == "log" else values
-        shared = sum(each is series and q.name == quantity.name for q, each in self.lines) > 1
         ax.plot(
             marks.as_text(x),
             heights,
@@ -196,6 +201,9 @@ class Chart:
             label=label,
             **style,
         )
+        stored = np.array([predicted.stored_value(each, name) for each in series.entries], float)
+        ranges = np.array([ends(each.theory, name) for each in series.entries])
+        marks.band(ax, marks.as_text(series.x), stored, ranges, colour)
         if quantity.is_gap:
             marks.name_prediction(ax)
         elif label is None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bnn_equiv.config.model import is_built_in
-from bnn_equiv.reports.text import columns
+from bnn_equiv.reports.text import columns, ends, span
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,11 +24,12 @@ _HEADS = {
     "specialised_artefact": "its artefact",
 }
 _THRESHOLDS = {
-    "onset": "the universal branch is unstable from",
+    "onset": "the artefact makes the overlap grow from 0 at",
     "spinodal": "the specialised branch exists from",
     "transition": "it is the equilibrium from",
     "recovery": "the error is 0 from",
 }
+_RANGES = "each range holds the artefact of the specialised branch"
 _LINES: dict[str, dict[str, Any]] = {
     "error": {"linestyle": "-", "label": "n ~ d² theory: equilibrium"},
     "universal_error": {"linestyle": ":", "label": "universal branch"},
@@ -50,8 +51,10 @@ def _notes(values: Values) -> Iterator[str]:
     if values.get("onset_quadratic_alpha", math.inf) < values.get("spinodal_quadratic_alpha", 0):
         phrases["spinodal"] = "a second specialised branch, with a larger overlap, exists from"
     for name, words in phrases.items():
-        if alpha := values.get(f"{name}_quadratic_alpha"):
-            yield f"{words} n/d² = {alpha:.6g}"
+        if alpha := span(values, f"{name}_quadratic_alpha"):
+            yield f"{words} n/d² = {alpha}"
+    if "specialised_error_upper" in values:
+        yield _RANGES
     yield values["proof"]
 
 
@@ -63,14 +66,18 @@ def beside(theory: Values) -> Iterator[str]:
     if "extensive_specialised_error" in theory:
         errors = (_cell(theory, f"extensive_{name}_error") for name in ("universal", "specialised"))
         yield "  errors of its branches: universal {}, specialised {}".format(*errors)
+    if "extensive_specialised_error_upper" in theory:
+        yield f"  {_RANGES}"
 
 
 def _cell(values: Values, key: str) -> str:
-    return format(values[key], ".1%" if "artefact" in key else ".6g") if key in values else ""
+    return f"{values[key]:.1%}" if "artefact" in key and key in values else span(values, key)
 
 
 def draw(ax: "Axes", x: Sequence[float], points: Sequence[Values], colour: Any) -> None:
-    """Draw the equilibrium, and each branch where it is not the equilibrium."""
+    """Draw the equilibrium, and each branch where it is not the equilibrium, with their ranges."""
+    from bnn_equiv.reports import marks  # Only here, as a table needs no Matplotlib.
+
     order = np.argsort(x)
     places = np.array(x)[order]
     errors = {k: np.array([each.get(k) for each in points], float)[order] for k in _LINES}
@@ -79,11 +86,14 @@ def draw(ax: "Axes", x: Sequence[float], points: Sequence[Values], colour: Any) 
         if np.isfinite(apart).any():
             marker = "_" if np.isfinite(apart).sum() == 1 else None
             ax.plot(places, apart, color=colour, linewidth=1.2, marker=marker, **_LINES[key])
+            ranges = np.array([ends(each, key) for each in points])[order]
+            marks.band(ax, places, apart, ranges, colour)
 
 
 def stored(theory: Values) -> dict[str, Any]:
-    """Give the errors that a result holds beside its measurements."""
-    return {key: theory.get(f"extensive_{key}") for key in _LINES}
+    """Give the values that a result holds beside its measurements."""
+    own = (key for key in theory if key.startswith("extensive_"))
+    return {key.removeprefix("extensive_"): theory[key] for key in own}
 
 
 def solved(config: Values, low: float, high: float) -> tuple[np.ndarray, list[Values]] | None:

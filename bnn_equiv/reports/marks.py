@@ -80,6 +80,21 @@ def points(ax: Axes, rows: Sequence[tuple[Any, Estimate, bool]], **style: Any) -
         ax.plot(places[bad], values[bad], "kx", markersize=12, zorder=5, label="unreliable")
 
 
+def band(ax: Axes, x: np.ndarray, values: np.ndarray, ranges: np.ndarray, colour: Any) -> None:
+    """Shade the ranges of a theory's values, which have a row of two ends each, or of NaN. A value
+    with no neighbour gets a bar."""
+    drawn = np.isfinite(values)
+    if not np.isfinite(ranges[drawn]).any():
+        return
+    low, high = np.where(np.isnan(ranges.T), values, ranges.T)
+    style = {"color": colour, "alpha": 0.3}
+    label = "range of the theory's artefact"
+    joined = np.convolve(drawn, [1, 0, 1])[1:-1] * (x.dtype.kind == "f") > 0
+    ax.fill_between(x, low, high, where=drawn & joined, linewidth=0, label=label, **style)
+    lone = drawn & ~joined
+    ax.vlines(x[lone], low[lone], high[lone], linewidth=6, **style)
+
+
 def as_text(places: Iterable[Any]) -> np.ndarray:
     """A place may be the user's text, where a $ must not start mathematics."""
     return np.array([x.replace("$", r"\$") if isinstance(x, str) else x for x in places])

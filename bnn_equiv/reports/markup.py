@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from bnn_equiv.records.averaging import Estimate
-from bnn_equiv.reports.text import columns, learner_heading
+from bnn_equiv.reports.text import columns, learner_heading, span
 from bnn_equiv.results.sweep import SweepResult
 
 MARK = "bnn_equiv report"
@@ -81,6 +81,8 @@ def _cell(row: dict[Any, Any], name: str) -> str:
         return ""
     if not pd.isna(row.get(f"{name}_se")):
         return Number(Estimate(row[name], row[f"{name}_se"]))
+    if name.startswith("theory_"):
+        return Number(span(row, name))
     if isinstance(value, float):
         return Number(f"{value:.6g}")
     return "".join(x if x.isprintable() else " " for x in str(value))
@@ -101,7 +103,7 @@ def latex(rows: list[list[str]]) -> str:
         if not isinstance(cell, Number):
             return "".join(_LATEX.get(each, each) for each in cell)
         powers = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", cell)
-        return "${}$".format(powers.replace("±", r"\pm"))
+        return "${}$".format(powers.replace("±", r"\pm").replace(" to ", "$ to $"))
 
     head, *body = (" & ".join(map(text, row)) + r" \\" for row in rows)
     lines = [f"% {MARK}", rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}", r"\hline", head, r"\hline"]

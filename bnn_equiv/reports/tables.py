@@ -16,6 +16,7 @@ from bnn_equiv.reports.text import (
     is_matched,
     listed_widths,
     predictors,
+    span,
     with_error,
 )
 from bnn_equiv.results.result import Result
@@ -82,7 +83,10 @@ def compare(result: Result) -> Blocks:
         yield columns([["samples", "network's error", "gap", "network's f", "gap"], *rows])
     yield list(_limits(result.theory))
     plan, network = result.plan, result.diagnostics.get("network", {})
-    method = f"{plan['sampler']} sampler, {plan['estimator']} estimator"
+    # A plan of errors alone calls `annealing` by the name of `general`, whose errors it shares.
+    asked = result.config.get("estimator", "auto")
+    estimator = asked if asked != "auto" and is_matched(plan) else plan["estimator"]
+    method = f"{plan['sampler']} sampler, {estimator} estimator"
     run = [f"run: {len(result.records)} datasets, {method}, {_hardware(result)}"]
     if "rhat" in network:
         mixing = "acceptance {acceptance:.2f}, R-hat {rhat:.3f}, {ess:.0f} effective draws each"
@@ -144,7 +148,8 @@ def _limits(theory: Mapping[str, Any]) -> Iterator[str]:
         own, cross = theory["noiseless_overlap_self"], theory["noiseless_overlap_cross"]
         yield f"  limit of the noiseless committee: overlaps {own:.4f} and {cross:.4f}"
     yield from extensive.beside(theory)
-    yield from _bounds(theory, [theory])
+    if bounds := _bounds(theory, [theory]):
+        yield f"  proved: {bounds}"
 
 
 def gep(result: Result) -> Blocks:
@@ -230,15 +235,13 @@ def theory(result: Result) -> Blocks:
         yield extensive.table(values, points) + accuracy
         return
     yield columns(_one_point(points[0]) if len(points) == 1 else _several_points(points))
-    yield columns(_predicted_gaps(points)) + _about_gaps(points)
+    yield from _predicted_gaps(points)
     if "specialisation_alpha" in values:
         notes = [f"the units specialise above alpha = {values['specialisation_alpha']:.6g}"]
     else:
-        notes = [
-            f"rho = {values['rho']:.6g}, epsilon = {values['epsilon']:.6g}",
-            f"proved at d = {config['d']}, p = {listed_widths(config['p'])}:",
-            *_bounds(values, points),
-        ]
+        notes = [f"rho = {values['rho']:.6g}, epsilon = {values['epsilon']:.6g}"]
+        if bounds := _bounds(values, points):
+            notes.append(f"proved at d = {config['d']}, p = {listed_widths(config['p'])}: {bounds}")
     yield notes + accuracy
 
 
@@ -267,22 +270,31 @@ def _several_points(points: list[dict[str, Any]]) -> list[list[str]]:
     return [["alpha", *(labels[key] for key in keys)], *rows]
 
 
-def _predicted_gaps(points: list[dict[str, Any]]) -> list[list[str]]:
-    """Give one point's terms, or several points' gaps."""
+def _predicted_gaps(points: list[dict[str, Any]]) -> Blocks:
+    """Give one point's terms, or several points' gaps. A point that has no gap at these sizes
+    still shows its coefficients."""
     labels = {f"{k}_gap": label for k, label in _COMPARE_LABELS.items()}
-    if not (labels := {k: x for k, x in labels.items() if any(k in point for point in points)}):
-        return []
-    if len(points) > 1:
-        rows = [[f"{point['alpha']:.12g}", *(_cell(point, k) for k in labels)] for point in points]
-        return [["alpha", *(f"gap* in {label}" for label in labels.values())], *rows]
-    heads = {"": "predicted gap*", "_coefficient": "times d"} | {f"_{k}": k for k in _GAP_TERMS}
-    rows = [[label, *(_cell(points[0], k + end) for end in heads)] for k, label in labels.items()]
-    return [["", *heads.values()], *rows]
+    labels = {k: x for k, x in labels.items() if any(f"{k}_coefficient" in p for p in points)}
+    if len(points) == 1:
+        heads = {"": "predicted gap*", "_coefficient": "times d"}
+        heads = heads if "error_gap" in points[0] else {"_coefficient": "coefficient of 1/d"}
+        heads |= {f"_{k}": k for k in _GAP_TERMS}
+        rows = [[x, *(_cell(points[0], k + end) for end in heads)] for k, x in labels.items()]
+        yield columns(rows and [["", *heads.values()], *rows]) + _about_gaps(points)
+        return
+
+    def table(head: str, ending: str, shown: list[dict[str, Any]]) -> list[str]:
+        rows = [[f"{p['alpha']:.12g}", *(_cell(p, k + ending) for k in labels)] for p in shown]
+        return columns(rows and [["alpha", *(f"{head} in {x}" for x in labels.values())], *rows])
+
+    yield table("gap*", "", [p for p in points if "error_gap" in p]) + _about_gaps(points)
+    beyond = [p for p in points if "error_gap_coefficient" in p and "error_gap" not in p]
+    yield table("coefficient of 1/d", "_coefficient", beyond)
 
 
 def _cell(values: Mapping[str, Any], key: str) -> str:
     """A predicted gap is shown to fewer digits than a limit, as it is only the first order."""
-    return f"{values[key]:.{4 if '_gap' in key else 6}g}" if key in values else ""
+    return span(values, key, 4 if "_gap" in key else 6)
 
 
 def _observables(result: Result) -> list[str]:
@@ -290,14 +302,14 @@ def _observables(result: Result) -> list[str]:
     return columns([[k, str(e)] for k, e in estimates if k.partition("[")[0] in own])
 
 
-def _bounds(theory: Mapping[str, Any], points: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    """State both proved rates over these points, and whether each applies."""
-    for year in 2023, 2025:
+def _bounds(theory: Mapping[str, Any], points: Sequence[Mapping[str, Any]]) -> str:
+    """State the proved rates that apply, over these points."""
+    found = []
+    for year in (year for year in (2023, 2025) if not theory[f"outside_{year}"]):
         rates = [point[f"rate_{year}"] for point in points]
-        span = " to ".join(dict.fromkeys(f"{rate:.3g}" for rate in (min(rates), max(rates))))
-        broken = "; ".join(theory[f"outside_{year}"])
-        scope = f"does not apply: {broken}" if broken else "applies"
-        yield f"  bound of {year}: |gap in f| <= C * {span} ({scope})"
+        sizes = " to ".join(dict.fromkeys(f"{rate:.3g}" for rate in (min(rates), max(rates))))
+        found.append(f"C * {sizes} (bound of {year})")
+    return f"|gap in f| <= {' and '.join(found)}" if found else ""
 
 
 def _hardware(result: Result) -> str:

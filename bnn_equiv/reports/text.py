@@ -1,5 +1,6 @@
 """The pieces that every table and heading is made of."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -102,6 +103,20 @@ def error_name(*plans: Mapping[str, Any]) -> str:
 def with_error(estimate: Estimate | None) -> str:
     """Show an estimate as value ± se, and a missing one as an empty cell."""
     return "" if estimate is None else str(estimate)
+
+
+def ends(values: Mapping[str, Any], key: str) -> list[float]:
+    """Give the ends of the range of a theory's value, which are NaN if it has none."""
+    found = (values.get(key + ending) for ending in ("_lower", "_upper"))
+    return [math.nan if x is None else x for x in found]
+
+
+def span(values: Mapping[str, Any], key: str, digits: int = 6) -> str:
+    """Show a theory's value, or its range if it has one, and a missing one as an empty cell."""
+    if key not in values:
+        return ""
+    known = [x for x in ends(values, key) if not math.isnan(x)]
+    return " to ".join(dict.fromkeys(f"{x:.{digits}g}" for x in known or [values[key]]))
 
 
 def interval(estimate: Estimate) -> str:

@@ -1,17 +1,20 @@
 """Options in; a result, a table and a figure out."""
 
 import json
+import re
+from dataclasses import replace
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
+from bnn_equiv import load
 from bnn_equiv.api import theory
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.formulas import replica
 from tests.formulas import own
-from tests.helpers import run_python
+from tests.helpers import STORED, run_python
 
 PHASE_RETRIEVAL = {"activation": "linear", "readout": "abs", "noise": 0}
 
@@ -112,3 +115,35 @@ def test_the_table_and_the_figure_show_both_branches():
     result.plot(ax)
     drawn = [list(line.get_ydata()) for line in ax.lines]
     assert drawn == [result.theory[key][::-1] for key in ("error", "gamp_error")]
+
+
+@pytest.mark.parametrize(
+    ("options", "keys"),
+    [
+        ({"readout": "probit", "flip": 0.5}, ["mutual_information", "overlap"]),
+        ({"readout": "tanh", "flip": 0.5}, ["overlap"]),
+        ({"model": "extensive", "activation": "relu", "alpha": 0}, ["quadratic_overlap"]),
+    ],
+)
+def test_what_is_zero_is_stored_as_zero(options, keys):
+    values = theory(**{"second_layer": "ones"} | options).theory
+    assert [values[key] for key in keys] == [0] * len(keys)
+
+
+def test_a_value_keeps_the_digits_that_its_quadrature_supports():
+    """Laplace noise has a kink, so that its quadrature gives only about five digits."""
+    values = theory(readout=own.Laplace).theory
+    assert [x for x in (values["overlap"], values["free_entropy"]) if round(x, 8) != x] == []
+    committee = theory(model="committee", alpha=1).theory
+    assert committee["overlap_self"] == committee["overlap_cross"]
+
+
+@pytest.mark.parametrize(
+    ("readout", "years"), [("tanh", ["2023", "2025"]), ("identity", ["2025"]), ("probit", [])]
+)
+def test_the_bounds_that_apply_share_one_line(readout, years):
+    result, measured = theory(readout=readout), load(STORED)
+    measured = replace(measured, command="error", theory=result.theory)
+    for text in result.text(), measured.text():
+        lines = [line for line in text.splitlines() if "gap in f|" in line]
+        assert [re.findall(r"bound of (\d+)", line) for line in lines] == [years] * bool(years)

@@ -10,6 +10,7 @@ import math
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from scipy import special, stats
 
 import bnn_equiv
@@ -31,6 +32,12 @@ def solve(alpha, **options):
     result = bnn_equiv.theory(model="extensive", quadratic_alpha=alpha, quiet=True, **options)
     assert result.status == "ok", result.warnings
     return result.theory
+
+
+def shaded(ax):
+    """The heights of the corners of the theory's ranges."""
+    ranges = (each for each in ax.collections if each.get_alpha() == 0.3)
+    return {y for each in ranges for path in each.get_paths() for y in path.vertices[:, 1]}
 
 
 def curved_tanh(x):
@@ -202,14 +209,56 @@ def test_for_a_nearly_quadratic_teacher_the_artefact_is_the_whole_fall_of_the_er
     share = (truth.theory["error"] - near.theory["error"]) / (near.theory["error"] - 0.1)
     assert near.theory["specialised_artefact"] == pytest.approx(share, rel=1e-3)
     assert share > 0.2
-    assert f"may be too low by {share:.0%}" in near.warnings[0]
-    assert not truth.warnings
+    assert (truth.status, truth.warnings, near.status) == ("ok", [], "unreliable")
+    for key in "error", "free_entropy", "quadratic_overlap", "unit_overlap":
+        low, high = near.theory[f"{key}_lower"], near.theory[f"{key}_upper"]
+        assert low <= truth.theory[key] <= high
+        assert high - low == pytest.approx(abs(truth.theory[key] - near.theory[key]), rel=0.02)
 
 
-def test_a_doubtful_branch_is_called_so_beside_measurements():
+def test_a_large_artefact_is_unreliable_and_is_printed_stored_and_drawn_as_a_range(tmp_path):
+    model = {"model": "extensive", "activation": "relu", "second_layer": "ones", "quiet": True}
+    model |= {"width_ratio": 0.01, "d": 200}
+    bnn_equiv.theory(quadratic_alpha=[0.02, 0.05], out=tmp_path, **model)
+    result = bnn_equiv.load(tmp_path)
+    assert (result.status, len(result.warnings)) == ("unreliable", 1)
+    ranges = result.records[["error_lower", "error_upper"]].to_numpy()
+    assert np.diff(ranges)[:, 0] / (ranges[:, 0] - 0.1) == pytest.approx([0.51, 0.26], abs=0.005)
+    assert (ranges[:, 1] < result.theory["universal_error"]).all()
+    # At this width only the false solution jumps.
+    assert "transition_quadratic_alpha" not in result.theory
+
+    swept = bnn_equiv.sweep(job="theory", grid={"quadratic_alpha": [0.02, 0.05]}, **model)
+    for table in result, swept:
+        assert all(f"{low:.6g} to {high:.6g}" in table.text() for low, high in ranges)
+    axes = Figure().subplots(3)
+    result.plot(axes[0])
+    bnn_equiv.plot_error(result, axes[1])
+    bnn_equiv.plot(swept, axes[2], y="error", x="quadratic_alpha")
+    for ax in axes:
+        assert shaded(ax) == set(ranges.flat)
+
+
+def test_a_small_artefact_is_a_range_too_unless_it_may_move_the_transition_past_the_point():
+    options = {"activation": "relu", "noise": 1e-4}
+    theory = solve(0.7, **options)
+    assert 0 < theory["error_upper"] - theory["error"] < 0.05 * (theory["error"] - 1e-4)
+    low, high = (theory[f"transition_quadratic_alpha_{end}"] for end in ("lower", "upper"))
+    assert low == theory["transition_quadratic_alpha"] < high
+    options |= {"model": "extensive", "second_layer": "ones", "width_ratio": 0.5, "quiet": True}
+    between = bnn_equiv.theory(quadratic_alpha=(low + high) / 2, **options)
+    assert between.status == "unreliable"
+    assert between.theory["error_upper"] > 10 * between.theory["error"]
+    assert [key for key in solve(4, gain=2) if key.endswith("_upper")] == []
+
+
+def test_beside_measurements_the_artefact_is_a_range_and_no_alarm():
     model = {"d": 80, "p": 2, "n": 640, "activation": "relu", "second_layer": "ones"}
-    values, warnings = summarise(bnn_equiv.problem(**model))
-    assert f"too low by {values['extensive_specialised_artefact']:.0%}" in warnings[0]
+    result = bnn_equiv.train(**model, bayes=False, datasets=2, quiet=True)
+    low, high = (result.theory[f"extensive_error_{end}"] for end in ("lower", "upper"))
+    assert (result.status, high - low > 0.05 * (low - 0.1)) == ("ok", True)
+    assert f"Bayes error {low:.6g} to {high:.6g}" in result.text()
+    assert shaded(bnn_equiv.plot_learners(result, Figure().subplots())) == {low, high}
     assert "extensive_error" not in summarise(bnn_equiv.problem(**model | {"p": 1}))[0]
 
 
@@ -231,7 +280,10 @@ def test_an_overlap_that_grows_from_zero_has_an_onset_apart_from_the_later_jump(
     ],
 )
 def test_it_converges_at_the_edges_of_its_range(options, alphas):
-    assert (np.diff(solve(alphas, **options)["error"]) < 0).all()
+    options = {"model": "extensive", "second_layer": "ones", "width_ratio": 0.5} | options
+    result = bnn_equiv.theory(quadratic_alpha=alphas, quiet=True, **options)
+    assert [each for each in result.warnings if "artefact" not in each] == []
+    assert (np.diff(result.theory["error"]) < 0).all()
 
 
 def test_an_activation_that_cannot_be_integrated_in_time_is_said_to_be_so():

@@ -5,6 +5,7 @@ import json
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from scipy import special, stats
 
 import bnn_equiv
@@ -14,7 +15,7 @@ from bnn_equiv.formulas.law import GLM
 from bnn_equiv.formulas.summary import predicted_gaps, summarise
 from bnn_equiv.model.channels import Probit
 from tests.formulas import own
-from tests.helpers import TINY, make_problem, thorough
+from tests.helpers import make_problem, thorough
 from tests.oracles import Known, assert_agrees, linear_network, mean_of
 from tests.wider_oracles import deep_linear
 
@@ -191,7 +192,7 @@ def test_the_scores_derivatives_are_those_of_plain_quadrature(channel):
 @pytest.mark.parametrize("seed", range(4))
 def test_a_gap_vanishes_where_it_must_and_ignores_the_labels_unit(seed):
     alpha, noise, gain, unit = np.exp(np.random.default_rng(seed).uniform(-1, 1.5, 4))
-    sizes = {"alpha": alpha, "p": 16 * (1 + seed)}
+    sizes = {"alpha": alpha, "d": 64, "p": 32 * (1 + seed)}
     # With a fixed last layer, a linear network is its own GLM.
     same = theory(**sizes, activation="linear", second_layer="ones", readout="probit", gain=gain)
     assert {x for key, x in same.items() if "_gap" in key and "path" not in key} == {0}
@@ -247,8 +248,78 @@ def test_a_list_of_alphas_has_gaps_where_it_can_and_is_stored(tmp_path):
     assert "Some gaps are not predicted: there are no samples." in result.text()
 
 
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"d": 32, "alpha": 1000}, "n of at most min(d, p)²/3 = 341"),
+        ({"d": 64, "p": 8, "n": 256}, "n of at most min(d, p)²/3 = 21"),
+        ({"d": 12, "depth": 2, "n": 49}, "n of at most min(d, p)²/3 = 48"),
+        ({"d": 1, "p": 1, "alpha": 50}, "d and p of at least 8"),
+        ({"d": 7, "p": 100, "n": 4}, "d and p of at least 8"),
+        ({"d": 8, "depth": 20}, "d and p of at least 20"),
+        # Its term in 1/d would make the squared error negative.
+        ({"d": 32, "activation": "hermite:0,1,0,0,0,0.05", "readout": "probit"}, "above the noise"),
+    ],
+)
+def test_sizes_out_of_range_get_the_coefficients_and_no_gap(options, reason):
+    result = bnn_equiv.theory(**options, quiet=True)
+    values, text = result.theory, result.text()
+    assert [key for key in values if key.endswith(("_gap", "_gap_path"))] == []
+    assert reason in values["gaps_left_out"]
+    assert (result.status, "predicted gap" in text) == ("ok", False)
+    assert f"No gap is predicted: {values['gaps_left_out']}." in text
+
+    sizes = {"d": 10**6 * options["d"], "p": 10**6 * result.config["p"], "n": None}
+    large = theory(**options | sizes | {"alpha": values["alpha"]})
+    assert values["error_gap_coefficient"] == pytest.approx(sizes["d"] * large["error_gap"], 1e-5)
+    assert f"{values['error_gap_coefficient']:.4g}" in text
+
+
+def test_a_measurement_out_of_range_gets_no_gap_and_no_further_warning():
+    model = {"second_layer": "ones", "activation": "erf", "gain": 2, "alpha": 6}
+    found = {}
+    for d, p in (12, 2), (24, 24):
+        problem = bnn_equiv.problem(d=d, p=p, **model)
+        limit, warnings = summarise(problem)
+        found[d] = "error_gap" in predicted_gaps(problem, limit), warnings
+    assert found == {12: (False, found[24][1]), 24: (True, found[12][1])}
+
+
+def test_a_list_and_its_figure_leave_out_only_the_gaps_that_are_out_of_range():
+    result = bnn_equiv.theory(d=12, alpha=[1, 4, 16], quiet=True)
+    assert [x is None for x in result.theory["error_gap"]] == [False, False, True]
+    coefficient = result.theory["error_gap_coefficient"][2]
+    assert f"16 {coefficient:.4g}" in " ".join(result.text().split())
+    ax = bnn_equiv.plot(result, Figure().subplots(), y="error_gap", x="alpha")
+    drawn = np.vstack([x.get_xydata() for x in ax.lines if x.get_linestyle() == "-."])
+    assert drawn[np.isfinite(drawn[:, 1]), 0].max() == 4
+
+
+@pytest.mark.parametrize("options", [{"alpha": [1, 2]}, {"alpha": [0.3, 4], "flip": 0.1}])
+def test_a_gap_that_vanishes_by_symmetry_has_no_digits(options):
+    """The sign of a linear network is that of a GLM, whatever the last layer's norm."""
+    result = bnn_equiv.theory(activation="linear", readout="sign", noise=0, quiet=True, **options)
+    gaps = np.hstack([np.ravel(x) for key, x in result.theory.items() if "_gap" in key])
+    assert set(gaps) == {0}
+    assert "e-0" not in result.text().partition("rho")[0]
+
+
+@pytest.mark.parametrize("noise", [1e-5, 1e-6, 1e-7, 1e-8])
+def test_rounding_errors_near_recovery_give_no_digits(noise):
+    """As the noise vanishes, the weights are recovered and their variance Q is learnt from d of
+    them. So d × gap tends to (R − ln(1 + R))/2α with R = 1/γ, and the error's falls as Δ²."""
+    values = theory(activation="linear", noise=noise)
+    if "free_entropy_gap" in values or noise > 1e-6:
+        assert values["free_entropy_gap_coefficient"] == pytest.approx(
+            (1 - np.log(2)) / 4, abs=2e-4
+        )
+        assert values["error_gap"] == 0
+    else:
+        assert "not converged" in values["gaps_left_out"]
+
+
 def test_a_run_prints_the_prediction_beside_its_gap():
-    result = bnn_equiv.error(**TINY, datasets=4)
+    result = bnn_equiv.error(d=8, n=4, datasets=4, quiet=True)
     sizes = {key: result.config[key] for key in ("d", "p", "noise")}
     expected = theory(**sizes, alpha=result.config["n"] / sizes["d"])["error_gap"]
     assert result.theory["error_gap"] == pytest.approx(expected)

@@ -56,6 +56,7 @@ def test_the_rates():
         ({"readout": "tanh"}, None, None),
         ({"flip": 0.1}, "unbounded", None),
         ({"activation": "relu"}, "not odd", "not smooth"),
+        ({"activation": "hermite:0,1,0,1"}, "unbounded derivative", "unbounded derivative"),
         ({"second_layer": "ones"}, "second layer", "second layer"),
         ({"activation": lambda x: x**3}, "not known", "not known"),
         ({"readout": "abs"}, "unbounded", "readout is not odd"),
@@ -72,3 +73,8 @@ def test_broken_assumptions_are_named(options, broken_2023, broken_2025):
     ):
         assert (word in " ".join(reasons)) if word else (reasons == [])
     assert bool(warnings) == bool(broken_2025)
+
+
+def test_a_polynomial_is_not_said_to_lack_smoothness():
+    theory, _ = summarise(make_problem(n=64, activation="hermite:0,1,0,1"))
+    assert theory["outside_2025"] == ["the activation has an unbounded derivative"]

@@ -73,6 +73,21 @@ def test_the_stored_gaps_extrapolate_to_the_formula(name):
             assert abs(line.limit.value - predicted) < 3 * line.limit.se < 3 * 0.05 * abs(predicted)
 
 
+@pytest.mark.parametrize(
+    ("name", "predicted"),
+    [("headline", 12), ("widths", 66), ("readouts", 15), ("depth", 12), ("entropy", 0)],
+)
+def test_a_gap_is_predicted_only_where_the_stored_ones_bear_it_out(name, predicted):
+    shared = {"gain": 2, "second_layer": "ones"} if name == "entropy" else {}
+    ratios = []
+    for row in tables.stored(name).to_dict("records"):
+        options = {key: row[key] for key in (*prediction.MODEL, "n") if key in row}
+        theory = bnn_equiv.theory(**options, **shared, quiet=True).theory
+        ratios += [row[gap] / theory[gap] for gap in page.GAPS if gap in row and gap in theory]
+    assert len(ratios) == predicted
+    assert [ratio for ratio in ratios if not 0.8 < ratio < 1.2] == []
+
+
 def test_a_shifted_estimate_shows_as_a_deviation():
     table = tables.stored("path")
     assert set(tables.deviations("path", table)) == {0}

@@ -94,8 +94,8 @@ def test_results_that_lack_a_key_or_a_numeric_width_do_not_stop_a_report(stored)
 
 
 def test_the_predicted_gap_is_solved_between_the_points(over_alpha):
-    linear = {"activation": "linear", "noise": 0.3}
-    theories = [bnn_equiv.theory(d=8, alpha=x, **linear).theory for x in ALPHAS]
+    linear = {"activation": "linear", "noise": 0.3, "d": 16, "p": 16}
+    theories = [bnn_equiv.theory(alpha=x, **linear).theory for x in ALPHAS]
     entries = [
         replace(entry, config=entry.config | linear, theory=theory)
         for entry, theory in zip(over_alpha, theories, strict=True)

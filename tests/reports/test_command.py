@@ -85,6 +85,30 @@ def test_the_figures_of_a_gap_draw_its_prediction_and_can_show_d_times_the_gap(s
     assert [*report(results).drawings][:3] == ["gap", "error_gap", "gap_times_d"]
 
 
+def test_d_times_the_gap_is_not_predicted_where_only_the_coefficient_is_known(sizes):
+    own = [{"error_gap_coefficient": -0.28} for _ in sizes]
+    for theory, result in zip(own[1:], sizes[1:], strict=True):
+        theory["error_gap"] = -0.28 / result.config["d"]
+    results = [replace(x, theory=x.theory | more) for x, more in zip(sizes, own, strict=True)]
+    ax = bnn_equiv.plot_gap(results, Figure().subplots(), quantity="error_gap", times_d=True)
+    drawn = [d for line in ax.lines if line.get_linestyle() == "-." for d in line.get_xdata()]
+    assert drawn == [16, 32, 64]
+
+
+@pytest.mark.parametrize(
+    ("asked", "planned", "named"),
+    [
+        ("annealing", "general", "annealing"),
+        ("auto", "general", "general"),
+        ("annealing", "mismatch", "mismatch"),
+    ],
+)
+def test_the_table_names_the_estimator_that_ran(stored, asked, planned, named):
+    config = stored.config | {"estimator": asked, "student_model": "network"}
+    result = replace(stored, config=config, plan=stored.plan | {"estimator": planned})
+    assert f"{named} estimator" in result.text()
+
+
 def test_other_problems_get_fits_of_their_own_and_a_repeat_does_not_count_twice(stored, sizes):
     others = [made_up(stored, d, alpha=4, slope=-0.5) for d in (8, 16, 32)]
     made = report(sizes, others, sizes[0], figure="gap")

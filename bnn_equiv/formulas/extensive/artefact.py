@@ -8,46 +8,50 @@ every activation that has a quadratic part.
 
 import math
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from bnn_equiv.formulas.extensive.denoising import Denoising, last_layer_law
 from bnn_equiv.formulas.fixed_points import root
 
-WORTH_A_WARNING = 0.05
-"""As a share of the specialised error above the noise."""
 TAUS = np.geomspace(1e3, 1e-5, 25)
 
 
-def shortfall(matrix: Denoising, curvature: float, noise: float, alpha: float) -> float:
-    """Give the true error of a quadratic teacher less that of its false specialised solution.
+class Solution(NamedTuple):
+    snr: float
+    tau: float
+    overlap: float
+    """E v²Q."""
+    entropy: float
+    """E[Q + ln(1 − Q)]."""
+
+
+def solutions(matrix: Denoising, curvature: float, noise: float, alpha: float) -> list[Solution]:
+    """Give a quadratic teacher's true solution, and then its false one if that exists.
     `curvature` is μ₂²."""
     v, chances = last_layer_law(matrix.last_layer, fineness=8)
 
-    def error(tau: float, x: float) -> float:
-        return curvature * matrix.mmse(tau + x) / 2
-
     def snr(tau: float) -> float:
-        def excess(log_x: float) -> float:
-            return log_x + math.log((noise + error(tau, math.exp(log_x))) / (alpha * curvature))
+        def excess(log_snr: float) -> float:
+            error = curvature * matrix.mmse(tau + curvature * math.exp(log_snr)) / 2
+            return log_snr + math.log((noise + error) / alpha)
 
-        low, high = (math.log(alpha * curvature / each) for each in (noise + curvature, noise / 2))
+        low, high = (math.log(alpha / each) for each in (noise + curvature, noise / 2))
         return math.exp(root(excess, low, high, 1e-8))
 
-    def growth(tau: float) -> float:
-        Q = (1 - matrix.gamma / (v**2 * matrix.gain(tau, snr(tau)))).clip(0)
-        return float(chances @ (v * Q) ** 2) - (1 - matrix.mmse(tau))
+    def overlaps(tau: float) -> np.ndarray:
+        return (1 - matrix.gamma / (v**2 * matrix.gain(tau, curvature * snr(tau)))).clip(0)
 
+    def growth(tau: float) -> float:
+        return float(chances @ (v * overlaps(tau)) ** 2) - (1 - matrix.mmse(tau))
+
+    true = Solution(snr(0), 0.0, 0.0, 0.0)
     for above, tau in pairwise(TAUS):
         if growth(tau) > 0:
-            tau = root(growth, tau, above, 1e-6 * tau)
-            return error(0, snr(0)) - error(tau, snr(tau))
-    return 0.0
-
-
-def warning(share: float, where: str = "") -> str:
-    return (
-        f"The specialised branch of the theory at n ~ d² is in doubt{where}: its error above the "
-        f"noise may be too low by {share:.0%}, judging by the same equations for a quadratic "
-        "teacher, whose true error is known."
-    )
+            Q = overlaps(tau := root(growth, tau, above, 1e-6 * tau))
+            return [
+                true,
+                Solution(snr(tau), tau, chances @ (v**2 * Q), chances @ (Q + np.log1p(-Q))),
+            ]
+    return [true]

@@ -13,14 +13,14 @@ import math
 from collections.abc import Callable
 from functools import cache, cached_property, lru_cache
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 
 from bnn_equiv.formulas.extensive.hermite import Expansion
 from bnn_equiv.formulas.extensive.units import GaussianUnits, State, Units
-from bnn_equiv.formulas.fixed_points import Branch, distance, root
+from bnn_equiv.formulas.fixed_points import Branch, distance, root, rounded, supported
 from bnn_equiv.formulas.law import GLM
 from bnn_equiv.formulas.prediction import predictor
 from bnn_equiv.formulas.replica import law_of
@@ -33,6 +33,18 @@ FIRST, LAST, STEP = -16.0, 56.0, 0.5
 """The specialised states are scanned over this range of s."""
 LOG_SNR_RANGE = -80.0, 80.0
 PROFILE, ARTEFACT = "overlap_by_size", "specialised_artefact"
+ENDS = "_lower", "_upper"
+"""A value that the artefact moves has two further keys with these endings, for its range."""
+TOLERATED = 0.05
+"""An error is in doubt if its range exceeds this share of its part above the noise."""
+
+
+class Found(NamedTuple):
+    """A stable state, as it is reported."""
+
+    values: Branch
+    profile: list[float] | None = None
+    """This is Q(v), if the last layer is Gaussian."""
 
 
 class Extensive:
@@ -40,7 +52,7 @@ class Extensive:
 
     def __init__(self, expansion: Expansion, glm: GLM, gamma: float, last_layer: str) -> None:
         kind = Units if last_layer in ("ones", "signs") else GaussianUnits
-        self.expansion = expansion
+        self.expansion, self._noise = expansion, glm.noise
 
         @cache
         def tables(fine: float) -> "Branches | Unresolved":
@@ -61,28 +73,61 @@ class Extensive:
         for pair in pairwise(FINENESSES):
             before, found = (self._at(fineness).at(alpha) for fineness in pair)
             both = found.keys() & before.keys()
-            accuracy = max(distance(before[name][0], found[name][0]) for name in both)
+            accuracy = max(distance(before[name].values, found[name].values) for name in both)
             if accuracy <= TARGET:
                 break
-        best, profile = max(found.values(), key=lambda each: each[0]["free_entropy"])
-        values = dict(best)
+        added = self._at(pair[0]).artefacts(alpha)
+        best = max(found, key=lambda name: found[name].values["free_entropy"])
+        mended = {
+            name: {key: x - added.get(name, {}).get(key, 0) for key, x in each.values.items()}
+            for name, each in found.items()
+        }
+        shown = {name: supported(before.get(name, x).values, x.values) for name, x in found.items()}
+        values = dict(shown[best])
+        if added.get(best):  # Without its artefact, another state may be the equilibrium.
+            values |= _ranges(values, max(mended.values(), key=lambda x: x["free_entropy"]))
+        if own := added.get("specialised"):
+            share = -own["error"] / (found["specialised"].values["error"] - self._noise)
+            values[ARTEFACT] = rounded(share, 1e-3 * abs(share))
+            shown["specialised"] |= _ranges(shown["specialised"], mended["specialised"])
         for name in "universal", "specialised":
-            values |= {f"{name}_{k}": x for k, x in found.get(name, ({},))[0].items()}
+            values |= {f"{name}_{k}": x for k, x in shown.get(name, {}).items()}
         del values["universal_unit_overlap"]
-        if "specialised" in found and self.expansion.mu[2]:
-            values[ARTEFACT] = self._at(pair[0]).artefact(alpha)
         finite = {key: value for key, value in values.items() if math.isfinite(value)}
+        profile = [rounded(Q, TARGET) for Q in found[best].profile or ()]
         return finite | ({PROFILE: profile} if profile else {}) | {"accuracy": accuracy}
 
     def thresholds(self) -> dict[str, float]:
         """Return those of the onset, the spinodal, the transition and exact recovery that exist,
-        and their `accuracy`."""
+        and their `accuracy`. A jump that owes much to the artefact is left out."""
         for pair in pairwise(FINENESSES):
             before, found = (self._at(fineness).thresholds() for fineness in pair)
             changes = (abs(before.get(name, 0) / alpha - 1) for name, alpha in found.items())
             if (accuracy := max(changes, default=0.0)) <= TARGET:
                 break
-        return found | {"accuracy": accuracy}
+        values = {f"{name}_quadratic_alpha": x for name, x in supported(before, found).items()}
+        if transition := values.get(key := "transition_quadratic_alpha"):
+            after = self.solve(1.001 * transition)
+            doubt = after.get("specialised_error_upper", after["error"]) - after["error"]
+            # The false solution can have a jump of its own.
+            if doubt > TOLERATED * (after["universal_error"] - after["error"]):
+                del values[key], values["spinodal_quadratic_alpha"]
+            elif doubt:
+                mended = self._at(pair[1]).transition(found["spinodal"], mended=True)
+                values |= _ranges({key: transition}, {key: mended})
+        return values | {"accuracy": accuracy}
+
+
+def _ranges(values: Branch, mended: Branch) -> Branch:
+    """Give each value's range, up to what it is without the artefact. That end is an estimate, and
+    is rounded outwards."""
+    ranges: Branch = {}
+    for key, x in values.items():
+        shift = mended[key] - x
+        end = rounded(x + 1.01 * shift, abs(shift) / 100) if shift else x
+        ends = sorted((x, max(end, 0.0) if key.endswith("overlap") else end))
+        ranges |= {key + ending: each for ending, each in zip(ENDS, ends, strict=True)}
+    return ranges
 
 
 class Branches:
@@ -97,18 +142,31 @@ class Branches:
         self._specialised, self._noise = cache(units.specialised), glm.noise
         self._stable = lru_cache(maxsize=1)(self._find_stable)
 
-    def at(self, alpha: float) -> dict[str, tuple[Branch, list[float] | None]]:
-        """Give each stable state's values and Q(v). The specialised one has the largest overlap."""
+    def at(self, alpha: float) -> dict[str, Found]:
+        """Give each stable state by its name."""
         if self._recovers and alpha >= self._recovery():
             exact = {"error": 0.0, "free_entropy": math.inf, "quadratic_overlap": 1.0}
-            return {"universal": (exact | {"unit_overlap": 0.0}, None)}
+            return {"universal": Found(exact | {"unit_overlap": 0.0})}
+        states = self._named(alpha).items()
+        return {name: Found(self._values(x, alpha), x.overlaps.by_size) for name, x in states}
+
+    def artefacts(self, alpha: float) -> dict[str, Branch]:
+        """Give what the artefact adds to the values of each stable state."""
+        states = self._named(alpha) if self._specialises else {}
+        return {name: self._artefact(state, alpha) for name, state in states.items()}
+
+    def _named(self, alpha: float) -> dict[str, State]:
+        """The state that is called specialised has the largest overlap."""
         universal, *others = self._stable(alpha)
         names = [*map(str, range(len(others) - 1)), "specialised"]
-        states = {"universal": universal} | dict(zip(names, others, strict=False))
-        return {name: (self._values(x, alpha), x.overlaps.by_size) for name, x in states.items()}
+        return {"universal": universal} | dict(zip(names, others, strict=False))
 
-    def artefact(self, alpha: float) -> float:
-        return self._units.artefact(self._stable(alpha)[-1], self._noise, alpha)
+    def _artefact(self, state: State, alpha: float) -> Branch:
+        states = self._units.of_quadratic_teacher(state, self._noise, alpha)
+        if len(states) < 2:
+            return {}
+        true, false = (self._values(each, alpha) for each in states)
+        return {key: x - true[key] for key, x in false.items()}
 
     def thresholds(self) -> dict[str, float]:
         if not self._specialises:
@@ -118,16 +176,24 @@ class Branches:
         if not (falls := np.flatnonzero(np.diff(alphas) < -1e-6 * np.array(alphas[1:]))).size:
             return onset
         spinodal = alphas[falls[-1] + 1]
+        return onset | {"spinodal": spinodal, "transition": self.transition(spinodal)}
+
+    def transition(self, spinodal: float, *, mended: bool = False) -> float:
+        """Give the α from which the state of largest overlap has the largest free entropy. If
+        `mended`, each state's artefact is taken off first."""
+
+        def free_entropy(state: State, alpha: float) -> float:
+            added = self._artefact(state, alpha) if mended else {}
+            return self._values(state, alpha)["free_entropy"] - added.get("free_entropy", 0)
 
         def advantage(alpha: float) -> float:
-            *others, top = (self._values(x, alpha)["free_entropy"] for x in self._stable(alpha))
+            *others, top = (free_entropy(state, alpha) for state in self._stable(alpha))
             return top - max(others)
 
         high = spinodal
         while advantage(high) < 0:
             high *= 1.1
-        transition = root(advantage, spinodal, high, 1e-10 * high) if high > spinodal else high
-        return onset | {"spinodal": spinodal, "transition": transition}
+        return root(advantage, spinodal, high, 1e-10 * high) if high > spinodal else high
 
     def _find_stable(self, alpha: float) -> list[State]:
         """List the universal state, and then the others by rising overlap."""

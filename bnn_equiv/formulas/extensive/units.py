@@ -18,7 +18,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.special import erf, expit
 
-from bnn_equiv.formulas.extensive.artefact import shortfall
+from bnn_equiv.formulas.extensive.artefact import solutions
 from bnn_equiv.formulas.extensive.denoising import Denoising
 from bnn_equiv.formulas.extensive.hermite import Covariance, Expansion
 from bnn_equiv.formulas.fixed_points import root
@@ -96,12 +96,18 @@ class Units:
             return None
         return self.universal(self._matrix.snr(1 - self.gamma) / self._curvature)
 
-    def artefact(self, state: State, noise: float, alpha: float) -> float:
-        """Give the share of a specialised state's e that is in doubt, for the identity readout."""
-        if not self._matrix:
-            return 0.0
-        noise += state.overlaps.higher
-        return shortfall(self._matrix, self._curvature, noise, alpha) / state.lacking
+    def of_quadratic_teacher(self, state: State, noise: float, alpha: float) -> list[State]:
+        """Give the true state, and then any false one, if the higher degrees that this state has
+        not learnt were noise. This is for the identity readout."""
+        if not (self._matrix and state.overlaps.first):
+            return []
+        matrix, higher = self._matrix, state.overlaps.higher
+        return [
+            self._state(snr, tau, Overlaps(overlap, matrix.mmse(tau), higher, entropy))
+            for snr, tau, overlap, entropy in solutions(
+                matrix, self._curvature, noise + higher, alpha
+            )
+        ]
 
     def _tau(self, lacking: float) -> float:
         return self._matrix.snr(lacking) if self._matrix else 0.0

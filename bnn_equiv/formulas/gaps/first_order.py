@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from bnn_equiv.formulas.fixed_points import rounded
 from bnn_equiv.formulas.gaps.layers import corrections
 from bnn_equiv.formulas.gaps.scores import Scorer, scorer
 from bnn_equiv.formulas.gaps.terms import TERMS, Expansion, OrthogonalExpansion
 from bnn_equiv.formulas.law import GLM
+from bnn_equiv.formulas.prediction import predictor
 from bnn_equiv.model.activations import constants
 from bnn_equiv.model.inputs import Inputs
 from bnn_equiv.model.network import Model, fixed_layer
@@ -18,12 +20,14 @@ REASON, PATH, PATH_POINTS = "gaps_left_out", "free_entropy_gap_path", 11
 ORDERS = 8, 12, 20, 32
 TOLERANCE = 1e-3
 """Two orders of quadrature must agree to this share of a gap's largest term."""
-SMALL, ROUNDING = 1e-3, 1e-9
-"""In a quantity's own unit, terms below the first are judged as if they had that size, and terms
-below the second are 0."""
+SMALL, ROUNDING = 1e-3, 1e-10
+"""In a quantity's own unit, terms below the first are judged as if they had that size. None is
+known to less than the second over 1 − q, as the terms cancel more and more when q nears 1."""
 LEAST_STABILITY = 0.1
 """A step of state evolution must remove this share of a deviation from the fixed point. The share
 vanishes at a continuous transition and at a spinodal, where the expansion in 1/d fails."""
+LEAST_SIZE = 8
+"""No gap is predicted if d or a width is less than this."""
 
 
 class FirstOrder:
@@ -32,29 +36,40 @@ class FirstOrder:
     def __init__(self, model: Model, law: Inputs, glm: GLM) -> None:
         self._model, self._law, self._glm = model, law, glm
         self._scorer = cache(lambda order: scorer(glm, order))
+        self._errors = cache(lambda: predictor(glm, ORDERS[-1]))
 
     def at(self, alpha: float, limit: dict[str, Any]) -> dict[str, Any]:
-        """Give the gaps' keys, or else the reason. `limit` has the replica formula's values."""
+        """Give the gaps' keys, and the reason for any that are left out. The coefficients do not
+        need the sizes to be in range. `limit` has the replica formula's values."""
         if reason := _outside(self._model, self._law) or _singular(alpha, limit):
             return {REASON: reason}
-        model, q, expansion = self._model, limit["overlap"], self._expansion(alpha)
+        d, q, expansion = self._model.d, limit["overlap"], self._expansion(alpha)
         try:
             if expansion.stability(q, self._scorer(ORDERS[0])) < LEAST_STABILITY:
                 return {REASON: "the point is near a phase transition"}
-            gaps, scores = self._converged(expansion, limit)
+            terms, errors, scores = self._converged(expansion, limit)
+            gaps = {name: rounded(x.sum() / d, errors[name] / d) for name, x in terms.items()}
+            reason = _out_of_range(self._model, alpha) or self._too_large(gaps, limit)
         except Unresolved as error:
             return {REASON: str(error)}
         values: dict[str, Any] = {}
-        for name, terms in gaps.items():
-            values[f"{name}_gap"] = float(terms.sum()) / model.d
-            values[f"{name}_gap_coefficient"] = float(terms.sum())
-            values |= {f"{name}_gap_{k}": float(x) for k, x in zip(TERMS, terms, strict=True)}
+        for name, x in terms.items():
+            parts = zip(("coefficient", *TERMS), (x.sum(), *x), strict=True)
+            values |= {f"{name}_gap_{k}": rounded(part, errors[name]) for k, part in parts}
+        if reason:
+            return values | {REASON: reason}
         if "free_entropy" in gaps:
-            path = np.array(
-                [expansion.on_path(t, q, scores) for t in np.linspace(0, 1, PATH_POINTS)]
-            )
-            values[PATH] = (_rounded(path) / model.d).tolist()
-        return values
+            path = (expansion.on_path(t, q, scores) for t in np.linspace(0, 1, PATH_POINTS))
+            values[PATH] = [rounded(x / d, errors["free_entropy"] / d) for x in path]
+        return {f"{name}_gap": gap for name, gap in gaps.items()} | values
+
+    def _too_large(self, gaps: dict[str, float], limit: dict[str, Any]) -> str | None:
+        """A first-order term must be well below what it corrects: the part of an error that a
+        student who knew the pre-output would not make."""
+        floors = self._errors()(self._glm.signal, 0.0)
+        if any(abs(gaps.get(k, 0)) > max(limit[k] - x, 0) / 2 for k, x in floors.items()):
+            return "at these sizes the term in 1/d exceeds half of the error above the noise"
+        return None
 
     def _expansion(self, alpha: float) -> Expansion:
         model, kind = self._model, OrthogonalExpansion if self._glm.orthogonal else Expansion
@@ -66,23 +81,26 @@ class FirstOrder:
 
     def _converged(
         self, expansion: Expansion, limit: dict[str, Any]
-    ) -> tuple[dict[str, np.ndarray], Scorer]:
-        """Give the terms for each quantity that has a limit, and the scorer that was fine enough.
-        The error is judged as a share of its limit, so that the labels' unit does not matter."""
-        units = {"error": limit["error"] or 1.0}
+    ) -> tuple[dict[str, np.ndarray], dict[str, float], Scorer]:
+        """Give the terms for each quantity that has a limit, their numerical errors, and the scorer
+        that was fine enough. The error's unit is the labels' variance."""
+        q, variance = limit["overlap"], self._errors()(0.0, self._glm.signal)["error"]
+        units = dict.fromkeys(limit, 1.0) | {"error": variance or 1.0}
 
         def gaps(order: int) -> dict[str, np.ndarray]:
-            found = expansion.gaps(limit["overlap"], self._scorer(order))
+            # Two orders also differ in the step of the finite difference, and in the last bits of
+            # q. So their difference holds the errors of that step and of the rounding too.
+            found = expansion.gaps(q * (1 - 1e-15 * order), self._scorer(order), 0.05 / order**2)
             found["mutual_information"] = found.pop("log_likelihood", 0) - found["free_entropy"]
-            return {k: x / units.get(k, 1) for k, x in found.items() if k in limit}
+            return {k: x / units[k] for k, x in found.items() if k in limit}
 
         coarse = gaps(ORDERS[0])
         for order in ORDERS[1:]:
             fine = gaps(order)
-            changes = (abs(x - coarse[k]).max() / max(abs(x).max(), SMALL) for k, x in fine.items())
-            if all(change < TOLERANCE for change in changes):
-                found = {k: _rounded(x) * units.get(k, 1) for k, x in fine.items()}
-                return found, self._scorer(order)
+            changes = {k: abs(x - coarse[k]).max() for k, x in fine.items()}
+            if all(changes[k] < TOLERANCE * max(abs(x).max(), SMALL) for k, x in fine.items()):
+                errors = {k: (x + ROUNDING / (1 - q)) * units[k] for k, x in changes.items()}
+                return {k: x * units[k] for k, x in fine.items()}, errors, self._scorer(order)
             coarse = fine
         raise Unresolved("the formula's quadrature has not converged")
 
@@ -92,8 +110,15 @@ def _fourth_moment(model: Model) -> float:
     return float(np.mean(fixed_layer(model.fixed_kind, min(model.p, 10**6)) ** 4))
 
 
-def _rounded(terms: np.ndarray) -> np.ndarray:
-    return np.where(abs(terms) < ROUNDING, 0, terms)
+def _out_of_range(model: Model, alpha: float) -> str | None:
+    """Name the size that takes a model out of the range in which measurements bear the first order
+    out. Each layer adds its own fluctuations, and many samples teach the nonlinear part."""
+    m, least = min(model.d, *model.widths), max(LEAST_SIZE, len(model.widths))
+    if m < least:
+        return f"the formula in 1/d needs d and p of at least {least}"
+    if alpha > m**2 / 3 / model.d:
+        return f"the formula in 1/d needs n of at most min(d, p)²/3 = {m**2 // 3:,}"
+    return None
 
 
 def _outside(model: Model, law: Inputs) -> str | None:

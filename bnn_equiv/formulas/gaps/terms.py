@@ -38,9 +38,10 @@ class Expansion:
         """Give 1 less the slope of state evolution at the fixed point q."""
         return -2 * (1 - q) ** 2 * self._curvature(q, scores(q)["free_entropy"]).real
 
-    def gaps(self, q: float, scores: Scorer) -> dict[str, np.ndarray]:
-        """Give the TERMS of each score's gap, at the fixed point q."""
-        rho2, losses, step = self.glm.rho**2, dict(scores(q)), 1e-3 * min(q, 1 - q)
+    def gaps(self, q: float, scores: Scorer, spacing: float) -> dict[str, np.ndarray]:
+        """Give the TERMS of each score's gap, at the fixed point q. `spacing` is the relative step
+        of a finite difference in q."""
+        rho2, losses, step = self.glm.rho**2, dict(scores(q)), spacing * min(q, 1 - q)
         log_Z = losses.pop("free_entropy")
         found, in_q = {"free_entropy": self._terms(q, log_Z)}, np.zeros(len(TERMS))
         if step:
@@ -145,7 +146,7 @@ class OrthogonalExpansion(Expansion):
     def stability(self, q: float, scores: Scorer) -> float:
         return 1.0
 
-    def gaps(self, q: float, scores: Scorer) -> dict[str, np.ndarray]:
+    def gaps(self, q: float, scores: Scorer, spacing: float) -> dict[str, np.ndarray]:
         glm, x = self.glm, self._learnt
         share = glm.noise / (glm.signal + glm.noise)
         scale = -2 * glm.rho**2 * q * share**2 / self.gamma * x / (1 + x)
