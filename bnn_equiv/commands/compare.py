@@ -28,7 +28,7 @@ from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records import averaging
 from bnn_equiv.records.averaging import Estimate, Safeguards
 from bnn_equiv.records.columns import side_names
-from bnn_equiv.records.spread import Moments
+from bnn_equiv.records.spread import Scatter
 from bnn_equiv.results.identity import Fingerprints
 from bnn_equiv.results.result import Result
 from bnn_equiv.runs.budget import Budget, Need, Rounds, gather
@@ -175,7 +175,7 @@ def vet(config: CompareConfig, loader: Loader) -> Fingerprints:
     return problem.fingerprints | loader.observables(config)
 
 
-def _tails(estimator: Estimator) -> dict[str, Moments]:
+def _tails(estimator: Estimator) -> dict[str, Scatter]:
     """The sharp estimators average over further sets of inputs, and the plain ones do not."""
     if not (estimator.plain and (error := glm_error_moments(estimator.problem))):
         return {}

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.data.cells import is_number
-from bnn_equiv.data.sheet import Column, Sheet, check_size, listed
+from bnn_equiv.data.sheet import Cells, Sheet, check_size, listed
 
 
 def from_named(keys: list[Any], load: Callable[[Any], Any], *, alone: bool) -> Sheet:
@@ -36,7 +36,7 @@ def from_frame(frame: pd.DataFrame) -> Sheet:
         raise ConfigError("the columns have several levels of names; give each column one name")
     numbered = list(frame.columns) == list(range(frame.shape[1]))
     columns = [
-        Column(None if numbered else " ".join(str(name).split()), at + 1, _cells(series))
+        Cells(None if numbered else " ".join(str(name).split()), at + 1, _cells(series))
         for at, (name, series) in enumerate(frame.items())
     ]
     notes = []
@@ -65,7 +65,7 @@ def from_arrays(x: Any, y: Any = None) -> Sheet:
             "x and y have different indexes; align them, or pass y.to_numpy() to pair by position"
         )
     name = labels.columns[0] if isinstance(labels.columns[0], str) else "y"
-    return sheet._replace(labels=Column(name, len(sheet.columns) + 1, _cells(labels.iloc[:, 0])))
+    return sheet._replace(labels=Cells(name, len(sheet.columns) + 1, _cells(labels.iloc[:, 0])))
 
 
 def _as_frame(values: Any, name: str) -> pd.DataFrame:

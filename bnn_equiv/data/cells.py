@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.data.sheet import Column, Sheet, listed
+from bnn_equiv.data.sheet import Cells, Sheet, listed
 
 # Regular expressions for one cell. Both match 1,234 and 1.234, with different meanings.
 _EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
@@ -68,12 +68,12 @@ def is_value(cell: str) -> bool:
     return is_number(cell) or cell.lower() in BOOLEANS
 
 
-def is_blank(column: Column) -> bool:
+def is_blank(column: Cells) -> bool:
     """Tell whether every value of the column is missing."""
     return all(_MISSING.fullmatch(str(cell)) for cell in column.cells)
 
 
-def is_worded(column: Column) -> bool:
+def is_worded(column: Cells) -> bool:
     """Tell whether most of the column's first cells are something other than numbers."""
     cells = column.cells[:_SAMPLE].tolist()
     return sum(is_value(str(cell)) for cell in cells) < len(cells) / 2
@@ -104,7 +104,7 @@ class _Found(NamedTuple):
     where: str
     cell: str
     row: int
-    column: Column
+    column: Cells
 
     def __str__(self) -> str:
         return f"{self.where}: {self.cell!r}"
@@ -112,7 +112,7 @@ class _Found(NamedTuple):
 
 class _Text(NamedTuple):
     sheet: Sheet
-    column: Column
+    column: Cells
     lines: str
 
     def find(self, pattern: str) -> _Found | None:
@@ -123,7 +123,7 @@ class _Text(NamedTuple):
         return _cell(self.sheet, self.column, self.lines.count("\n", 0, found.start()))
 
 
-def to_numbers(sheet: Sheet, columns: list[Column], *, droppable: bool = False) -> np.ndarray:
+def to_numbers(sheet: Sheet, columns: list[Cells], *, droppable: bool = False) -> np.ndarray:
     """Read the columns as a (rows, columns) array. `droppable` says that `drop` is an option."""
     columns = _with_booleans_as_numbers(sheet, columns)
     texts = {
@@ -143,7 +143,7 @@ def to_numbers(sheet: Sheet, columns: list[Column], *, droppable: bool = False) 
     return values
 
 
-def _with_booleans_as_numbers(sheet: Sheet, columns: list[Column]) -> list[Column]:
+def _with_booleans_as_numbers(sheet: Sheet, columns: list[Cells]) -> list[Cells]:
     coded, booleans = [], []
     for column in columns:
         if column.is_text and _holds_booleans(column):
@@ -157,13 +157,13 @@ def _with_booleans_as_numbers(sheet: Sheet, columns: list[Column]) -> list[Colum
     return coded
 
 
-def _holds_booleans(column: Column) -> bool:
+def _holds_booleans(column: Cells) -> bool:
     cells = column.cells[:_SAMPLE].tolist()
     booleans = sum(cell.lower() in BOOLEANS for cell in cells)
     return booleans > 0 and booleans > sum(not is_placeholder(cell) for cell in cells) / 2
 
 
-def _coded_booleans(sheet: Sheet, column: Column) -> np.ndarray:
+def _coded_booleans(sheet: Sheet, column: Cells) -> np.ndarray:
     if column.key in BOOLEANS:
         raise ConfigError(f"the name of {column} looks like one of its values; add a header")
     lower = np.strings.lower(column.cells)
@@ -203,7 +203,7 @@ def _parsed(text: _Text, mark: str) -> list[float]:
     return list(map(float, text.lines.replace(other, "").replace(mark, ".").split("\n")))
 
 
-def _cell(sheet: Sheet, column: Column, row: int) -> _Found:
+def _cell(sheet: Sheet, column: Cells, row: int) -> _Found:
     return _Found(f"row {sheet.rows[row]}, {column}", str(column.cells[row]), row, column)
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.data.cells import BOOLEANS, fault, is_placeholder, plain
-from bnn_equiv.data.sheet import Column, Sheet, listed, name_key
+from bnn_equiv.data.sheet import Cells, Sheet, listed, name_key
 
 
-def find_classes(sheet: Sheet, labels: Column) -> tuple[str, ...] | None:
+def find_classes(sheet: Sheet, labels: Cells) -> tuple[str, ...] | None:
     """Give the two words in alphabetical order, or None if the labels are to be numbers."""
     if not labels.is_text:
         return None
@@ -34,7 +34,7 @@ def find_classes(sheet: Sheet, labels: Column) -> tuple[str, ...] | None:
     return tuple(min(each for each in spellings if name_key(each) == key) for key in sorted(first))
 
 
-def coded(sheet: Sheet, labels: Column, classes: Sequence[str]) -> np.ndarray:
+def coded(sheet: Sheet, labels: Cells, classes: Sequence[str]) -> np.ndarray:
     """Give for each label the place of its class, and say so in a note."""
     codes = {name_key(name): float(code) for code, name in enumerate(classes)}
     cells = [str(cell) for cell in labels.cells.tolist()]

@@ -7,7 +7,7 @@ import numpy as np
 
 from bnn_equiv.config.errors import ConfigError, suggestion
 from bnn_equiv.data.cells import is_number
-from bnn_equiv.data.sheet import Column, Sheet, listed, name_key
+from bnn_equiv.data.sheet import Cells, Sheet, listed, name_key
 
 # What pandas and readr call a column that had no name.
 _UNNAMED = re.compile(r"|unnamed: 0(\.\d+)?|\.\.\.1")
@@ -19,11 +19,11 @@ _FEWEST_COUNTED = 3
 LABEL_NAMES = {"y", "target", "label", "labels", "response", "outcome", "class"}
 
 
-def without_row_names(sheet: Sheet, keep: set[str]) -> list[Column]:
+def without_row_names(sheet: Sheet, keep: set[str]) -> list[Cells]:
     """Keep the columns that hold data. Those whose key is in `keep` always do."""
     if not sheet.has_header:
         return sheet.columns
-    columns: list[Column] = []
+    columns: list[Cells] = []
     for column in sheet.columns:
         if column.key not in keep and _names_rows(column, leading=not columns):
             if _SUMMARY.fullmatch(str(column.cells[-1])):
@@ -34,7 +34,7 @@ def without_row_names(sheet: Sheet, keep: set[str]) -> list[Column]:
     return columns
 
 
-def check_data(sheet: Sheet, columns: list[Column], keep: set[str]) -> None:
+def check_data(sheet: Sheet, columns: list[Cells], keep: set[str]) -> None:
     """Check the columns that are read. Those whose key is in `keep` are known to be no index."""
     if not sheet.has_header:
         # Of two columns, the first can only be the input.
@@ -51,14 +51,14 @@ def check_data(sheet: Sheet, columns: list[Column], keep: set[str]) -> None:
             sheet.notes.append(f"The {column} looks like an index, but is read as data.")
 
 
-def check_no_total(sheet: Sheet, first: Column) -> None:
+def check_no_total(sheet: Sheet, first: Cells) -> None:
     """Refuse a last row that this column, which is left out, marks as a summary."""
     *others, last = map(str, first.cells.tolist())
     if last and last not in others and _SUMMARY.fullmatch(last):
         raise _summary(sheet, first)
 
 
-def check_no_count(column: Column) -> None:
+def check_no_count(column: Cells) -> None:
     if _counts_rows(column):
         raise ConfigError(
             f"{column} counts the rows, and may be an index or an input; "
@@ -66,7 +66,7 @@ def check_no_count(column: Column) -> None:
         )
 
 
-def _names_rows(column: Column, *, leading: bool) -> bool:
+def _names_rows(column: Cells, *, leading: bool) -> bool:
     unnamed = leading and _UNNAMED.fullmatch(column.key)
     if not (unnamed or column.key == "id" or (leading and _INDEX.fullmatch(column.key))):
         return bool(_COUNTER.fullmatch(column.key)) and _counts_rows(column)
@@ -76,7 +76,7 @@ def _names_rows(column: Column, *, leading: bool) -> bool:
     return bool(unnamed) or len(set(cells)) == len(cells)
 
 
-def _summary(sheet: Sheet, index: Column) -> ConfigError:
+def _summary(sheet: Sheet, index: Cells) -> ConfigError:
     """Without its index, nothing would tell a row of totals from the others."""
     return ConfigError(
         f"row {sheet.rows[-1]}, {index}: {str(index.cells[-1])!r} suggests a summary of the other "
@@ -84,7 +84,7 @@ def _summary(sheet: Sheet, index: Column) -> ConfigError:
     )
 
 
-def _counts_rows(column: Column) -> bool:
+def _counts_rows(column: Cells) -> bool:
     rows = len(column.cells)
     if rows < _FEWEST_COUNTED or _printed(column.cells[:2]) not in (["0", "1"], ["1", "2"]):
         return False
@@ -97,7 +97,7 @@ def _printed(cells: np.ndarray) -> list[str]:
     return [re.sub(r"[.,]0+$", "", str(cell)) for cell in cells.tolist()]
 
 
-def find_labels(sheet: Sheet, columns: list[Column], target: str | int | None) -> Column:
+def find_labels(sheet: Sheet, columns: list[Cells], target: str | int | None) -> Cells:
     if not columns:
         raise ConfigError("there is an index, but no column of data")
     if sheet.is_array:
@@ -109,7 +109,7 @@ def find_labels(sheet: Sheet, columns: list[Column], target: str | int | None) -
     return labels
 
 
-def _beside_inputs(sheet: Sheet, target: str | int | None) -> Column:
+def _beside_inputs(sheet: Sheet, target: str | int | None) -> Cells:
     labels = sheet.labels
     if not labels:
         raise ConfigError(" ".join(["there are no labels; give both x and y.", *sheet.notes]))
@@ -121,7 +121,7 @@ def _beside_inputs(sheet: Sheet, target: str | int | None) -> Column:
     return labels
 
 
-def _last(columns: list[Column]) -> Column:
+def _last(columns: list[Cells]) -> Cells:
     last = columns[-1]
     rival = next((column for column in columns if column.key in LABEL_NAMES), None)
     if rival and last.key not in LABEL_NAMES:
@@ -133,7 +133,7 @@ def _last(columns: list[Column]) -> Column:
     return last
 
 
-def named(columns: list[Column], given: object, option: str) -> list[Column]:
+def named(columns: list[Cells], given: object, option: str) -> list[Cells]:
     """Find the columns that have this name, or else the one that has this number."""
     if isinstance(given, bool) or not isinstance(given, str | Integral):
         raise ConfigError(f"expected a column's name or number, got {given!r}", option)
@@ -158,8 +158,8 @@ def named(columns: list[Column], given: object, option: str) -> list[Column]:
     )
 
 
-def by_key(columns: list[Column]) -> dict[str, Column]:
-    known: dict[str, Column] = {}
+def by_key(columns: list[Cells]) -> dict[str, Cells]:
+    known: dict[str, Cells] = {}
     for column in columns:
         if (twin := known.setdefault(column.key, column)) is not column:
             raise ConfigError(
@@ -169,7 +169,7 @@ def by_key(columns: list[Column]) -> dict[str, Column]:
     return known
 
 
-def natural_order(column: Column) -> tuple[list[str | int], str]:
+def natural_order(column: Cells) -> tuple[list[str | int], str]:
     """Give a sort key that puts x2 before x10."""
     parts = re.split("([0-9]{1,100})", column.key)
     return [int(part) if at % 2 else part for at, part in enumerate(parts)], column.key

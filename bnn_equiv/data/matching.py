@@ -9,10 +9,10 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.data.cells import is_worded
 from bnn_equiv.data.columns import LABEL_NAMES, by_key, check_no_count
 from bnn_equiv.data.selection import LeftOut
-from bnn_equiv.data.sheet import Column, Sheet, listed, name_key
+from bnn_equiv.data.sheet import Cells, Sheet, listed, name_key
 
 
-def left_out_by_name(sheet: Sheet, left_out: Sequence[LeftOut], used: set[str]) -> list[Column]:
+def left_out_by_name(sheet: Sheet, left_out: Sequence[LeftOut], used: set[str]) -> list[Cells]:
     """Find the left-out columns. One that shares a name in `used` must stand where it stood."""
     names = {name_key(each.name or "") for each in left_out} - used
     twins = {(name_key(each.name or ""), each.position) for each in left_out}
@@ -27,12 +27,12 @@ def left_out_by_name(sheet: Sheet, left_out: Sequence[LeftOut], used: set[str]) 
 
 def left_out_by_place(
     sheet: Sheet,
-    columns: list[Column],
+    columns: list[Cells],
     left_out: Sequence[LeftOut],
     file_order: Sequence[int | None],
     *,
     worded_labels: bool,
-) -> list[Column]:
+) -> list[Cells]:
     """Find the left-out columns, if they are there, by the number and the kind of the columns."""
     d = len(file_order) - 1
     if not left_out or len(columns) == d:
@@ -63,8 +63,8 @@ def left_out_by_place(
 
 
 def match_names(
-    columns: list[Column], names: Sequence[str], target: str | None
-) -> tuple[list[Column], Column | None]:
+    columns: list[Cells], names: Sequence[str], target: str | None
+) -> tuple[list[Cells], Cells | None]:
     """Find the inputs in the order of `names`, and the labels if they are there."""
     left = by_key(columns)
     missing = [name for name in names if name_key(name) not in left]
@@ -80,10 +80,10 @@ def match_names(
 
 def match_positions(
     sheet: Sheet,
-    columns: list[Column],
+    columns: list[Cells],
     names: Sequence[str] | None,
     file_order: Sequence[int | None],
-) -> tuple[list[Column], Column | None]:
+) -> tuple[list[Cells], Cells | None]:
     """Find the inputs and any labels among columns that stand as in the training data."""
     input_order = [at for at in file_order if at is not None]
     d = len(input_order)
@@ -103,7 +103,7 @@ def match_positions(
     return inputs, labels
 
 
-def _check_labelled(sheet: Sheet, inputs: list[Column], labels: Column) -> None:
+def _check_labelled(sheet: Sheet, inputs: list[Cells], labels: Cells) -> None:
     """Refuse a column more than the inputs if it may be something other than the labels."""
     rival = next((column for column in inputs if column.key in LABEL_NAMES), None)
     if rival and labels.key not in LABEL_NAMES:

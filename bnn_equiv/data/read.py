@@ -16,7 +16,7 @@ from bnn_equiv.data.matching import (
     match_positions,
 )
 from bnn_equiv.data.selection import LeftOut, check_left_out, find_columns, without
-from bnn_equiv.data.sheet import Column, Sheet, name_key
+from bnn_equiv.data.sheet import Cells, Sheet, name_key
 from bnn_equiv.data.sources import naming_errors, to_sheet
 
 
@@ -72,11 +72,11 @@ def _select(
     target: str | int | None,
     columns: Sequence[str | int] | None,
     drop: Sequence[str | int] | None,
-) -> tuple[Sheet, Column, tuple[LeftOut, ...]]:
+) -> tuple[Sheet, Cells, tuple[LeftOut, ...]]:
     """Give the sheet with only the columns that are read, its labels, and what is left out."""
     every = [*whole.columns, *filter(None, [whole.labels])]
     chosen = find_columns(every, columns or (), "columns")
-    blank = [Column(None, position, np.empty(0)) for position in whole.blank]
+    blank = [Cells(None, position, np.empty(0)) for position in whole.blank]
     standing = sorted([*whole.columns, *blank], key=lambda column: column.position)
     dropped = without(find_columns(standing, drop or (), "drop"), blank)
     if not (rest := without(whole.columns, dropped)):
@@ -151,8 +151,8 @@ def read_inputs(
 
 def _table(
     sheet: Sheet,
-    inputs: list[Column],
-    labels: Column | None,
+    inputs: list[Cells],
+    labels: Cells | None,
     file_order: Sequence[int | None],
     classes: Sequence[str] | None,
     *,

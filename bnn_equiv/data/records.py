@@ -10,7 +10,7 @@ import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.data.cells import is_number, is_placeholder
-from bnn_equiv.data.sheet import Column, Sheet, check_size, listed
+from bnn_equiv.data.sheet import Cells, Sheet, check_size, listed
 
 HEAD_RECORDS = 200
 _BATCH_RECORDS = 1000
@@ -37,7 +37,7 @@ class Record(NamedTuple):
         return [at for at, cell in enumerate(self.cells, 1) if "\n" in cell]
 
 
-class Layout(NamedTuple):
+class Outline(NamedTuple):
     names: list[str] | None
     width: int
     start: int  # the index of the first record that is data
@@ -92,7 +92,7 @@ def _without_empty(rows: Iterator[Record], empty: list[int]) -> Iterator[Record]
             empty.append(row.line)
 
 
-def _cells(row: Record, layout: Layout, separator: str) -> list[str]:
+def _cells(row: Record, layout: Outline, separator: str) -> list[str]:
     most = layout.width + layout.spare
     if row.width <= most and layout.width <= len(row.cells):
         return row.cells[:most] + [""] * (most - len(row.cells))
@@ -112,11 +112,11 @@ def _cells(row: Record, layout: Layout, separator: str) -> list[str]:
     )
 
 
-def _columns(cells: np.ndarray, layout: Layout, notes: list[str]) -> list[Column]:
+def _columns(cells: np.ndarray, layout: Outline, notes: list[str]) -> list[Cells]:
     columns = []
     names = [*layout.names, *[""] * layout.spare] if layout.names else [None] * layout.width
     for at, name in enumerate(names):
-        column = Column(name, at + 1, cells[:, at])
+        column = Cells(name, at + 1, cells[:, at])
         if column.name or (column.cells != "").any():
             columns.append(column)
         elif at < layout.width:
@@ -124,7 +124,7 @@ def _columns(cells: np.ndarray, layout: Layout, notes: list[str]) -> list[Column
     return columns
 
 
-def _find_layout(head: list[Record], notes: list[str]) -> Layout:
+def _find_layout(head: list[Record], notes: list[str]) -> Outline:
     """Find the layout of a file that begins with these records, none of them empty."""
     width = _usual_width(head)
     later = zip(*(row.cells for row in head[len(head) // 2 :][-5:]), strict=False)
@@ -142,14 +142,14 @@ def _find_layout(head: list[Record], notes: list[str]) -> Layout:
             f"{titles[0].filled[0][:40]!r})."
         )
     if at is None:
-        return Layout(None, width, start)
+        return Outline(None, width, start)
     names = _names(head[at], width)
     if names == [str(number) for number in range(len(names))] and len(names) == width:
-        return Layout(None, width, start)
+        return Outline(None, width, start)
     shorter = len(head[at].cells) < len(head[-1].cells)
     if shorter and len(names) == width - 1 and _has_row_names(head[start:], width):
-        return Layout(["", *names], width, start)
-    return Layout(names, len(names), start, len(head[at].cells) - head[at].width)
+        return Outline(["", *names], width, start)
+    return Outline(names, len(names), start, len(head[at].cells) - head[at].width)
 
 
 def _usual_width(head: list[Record]) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from bnn_equiv.data.columns import check_no_total, named
 from bnn_equiv.data.records import open_quote
-from bnn_equiv.data.sheet import Column, Sheet, listed, name_key
+from bnn_equiv.data.sheet import Cells, Sheet, listed, name_key
 
 
 class LeftOut(NamedTuple):
@@ -21,7 +21,7 @@ class LeftOut(NamedTuple):
     worded: bool  # whether it holds something other than numbers
 
 
-def find_columns(columns: list[Column], given: Sequence[str | int], option: str) -> list[Column]:
+def find_columns(columns: list[Cells], given: Sequence[str | int], option: str) -> list[Cells]:
     """Find the columns with these names or numbers.
 
     The command line splits a name at its commas, so adjacent pieces that spell one are joined.
@@ -49,12 +49,12 @@ def _pieces(parts: Sequence[str | int]) -> tuple[str, ...]:
     return tuple(name_key(str(part)) for part in parts)
 
 
-def without(columns: list[Column], others: list[Column]) -> list[Column]:
+def without(columns: list[Cells], others: list[Cells]) -> list[Cells]:
     positions = {column.position for column in others}
     return [column for column in columns if column.position not in positions]
 
 
-def check_left_out(sheet: Sheet, left_out: list[Column]) -> None:
+def check_left_out(sheet: Sheet, left_out: list[Cells]) -> None:
     """Make sure that the left-out columns hide neither a row of totals nor a stray quote."""
     positions = {column.position for column in left_out}
     if sheet.columns[0].position in positions:

@@ -12,7 +12,7 @@ MAX_BYTES, MAX_ROW_BYTES = 2**28, 2**23
 LIMITS = {"rows": 10**6, "columns": 10**5, "cells": 2 * 10**7}
 
 
-class Column(NamedTuple):
+class Cells(NamedTuple):
     """`name` is None without a header, and "" where the header has a gap."""
 
     name: str | None
@@ -32,12 +32,12 @@ class Column(NamedTuple):
 
 
 class Sheet(NamedTuple):
-    columns: list[Column]
+    columns: list[Cells]
     rows: Sequence[int]  # lines of a text file or a workbook, else positions from 1
     notes: list[str]  # each step of the reading adds what it decided
     separator: str | None = None  # of a text file, and a tab for a workbook
     is_array: bool = False  # then every column is an input
-    labels: Column | None = None  # an array's labels
+    labels: Cells | None = None  # an array's labels
     # The row and the column's position of each quoted cell that holds a line break.
     wrapped: Sequence[tuple[int, int]] = ()
     blank: Sequence[int] = ()  # the positions of the empty columns that have no name

@@ -12,7 +12,7 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.data.cells import is_value
 from bnn_equiv.data.formats import library, reading
 from bnn_equiv.data.records import Record, from_records
-from bnn_equiv.data.sheet import Column, Sheet, check_bytes, check_rows, check_size, listed
+from bnn_equiv.data.sheet import Cells, Sheet, check_bytes, check_rows, check_size, listed
 
 Grid = dict[int, dict[int, Any]]
 """The cells that are not empty, by row and then by column, both from 1."""
@@ -120,7 +120,7 @@ def _printed(value: Any) -> str:
     )
 
 
-def _typed(column: Column, sheet: Sheet, grid: Grid) -> Column:
+def _typed(column: Cells, sheet: Sheet, grid: Grid) -> Cells:
     """A column of real numbers has no decimal mark that could clash with another column's."""
     values = [grid[row].get(column.position) for row in sheet.rows]
     if all(type(value) in (int, float) for value in values):

@@ -15,7 +15,7 @@ from jax import Array
 from bnn_equiv.estimators.gp.process import glm_operations, measure_glm
 from bnn_equiv.numerics.host import on_host
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.records.spread import Moments
+from bnn_equiv.records.spread import Scatter
 
 SHARP = 30
 """Where ρ² is under this many times ε + Δ, the noise hides any poor conditioning."""
@@ -23,7 +23,7 @@ OPERATIONS, SETS = 4e9, (2**10, 2**14)
 """This much is spent, if it buys a number of sets in this range. Larger sets are seldom unusual."""
 
 
-def glm_error_moments(problem: Problem) -> Moments | None:
+def glm_error_moments(problem: Problem) -> Scatter | None:
     """Summarise the GLM's error over sets of inputs, or give None if it cannot have such a tail."""
     model, (fewest, most) = problem.student, SETS
     count = min(int(OPERATIONS / glm_operations(problem)), most)
@@ -31,7 +31,7 @@ def glm_error_moments(problem: Problem) -> Moments | None:
     if not (sharp and model.additive) or model.classifies or count < fewest:
         return None
     with on_host():
-        return Moments.of(np.asarray(_errors(problem, count)))
+        return Scatter.of(np.asarray(_errors(problem, count)))
 
 
 @partial(jax.jit, static_argnums=1)

@@ -44,13 +44,8 @@ class Guide(NamedTuple):
 
         def slope(centre: Array, spread: Array) -> Array:
             """E m′(centre + spread Z), by parts, where m = E[y | s]."""
-            return (
-                model.moments(centre[..., None] + spread * jnp.expand_dims(z, range(centre.ndim)))[
-                    0
-                ]
-                @ (weights * z)
-                / spread
-            )
+            nodes = centre[..., None] + spread * jnp.expand_dims(z, range(centre.ndim))
+            return model.moments(nodes)[0] @ (weights * z) / spread
 
         mean, variance = model.moments(jnp.sqrt(model.signal) * z)
         gain = model.rho * slope(jnp.zeros(()), jnp.sqrt(model.signal))
@@ -74,13 +69,8 @@ def _read(guide: Guide, draw: Draw) -> Statistics:
     """Stein's identity along u, Cov(g, z) = E ∂g/∂u, follows the chains' own noise: to first order
     with g = E[y | s], and to second with a g that copies z. The rest follow the luck of the teacher
     and of the inputs."""
-    model, weights, s, test_s, (X, y, X_test) = (
-        draw.model,
-        draw.weights,
-        draw.s,
-        draw.test_s,
-        draw.data,
-    )
+    model, weights, (X, y, X_test) = draw.model, draw.weights, draw.data
+    s, test_s = draw.s, draw.test_s
     u = jnp.sqrt(1 - model.t) * weights.linear_part + jnp.sqrt(model.t) * weights.v
 
     def response(X: Array) -> Array:

@@ -38,9 +38,8 @@ def _read(draw: Draw) -> Statistics:
     # average. The response scatters about ρ with a variance near 9ε/p, which limits the gain.
     speed = model.rho**2 / (model.rho**2 + 9 * model.epsilon / model.p)
     along_v = speed * cos * (X @ weights.v)
-    turn = speed * sin * model.rho * (X @ weights.linear_part) - along_v * model.network.response(
-        weights, X
-    )
+    response = model.network.response(weights, X)
+    turn = speed * sin * model.rho * (X @ weights.linear_part) - along_v * response
 
     # He_k(z) − He_(k−1)(z) ∂ℓ/∂z is Stein's identity for each unit's normalised input z.
     pulls = jax.vjp(lambda w: model.preoutput(w, X), weights)[1](forces)[0]

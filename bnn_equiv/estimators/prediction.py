@@ -136,7 +136,7 @@ class AtRows:
         return self._batches[size]
 
 
-class Predictor:
+class Predictive:
     """Sums over batches of draws. Their spread gives the standard errors, so a batch must be no
     shorter than the chains' memory. With labels `y`, it also sums what their scores need."""
 

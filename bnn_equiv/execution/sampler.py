@@ -49,7 +49,7 @@ class Job(NamedTuple):
     schedule: Schedule
 
 
-class Sampled(Protocol):
+class Sampleable(Protocol):
     """What a sampler needs of an experiment, which is a pytree."""
 
     @property
@@ -66,14 +66,14 @@ class Sampled(Protocol):
 
 class Sampler:
     def __init__(
-        self, experiment: Sampled, resources: Resources, monitor: Monitor | None = None
+        self, experiment: Sampleable, resources: Resources, monitor: Monitor | None = None
     ) -> None:
         self.problem, self.kernel, self.costs = (
             experiment.problem,
             resources.kernel,
             resources.costs,
         )
-        self._shared: Sampled = resources.hardware.cast(experiment)
+        self._shared: Sampleable = resources.hardware.cast(experiment)
         self._name = type(experiment).__name__
         self._example = experiment.cases(Source(0), NETWORK, np.arange(1), 1.0)
         self._seconds = TYPICAL_SECONDS

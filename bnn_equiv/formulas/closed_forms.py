@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from scipy.special import entr, erfcx, expit, log_ndtr, logit, ndtr
 
-from bnn_equiv.formulas.law import GLM, Integrals, Law, normal_entropy
+from bnn_equiv.formulas.law import GLMLaw, Integrals, Law, normal_entropy
 from bnn_equiv.model.channels import CHANNELS, Additive
 from bnn_equiv.numerics.host import call
 from bnn_equiv.numerics.quadrature import (
@@ -96,7 +96,7 @@ class _Derivative(NamedTuple):
         return jax.grad(lambda s: self.channel.function(s).sum())(s)
 
 
-def relabelled(channel: Additive, glm: GLM, order: int) -> Law | None:
+def relabelled(channel: Additive, glm: GLMLaw, order: int) -> Law | None:
     """Return the law of a noiseless readout that is one-to-one in s or in |s|, or else None.
 
     Such labels say as much as s or |s| does, and their entropy is larger by E ln |f′|.

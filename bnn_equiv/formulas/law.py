@@ -41,7 +41,7 @@ class Spectrum:
         return float(self.weights @ (self.values > 0))
 
 
-class GLM(NamedTuple):
+class GLMLaw(NamedTuple):
     """y ~ P_out(· | ρ v·x/√d + √ε ξ), negated with the chance `flip`."""
 
     channel: Channel
@@ -75,7 +75,7 @@ class Integrals(NamedTuple):
 class Law:
     """The integrals of Z for one kind of channel, with `order` quadrature nodes on each panel."""
 
-    glm: GLM
+    glm: GLMLaw
     order: int
 
     finest = 1e-80

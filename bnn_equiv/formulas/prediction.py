@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from scipy.optimize import brentq
 
-from bnn_equiv.formulas.law import GLM
+from bnn_equiv.formulas.law import GLMLaw
 from bnn_equiv.formulas.smoothing import entries, omega_edges, s_edges, smoother
 from bnn_equiv.model.channels import IDENTITY, SIGN, Probit, gives_signs
 from bnn_equiv.numerics import quadrature
@@ -18,7 +18,7 @@ Errors = dict[str, float]
 """It holds `error` = E Var(y | ω) and, for sign labels, `misclassification`."""
 
 
-def predictor(glm: GLM, order: int) -> Callable[[float, float], Errors]:
+def predictor(glm: GLMLaw, order: int) -> Callable[[float, float], Errors]:
     """Return the errors as a function of the variances that are known and lacking."""
     if glm.channel == IDENTITY:
         return partial(_identity_errors, glm)
@@ -27,17 +27,17 @@ def predictor(glm: GLM, order: int) -> Callable[[float, float], Errors]:
     return _ByQuadrature(glm, order).errors
 
 
-def _flips(glm: GLM) -> tuple[float, float]:
+def _flips(glm: GLMLaw) -> tuple[float, float]:
     """Return the share of a label's mean that flips keep, and of its square that they add to the
     variance."""
     return abs(1 - 2 * glm.flip), 4 * glm.flip * (1 - glm.flip)
 
 
-def _identity_errors(glm: GLM, known: float, lacking: float) -> Errors:
+def _identity_errors(glm: GLMLaw, known: float, lacking: float) -> Errors:
     return {"error": glm.noise + lacking + _flips(glm)[1] * known}
 
 
-def _sign_errors(glm: GLM, known: float, lacking: float) -> Errors:
+def _sign_errors(glm: GLMLaw, known: float, lacking: float) -> Errors:
     kept, lost = _flips(glm)
     before, after = (0.0, glm.noise) if glm.channel == SIGN else (glm.noise, 0.0)
     unknown = lacking + before
@@ -52,7 +52,7 @@ def _sign_errors(glm: GLM, known: float, lacking: float) -> Errors:
 
 
 class _ByQuadrature:
-    def __init__(self, glm: GLM, order: int) -> None:
+    def __init__(self, glm: GLMLaw, order: int) -> None:
         self.glm, self.order = glm, order
         sd = math.sqrt(glm.signal)
         z, weights = quadrature.rule_on_panels(np.arange(-12.0, 13.0), 16)

@@ -20,7 +20,7 @@ import numpy as np
 
 from bnn_equiv.formulas.closed_forms import Linear, NoisyAbs, NoisySign, Threshold, relabelled
 from bnn_equiv.formulas.fixed_points import Branch, distance, root, stable_points, supported
-from bnn_equiv.formulas.law import GLM, Law
+from bnn_equiv.formulas.law import GLMLaw, Law
 from bnn_equiv.formulas.prediction import predictor
 from bnn_equiv.formulas.tabulated import AdditiveLaw, OwnLaw
 from bnn_equiv.model.channels import CHANNELS, IDENTITY, SIGN, Additive, Probit
@@ -36,7 +36,7 @@ LOWEST, USUAL_TOP, HIGHEST, HIGHEST_NOISELESS = -12.0, 16.0, 180.0, 28.0
 class Replica:
     """The formula for one GLM. Its integrals do not depend on α, and are kept for the next."""
 
-    def __init__(self, glm: GLM) -> None:
+    def __init__(self, glm: GLMLaw) -> None:
         self._at = cache(lambda order: (Orthogonal if glm.orthogonal else Evolution)(glm, order))
 
     def solve(self, alpha: float) -> dict[str, Any]:
@@ -68,7 +68,7 @@ class Replica:
         }
 
 
-def law_of(glm: GLM, order: int) -> Law:
+def law_of(glm: GLMLaw, order: int) -> Law:
     """Choose how the channel's integrals are done: in closed form if possible, else by table."""
     # Negating every label tells the student nothing new.
     glm = glm._replace(flip=min(glm.flip, 1 - glm.flip))
@@ -94,7 +94,7 @@ class Knowledge(NamedTuple):
     """It is the first term of f, times −α."""
 
 
-def knowledge(glm: GLM, q_hat: float) -> Knowledge:
+def knowledge(glm: GLMLaw, q_hat: float) -> Knowledge:
     if q_hat == math.inf:
         return Knowledge(glm.mean_square, glm.rho**2 * glm.mean_square, glm.epsilon, math.inf)
     c, x = glm.spectrum.values, q_hat * glm.spectrum.values
@@ -106,7 +106,7 @@ def knowledge(glm: GLM, q_hat: float) -> Knowledge:
 class Evolution:
     """State evolution: the map from q̂ to the next q̂, by quadratures of one order."""
 
-    def __init__(self, glm: GLM, order: int) -> None:
+    def __init__(self, glm: GLMLaw, order: int) -> None:
         self._errors = predictor(glm, order)
         self.glm, self.law = glm, law_of(glm, order)
         self._integrals = cache(self.law.integrals)

@@ -7,7 +7,7 @@ from bnn_equiv.formulas.committee import committee
 from bnn_equiv.formulas.extensive import scope
 from bnn_equiv.formulas.extensive.branches import PROFILE
 from bnn_equiv.formulas.gaps.first_order import REASON, FirstOrder
-from bnn_equiv.formulas.law import GLM, Spectrum
+from bnn_equiv.formulas.law import GLMLaw, Spectrum
 from bnn_equiv.formulas.rates import broken_assumptions, outside_both, proved_rates
 from bnn_equiv.formulas.replica import Replica
 from bnn_equiv.model.activations import BUILT_IN, constants
@@ -63,9 +63,10 @@ def predicted_gaps(problem: Problem, limit: Values) -> Values:
     return FirstOrder(model, law, equivalent_glm(model, law)).at(problem.n / model.d, limit)
 
 
-def equivalent_glm(model: Model, law: Inputs) -> GLM:
-    rho, epsilon, noise, flip = map(float, (model.rho, model.epsilon, model.noise, model.flip or 0))
-    glm = GLM(model.channel, rho, epsilon, noise, flip, orthogonal=law.kind == "orthogonal")
+def equivalent_glm(model: Model, law: Inputs) -> GLMLaw:
+    numbers = model.rho, model.epsilon, model.noise, model.likelihood.flip
+    rho, epsilon, noise, flip = map(float, numbers)
+    glm = GLMLaw(model.channel, rho, epsilon, noise, flip, orthogonal=law.kind == "orthogonal")
     return glm if (values := law.spectrum) is None else glm._replace(spectrum=Spectrum.of(values))
 
 
@@ -93,15 +94,15 @@ def solver(model: Model, law: Inputs) -> Solver:
 def has_features_limit(model: Model, law: Inputs) -> bool:
     """Say whether the network is a random-features model whose limit is known."""
     isotropic = law.root is None and law.kind in ("gaussian", "rademacher")
-    centred = constants(model.activation, model.gains[0]).mean == 0
-    hidden_known = model.posterior_sd == 0 and not model.deep
+    centred = constants(model.activation, model.network.gains[0]).mean == 0
+    hidden_known = model.prior.spread == 0 and not model.deep
     return hidden_known and isotropic and centred and model.learns_last_layer
 
 
 def _is_committee(model: Model, law: Inputs) -> bool:
     """Say whether its labels are those of the solved committee, with noise added."""
     units = model.widths == (2,) and model.activation == BUILT_IN["sign"]
-    equal = not model.learns_last_layer and model.fixed_kind != "known"
+    equal = not model.learns_last_layer and model.network.second_layer != "known"
     return units and equal and model.simple and model.linear and law.standard
 
 

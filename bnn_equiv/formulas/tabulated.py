@@ -13,7 +13,7 @@ from scipy.special import ndtr
 
 from bnn_equiv.formulas import smoothing
 from bnn_equiv.formulas.closed_forms import flipped_normal
-from bnn_equiv.formulas.law import GLM, Integrals, Law, normal_entropy
+from bnn_equiv.formulas.law import GLMLaw, Integrals, Law, normal_entropy
 from bnn_equiv.formulas.smoothing import Matrix, between, entries, graded, matrix, panels, snapped
 from bnn_equiv.numerics import quadrature
 from bnn_equiv.numerics.host import call
@@ -26,7 +26,7 @@ ASKEW = 2**0.25
 such as Laplace noise has, then cancel instead of adding up."""
 
 
-class Table(NamedTuple):
+class Tabulation(NamedTuple):
     s: Rule
     y: Rule
     chances: Matrix
@@ -40,11 +40,11 @@ class Tabulated(Law):
     edges: np.ndarray
     """They divide the range of s into panels, on each of which P_out is smooth."""
 
-    def __init__(self, glm: GLM, order: int) -> None:
+    def __init__(self, glm: GLMLaw, order: int) -> None:
         super().__init__(glm, order)
-        self._tables: dict[bytes, Table] = {}
+        self._tables: dict[bytes, Tabulation] = {}
 
-    def tabulate(self, edges: np.ndarray) -> Table:
+    def tabulate(self, edges: np.ndarray) -> Tabulation:
         raise NotImplementedError
 
     def label_rule(self, edges: np.ndarray) -> Rule:
@@ -57,7 +57,7 @@ class Tabulated(Law):
 
     def factors(
         self, known: float, lacking: float, degree: int = 1
-    ) -> tuple[np.ndarray, list[Matrix], Table]:
+    ) -> tuple[np.ndarray, list[Matrix], Tabulation]:
         """Return the weights of ω, the matrices of `smoothing.smoother`, and the table."""
         edges = smoothing.omega_edges(self.edges, lacking)
         omega, weights = piecewise_rule(known, edges, self.order)
@@ -84,7 +84,7 @@ class AdditiveLaw(Tabulated):
     plateaus. So the labels' rule is fine only there, and that for s only where f is near a label.
     """
 
-    def __init__(self, glm: GLM, order: int) -> None:
+    def __init__(self, glm: GLMLaw, order: int) -> None:
         super().__init__(glm, order)
         s, weights = piecewise_rule(glm.signal, np.zeros(1), 32)
         self.size = math.sqrt(weights @ self.f(s) ** 2) or 1.0
@@ -121,7 +121,7 @@ class AdditiveLaw(Tabulated):
         chances = np.diff(ndtr(self.edges / math.sqrt(self.glm.signal)))
         return round(float(chances @ (np.ptp(values, axis=1) > 0)), 10)
 
-    def tabulate(self, edges: np.ndarray) -> Table:
+    def tabulate(self, edges: np.ndarray) -> Tabulation:
         ends, reach = self.f(edges), quadrature.REACH * self.sd
         y_edges = np.union1d(self._label_edges, snapped(*panels(ends), PANEL * self.sd))
         y, y_weights = self.label_rule(y_edges)
@@ -131,7 +131,7 @@ class AdditiveLaw(Tabulated):
         i, j = between(y, f - reach, f + reach)
         density = np.exp(-(((y[j] - f[i]) / self.sd) ** 2) / 2) / (math.sqrt(2 * math.pi) * self.sd)
         chances = matrix(density * y_weights[j], i, j, (len(f), len(y)))
-        return Table(s, (y, y_weights), self.flipped(chances))
+        return Tabulation(s, (y, y_weights), self.flipped(chances))
 
     def _preimages(self, levels: np.ndarray, edges: np.ndarray, ends: np.ndarray) -> np.ndarray:
         """Find where f crosses the levels, by secants: its slope is nearly constant on a panel."""
@@ -177,7 +177,7 @@ class AdditiveLaw(Tabulated):
 class OwnLaw(Tabulated):
     """A Channel that the user wrote, which is known only through its three methods."""
 
-    def __init__(self, glm: GLM, order: int) -> None:
+    def __init__(self, glm: GLMLaw, order: int) -> None:
         super().__init__(glm, order)
         sd, outcomes = math.sqrt(glm.signal), glm.channel.outcomes
         if outcomes:
@@ -220,7 +220,7 @@ class OwnLaw(Tabulated):
         edges = ASKEW * graded(centres.ravel() / ASKEW, widths.ravel() / ASKEW, finest)
         return np.unique(np.clip(edges, quantiles.min(), quantiles.max()))
 
-    def tabulate(self, edges: np.ndarray) -> Table:
+    def tabulate(self, edges: np.ndarray) -> Tabulation:
         s, (y, y_weights) = legendre_rule(edges, self.order), self.y
         if self.glm.channel.outcomes:
             i, j = np.indices((len(s[0]), len(y))).reshape(2, -1)
@@ -231,7 +231,7 @@ class OwnLaw(Tabulated):
         if not np.average(abs(total - 1), weights=self._prior(s)) < 0.02:
             raise Unresolved("the quadrature misses part of the labels' law")
         chances = matrix(values / np.maximum(total[i], 1e-300), i, j, (len(total), len(y)))
-        return Table(s, self.y, self.flipped(chances))
+        return Tabulation(s, self.y, self.flipped(chances))
 
     def noise_entropy(self) -> float:
         s, (_, y_weights), table = self.tabulate(self.edges)

@@ -50,7 +50,7 @@ def settings_for(method: str, config: TrainConfig, model: Model) -> Settings:
     if method == "gamp-rie":
         for name in config.departures("inputs", "covariance", "data"):
             raise ConfigError("gamp-rie needs standard Gaussian inputs", "method", name)
-    prior = gamp_rie.Prior.of(model) if method == "gamp-rie" else None
+    prior = gamp_rie.MatrixPrior.of(model) if method == "gamp-rie" else None
     settings = Settings(model, *_linearised(model), {}, prior=prior)
     grids = {
         name: values if (given := getattr(config, name)) is None else np.array([given])

@@ -16,7 +16,7 @@ from jax import Array
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.formulas.extensive.denoising import Denoising, Poles, last_layer_law
-from bnn_equiv.formulas.extensive.hermite import Expansion
+from bnn_equiv.formulas.extensive.hermite import Hermite
 from bnn_equiv.learners.learner import Choice, Fit, Settings, blew_up, learning_curve
 from bnn_equiv.model.network import Data, Model
 from bnn_equiv.numerics.arrays import Scalar
@@ -27,7 +27,7 @@ TOLERANCE = 1e-3
 """It has converged when a step changes A(S) by less than this share of its prior spread."""
 
 
-class Prior(NamedTuple):
+class MatrixPrior(NamedTuple):
     """This is all that the learner knows of the teacher."""
 
     curvature: Scalar
@@ -43,11 +43,11 @@ class Prior(NamedTuple):
     log_mmse: np.ndarray
 
     @classmethod
-    def of(cls, model: Model) -> "Prior":
+    def of(cls, model: Model) -> "MatrixPrior":
         if model.deep or not model.linear:
             reason = "gamp-rie needs one hidden layer and the identity readout without flips"
             raise ConfigError(reason, "method", "depth" if model.deep else "readout")
-        expansion = Expansion(model.activation, float(model.network.gains[0]))
+        expansion = Hermite(model.activation, float(model.network.gains[0]))
         _, slope, curvature = (model.network.last_sd * each for each in expansion.mu)
         gamma, rest = model.p / model.d, model.network.last_sd**2 * expansion.rest
         if not curvature:
@@ -67,7 +67,7 @@ class Prior(NamedTuple):
         )
 
 
-class Messages(NamedTuple):
+class MatrixMessages(NamedTuple):
     S: Array
     fitted: Array
     """A(S) on the training inputs."""
@@ -86,7 +86,7 @@ def gamp_rie(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
     linear = whitener(add_to_diagonal(X.T @ X, prior.penalty)).solve((y - offset) @ X)
     labels = 2 / prior.curvature * (y - offset - X @ linear)
 
-    def step(k: Array, old: Messages) -> Messages:
+    def step(k: Array, old: MatrixMessages) -> MatrixMessages:
         V = keep * old.V + (1 - keep) * old.unsure
         omega = keep * old.omega + (1 - keep) * (old.fitted - old.unsure * old.g)
         g = (labels - omega) / (prior.noise + V)
@@ -95,14 +95,14 @@ def gamp_rie(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
         S = denoise(prior, old.S + pull / precision, 0.5 / precision)
         mmse = jnp.exp(jnp.interp(jnp.log(2 * precision), prior.log_snr, prior.log_mmse))
         fitted, change = sense(S, X), jnp.sqrt(jnp.sum((S - old.S) ** 2) / d)
-        return Messages(S, fitted, 2 * mmse, omega, V, g, change)
+        return MatrixMessages(S, fitted, 2 * mmse, omega, V, g, change)
 
-    def assess(state: Messages) -> tuple[Array, Array]:
+    def assess(state: MatrixMessages) -> tuple[Array, Array]:
         predictions = offset + X_new @ linear + prior.curvature / 2 * sense(state.S, X_new)
         return predictions, (prior.curvature / 2) ** 2 * jnp.mean((labels - state.fitted) ** 2)
 
     S, two = prior.mean * jnp.eye(d, dtype=y.dtype), jnp.asarray(2, y.dtype)
-    first = Messages(S, sense(S, X), two, sense(S, X), two, jnp.zeros_like(y), two)
+    first = MatrixMessages(S, sense(S, X), two, sense(S, X), two, jnp.zeros_like(y), two)
     last, (predictions, errors) = learning_curve(step, assess, first, settings.marks)
     return Fit(predictions, errors, blew_up(errors, y), last.change < TOLERANCE)
 
@@ -112,7 +112,7 @@ def sense(S: Array, X: Array) -> Array:
     return math.sqrt(len(S)) * (jnp.sum(X @ S * X, axis=1) - jnp.trace(S) / len(S))
 
 
-def denoise(prior: Prior, seen: Array, t: Array) -> Array:
+def denoise(prior: MatrixPrior, seen: Array, t: Array) -> Array:
     """Estimate S from S + √t Z: keep the eigenvectors, and move each λ to λ − 2t Re G(λ)."""
     poles = Poles(jnp.append(prior.poles.places, 0)[None], jnp.append(prior.poles.masses, t)[None])
     scale = jnp.minimum(jnp.sqrt(t), 1)

@@ -18,7 +18,7 @@ from bnn_equiv.records.columns import (
     select,
     side_names,
 )
-from bnn_equiv.records.spread import Moments
+from bnn_equiv.records.spread import Scatter
 
 TERMS = ("df_dt", "A1", "A2", "A3", "B")
 Z_95 = 1.959964
@@ -26,7 +26,7 @@ SHORT_RUN = 128
 """A run of fewer datasets may miss the long tail of its records, and show too small a spread."""
 
 Spreads = Mapping[str, Sequence[Any]]
-"""By column, the `Moments` of records that the pilot made on datasets of its own."""
+"""By column, the `Scatter` of records that the pilot made on datasets of its own."""
 
 
 class Estimate(dict[str, float]):
@@ -101,8 +101,8 @@ def average(values: np.ndarray, pilot: Sequence[Any] | None = None) -> Estimate:
     """
     if np.ptp(values) == 0 and not pilot:
         return normal(float(values[0]), 0.0)
-    own = Moments.of(values)
-    seen = own.pooled(Moments(*pilot)) if pilot else own
+    own = Scatter.of(values)
+    seen = own.pooled(Scatter(*pilot)) if pilot else own
     # The larger of two spreads already errs on the safe side.
     se, (below, above) = max(own.sd, seen.sd) / math.sqrt(own.size), seen.reach(narrows=bool(pilot))
     return Estimate(own.mean, se, (own.mean - below * se, own.mean + above * se))
@@ -132,7 +132,7 @@ def with_unseen(estimate: Estimate, count: int) -> Estimate:
     return Estimate(value, max(estimate.se, 1 / count), interval)
 
 
-def with_tail(estimate: Estimate, count: int, known: Moments) -> Estimate:
+def with_tail(estimate: Estimate, count: int, known: Scatter) -> Estimate:
     """Widen the mean of so many values to the spread that they are `known` to have, unless they
     are enough for that skewness by Cochran's rule."""
     floor = normal(estimate.value, known.sd / math.sqrt(count))
@@ -150,7 +150,7 @@ class Safeguards(NamedTuple):
     """A standard error is at least this share of its value, as rounding does not average out."""
     lumpy: Collection[str] = ()
     """The means of these columns rest on datasets of a rare kind, which may have been missed."""
-    tails: Mapping[str, Moments] = {}
+    tails: Mapping[str, Scatter] = {}
     """By column, the moments of a part of its spread that has been measured apart."""
     biases: Mapping[str, float] = {}
     """By column, how far a bias that the run has estimated may move its mean."""
@@ -161,7 +161,7 @@ class Safeguards(NamedTuple):
         if column in self.tails:
             found = with_tail(found, len(values), self.tails[column])
         if column in self.lumpy:
-            found = with_unseen(found, len(values) + (Moments(*pilot).size if pilot else 0))
+            found = with_unseen(found, len(values) + (Scatter(*pilot).size if pilot else 0))
         if 0 < found.se < (least := self.rounding * abs(found.value)):
             found = _stretched(found, least)
         return widened(found, self.biases.get(column, 0))
@@ -174,7 +174,7 @@ def spreads_of(records: pd.DataFrame) -> dict[str, list[float]]:
     """Summarise each column that all these records have, unless it is exact."""
     usable = records[~failed(records)]
     whole = usable[select(usable, ESTIMATE) + select(usable, DETAIL)].dropna(axis=1)
-    return {k: list(Moments.of(x.to_numpy())) for k, x in whole.items() if x.nunique() > 1}
+    return {k: list(Scatter.of(x.to_numpy())) for k, x in whole.items() if x.nunique() > 1}
 
 
 def failed(records: pd.DataFrame) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 
-class Moments(NamedTuple):
+class Scatter(NamedTuple):
     """A summary of independent values. A plan stores it as a list, in this order."""
 
     size: int
@@ -17,12 +17,12 @@ class Moments(NamedTuple):
     skewness: float
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Moments":
+    def of(cls, values: np.ndarray) -> "Scatter":
         mean, variance = float(values.mean()), float(values.var())
         scores = (values - mean) / (math.sqrt(variance) or 1)
         return cls(len(values), mean, variance, float(np.mean(scores**3)))
 
-    def pooled(self, other: "Moments") -> "Moments":
+    def pooled(self, other: "Scatter") -> "Scatter":
         """Give the moments of both sets of values together."""
         sizes, means, variances, skewnesses = np.array([self, other]).T
         shares = sizes / sizes.sum()
@@ -30,7 +30,7 @@ class Moments(NamedTuple):
         variance = float(shares @ (variances + (means - mean) ** 2))
         shifts, sds = np.array([means - mean, np.sqrt(variances)]) / (math.sqrt(variance) or 1)
         skewness = float(shares @ (skewnesses * sds**3 + 3 * shifts * sds**2 + shifts**3))
-        return Moments(self.size + other.size, mean, variance, skewness)
+        return Scatter(self.size + other.size, mean, variance, skewness)
 
     @property
     def sd(self) -> float:

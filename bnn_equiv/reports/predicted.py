@@ -69,7 +69,7 @@ def _replica(
     from bnn_equiv.model.readouts import get_channel
 
     channel = get_channel(readout, noise, flips=flip > 0)
-    replica = Replica(law.GLM(channel, rho, epsilon, noise, flip))
+    replica = Replica(law.GLMLaw(channel, rho, epsilon, noise, flip))
     solved = (attempt(replica.solve, float(alpha)) for alpha in alphas)
     return [{} if failure else values for values, failure in solved]
 

@@ -18,7 +18,7 @@ from bnn_equiv.sampling.kernel import Info, Kernel, State, Tempered
 from bnn_equiv.sampling.lineup import Lineup
 from bnn_equiv.sampling.schedule import MOVE, NO_DRAW, SLOTS, TEMPERED, Schedule, columns
 from bnn_equiv.sampling.sharding import Spread
-from bnn_equiv.sampling.summary import ChainSummary, Moments, Statistics
+from bnn_equiv.sampling.summary import ChainSummary, Running, Statistics
 
 ROWS = 256
 """One call makes at most this many transitions."""
@@ -64,7 +64,7 @@ class Chain(NamedTuple):
     anchor: State
     work: Array
     """This is Σ rise × ℓ since the anchor, the state at which a tempered transition began."""
-    moments: Moments
+    moments: Running
     counts: Array
     """For each slot, it holds the sums of acceptance probabilities, moves, divergences and work."""
 
@@ -203,7 +203,7 @@ def begin(
 
         def begin_chain(keys: Array) -> Chain:
             q, first = (origin or usual)(keys[0], from_prior)
-            state, moments = State(q, *target.posterior.evaluate(q)), Moments.empty(reference)
+            state, moments = State(q, *target.posterior.evaluate(q)), Running.empty(reference)
             moments = moments.marked(first, 0) if first else moments
             return Chain(keys[1:], state, state, jnp.zeros(()), moments, jnp.zeros((SLOTS, 4)))
 
@@ -275,12 +275,12 @@ def arrive(move: Move, chain: Chain, work: Array, end: State, info: Info) -> Cha
     return Chain(chain.keys, state, anchor, since, chain.moments, counts)
 
 
-def read(move: Move, chain: Chain, target: Target) -> Moments:
+def read(move: Move, chain: Chain, target: Target) -> Running:
     """Add the statistics of the chain's state to its moments, if the move ends in a draw, and to
     its history, if it has one."""
     before, draw = chain.moments, move["draw"]
 
-    def updated() -> Moments:
+    def updated() -> Running:
         key = jax.random.fold_in(chain.keys[1], move["number"])
         statistics = target.read(key, chain.state.position)
         after = before.update(statistics, draw, move["draws"])

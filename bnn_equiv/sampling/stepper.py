@@ -20,7 +20,7 @@ from bnn_equiv.sampling.kernel import Kernel, Tempered, Trajectory
 from bnn_equiv.sampling.lineup import Lineup
 from bnn_equiv.sampling.schedule import NO_DRAW, Schedule, columns
 from bnn_equiv.sampling.sharding import Spread
-from bnn_equiv.sampling.summary import Moments
+from bnn_equiv.sampling.summary import Running
 
 
 class Flight(NamedTuple):
@@ -31,7 +31,7 @@ class Flight(NamedTuple):
     trajectory: Trajectory
 
 
-class Progress(NamedTuple):
+class Underway(NamedTuple):
     steps: Array
     point: Any
 
@@ -100,23 +100,23 @@ def _where(active: Array, new: Any, old: Any) -> Any:
 @partial(jax.jit, static_argnums=(0, 1))
 def _depart(
     spread: Spread, kernel: Kernel, targets: Target, chains: Chain, sizes: Array, moves: Move
-) -> tuple[Chain, Flight, Progress]:
-    def depart(case: tuple[Target, Array, Move], chain: Chain) -> tuple[Chain, Flight, Progress]:
+) -> tuple[Chain, Flight, Underway]:
+    def depart(case: tuple[Target, Array, Move], chain: Chain) -> tuple[Chain, Flight, Underway]:
         target, own_size, move = case
         ready, work, key, state, step_size = driver.depart(move, chain, own_size)
         tempered = Tempered(target.posterior, move["power"])
         trajectory, point = kernel.begin(key, state, tempered, step_size)
-        progress = Progress(jnp.zeros_like(move["steps"]), point)
+        progress = Underway(jnp.zeros_like(move["steps"]), point)
         return _where(move["steps"] > 0, ready, chain), Flight(move, work, trajectory), progress
 
     return _over_chains(spread, depart, (targets, sizes, moves), chains)
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=3)
-def _step(spread: Spread, targets: Target, flights: Flight, progress: Progress) -> Progress:
-    def step(target: Target, flight: Flight, before: Progress) -> Progress:
+def _step(spread: Spread, targets: Target, flights: Flight, progress: Underway) -> Underway:
+    def step(target: Target, flight: Flight, before: Underway) -> Underway:
         point = flight.trajectory.step(Tempered(target.posterior, flight.move["power"]), *before)
-        after = Progress(before.steps + 1, point)
+        after = Underway(before.steps + 1, point)
         return _where(before.steps < flight.move["steps"], after, before)
 
     return _over_chains(spread, step, targets, flights, progress)
@@ -124,9 +124,9 @@ def _step(spread: Spread, targets: Target, flights: Flight, progress: Progress) 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=2)
 def _arrive(
-    spread: Spread, targets: Target, chains: Chain, flights: Flight, progress: Progress
+    spread: Spread, targets: Target, chains: Chain, flights: Flight, progress: Underway
 ) -> Chain:
-    def arrive(target: Target, chain: Chain, flight: Flight, progress: Progress) -> Chain:
+    def arrive(target: Target, chain: Chain, flight: Flight, progress: Underway) -> Chain:
         move, work, trajectory = flight
         tempered = Tempered(target.posterior, move["power"])
         end, info = trajectory.end(tempered, move["steps"], progress.point)
@@ -136,8 +136,8 @@ def _arrive(
 
 
 @partial(jax.jit, static_argnums=0)
-def _read(spread: Spread, targets: Target, chains: Chain, moves: Move) -> Moments:
-    def read(target: Target, chain: Chain, move: Move) -> Moments:
+def _read(spread: Spread, targets: Target, chains: Chain, moves: Move) -> Running:
+    def read(target: Target, chain: Chain, move: Move) -> Running:
         return driver.read(move, chain, target)
 
     return _over_chains(spread, read, targets, chains, moves)

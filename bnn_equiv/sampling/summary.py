@@ -20,7 +20,7 @@ Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 """The name and the shape of each statistic, in the order in which they are joined."""
 
 
-class Moments(NamedTuple):
+class Running(NamedTuple):
     """These are the running moments of a chain's statistics, on the device. The statistics are
     joined into one vector, since the time to compile grows with the number of arrays."""
 
@@ -32,18 +32,18 @@ class Moments(NamedTuple):
     """If the chain is traced from its start, all its statistics at each of the MARKS."""
 
     @classmethod
-    def empty(cls, like: Statistics) -> "Moments":
+    def empty(cls, like: Statistics) -> "Running":
         zeros = jnp.zeros(sum(each.size for each in like.values()))
         return cls(zeros, zeros, zeros, jnp.zeros((TRACE_LENGTH, len(like["probes"]))))
 
-    def update(self, statistics: Statistics, draw: Array, draws: Any) -> "Moments":
+    def update(self, statistics: Statistics, draw: Array, draws: Any) -> "Running":
         """Add draw number `draw` of `draws`, counted from 0, by Welford's update."""
         x = _joined(statistics)
         mean = self.mean + (x - self.mean) / (draw + 1)
         trace = self.trace.at[draw // _stride(draws)].set(statistics["probes"])
-        return Moments(mean, self.scatter + (x - self.mean) * (x - mean), x, trace, self.history)
+        return Running(mean, self.scatter + (x - self.mean) * (x - mean), x, trace, self.history)
 
-    def marked(self, statistics: Statistics, transitions: Any) -> "Moments":
+    def marked(self, statistics: Statistics, transitions: Any) -> "Running":
         """Write the statistics after so many transitions into the row of the next mark."""
         x = _joined(statistics)
         history = jnp.zeros((len(MARKS), len(x))) if self.history is None else self.history
@@ -84,7 +84,7 @@ class ChainSummary(NamedTuple):
         return kept if draws else kept._replace(mean={}, scatter={}, last={}, history=None)
 
     @classmethod
-    def collect(cls, moments: Moments, counts: Array, like: Statistics) -> "ChainSummary":
+    def collect(cls, moments: Running, counts: Array, like: Statistics) -> "ChainSummary":
         """Bring the moments to the host. `like` holds one set of statistics for each posterior."""
         named = partial(by_name, shapes_of(like))
         mean, scatter, last, trace = map(np.asarray, moments[:-1])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bnn_equiv.formulas.finite_glm import finite_glm
-from bnn_equiv.formulas.law import GLM
+from bnn_equiv.formulas.law import GLMLaw
 from bnn_equiv.formulas.replica import Replica
 from bnn_equiv.model.channels import CHANNELS
 from tests.oracles import Known, assert_agrees, gaussian_mean, mean_of
@@ -30,6 +30,6 @@ def test_against_sampled_inputs(n, d):
 
 def test_it_extrapolates_in_one_over_d_to_the_replica_formula():
     small, large = (np.array(finite_glm(2 * d, d, 0.6, 0.03, 0.1)) for d in (100, 200))
-    limit = Replica(GLM(CHANNELS["identity"], 0.6, 0.03, 0.1)).solve(2)
+    limit = Replica(GLMLaw(CHANNELS["identity"], 0.6, 0.03, 0.1)).solve(2)
     assert 2 * large - small == pytest.approx([limit["error"], limit["free_entropy"]], abs=1e-6)
     assert abs(large[0] - limit["error"]) > 1e-4

@@ -11,7 +11,7 @@ from scipy import special, stats
 import bnn_equiv
 from bnn_equiv.formulas.gaps.scores import scorer
 from bnn_equiv.formulas.gaps.terms import TERMS
-from bnn_equiv.formulas.law import GLM
+from bnn_equiv.formulas.law import GLMLaw
 from bnn_equiv.formulas.summary import predicted_gaps, summarise
 from bnn_equiv.model.channels import Probit
 from tests.formulas import own
@@ -159,7 +159,7 @@ def test_a_users_copy_of_a_channel_gives_the_same_gaps(built_in, copy, flip):
 
 @pytest.mark.parametrize("channel", [own.BiasedLogit(), Probit()], ids=["logit", "probit"])
 def test_the_scores_derivatives_are_those_of_plain_quadrature(channel):
-    glm, q = GLM(channel, 0.8, 0.1, 0.3, flip=0.05), 0.4
+    glm, q = GLMLaw(channel, 0.8, 0.1, 0.3, flip=0.05), 0.4
     z, w = np.linspace(-8, 8, 161), special.softmax(-(np.linspace(-8, 8, 161) ** 2) / 2)
 
     def chance(mean, variance):

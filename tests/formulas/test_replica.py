@@ -9,7 +9,7 @@ import pytest
 from scipy.special import entr, ndtr
 from scipy.stats import norm
 
-from bnn_equiv.formulas.law import GLM
+from bnn_equiv.formulas.law import GLMLaw
 from bnn_equiv.formulas.replica import Replica
 from bnn_equiv.model.channels import CHANNELS
 from bnn_equiv.model.readouts import get_channel
@@ -19,7 +19,7 @@ from tests.helpers import make_model
 
 
 def solve(readout, alpha, noise, flip=0.0, rho=0.8, epsilon=0.05):
-    glm = GLM(get_channel(readout, noise, flips=flip > 0), rho, epsilon, noise, flip)
+    glm = GLMLaw(get_channel(readout, noise, flips=flip > 0), rho, epsilon, noise, flip)
     found = Replica(glm).solve(alpha)
     assert found.pop("accuracy") <= 1e-6
     return found
@@ -69,7 +69,7 @@ def on_a_grid(model, alpha, q, step):
 )
 def test_each_channel_against_plain_grids(readout, flip):
     model = make_model(readout=readout, flip=flip, noise=0.2, gain=1.5)
-    found = Replica(GLM(model.channel, model.rho, model.epsilon, 0.2, flip)).solve(3)
+    found = Replica(GLMLaw(model.channel, model.rho, model.epsilon, 0.2, flip)).solve(3)
     coarse, fine = (on_a_grid(model, 3, found["overlap"], step) for step in (0.04, 0.02))
     assert ("misclassification" in found) == model.classifies
     for key in fine:
@@ -171,7 +171,7 @@ def test_a_noiseless_relu_is_censored_regression():
 def test_the_thresholds_of_noiseless_phase_retrieval():
     """Barbier et al. (PNAS 2019): nothing is learnt below α = 1/2, and all of it above 1, or by
     GAMP above about 1.128."""
-    replica = Replica(GLM(CHANNELS["abs"], 1.0, 0.0, 0.0))
+    replica = Replica(GLMLaw(CHANNELS["abs"], 1.0, 0.0, 0.0))
     points = [replica.solve(alpha) for alpha in (0.499, 0.501, 0.999, 1.001, 1.127, 1.129)]
     assert [np.sign(point["overlap"]) for point in points[:2]] == [0, 1]
     assert [point["overlap"] == 1 for point in points[2:]] == [False, True, True, True]
@@ -204,7 +204,7 @@ def test_more_data_never_hurts(case):
     rng = np.random.default_rng(case)
     rho, epsilon, noise, alpha = 10 ** rng.uniform([-1, -3, -2, -2], [0.5, 0, 1, 2])
     channel = list(CHANNELS.values())[case % 5]
-    replica = Replica(GLM(channel, rho, epsilon, noise, rng.uniform() * (case % 2)))
+    replica = Replica(GLMLaw(channel, rho, epsilon, noise, rng.uniform() * (case % 2)))
     few, many = replica.solve(alpha), replica.solve(2 * alpha)
     assert 0 <= few["gamp_overlap"] <= few["overlap"] <= many["overlap"] < 1
     assert few["error"] >= many["error"] > 0

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from bnn_equiv.formulas.law import GLM
+from bnn_equiv.formulas.law import GLMLaw
 from bnn_equiv.formulas.replica import Evolution
 from bnn_equiv.learners import gamp
 from tests.helpers import make_model, thorough
@@ -44,7 +44,7 @@ def test_it_follows_its_state_evolution_step_by_step(readout, flip):
         y = model.labels(model.rho * X @ v + np.sqrt(model.epsilon) * z[0], z[1], z[2])
         state = gamp.Messages(0.2 * v + 0.4 * hint, np.full(d, 0.8), np.zeros(n), 0.0)
         overlaps.append([(state := step(model, X, y, state)).mean @ v / d for _ in range(5)])
-    evolution = Evolution(GLM(model.channel, model.rho, model.epsilon, 0.1, flip), 12)
+    evolution = Evolution(GLMLaw(model.channel, model.rho, model.epsilon, 0.1, flip), 12)
     q_hat = 0.25
     for found in np.transpose(overlaps):
         q_hat = evolution.next(n / d, q_hat)

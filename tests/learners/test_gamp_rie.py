@@ -5,7 +5,7 @@ import pytest
 
 import bnn_equiv
 from bnn_equiv import ConfigError
-from bnn_equiv.learners.gamp_rie import Prior, denoise
+from bnn_equiv.learners.gamp_rie import MatrixPrior, denoise
 from bnn_equiv.numerics.host import on_host
 from tests.helpers import make_model
 from tests.oracles import Known, assert_agrees
@@ -23,7 +23,9 @@ def test_the_denoiser_reaches_the_published_error(last_layer, published):
     W, Z = rng.normal(size=(model.p, d)), rng.normal(size=(d, d))
     S = W.T * model.fixed_layer @ W / math.sqrt(model.p * d)
     with on_host():
-        estimate = np.asarray(denoise(Prior.of(model), S + (Z + Z.T) / math.sqrt(20 * d), 0.1))
+        estimate = np.asarray(
+            denoise(MatrixPrior.of(model), S + (Z + Z.T) / math.sqrt(20 * d), 0.1)
+        )
     assert np.sum((estimate - S) ** 2) / d == pytest.approx(published, rel=0.025)
 
 

@@ -13,7 +13,7 @@ from bnn_equiv.config.resolve import resolve
 from bnn_equiv.diagnostics.averages import heavy_tails, impossible, lumpy
 from bnn_equiv.estimators.conditioning import glm_error_moments
 from bnn_equiv.records.averaging import Safeguards, average, estimates, normal, with_tail
-from bnn_equiv.records.spread import Moments, tail_shape
+from bnn_equiv.records.spread import Scatter, tail_shape
 from bnn_equiv.runs.context import Work
 from tests.helpers import TINY, make_problem
 
@@ -23,7 +23,7 @@ RUNS = 2000
 def scores(law, count, pilot=0):
     """The share of runs whose interval covers the mean, and that over five standard errors off."""
     values = law.rvs((RUNS, count + pilot), random_state=0)
-    found = [average(x[:count], Moments.of(x[count:]) if pilot else None) for x in values]
+    found = [average(x[:count], Scatter.of(x[count:]) if pilot else None) for x in values]
     value, se, low, high = np.array([[x.value, x.se, *x.interval] for x in found]).T
     mean = law.mean()
     return np.mean((low < mean) & (mean < high)), np.mean(abs(value - mean) > 5 * se)
@@ -50,9 +50,9 @@ def test_pooled_moments_are_those_of_all_values_and_a_mirror_image_has_the_mirro
     a, b = 1e120 * rng.exponential(size=(2, 3 + seed))
     both = np.concatenate([a, b[1:]])
     expected = len(both), both.mean(), both.var(), stats.skew(both / 1e120)
-    assert Moments.of(a).pooled(Moments.of(b[1:])) == pytest.approx(expected)
+    assert Scatter.of(a).pooled(Scatter.of(b[1:])) == pytest.approx(expected)
     assert average(-a).interval == pytest.approx(-np.array(average(a).interval)[::-1])
-    assert average(a, Moments.of(b)).value == a.mean()
+    assert average(a, Scatter.of(b)).value == a.mean()
 
 
 def test_intervals_are_stored_beside_the_estimates_and_an_older_result_has_none(stored):

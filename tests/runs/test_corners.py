@@ -8,7 +8,7 @@ from scipy import stats
 
 import bnn_equiv
 from bnn_equiv.records.averaging import SHORT_RUN, average
-from bnn_equiv.records.spread import Moments
+from bnn_equiv.records.spread import Scatter
 from calibration.oracle import Oracle
 from tests.oracles import Known, assert_agrees, linear_network, mean_of
 
@@ -63,7 +63,7 @@ def test_the_intervals_of_skewed_records_cover_at_any_count(one_unit):
     assert records.skew() < -3
     for count in 4, 16, 64, 128:
         runs = np.random.default_rng(count).choice(records, (2000, count + 32))
-        pilots = [Moments.of(x[count:]) if count < SHORT_RUN else None for x in runs]
+        pilots = [Scatter.of(x[count:]) if count < SHORT_RUN else None for x in runs]
         low, high = np.transpose([x.interval for x in map(average, runs[:, :count], pilots)])
         assert np.mean((low < records.mean()) & (records.mean() < high)) > 0.93
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import signal
 
 from bnn_equiv.commands.sample.annealing import Annealed
-from bnn_equiv.estimators.prediction import Networks, Predictor
+from bnn_equiv.estimators.prediction import Networks, Predictive
 from bnn_equiv.execution import executor
 from tests.helpers import make_model
 
@@ -18,7 +18,7 @@ def test_the_standard_error_matches_the_scatter_of_correlated_chains(tau, draws)
     """Each row's prediction is its own autoregressive series, of mean 0."""
     decay, rng = (tau - 1) / (tau + 1), np.random.default_rng(8)
     series = signal.lfilter([1], [1, -decay], rng.normal(size=(50 + draws, CHAINS, 1, ROWS)), 0)
-    predictor = Predictor(make_model(d=ROWS, p=1, activation="linear"), np.eye(ROWS), CHAINS)
+    predictor = Predictive(make_model(d=ROWS, p=1, activation="linear"), np.eye(ROWS), CHAINS)
     for W in series[50:]:
         predictor.add(Networks(W, *np.ones((2, CHAINS, 1))), np.arange(CHAINS))
     found = predictor.result()
@@ -45,7 +45,7 @@ def test_predictions_get_the_compilers_options_and_smaller_batches_if_memory_run
 
     monkeypatch.setattr(executor, "compiler_options", lambda *_: options)
     monkeypatch.setattr(jax.stages.Lowered, "compile", cramped)
-    predictor = Predictor(make_model(d=3, p=5), X, 2)
+    predictor = Predictive(make_model(d=3, p=5), X, 2)
     for _ in range(2):
         predictor.add(Networks(W, a, a), np.arange(2))
     assert given == [options] * 3, "for batches of 101, 50 and 25 rows"

@@ -9,7 +9,7 @@ from scipy import stats
 from bnn_equiv.data.read import read_training
 from bnn_equiv.data.units import Units
 from bnn_equiv.estimators.held_out import Scores
-from bnn_equiv.estimators.prediction import Networks, Predictor
+from bnn_equiv.estimators.prediction import Networks, Predictive
 from bnn_equiv.model.readouts import get_channel
 from bnn_equiv.records.averaging import Estimate
 from tests.helpers import make_model
@@ -23,7 +23,7 @@ CHAINS, MEANS, LABELS = 8, np.array([0.3, -0.2, 1.0]), np.array([0.5, -1.0, 0.9]
 def scores_of(rng, draws, labels=LABELS, of_glm=False, model=None, means=MEANS):
     """Every row's s is its mean plus one normal with the variance 1/4, which all rows share."""
     model = model or make_model(d=3, p=1, activation="linear", noise=0.3)
-    predictor, ones = Predictor(model, np.eye(3), CHAINS, labels), np.ones((CHAINS, 1))
+    predictor, ones = Predictive(model, np.eye(3), CHAINS, labels), np.ones((CHAINS, 1))
     for _ in range(draws):
         s = means + rng.normal(size=(CHAINS, 1)) / 2
         networks = Networks(s[:, None], ones, ones, v=s / model.rho if of_glm else None)

@@ -16,7 +16,7 @@ from bnn_equiv.estimators.prediction import (
     AtRows,
     Networks,
     Predictions,
-    Predictor,
+    Predictive,
     Tallies,
     preoutputs,
 )
@@ -123,7 +123,7 @@ class Chains:
         model, hardware = sampler.problem.student, sampler.executor.hardware
         inputs, y = dataset.inputs(dataset.queries.x), dataset.held_out
         self._predictors = [
-            Predictor(model, inputs, x.stop - x.start, y, hardware) for x in self._groups
+            Predictive(model, inputs, x.stop - x.start, y, hardware) for x in self._groups
         ]
         self._preoutputs = AtRows(preoutputs, model, (dataset.X,), hardware)
         self._draws, self._weights = Thinned(MOST_STORED_DRAWS), Thinned(2 * self._each)

@@ -52,7 +52,7 @@ MOST_GROUPS = 64
 
 
 @dataclass(frozen=True)
-class Work:
+class Load:
     """What one part of a record adds to its variance, and to its operations."""
 
     variance: float = 0.0
@@ -67,14 +67,14 @@ class Work:
         costs: Costs,
         end: Stage,
         power: int = 2,
-    ) -> "Work":
+    ) -> "Load":
         """From a trial's values, whose variance falls as this power of the draws. The GLM's steps
         skip the network, and take a third of the time."""
         variance = values.var(ddof=1) * (trial.schedule.draws / tuning.draws) ** power
         return cls(variance, costs.chains_of(tuning.schedule()) / (1 if end == NETWORK else 3))
 
-    def __add__(self, other: "Work") -> "Work":
-        return Work(self.variance + other.variance, self.operations + other.operations)
+    def __add__(self, other: "Load") -> "Load":
+        return Load(self.variance + other.variance, self.operations + other.operations)
 
     @property
     def cost(self) -> float:
@@ -199,16 +199,16 @@ class Surrogate(SurrogateExperiment, Estimator):
         left = {x: each.means(found[x.name]) for x, each in groups.items()}
 
         # These are sums over the ends. Each remainder is mostly the product of two chains' noises.
-        errors, divergences, plain = Work(), Work(), Work()
+        errors, divergences, plain = Load(), Load(), Load()
         for end in layout.ends:
             tuning, trial = tuned[end]
             drifts = found.setdefault(end.name, {})["drifts"] = remainder.fit(trial)
-            errors += Work.of(remainder.in_error(trial, drifts), trial, tuning, sampler.costs, end)
-            plain += Work.of(error_parts(trial, {})["excess"], trial, tuning, sampler.costs, end, 0)
+            errors += Load.of(remainder.in_error(trial, drifts), trial, tuning, sampler.costs, end)
+            plain += Load.of(error_parts(trial, {})["excess"], trial, tuning, sampler.costs, end, 0)
             if strata:
                 longer = self.borrow(layout, stages.chain_rule(end, n), {end: tuning})
                 values = remainder.divergence(trial, drifts)[0]
-                divergences += Work.of(values, trial, longer, sampler.costs, end)
+                divergences += Load.of(values, trial, longer, sampler.costs, end)
 
         glm, gap = (left[NETWORK][name] for name in ("glm_error", "gap_error"))
         sd = max(gap.std(ddof=1), 0 if strata or self.exact_glm else (glm + gap).std(ddof=1))
@@ -217,7 +217,7 @@ class Surrogate(SurrogateExperiment, Estimator):
         for stratum, share in zip(strata, shares, strict=True):
             count = divergences.groups_for(shares.sum(), group_cost) * share / (shares.sum() or 1)
             found[stratum.name]["groups"] = [max(round(np.nan_to_num(count)), 1)]
-        sharp = errors + Work(sd**2 / sets, sets * group_cost)
+        sharp = errors + Load(sd**2 / sets, sets * group_cost)
         return Calibration(found, sets, plain_is_cheaper(plain.cost, sharp.cost))
 
     def _fitted(self, stage: Stage, groups: Groups) -> list[str]:

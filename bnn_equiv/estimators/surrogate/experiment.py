@@ -84,9 +84,8 @@ class SurrogateExperiment(Experiment):
         model = posterior.model.shown_all
         prior = path_moments(model, network_moments(model, self.table, inputs, len(data.y)), inputs)
         tau = equivalent_noise(model, self.nodes, observed.sum())
-        belief, precisions = Predictor.build(model, prior, observed, tau).fit(
-            self.nodes, data.y[None]
-        )
-        grid = remainder.Grid.build(model, self.nodes, belief, key) if self.with_path else None
+        predictor = Predictor.build(model, prior, observed, tau)
+        belief, precisions = predictor.fit(self.nodes, data.y[None])
+        grid = remainder.LabelGrid.build(model, self.nodes, belief, key) if self.with_path else None
         read = Partial(remainder.read, belief, remainder.steer(model, data, precisions[0]), grid)
         return [read, Partial(path.read)] if self.with_path and self.smooth else [read]

@@ -33,7 +33,7 @@ FACTORS = 4
 """The KL divergence takes so many independent chains."""
 
 
-class Grid(NamedTuple):
+class LabelGrid(NamedTuple):
     """The labels at which P_out is compared with P_S, of shape (labels, test inputs)."""
 
     labels: Array
@@ -42,7 +42,7 @@ class Grid(NamedTuple):
     mass: Array
 
     @classmethod
-    def build(cls, model: Model, nodes: int, belief: Belief, key: Array) -> "Grid":
+    def build(cls, model: Model, nodes: int, belief: Belief, key: Array) -> "LabelGrid":
         """Continuous labels are quantiles of the broad law. They are shifted at random, so the
         quadrature adds noise and no bias."""
         belief = belief.first(MOST_INPUTS)
@@ -69,7 +69,7 @@ def steer(model: Model, data: Data, precisions: Array) -> Array:
     return model.rho * (X_test - X_test @ A.T @ whitener(add_to_diagonal(A @ A.T, 1)).inverse @ A)
 
 
-def read(belief: Belief, steering: Array, grid: Grid | None, draw: Draw) -> Statistics:
+def read(belief: Belief, steering: Array, grid: LabelGrid | None, draw: Draw) -> Statistics:
     model, label = draw.model, belief.label
     stein = steering @ _score(draw) if model.has_gradient else jnp.zeros_like(draw.test_s)
     found = {"drifts": jnp.stack([stein, draw.test_s - draw.smooth_s])}

@@ -18,10 +18,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from bnn_equiv.formulas.extensive.hermite import Expansion
-from bnn_equiv.formulas.extensive.units import GaussianUnits, State, Units
+from bnn_equiv.formulas.extensive.hermite import Hermite
+from bnn_equiv.formulas.extensive.units import EqualUnits, GaussianUnits, UnitState
 from bnn_equiv.formulas.fixed_points import Branch, distance, root, rounded, supported
-from bnn_equiv.formulas.law import GLM
+from bnn_equiv.formulas.law import GLMLaw
 from bnn_equiv.formulas.prediction import predictor
 from bnn_equiv.formulas.replica import law_of
 from bnn_equiv.numerics.quadrature import Unresolved
@@ -50,8 +50,8 @@ class Found(NamedTuple):
 class Extensive:
     """The formula for one model. Its tables do not depend on α, and are kept for the next."""
 
-    def __init__(self, expansion: Expansion, glm: GLM, gamma: float, last_layer: str) -> None:
-        kind = Units if last_layer in ("ones", "signs") else GaussianUnits
+    def __init__(self, expansion: Hermite, glm: GLMLaw, gamma: float, last_layer: str) -> None:
+        kind = EqualUnits if last_layer in ("ones", "signs") else GaussianUnits
         self.expansion, self._noise = expansion, glm.noise
 
         @cache
@@ -133,7 +133,7 @@ def _ranges(values: Branch, mended: Branch) -> Branch:
 class Branches:
     """This finds the stable states with tables of one fineness."""
 
-    def __init__(self, units: Units, glm: GLM, expansion: Expansion, fineness: float) -> None:
+    def __init__(self, units: EqualUnits, glm: GLMLaw, expansion: Hermite, fineness: float) -> None:
         self._units, self._signal, order = units, glm.signal, round(12 * fineness)
         self._law, self._errors = law_of(glm, order), predictor(glm, order)
         # A purely quadratic φ sees the units only through S, which no rotation of them changes.
@@ -155,13 +155,13 @@ class Branches:
         states = self._named(alpha) if self._specialises else {}
         return {name: self._artefact(state, alpha) for name, state in states.items()}
 
-    def _named(self, alpha: float) -> dict[str, State]:
+    def _named(self, alpha: float) -> dict[str, UnitState]:
         """The state that is called specialised has the largest overlap."""
         universal, *others = self._stable(alpha)
         names = [*map(str, range(len(others) - 1)), "specialised"]
         return {"universal": universal} | dict(zip(names, others, strict=False))
 
-    def _artefact(self, state: State, alpha: float) -> Branch:
+    def _artefact(self, state: UnitState, alpha: float) -> Branch:
         states = self._units.of_quadratic_teacher(state, self._noise, alpha)
         if len(states) < 2:
             return {}
@@ -182,7 +182,7 @@ class Branches:
         """Give the α from which the state of largest overlap has the largest free entropy. If
         `mended`, each state's artefact is taken off first."""
 
-        def free_entropy(state: State, alpha: float) -> float:
+        def free_entropy(state: UnitState, alpha: float) -> float:
             added = self._artefact(state, alpha) if mended else {}
             return self._values(state, alpha)["free_entropy"] - added.get("free_entropy", 0)
 
@@ -195,7 +195,7 @@ class Branches:
             high *= 1.1
         return root(advantage, spinodal, high, 1e-10 * high) if high > spinodal else high
 
-    def _find_stable(self, alpha: float) -> list[State]:
+    def _find_stable(self, alpha: float) -> list[UnitState]:
         """List the universal state, and then the others by rising overlap."""
         if alpha == 0:
             return [self._units.universal(0.0)]
@@ -234,7 +234,7 @@ class Branches:
             raise Unresolved("the units' overlap is too close to 1 to compute with")
         return s + step
 
-    def _solve(self, curve: Callable[[float], State], alpha: float, *ends: float) -> State:
+    def _solve(self, curve: Callable[[float], UnitState], alpha: float, *ends: float) -> UnitState:
         def excess(place: float) -> float:
             return math.log(self._alpha(curve(place)) / alpha)
 
@@ -248,13 +248,13 @@ class Branches:
     def _alpha_at(self, s: float) -> float:
         return self._alpha(self._specialised(s))
 
-    def _alpha(self, state: State) -> float:
+    def _alpha(self, state: UnitState) -> float:
         return state.snr / self._law.integrals(*self._variances(state)).fisher
 
-    def _variances(self, state: State) -> tuple[float, float]:
+    def _variances(self, state: UnitState) -> tuple[float, float]:
         return max(self._signal - state.lacking, 0.0), state.lacking
 
-    def _values(self, state: State, alpha: float) -> Branch:
+    def _values(self, state: UnitState, alpha: float) -> Branch:
         entropy = self._law.integrals(*self._variances(state)).entropy
         return self._errors(*self._variances(state)) | {
             "free_entropy": -entropy - (alpha and state.cost / alpha),

@@ -32,7 +32,7 @@ NEGLIGIBLE = 1e-11
 """A part of φ that is smaller than this share of it is taken for the quadrature's error."""
 
 
-class Expansion:
+class Hermite:
     """It holds μ₀, μ₁ and μ₂, and the sum g(1) of the higher degrees' variances."""
 
     def __init__(self, activation: Activation, gain: float) -> None:
@@ -80,7 +80,7 @@ class Shares(NamedTuple):
 class Covariance:
     """This tabulates g for an expansion that has higher degrees."""
 
-    def __init__(self, expansion: Expansion, fineness: float) -> None:
+    def __init__(self, expansion: Hermite, fineness: float) -> None:
         if len(expansion.edges) > MOST_PANELS:
             raise Unresolved("the activation oscillates too fast")
         first, last = np.arcsinh((np.array([LOWEST, HIGHEST]) - 1) / 4)

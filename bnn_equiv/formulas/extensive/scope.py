@@ -4,8 +4,8 @@ from functools import lru_cache
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.formulas.extensive.branches import Extensive
-from bnn_equiv.formulas.extensive.hermite import Expansion
-from bnn_equiv.formulas.law import GLM
+from bnn_equiv.formulas.extensive.hermite import Hermite
+from bnn_equiv.formulas.law import GLMLaw
 from bnn_equiv.model.activations import Activation
 from bnn_equiv.model.channels import IDENTITY, Channel
 from bnn_equiv.problems.problem import Problem
@@ -20,11 +20,11 @@ def formula(
     activation: Activation, gain: float, channel: Channel, noise: float, gamma: float, layer: str
 ) -> Extensive:
     """`layer` is the option `second_layer`. A learnt layer has the limit of a known one."""
-    expansion = Expansion(activation, gain)
+    expansion = Hermite(activation, gain)
     _, slope, curvature = expansion.mu
     if noise == 0 and channel == IDENTITY and (expansion.rest or not curvature):
         raise ConfigError("only a quadratic activation is solved without noise", "noise", "model")
-    glm = GLM(channel, slope, curvature**2 / 2 + expansion.rest, noise)
+    glm = GLMLaw(channel, slope, curvature**2 / 2 + expansion.rest, noise)
     return Extensive(expansion, glm, gamma, layer)
 
 
@@ -34,12 +34,12 @@ def of_problem(problem: Problem) -> Extensive | None:
     plain = problem.matched and model.simple and model.linear and law.standard and model.p > 1
     if not plain or problem.n < model.d * max(FEWEST_PER_WEIGHT * model.p, FEWEST_PER_INPUT):
         return None
-    layer = "gaussian" if model.learns_last_layer else model.fixed_kind
+    layer = model.network.second_layer
     gain, noise = float(model.gain), float(model.noise)
     return formula(model.activation, gain, IDENTITY, noise, model.p / model.d, layer)
 
 
-def proved(expansion: Expansion) -> str:
+def proved(expansion: Hermite) -> str:
     if expansion.rest:
         return "not proved: both branches come from the replica method"
     if expansion.mu[2]:

@@ -20,7 +20,7 @@ from scipy.special import erf, expit
 
 from bnn_equiv.formulas.extensive.artefact import solutions
 from bnn_equiv.formulas.extensive.denoising import Denoising
-from bnn_equiv.formulas.extensive.hermite import Covariance, Expansion
+from bnn_equiv.formulas.extensive.hermite import Covariance, Hermite
 from bnn_equiv.formulas.fixed_points import root
 from bnn_equiv.numerics.quadrature import Unresolved
 
@@ -42,7 +42,7 @@ class Overlaps(NamedTuple):
     by_size: list[float] | None = None
 
 
-class State(NamedTuple):
+class UnitState(NamedTuple):
     snr: float
     lacking: float
     """This is e, the variance of the pre-output that the student lacks."""
@@ -63,10 +63,10 @@ def _log_snr(excess: Callable[[float], float], guess: float) -> float:
     return root(excess, low, high, 1e-12)
 
 
-class Units:
+class EqualUnits:
     """The last layer's weights are all of size 1."""
 
-    def __init__(self, expansion: Expansion, gamma: float, kind: str, fineness: float) -> None:
+    def __init__(self, expansion: Hermite, gamma: float, kind: str, fineness: float) -> None:
         self.gamma, self._curvature, self._rest = gamma, expansion.mu[2] ** 2, expansion.rest
         self._matrix = None
         if self._curvature:
@@ -74,10 +74,10 @@ class Units:
         if self._rest:
             self._covariance = Covariance(expansion, fineness)
 
-    def universal(self, snr: float) -> State:
+    def universal(self, snr: float) -> UnitState:
         return self._state(snr, 0.0, Overlaps(0.0, 1.0, self._rest, 0.0))
 
-    def specialised(self, s: float) -> State:
+    def specialised(self, s: float) -> UnitState:
         Q, lacking = math.sqrt(expit(s)), float(expit(-s))
         gap, tau = lacking / (1 + Q), self._tau(lacking)
         higher, slope = map(float, self._covariance.at(np.log(Q / gap)))
@@ -90,13 +90,13 @@ class Units:
         snr = math.exp(_log_snr(excess, guess))
         return self._state(snr, tau, Overlaps(Q, lacking, higher, Q + math.log(gap)))
 
-    def onset(self) -> State | None:
+    def onset(self) -> UnitState | None:
         """Give the state at which Q = 0 becomes unstable, which is where b = γ."""
         if not (self._matrix and self.gamma < 1):
             return None
         return self.universal(self._matrix.snr(1 - self.gamma) / self._curvature)
 
-    def of_quadratic_teacher(self, state: State, noise: float, alpha: float) -> list[State]:
+    def of_quadratic_teacher(self, state: UnitState, noise: float, alpha: float) -> list[UnitState]:
         """Give the true state, and then any false one, if the higher degrees that this state has
         not learnt were noise. This is for the identity readout."""
         if not (self._matrix and state.overlaps.first):
@@ -115,22 +115,24 @@ class Units:
     def _b(self, tau: float, snr: float) -> float:
         return self._matrix.gain(tau, min(self._curvature * snr, 1e40)) if self._matrix else 0.0
 
-    def _state(self, snr: float, tau: float, overlaps: Overlaps) -> State:
+    def _state(self, snr: float, tau: float, overlaps: Overlaps) -> UnitState:
         x, mmse, cost = self._curvature * snr, overlaps.lacking, -self.gamma * overlaps.entropy / 2
         if matrix := self._matrix:
             mmse = matrix.mmse(tau + x)
             cost += matrix.information(tau + x) - matrix.information(tau) - x * mmse / 4
-        return State(snr, self._curvature * mmse / 2 + overlaps.higher, cost, 1 - mmse, overlaps)
+        return UnitState(
+            snr, self._curvature * mmse / 2 + overlaps.higher, cost, 1 - mmse, overlaps
+        )
 
 
-class GaussianUnits(Units):
+class GaussianUnits(EqualUnits):
     """The last layer's weights are Gaussian, and the units specialise in turn, largest first.
 
     Each takes the Q that maximises (v²/γ)[r g(Q) + bQ²/2] + Q + ln(1 − Q). A mean over v is then an
     integral over Q of the chance that v² passes the threshold at which a unit reaches that Q.
     """
 
-    def __init__(self, expansion: Expansion, gamma: float, kind: str, fineness: float) -> None:
+    def __init__(self, expansion: Hermite, gamma: float, kind: str, fineness: float) -> None:
         super().__init__(expansion, gamma, kind, fineness)
         u, step = np.linspace(-16, 64, round(6000 * fineness), retstep=True)
         self._Q, self._dQ = expit(u), expit(u) * expit(-u) * step
@@ -141,7 +143,7 @@ class GaussianUnits(Units):
     def onset(self) -> None:
         """There is none, as the largest weights specialise at any α."""
 
-    def specialised(self, s: float) -> State:
+    def specialised(self, s: float) -> UnitState:
         tau = self._tau(float(expit(-s)))
 
         def at(log_snr: float) -> Overlaps:

@@ -9,11 +9,12 @@ from bnn_equiv.formulas.fixed_points import rounded
 from bnn_equiv.formulas.gaps.layers import corrections
 from bnn_equiv.formulas.gaps.scores import Scorer, scorer
 from bnn_equiv.formulas.gaps.terms import TERMS, Expansion, OrthogonalExpansion
-from bnn_equiv.formulas.law import GLM
+from bnn_equiv.formulas.law import GLMLaw
 from bnn_equiv.formulas.prediction import predictor
 from bnn_equiv.model.activations import constants
 from bnn_equiv.model.inputs import Inputs
-from bnn_equiv.model.network import Model, fixed_layer
+from bnn_equiv.model.layers import fixed_layer
+from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.quadrature import Unresolved
 
 REASON, PATH, PATH_POINTS = "gaps_left_out", "free_entropy_gap_path", 11
@@ -33,7 +34,7 @@ LEAST_SIZE = 8
 class FirstOrder:
     """The predicted gaps of one model. Its tables do not depend on α, and are kept for the next."""
 
-    def __init__(self, model: Model, law: Inputs, glm: GLM) -> None:
+    def __init__(self, model: Model, law: Inputs, glm: GLMLaw) -> None:
         self._model, self._law, self._glm = model, law, glm
         self._scorer = cache(lambda order: scorer(glm, order))
         self._errors = cache(lambda: predictor(glm, ORDERS[-1]))
@@ -107,7 +108,7 @@ class FirstOrder:
 
 def _fourth_moment(model: Model) -> float:
     """`theory` takes any p, and a million entries are as good as more."""
-    return float(np.mean(fixed_layer(model.fixed_kind, min(model.p, 10**6)) ** 4))
+    return float(np.mean(fixed_layer(model.network.second_layer, min(model.p, 10**6)) ** 4))
 
 
 def _out_of_range(model: Model, alpha: float) -> str | None:
@@ -132,7 +133,8 @@ def _outside(model: Model, law: Inputs) -> str | None:
         "orthogonal inputs need one hidden layer and the identity readout without flips": (
             law.kind == "orthogonal" and (model.deep or not model.linear)
         ),
-        "the network has side information": model.posterior_sd is not None,
+        "the hidden weights are not Gaussian": not model.prior.gaussian,
+        "the network has side information": model.hinted,
         "a deep network needs the identity readout without flips, equal widths and a Gaussian "
         "last layer": model.deep and not plain,
     }

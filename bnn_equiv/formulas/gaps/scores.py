@@ -20,7 +20,7 @@ from numpy.polynomial.hermite_e import hermevander
 from scipy.special import ndtr
 
 from bnn_equiv.formulas import smoothing
-from bnn_equiv.formulas.law import GLM
+from bnn_equiv.formulas.law import GLMLaw
 from bnn_equiv.formulas.replica import law_of
 from bnn_equiv.formulas.tabulated import AdditiveLaw, OwnLaw, Tabulated
 from bnn_equiv.model.channels import IDENTITY, SIGN, Additive, Probit
@@ -69,7 +69,7 @@ Scorer = Callable[[float], dict[str, Score]]
 """It gives the scores at an overlap q, each under the name of the quantity that it measures."""
 
 
-def scorer(glm: GLM, order: int) -> Scorer:
+def scorer(glm: GLMLaw, order: int) -> Scorer:
     threshold = glm.channel in (SIGN, Probit())
     if glm.channel == IDENTITY and not glm.flip:
         grid = _linear_grid(glm)
@@ -135,7 +135,7 @@ def _square(r: np.ndarray) -> Partials:
     return {(i, j): partial(i, j) for j in range(3) for i in range(5 - 2 * j)}
 
 
-def _wrong_signs(glm: GLM, known: float, lacking: float) -> Score:
+def _wrong_signs(glm: GLMLaw, known: float, lacking: float) -> Score:
     """The guess is the sign of ω, so Ψ = ½ − faithful × arcsin(c)/π, where c is the correlation
     of ω with what is thresholded. It is differentiated through ln c."""
     before, after = (0.0, glm.noise) if glm.channel == SIGN else (glm.noise, 0.0)
@@ -147,7 +147,7 @@ def _wrong_signs(glm: GLM, known: float, lacking: float) -> Score:
     return Score(factor * slopes, factor * (bends + (1 + tangent**2) * np.outer(slopes, slopes)))
 
 
-def _log_likelihood(glm: GLM, order: int) -> Score:
+def _log_likelihood(glm: GLMLaw, order: int) -> Score:
     """E ln P_out(y | s), which links f to the mutual information, depends on m alone."""
     step = 0.01 * glm.signal
     laws = (glm._replace(rho=0.0, epsilon=glm.signal + k * step) for k in (-1, 0, 1))
@@ -161,7 +161,7 @@ def _hermite(z: np.ndarray, variance: float) -> np.ndarray:
     return hermevander(z, 4).T / variance ** (np.arange(5)[:, None] / 2)
 
 
-def _linear_grid(glm: GLM) -> Callable[[float, float], Grid]:
+def _linear_grid(glm: GLMLaw) -> Callable[[float, float], Grid]:
     z, weights = hermite_rule(5)  # Every integrand is a polynomial, and none depends on ω.
 
     def grid(known: float, lacking: float) -> Grid:
@@ -172,7 +172,7 @@ def _linear_grid(glm: GLM) -> Callable[[float, float], Grid]:
     return grid
 
 
-def _threshold_grid(glm: GLM, order: int) -> Callable[[float, float], Grid]:
+def _threshold_grid(glm: GLMLaw, order: int) -> Callable[[float, float], Grid]:
     def grid(known: float, lacking: float) -> Grid:
         # Every integrand is even under (ω, y) → (−ω, −y), so the label +1 stands for both.
         total, kept = lacking + glm.noise, 1 - 2 * glm.flip

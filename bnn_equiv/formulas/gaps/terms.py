@@ -12,7 +12,7 @@ from numpy.polynomial import Polynomial
 
 from bnn_equiv.formulas.gaps.layers import Corrections
 from bnn_equiv.formulas.gaps.scores import Score, Scorer
-from bnn_equiv.formulas.law import GLM
+from bnn_equiv.formulas.law import GLMLaw
 
 TERMS = "lengths", "cubic", "kurtosis", "scale"
 IN_M, IN_K = np.array([1.0, 0, 0, 1]), np.array([0.0, 1, 1, -1])
@@ -25,7 +25,7 @@ IMAGINARY = 1e-30
 class Expansion:
     """This is the expansion for independent inputs, of a fixed length or not."""
 
-    glm: GLM
+    glm: GLMLaw
     network: Corrections
     alpha: float
     gamma: float
