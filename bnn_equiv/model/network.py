@@ -72,6 +72,8 @@ def own_fingerprints(activation: Activation, channel: Channel) -> dict[str, list
 
 
 class Network(Part):
+    """s = aᵀφ(Wx/√d)/√p, with any number of hidden layers."""
+
     layers: tuple[Layer, ...]
     """The hidden layers, whose priors are of one kind, and then the last."""
     second_layer: str = field(metadata=STATIC)
