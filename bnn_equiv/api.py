@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from bnn_equiv.results.result import Result
     from bnn_equiv.results.sweep import SweepResult
 
-_OPTIONS = {name: command.options.by_name() for name, command in COMMANDS.items()}
+_OPTIONS = {name: command.options.offered() for name, command in COMMANDS.items()}
 
 
 @takes({k: x for k, x in ProblemConfig.by_name().items() if k not in Options.by_name()})

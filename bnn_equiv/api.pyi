@@ -59,14 +59,13 @@ def error(
 
 def gep(
     config: Text | PathLike = None, *, d: Number = 32, p: Number | Iterable[Number] | Text = None,
-    depth: Number = 1, n: Number = None, alpha: Number = None, quadratic_alpha: Number = None,
-    width_ratio: Number = None, noise: Number = 0.1, activation: Text | Callable = 'tanh',
-    gain: Number = 1.0, readout: Text | Callable | Channel = 'identity', flip: Number = 0.0,
-    second_layer: Text = 'gaussian', side_information: Number = 0.0, inputs: Any = 'gaussian',
-    covariance: Any = None, components: Number = 2, separation: Number = 3.0,
-    datasets: Number = 64, test_points: Number = None, seed: Number = 0,
-    out: Text | PathLike = None, overwrite: Switch = False, no_overwrite: Switch = None,
-    json: Switch = False, no_json: Switch = None, quiet: Switch = False, no_quiet: Switch = None,
+    n: Number = None, alpha: Number = None, quadratic_alpha: Number = None,
+    width_ratio: Number = None, activation: Text | Callable = 'tanh', gain: Number = 1.0,
+    second_layer: Text = 'gaussian', inputs: Any = 'gaussian', covariance: Any = None,
+    components: Number = 2, separation: Number = 3.0, datasets: Number = 64,
+    test_points: Number = None, seed: Number = 0, out: Text | PathLike = None,
+    overwrite: Switch = False, no_overwrite: Switch = None, json: Switch = False,
+    no_json: Switch = None, quiet: Switch = False, no_quiet: Switch = None,
 ) -> Result: ...
 
 def problem(
@@ -159,9 +158,9 @@ def theory(
     noise: Number = 0.1, activation: Text | Callable = 'tanh', gain: Number = 1.0,
     readout: Text | Callable | Channel = 'identity', flip: Number = 0.0,
     second_layer: Text = 'gaussian', side_information: Number = 0.0, inputs: Any = 'gaussian',
-    covariance: Any = None, components: Number = 2, separation: Number = 3.0, model: Text = 'glm',
-    out: Text | PathLike = None, overwrite: Switch = False, no_overwrite: Switch = None,
-    json: Switch = False, no_json: Switch = None, quiet: Switch = False, no_quiet: Switch = None,
+    covariance: Any = None, model: Text = 'glm', out: Text | PathLike = None,
+    overwrite: Switch = False, no_overwrite: Switch = None, json: Switch = False,
+    no_json: Switch = None, quiet: Switch = False, no_quiet: Switch = None,
 ) -> Result: ...
 
 def train(
@@ -173,15 +172,14 @@ def train(
     covariance: Any = None, components: Number = 2, separation: Number = 3.0,
     teacher_p: Number | Iterable[Number] | Text = None, teacher_activation: Text | Callable = None,
     teacher_readout: Text | Callable | Channel = None, teacher_noise: Number = None,
-    teacher_model: Text = None, student_model: Text = 'network', sampler: Text = 'auto',
-    tempering: Text = 'auto', chains: Number = None, draws: Number = None, warmup: Number = None,
-    rungs: Number = None, test_points: Number = None, step_size: Number = None,
-    leapfrog_steps: Number = None, observables: Text | Callable | Sequence | Mapping = {},
-    overlaps: Switch = False, no_overlaps: Switch = None, seed: Number = 0, device: Text = 'auto',
-    precision: Text = 'auto', batch_size: Number = None, time_limit: Number = None,
-    checkpoint_every: Number = None, datasets: Number = None, target_se: Number = None,
-    target_rel_se: Number = None, first_dataset: Number = 0, estimator: Text = 'auto',
-    t_nodes: Number = None, prior_variance: Number | Iterable | Text = 1.0, data: Any = None,
+    teacher_model: Text = None, sampler: Text = 'auto', tempering: Text = 'auto',
+    chains: Number = None, draws: Number = None, warmup: Number = None, rungs: Number = None,
+    test_points: Number = None, step_size: Number = None, leapfrog_steps: Number = None,
+    observables: Text | Callable | Sequence | Mapping = {}, overlaps: Switch = False,
+    no_overlaps: Switch = None, seed: Number = 0, device: Text = 'auto', precision: Text = 'auto',
+    batch_size: Number = None, time_limit: Number = None, checkpoint_every: Number = None,
+    datasets: Number = None, target_se: Number = None, target_rel_se: Number = None,
+    first_dataset: Number = 0, prior_variance: Number | Iterable | Text = 1.0, data: Any = None,
     target: Text | Number = None, columns: Text | Number | Iterable[Text | Number] = None,
     drop: Text | Number | Iterable[Text | Number] = None, predict: Any = None,
     standardize: Switch = False, no_standardize: Switch = None, common_scale: Switch = False,

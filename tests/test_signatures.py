@@ -46,7 +46,7 @@ def test_what_is_generated_is_up_to_date(file):
 def test_a_command_shows_its_options_and_refuses_others(name):
     function = getattr(bnn_equiv, name)
     parameters = inspect.signature(function).parameters
-    for option, field in options.COMMANDS[name].by_name().items():
+    for option, field in options.COMMANDS[name].offered().items():
         if option != "slurm":
             assert parameters[option.replace("from", "from_")].default == field.default
             assert field.description in " ".join(function.__doc__.split())

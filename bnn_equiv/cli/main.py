@@ -91,7 +91,8 @@ def _execute(file: str | None, **options: Any) -> None:
 
 
 for _name, _job in COMMANDS.items():
-    _params = [click.Argument(["file"], required=False), *_options(_job.options.by_name())]
+    _params = [click.Argument(["file"], required=False), *_options(_job.options.offered())]
+    _params += _options({k: _job.options.by_name()[k] for k in _job.options.refused}, hidden=True)
     main.command(_name, params=_params, help=_job.help, epilog=_EPILOG)(_execute)
 
 

@@ -77,6 +77,8 @@ def _split(item: Any) -> list[Any]:
 
 
 class TrainConfig(OwnDataOptions, ErrorConfig):
+    refused = "estimator", "t_nodes", "student_model"
+
     method: Annotated[Any, PlainValidator(_methods), "str | Callable | Iterable"] = option(
         "ridge", f"{', '.join(METHODS)}, or your own as file.py:name; commas for several."
     )

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from bnn_equiv.config.model import hermite_coefficients
 from bnn_equiv.learners.learner import Choice, Fit, Settings, blew_up, learning_curve
 from bnn_equiv.model.channels import CHANNELS, IDENTITY, SIGN, Probit
 from bnn_equiv.model.network import Data, Model
@@ -56,7 +57,8 @@ def erm(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
     )
     flat = gradient_left(layers, state) < ROUNDING
     without_kinks = IDENTITY, SIGN, Probit(), CHANNELS["tanh"]
-    smooth = model.activation.smooth and model.channel in without_kinks
+    polynomial = bool(hermite_coefficients(model.activation.name))
+    smooth = (model.activation.smooth or polynomial) and model.channel in without_kinks
     found = {
         "gradient": optax.tree.norm(optax.tree.get(state, "grad")) / scale,
         "steps": count,
