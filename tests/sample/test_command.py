@@ -16,6 +16,7 @@ from bnn_equiv import ConfigError
 from bnn_equiv.cli.main import main
 from bnn_equiv.commands.sample.chains import Chains
 from bnn_equiv.execution.executor import Executor
+from bnn_equiv.execution.sampler import Sampler
 from tests.helpers import NEWER_SCORES
 from tests.oracles import Known, assert_agrees
 from tests.sample.tables import FLAGS, HELD_OUT, INPUTS, OPTIONS, TRAINING
@@ -128,7 +129,7 @@ def test_a_folder_keeps_its_problem_and_never_loses_work(tables, fitted, tmp_pat
 
 
 def test_stored_weights_predict_with_no_sampling(tables, fitted, tmp_path, monkeypatch):
-    monkeypatch.delattr(Executor, "compile")
+    monkeypatch.delattr(Sampler, "__init__")
     folder = fitted.config["out"]
     done = invoke("--from", folder, "--predict", tables["predict"], "--json", "--out", tmp_path)
     data, stored = json.loads(done.stdout), bnn_equiv.load(folder)
