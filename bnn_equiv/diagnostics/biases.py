@@ -136,8 +136,7 @@ def _noisy_guesses(records: pd.DataFrame) -> Iterator[Bias]:
     if lost:
         network, glm, gap = side_names("misclassification")
         sizes = lost | {gap: abs(lost.get(network, 0) - lost.get(glm, 0))}
-        cause = "The chains' means are too noisy for their signs"
-        yield Bias(sizes, cause, "Raise draws.", alarming=True)
+        yield Bias(sizes, "The chains' means are too noisy for their signs", "Raise draws.")
 
 
 def _curved_divergences(records: pd.DataFrame) -> Iterator[Bias]:

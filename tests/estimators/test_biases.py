@@ -107,7 +107,8 @@ def test_the_bias_of_noisy_signs_is_that_of_gaussian_means():
     assert gained == pytest.approx(
         {"network_misclassification": bias, "misclassification_gap": bias}
     )
-    assert finding.serious
+    assert "too noisy" in finding.text
+    assert not finding.serious
 
 
 def test_an_overlaps_interval_reaches_its_bound():
