@@ -87,11 +87,8 @@ def test_the_run_script_works_from_any_folder_and_through_a_link(tmp_path):
 
 def test_each_package_imports_only_those_above_it_in_the_manual():
     """Imports inside a function are left out: they are how a result reaches its figure."""
-    manual = (
-        (ROOT / "docs" / "architecture.md")
-        .read_text(encoding="utf-8")
-        .partition("## The model in parts")[0]
-    )
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    manual = page.partition("## The model in parts")[0]
     order = re.findall(r"^\| `(\w+)` \|", manual, re.MULTILINE)
     files = list((ROOT / "bnn_equiv").glob("*/**/*.py"))
     packages = {file: file.relative_to(ROOT).parts[1] for file in files}
