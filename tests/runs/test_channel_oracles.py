@@ -9,7 +9,7 @@ from scipy import special
 import bnn_equiv
 from tests import channel_oracles as laws
 from tests.helpers import TINY, exhaustive
-from tests.oracles import assert_agrees
+from tests.oracles import assert_agrees, mean_of
 
 pytestmark = pytest.mark.thorough
 
@@ -114,3 +114,19 @@ def test_bounds_that_stay_apart_make_a_run_unreliable():
 def test_a_meaningless_combination_is_refused(options, message):
     with pytest.raises(bnn_equiv.ConfigError, match=message):
         bnn_equiv.compare(**TINY, **options)
+
+
+def test_the_error_bar_of_a_misclassification_holds_though_the_signs_are_noisy():
+    """After one faint label y, a new one has the mean y (2/π) arcsin c, for their correlation c."""
+    x, x_new = np.random.default_rng(0).normal(size=(2, 10**6, 2)) / np.sqrt(2)
+    c = np.sum(x * x_new, 1) / np.sqrt((np.sum(x**2, 1) + 20) * (np.sum(x_new**2, 1) + 20))
+    known = mean_of((1 - abs(2 / np.pi * np.arcsin(c))) / 2)
+    options = TINY | {"n": 1, "noise": 20, "activation": "linear", "readout": "probit"}
+    result = bnn_equiv.error(**options, datasets=2048)
+    assert result.status == "ok", result.warnings
+    assert any("too noisy for their signs" in warning for warning in result.warnings)
+    alone = mean_of(result.records["glm_misclassification"])
+    assert alone.value < known.value - 5 * alone.se, "the bias must be real"
+    assert_agrees(result.estimates["glm_misclassification"], known, max_se=0.004)
+    low, high = result.estimates["glm_misclassification"].interval
+    assert low < known.value < high

@@ -9,7 +9,7 @@ from scipy import special
 import bnn_equiv
 from tests import wider_oracles as known
 from tests.helpers import ROOT, TINY, exhaustive
-from tests.oracles import Known, assert_agrees
+from tests.oracles import Known, assert_agrees, mean_of
 from tests.wider_oracles import Net
 
 pytestmark = pytest.mark.thorough
@@ -130,7 +130,8 @@ def test_the_committee_specialises():
     alike, specialised = sweep.results.values()
     for result, row in (alike, (0.240, 0.240)), (specialised, (0.824, 0.058)):
         for name, value in zip(("overlap_self", "overlap_cross"), row, strict=True):
-            assert_agrees(result.estimates[name], Known(value), max_se=0.05)
+            # The reported error bar is wider, by the doubt about which unit is which.
+            assert_agrees(mean_of(result.records[name]), Known(value), max_se=0.05)
     assert alike.status == "ok", alike.warnings
     # At α = 4 many chains from the prior never find the teacher's units, which must be said.
     assert any("settle apart" in text for text in specialised.warnings)
