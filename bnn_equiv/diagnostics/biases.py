@@ -14,7 +14,15 @@ from scipy.special import stdtrit
 
 from bnn_equiv.diagnostics.findings import SMALLER_STEP, Finding, listed
 from bnn_equiv.records.averaging import failed, variance_terms
-from bnn_equiv.records.columns import DIAGNOSTIC, ESTIMATE, detail, parse, select, side_names
+from bnn_equiv.records.columns import (
+    DETAIL,
+    DIAGNOSTIC,
+    ESTIMATE,
+    detail,
+    parse,
+    select,
+    side_names,
+)
 
 MODE_NATS = 1.0
 """Chains that stay in the teacher's mode give a ln Z that is too low, on average by the entropy of
@@ -50,7 +58,7 @@ def combined(biases: Iterable[Bias], *more: Sizes) -> Sizes:
 
 def findings(biases: Iterable[Bias], records: pd.DataFrame) -> Iterator[Finding]:
     """For each bias, name the estimate that it moves by the most standard errors."""
-    errors = records[select(records, ESTIMATE)].where(np.isfinite).sem()
+    errors = records[select(records, ESTIMATE) + select(records, DETAIL)].where(np.isfinite).sem()
     for sizes, cause, remedy, alarming, always_told in biases:
         multiples = (pd.Series(sizes, dtype=float) / errors).dropna()
         if multiples.max() > 0.5:
@@ -101,7 +109,7 @@ def _splits(records: pd.DataFrame, n: int) -> Iterator[Bias]:
 def _frozen(records: pd.DataFrame) -> Iterator[Bias]:
     """Their datasets stay in the estimates, since leaving them out would select by the outcome."""
     frozen = records.index[(records[select(records, DIAGNOSTIC, "frozen")] > 0).any(axis=1)]
-    if len(frozen):
+    if 0 < len(frozen) < len(records):
         sizes = without(records.join(variance_terms(records)), frozen)
         cause = f"A chain never moved in {listed(frozen)}"
         yield Bias(sizes, cause, SMALLER_STEP, always_told=True)
@@ -109,7 +117,9 @@ def _frozen(records: pd.DataFrame) -> Iterator[Bias]:
 
 def _wide_bounds(records: pd.DataFrame) -> Iterator[Bias]:
     """The diagnostic `doubt` is what the bounds on a dataset's ln Z/n leave open, beyond chance."""
-    for column in select(records, DIAGNOSTIC, "doubt"):
+    columns = select(records, DIAGNOSTIC, "doubt")
+    alarming = bool((records[columns] > 0).any(axis=1).sum() >= min(3, len(records)))
+    for column in columns:
         stage, doubts = parse(column).owner, records[column]
         if not len(wide := records.index[doubts > 0]):
             continue
@@ -121,7 +131,7 @@ def _wide_bounds(records: pd.DataFrame) -> Iterator[Bias]:
             sizes,
             f"The chains' estimates of ln Z are far apart in {listed(wide)}, at {stage}",
             "The reported bounds still hold. Raise rungs and chains.",
-            alarming=len(wide) >= min(3, len(records)),
+            alarming,
         )
 
 

@@ -53,8 +53,11 @@ def review(
     """Run the checks that estimate no bias. `coupled` stages share their random draws."""
     bad = failed(records)
     usable = records[~bad]
-    alarms = [*length_alarms(tunings), *_test_alarms(usable, tunings, coupled)]
+    alarms = [*_length_alarms(tunings), *_test_alarms(usable, tunings, coupled)]
     alarms += _disagreements(usable)
+    # Then too few datasets are left to show the bias that the frozen chains bring.
+    if (usable[select(usable, DIAGNOSTIC, "frozen")] > 0).any(axis=1).mean() >= 0.5:
+        alarms.append(_ALARMS["frozen"].format("in half of the datasets or more"))
     if bad.any():
         alarms.append(
             f"Non-finite values: {listed(records.index[bad])} could not enter the "
@@ -72,7 +75,16 @@ def mean_diagnostics(records: pd.DataFrame) -> dict[str, dict[str, float]]:
     return summary
 
 
-def length_alarms(tunings: Mapping[str, Tuning]) -> Iterator[str]:
+def plan_alarms(records: pd.DataFrame, tunings: Mapping[str, Tuning]) -> list[str]:
+    """Give the alarms whose limits follow from the plan that made these records."""
+    columns = [
+        x for name in ("rhat", "ess", "excursions") for x in select(records, DIAGNOSTIC, name)
+    ]
+    own = records[[x for x in columns if parse(x).owner in tunings]]
+    return [*_length_alarms(tunings), *_test_alarms(own, tunings, coupled=True)]
+
+
+def _length_alarms(tunings: Mapping[str, Tuning]) -> Iterator[str]:
     """What the pilot's autocorrelation times rule out, however few the datasets are."""
     unresolved = [name for name, tuning in tunings.items() if not tuning.resolved]
     if unresolved:

@@ -12,14 +12,16 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from bnn_equiv import __version__
-from bnn_equiv.diagnostics.checks import length_alarms
+from bnn_equiv.diagnostics.checks import plan_alarms
 from bnn_equiv.sampling.adaptation import Tuning
 
 State = dict[str, Any]
 """What a checkpoint holds. `earlier` lists the plans of other stamps that have made records."""
 
-_FINISHED = "records", "earlier", "walk", "noise", "span", "fits"
+_FINISHED = "records", "earlier", "walk", "halvings", "noise", "span", "fits"
 
 
 def _stamp() -> str:
@@ -42,7 +44,7 @@ def migrated(state: State) -> State:
         kept["earlier"] = [*state.get("earlier", []), entry]
     if walk := kept.get("walk"):
         no_draws = {"stride": 1, "kept": {"draw": []}}
-        kept["walk"] = {"pointwise": no_draws} | walk | {"bookmarks": {}}
+        kept["walk"] = {"pointwise": no_draws} | walk | {"bookmarks": {}, "origin": walk["length"]}
     return kept | {"stamp": STAMP}
 
 
@@ -58,9 +60,10 @@ def stamped(plan: Mapping[str, Any], state: State) -> dict[str, Any]:
     return {**plan, "stamp": STAMP} | ({"earlier": earlier} if earlier else {})
 
 
-def earlier_alarms(plan: Mapping[str, Any]) -> Iterator[str]:
+def earlier_alarms(plan: Mapping[str, Any], records: pd.DataFrame) -> Iterator[str]:
     """A new pilot does not vouch for the chains that made the old records."""
     for earlier in plan.get("earlier", []):
         stages = earlier.get("bayes", earlier).get("stages", {})
-        for text in length_alarms({name: Tuning.from_dict(x) for name, x in stages.items()}):
+        tunings = {name: Tuning.from_dict(x) for name, x in stages.items()}
+        for text in plan_alarms(records.iloc[: earlier["datasets"]], tunings):
             yield f"The first {earlier['datasets']} datasets follow an earlier plan. {text}"

@@ -149,7 +149,7 @@ class Run(Monitor):
         """Make the result from its own `parts`, and store it. Without a JAX `device` the work was
         done on the host. With `keep` the checkpoint stays, for a larger budget to go on from."""
         plan = migrations.stamped(parts.pop("plan", {}), self.checkpointer.state)
-        findings = [*findings, *map(alarm, migrations.earlier_alarms(plan))]
+        findings = [*findings, *map(alarm, migrations.earlier_alarms(plan, parts["records"]))]
         ordered = sorted(findings, key=lambda each: not each.serious)
         result = Result(
             command=self.identity.command,

@@ -95,6 +95,14 @@ def test_bounds_that_stay_apart_widen_the_free_entropies_and_their_variance():
     assert not finding.serious
 
 
+def test_wide_bounds_count_at_a_node_and_over_all_stages_together():
+    gained, (finding,) = judged(records().assign(**{"node1/doubt": 0.5}))
+    assert (gained, finding.serious) == (pytest.approx({"node": 0.5}), True)
+    table = records().assign(**{"network/doubt": 0.0, "glm/doubt": 0.0})
+    table.loc[:1, "network/doubt"] = table.loc[2:3, "glm/doubt"] = 1.0
+    assert [finding.serious for finding in judged(table)[1]] == [True, True]
+
+
 def test_the_bias_of_noisy_signs_is_that_of_gaussian_means():
     """With a mean m of spread 0.3 and a noise of 0.2, the two estimates of E|m| are known."""
     truth = 0.3 * np.sqrt(2 / np.pi)

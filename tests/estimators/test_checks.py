@@ -84,6 +84,11 @@ def test_each_diagnostic_can_raise_its_alarm(name, value, message):
     assert "network" in alarm
 
 
+def test_a_run_fails_if_no_two_datasets_are_free_of_frozen_chains():
+    table = records(2).assign(**{"network/frozen": [0.5, 0], "glm/frozen": [0, 0]})
+    assert "never moved" in judge(table, {"network": TUNING, "glm": TUNING}).alarms[0]
+
+
 def test_two_datasets_are_enough_to_fail():
     table = records(2).assign(**{"network/rhat": 2.5})
     alarms, cautions = verdict(table)

@@ -3,12 +3,15 @@
 import copy
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import bnn_equiv
 from bnn_equiv.commands import compare
 from bnn_equiv.config.resolve import resolve
+from bnn_equiv.execution.sampler import Sampler
+from bnn_equiv.results.checkpoint import read_checkpoint, write_checkpoint
 from bnn_equiv.results.migrations import STAMP
 from bnn_equiv.sweeps import parts
 from tests.helpers import TINY
@@ -61,6 +64,32 @@ def test_a_new_pilot_does_not_clear_records_whose_own_found_a_fault(whole, tmp_p
     found = run(tmp_path)
     assert found.status == "unreliable"
     assert "first 10 datasets follow an earlier plan. The chains mix too" in found.warnings[0]
+
+
+def test_old_records_meet_the_limits_of_their_own_plan(tmp_path):
+    """An R-hat of 1.25 is usual for the new plan's short chains, but not for long ones."""
+    old = of_other_code(run(None, 10, draws=8), range(10), draws=10_000)
+    replace(old, records=old.records.assign(**{"network/rhat": 1.25})).save(tmp_path)
+    (alarm,) = (text for text in run(tmp_path, 10, draws=8).warnings if "R-hat" in text)
+    assert "follow an earlier plan" in alarm
+
+
+def test_sample_adds_fresh_draws_to_the_old_ones_and_keeps_its_smaller_step(tmp_path, monkeypatch):
+    options = TINY | {"evidence": False, "keep_weights": 20, "test_points": 5, "out": tmp_path}
+    before = bnn_equiv.sample(**options, target_rel_se=0.01)
+    checkpoint, firsts, streams = read_checkpoint(tmp_path), [], Sampler.streams
+    checkpoint.state.update(stamp="0.1.9", halvings=1)
+    write_checkpoint(tmp_path, checkpoint)
+    monkeypatch.setattr(Sampler, "streams", lambda *x: firsts.append(x[2]) or streams(*x))
+    after = bnn_equiv.sample(**options, target_rel_se=0.006)
+    old, new = (each.draws["posterior"]["loss"].to_numpy() for each in (before, after))
+    np.testing.assert_array_equal(new[:, : old.shape[1]], old)
+    assert (after.status, set(firsts)) == ("ok", {0}), "no old draw is made again"
+    fresh = new[:, old.shape[1] :][:, : old.shape[1]]
+    assert fresh.shape == old.shape
+    assert abs(np.corrcoef(old.ravel(), fresh.ravel())[0, 1]) < 4 * np.sqrt(2 / old.size)
+    first, second = (each.plan["stages"]["network"]["step_size"] for each in (before, after))
+    assert second == first / 2
 
 
 @pytest.mark.parametrize(("old", "new"), [((0, 32), (32, 8)), ((8, 32), (0, 8))])

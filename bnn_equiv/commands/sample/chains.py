@@ -130,6 +130,8 @@ class Chains:
         room = MOST_POINTWISE // (self.chains * len(dataset.X))
         self._pointwise = Thinned(int(np.clip(room, FEWEST_POINTWISE, MOST_STORED_DRAWS)))
         self._length, self._check = 0, tuning.draws
+        self._origin = 0
+        """So many draws are from chains that an upgrade has ended. Fresh chains follow them."""
         self._snapshots: dict[str, Any] = {}
         self._streams: dict[str, ChainStream] = {}
 
@@ -137,6 +139,7 @@ class Chains:
         return {
             "length": self._length,
             "check": self._check,
+            "origin": self._origin,
             **{k: x.to_data() for k, x in zip(_PREDICTORS, self._predictors, strict=False)},
             "draws": self._draws.to_data(),
             "weights": self._weights.to_data(),
@@ -145,7 +148,7 @@ class Chains:
         }
 
     def restore(self, data: Mapping[str, Any]) -> None:
-        self._length, self._check = data["length"], data["check"]
+        self._length, self._check, self._origin = data["length"], data["check"], data["origin"]
         self._snapshots = data["bookmarks"]
         for key, predictor in zip(_PREDICTORS, self._predictors, strict=False):
             predictor.restore(data[key])
@@ -204,7 +207,7 @@ class Chains:
         for job, count in self._jobs():
             first = len(self._streams) * sampler.executor.batching.size * sampler.costs.chains
             rows += range(first, first + count)
-            self._streams |= sampler.streams(job, self._length, self._snapshots)
+            self._streams |= sampler.streams(job, self._length - self._origin, self._snapshots)
         # Cheap draws are made several at a time, as starting threads costs more than they do.
         block = int(np.clip(1e8 / (sampler.costs.step * self.tuning.leapfrog_steps), 1, 16))
         while True:
@@ -221,6 +224,7 @@ class Chains:
         for from_prior, count in named or usual:
             if count:
                 indices = np.arange(math.ceil(count / self.sampler.costs.chains))
+                indices += self._origin * self.chains  # The same keys could repeat the old draws.
                 cases = self.source.cases(problem.student, stage, indices, self.tuning.step_size)
                 schedule = schedule_for(from_prior=from_prior)._replace(draws=ENDLESS)
                 jobs.append((Job(cases, schedule), count))

@@ -71,8 +71,7 @@ class Inference:
         for halvings in range(checkpointer.state.get("halvings", 0), MOST_HALVINGS):
             if config.step_size or not any(mixing.step_alarms(sampled.diagnostics)):
                 break
-            steps = config.leapfrog_steps or min(2 * tuning.leapfrog_steps, MAX_STEPS)
-            tuning = replace(tuning, step_size=tuning.step_size / 2, leapfrog_steps=steps)
+            tuning = self._halved(tuning)
             checkpointer.settle(tuning=tuning.to_dict(), halvings=halvings + 1, walk=None)
             sampled = self._sample(tuning, timely)
         self.plan |= {"stages": {"network": tuning.to_dict()}, "chains": config.chains or CHAINS}
@@ -95,7 +94,13 @@ class Inference:
         trials = tuner_for(pilot, cases, config.starts).tune(DRAWS_PER_TAU, variance)
         tuning = pilot.run({NETWORK: trials})[NETWORK].tuning
         arrival = tuning.temperatures and pilot.arrival(tuning.temperatures)
+        for _ in range(self.run.checkpointer.state.get("halvings", 0)):  # Before an upgrade.
+            tuning = self._halved(tuning)
         return replace(tuning, arrival=arrival).to_dict()
+
+    def _halved(self, tuning: Tuning) -> Tuning:
+        steps = self.config.leapfrog_steps or min(2 * tuning.leapfrog_steps, MAX_STEPS)
+        return replace(tuning, step_size=tuning.step_size / 2, leapfrog_steps=steps)
 
     def _pilot(self) -> Pilot:
         sampler, limit = self.sampler, self.run.time_limit
