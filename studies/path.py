@@ -26,8 +26,9 @@ def _above_glm(path: pd.DataFrame) -> pd.DataFrame:
 
 
 def _predicted(path: pd.DataFrame) -> CubicSpline:
-    """Give d × [f(t) − f(1)] as a function of t."""
-    row = path.iloc[0]
+    """Give d × [f(t) − f(1)] as a function of t. It depends on the sizes' ratios alone, so they
+    are scaled up into the formula's range."""
+    row = {key: 100 * x if key in ("d", "p", "n") else x for key, x in path.iloc[0].items()}
     gaps = row["d"] * np.array(prediction.theory(row)["free_entropy_gap_path"])
     return CubicSpline(np.linspace(0, 1, len(gaps)), gaps)
 

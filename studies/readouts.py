@@ -46,7 +46,7 @@ def _along_alpha(readouts: pd.DataFrame) -> str:
         cells = {
             row["readout"]: [
                 page.cell(row, "error_gap"),
-                f"{prediction.theory(row)['error_gap']:.5f}",
+                f"{prediction.theory(row).get('error_gap', np.nan):.5f}",
             ]
             for _, row in table.iterrows()
         }

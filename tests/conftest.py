@@ -10,7 +10,7 @@ from bnn_equiv.execution import hardware
 from bnn_equiv.execution.compiler import MOST_MAPPINGS, make_room
 from tests.helpers import STORED
 
-SLICES = 8
+SLICES = 12
 """The exhaustive tests are dealt out among so many slices, of which CI takes one."""
 
 matplotlib.use("agg")

@@ -79,10 +79,14 @@ def test_records_that_differ_only_by_rounding_get_an_error_bar_that_covers_it():
 
 def test_two_datasets_of_a_fast_sine_get_an_honest_error_bar():
     options = {"d": 1, "p": 1, "n": 4, "activation": "sin", "gain": 3, "noise": 0.01}
-    found = bnn_equiv.compare(**options, datasets=2, quiet=True).estimates["network_error"]
+    result = bnn_equiv.compare(**options, datasets=2, quiet=True)
+    found, chains = result.estimates["network_error"], result.diagnostics["network"]
     known = Oracle(options | {"p": [1]}).solve({"network_error": 0.001})
     assert_agrees(known["network_error"], Known(0.0387, 0.0015), max_se=0.003)
-    assert_agrees(found, known["network_error"], max_se=0.1)
+    # The spread must hold by itself, apart from the bias of any chains that settle apart.
+    spread = (found.se**2 - chains["split:network_error"] ** 2) ** 0.5
+    assert_agrees(Known(found.value, spread), known["network_error"], max_se=0.1)
+    assert found.interval[0] < known["network_error"].value < found.interval[1]
 
 
 def test_a_plain_estimator_allows_for_ill_conditioned_inputs_that_it_has_not_met():

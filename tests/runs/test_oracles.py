@@ -131,4 +131,6 @@ def test_a_posterior_whose_modes_the_chains_cannot_cross_is_unreliable():
     model = {"d": 2, "p": 1, "n": 4, "activation": "sin", "gain": 2, "noise": 0.03}
     result = bnn_equiv.error(**model, datasets=256, quiet=True)
     assert result.status == "unreliable"
-    assert any("network_error may be off by about -" in warning for warning in result.warnings)
+    assert any("settle apart" in warning for warning in result.warnings)
+    bias = result.diagnostics["network"]["split:network_error"]
+    assert -result.estimates["network_error"].se < bias < -result.records["network_error"].sem()

@@ -67,7 +67,8 @@ def test_an_observable_that_remembers_the_teacher_is_caught_in_a_short_run():
         d=8, p=2, n=64, noise=0.05, observables=overlap, datasets=16, quiet=True
     )
     assert result.status == "unreliable"
-    assert any("overlap may be off by about +" in warning for warning in result.warnings)
+    assert any("may bias overlap by" in warning for warning in result.warnings)
+    assert result.estimates["overlap"].interval[0] < 0 < result.estimates["overlap"].value
 
 
 @pytest.mark.parametrize(

@@ -30,5 +30,7 @@ def test_held_out_rows_are_predicted_as_well_as_by_ridge_and_covered():
     assert (result.status, result.warnings) == ("ok", [])
     assert excess.value <= 2 * excess.se <= 0.1 * rivals.mean()
     assert stats.binomtest(covered, len(y), 0.95).pvalue > 0.01
-    assert np.allclose(list(result.estimates["test_error"].values()), mean_of(errors))
+    value, se = mean_of(errors)
+    expected = value, np.hypot(se, result.monte_carlo_se["test_error"])
+    assert np.allclose(list(result.estimates["test_error"].values()), expected)
     assert result.estimates["test_coverage"].value == covered / len(y)
