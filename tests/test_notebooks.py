@@ -112,9 +112,11 @@ def test_a_notebook_has_no_outputs_and_asks_for_its_source(name, monkeypatch):
 
 @pytest.mark.exhaustive
 def test_the_install_cell_works_beside_colabs_versions(tmp_path, monkeypatch):
-    """It downloads them, and takes Python 3.13 if that is on the PATH."""
+    """It downloads them, and takes Python 3.13 if that runs here."""
     monkeypatch.delenv("PYTHONPATH")
-    maker, python = shutil.which("python3.13") or sys.executable, tmp_path / "bin" / "python"
+    # A version manager may put a stub of that name on the PATH.
+    runs = shutil.which("python3.13") and not subprocess.run(["python3.13", "-V"]).returncode
+    maker, python = "python3.13" if runs else sys.executable, tmp_path / "bin" / "python"
     subprocess.run([maker, "-m", "venv", tmp_path], check=True)
     pins = [f"{name}=={version}" for name, version in COLAB.items()]
     subprocess.run([python, "-m", "pip", "install", "--quiet", *pins], check=True)

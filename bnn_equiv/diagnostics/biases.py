@@ -58,9 +58,9 @@ def combined(biases: Iterable[Bias], *more: Sizes) -> Sizes:
 
 def findings(biases: Iterable[Bias], records: pd.DataFrame) -> Iterator[Finding]:
     """For each bias, name the estimate that it moves by the most standard errors."""
-    errors = records[select(records, ESTIMATE) + select(records, DETAIL)].where(np.isfinite).sem()
+    reported = records[select(records, ESTIMATE) + select(records, DETAIL)].where(np.isfinite)
     for sizes, cause, remedy, alarming, always_told in biases:
-        multiples = (pd.Series(sizes, dtype=float) / errors).dropna()
+        multiples = (pd.Series(sizes, dtype=float) / reported.filter(list(sizes)).sem()).dropna()
         if multiples.max() > 0.5:
             name = multiples.idxmax()
             effect = f"This may bias {name} by {sizes[name]:.2g}, which its error bar includes."
