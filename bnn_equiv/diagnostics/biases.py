@@ -108,7 +108,7 @@ def _splits(records: pd.DataFrame, n: int) -> Iterator[Bias]:
 
 def _frozen(records: pd.DataFrame) -> Iterator[Bias]:
     """Their datasets stay in the estimates, since leaving them out would select by the outcome."""
-    frozen = records.index[(records[select(records, DIAGNOSTIC, "frozen")] > 0).any(axis=1)]
+    frozen = records.index[at_any_stage(records, "frozen")]
     if 0 < len(frozen) < len(records):
         sizes = without(records.join(variance_terms(records)), frozen)
         cause = f"A chain never moved in {listed(frozen)}"
@@ -117,9 +117,8 @@ def _frozen(records: pd.DataFrame) -> Iterator[Bias]:
 
 def _wide_bounds(records: pd.DataFrame) -> Iterator[Bias]:
     """The diagnostic `doubt` is what the bounds on a dataset's ln Z/n leave open, beyond chance."""
-    columns = select(records, DIAGNOSTIC, "doubt")
-    alarming = bool((records[columns] > 0).any(axis=1).sum() >= min(3, len(records)))
-    for column in columns:
+    alarming = bool(at_any_stage(records, "doubt").sum() >= min(3, len(records)))
+    for column in select(records, DIAGNOSTIC, "doubt"):
         stage, doubts = parse(column).owner, records[column]
         if not len(wide := records.index[doubts > 0]):
             continue
@@ -176,6 +175,11 @@ def _at_stage(records: pd.DataFrame, stage: str, size: float) -> dict[str, float
         return {detail(stage, "free_entropy"): size}
     sizes = _with_gap(stage, "free_entropy", size) | _with_gap(stage, "mutual_information", size)
     return sizes | {x: size for x in records if parse(x).name in ("free_entropy", *sizes)}
+
+
+def at_any_stage(records: pd.DataFrame, name: str) -> pd.Series:
+    """Say for each dataset whether this diagnostic is positive at some stage."""
+    return (records[select(records, DIAGNOSTIC, name)] > 0).any(axis=1)
 
 
 def critical(count: int, chance: float) -> float:

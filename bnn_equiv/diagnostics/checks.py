@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtrc, ndtr
 
-from bnn_equiv.diagnostics.biases import critical
+from bnn_equiv.diagnostics.biases import at_any_stage, critical
 from bnn_equiv.diagnostics.findings import SMALLER_STEP, Finding, alarm, listed
 from bnn_equiv.diagnostics.mixing import MIN_DRAWS
 from bnn_equiv.records.averaging import failed
@@ -56,7 +56,7 @@ def review(
     alarms = [*_length_alarms(tunings), *_test_alarms(usable, tunings, coupled)]
     alarms += _disagreements(usable)
     # Then too few datasets are left to show the bias that the frozen chains bring.
-    if (usable[select(usable, DIAGNOSTIC, "frozen")] > 0).any(axis=1).mean() >= 0.5:
+    if at_any_stage(usable, "frozen").mean() >= 0.5:
         alarms.append(_ALARMS["frozen"].format("in half of the datasets or more"))
     if bad.any():
         alarms.append(

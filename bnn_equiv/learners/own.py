@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.functions import find, name_of
 from bnn_equiv.config.values import Function
 from bnn_equiv.model.elementwise import blaming
+from bnn_equiv.numerics.precision import precise
 
 TRIAL_ROWS = 32
 
@@ -24,10 +24,10 @@ class OwnLearner(NamedTuple):
     def of(cls, spec: Function) -> "OwnLearner":
         return cls(name_of(spec), find(spec, "method"))
 
+    @precise  # If it uses JAX, a GPU would otherwise round the factors of its products.
     def __call__(self, X: np.ndarray, y: np.ndarray, X_new: np.ndarray) -> np.ndarray:
         demand = "must map (X, y) to a function from new inputs to predictions"
-        # If it uses JAX, a GPU would otherwise round the factors of its products to ten bits.
-        with blaming("method", f"{self.name} {demand}"), jax.default_matmul_precision("highest"):
+        with blaming("method", f"{self.name} {demand}"):
             # The arrays are copied, as the next learner must not see what this one does to them.
             predictions = np.asarray(self.function(X.copy(), y.copy())(X_new.copy()), float)
         if predictions.shape not in ((len(X_new),), (len(X_new), 1)):

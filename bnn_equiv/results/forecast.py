@@ -19,7 +19,6 @@ from bnn_equiv.data.units import Units, check_table
 from bnn_equiv.estimators.held_out import Scores
 from bnn_equiv.estimators.prediction import Networks, Predictions, Predictive, Tallies
 from bnn_equiv.model.network import Model
-from bnn_equiv.numerics.host import on_host
 from bnn_equiv.results.identity import same_values
 from bnn_equiv.results.result import Result
 
@@ -92,11 +91,10 @@ def forecast_from(result: Result, inputs: Any, **own: Any) -> Forecast:
     weights = {name: each.to_numpy() for name, each in result.draws["weights"].variables.items()}
     y = None if queries.y is None else units.labels(queries.y)
     predictor = Predictive(model, units.inputs(queries.x), weights["chain"].max() + 1, y)
-    with on_host():
-        for draw in np.unique(weights["draw"]):
-            rows = weights["draw"] == draw
-            chosen = {str(name): each[rows].astype(float) for name, each in weights.items()}
-            predictor.add(Networks.of(chosen), weights["chain"][rows])
+    for draw in np.unique(weights["draw"]):
+        rows = weights["draw"] == draw
+        chosen = {str(name): each[rows].astype(float) for name, each in weights.items()}
+        predictor.add(Networks.of(chosen), weights["chain"][rows])
     return Forecast(model, units, queries, predictor.result(), predictor.tallies())
 
 
