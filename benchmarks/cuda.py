@@ -66,7 +66,7 @@ def account(options: dict[str, Any]) -> dict[str, Any]:
     from jax.experimental.topologies import get_topology_desc
 
     from benchmarks.cards import CARDS
-    from bnn_equiv.execution.compiler import GPU_COMPILER_OPTIONS
+    from bnn_equiv.execution.executor import GPU_COMPILER_OPTIONS
     from bnn_equiv.execution.resources import case_bytes
     from bnn_equiv.execution.sampler import Sampler
 

@@ -2,12 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
-from bnn_equiv.config.commands import COMMANDS
+from bnn_equiv.config.commands import COMMANDS, takes
+from bnn_equiv.config.model import ProblemConfig
 from bnn_equiv.config.options import Options
-from bnn_equiv.config.problem import ProblemConfig
 from bnn_equiv.config.report import ReportConfig
 from bnn_equiv.config.resolve import File, resolve
-from bnn_equiv.config.signatures import takes
 from bnn_equiv.config.sweep import JOB_OPTIONS, SweepConfig, SweepTables
 
 if TYPE_CHECKING:

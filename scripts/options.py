@@ -13,7 +13,7 @@ from pydantic.fields import FieldInfo
 
 import bnn_equiv
 from bnn_equiv import api
-from bnn_equiv.cli.outcome import flag
+from bnn_equiv.cli.main import flag
 from bnn_equiv.config.commands import COMMANDS as JOBS
 from bnn_equiv.config.options import is_switch
 from bnn_equiv.config.report import ReportConfig

@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 import bnn_equiv
-from bnn_equiv.cli import outcome, process
+from bnn_equiv.cli import main, process
 from bnn_equiv.cli.cache import use_cache
 from studies import NAMES, tables
 
@@ -53,7 +53,7 @@ def _measure(
     shared, found = {"seed": options.seed, "device": options.device}, {}
     for name, columns in sweeps.items():
         sweep = bnn_equiv.sweep(tables.config(name), out=folder / name, **sizes[name], **shared)
-        outcome.warn(sweep.warnings)
+        main.warn(sweep.warnings)
         if len(sweep.results) < len(sweep.records):
             process.fail(f"not all points of {name} are finished", process.FAILED)
         tables.write(tables.condense(sweep, columns), file := folder / f"{name}.csv")
@@ -73,5 +73,5 @@ def judge(found: Mapping[str, pd.DataFrame]) -> int:
 
 if __name__ == "__main__":
     use_cache()
-    with outcome.refusing(), process.interruptible(lambda _: outcome.RESUME):
+    with main.refusing(), process.interruptible(lambda _: main.RESUME):
         sys.exit(run(sys.argv[1:]))

@@ -1,26 +1,83 @@
-"""The `bnn-equiv` command. JAX is imported late, so that --help and a typo need not wait for it."""
+"""The `bnn-equiv` command, and what it prints. JAX is imported late, so that --help and a typo
+need not wait for it.
+"""
 
 import os
 import signal
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from pydantic.fields import FieldInfo
 
 from bnn_equiv import __version__, api
-from bnn_equiv.cli import outcome, process
+from bnn_equiv.cli import process
 from bnn_equiv.cli.cache import use_cache
-from bnn_equiv.cli.outcome import flag
+from bnn_equiv.cli.process import BAD_INPUT, FAILED, UNRELIABLE, fail, interruptible
 from bnn_equiv.config.commands import COMMANDS
-from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.errors import ConfigError, SaveError
 from bnn_equiv.config.options import Options, is_switch
 from bnn_equiv.config.report import ReportConfig
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sweep import JOB_OPTIONS, SweepConfig, read_request
+from bnn_equiv.runs.progress import tell
+from bnn_equiv.runs.signals import INTERRUPTED
 from bnn_equiv.sweeps import slurm
+
+if TYPE_CHECKING:
+    from bnn_equiv.results.result import Result
+
+CODES = {"ok": 0, "failed": FAILED, "unreliable": UNRELIABLE, "incomplete": INTERRUPTED}
+RESUME = "The same command goes on from the checkpoint."
+NO_FOLDER = "Nothing is stored without --out."
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        named = ", ".join(map(flag, error.options))
+        fail(f"{named}: {error.reason}" if named else error.reason, BAD_INPUT)
+
+
+def conclude(work: Callable[[], "Result"], *, as_json: bool, advice: str) -> int:
+    """Do the work, print its result, and give the exit code."""
+    with refusing(), interruptible(lambda _: advice):
+        try:
+            # Whatever the user's own code prints must not mix with the result.
+            with redirect_stdout(sys.stderr):
+                result = work()
+        except SaveError as error:
+            _print(error.result, as_json)
+            fail(str(error), FAILED)
+        _print(result, as_json)
+    return CODES[result.status]
+
+
+def _print(result: "Result", as_json: bool) -> None:
+    text = result.to_json() if as_json else result.text()
+    try:
+        click.echo(text)
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):  # Then its reader, such as `head`, has enough.
+            tell(text)
+        raise
+    finally:
+        warn(result.warnings)
+
+
+def warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        tell(f"warning: {warning}")
+
 
 MOST_RESTARTS = 100
 """A task whose time limit is too short for any progress must not come back for ever."""
@@ -73,8 +130,8 @@ def _conclude(
             _keep_to_the_cpu()
         return work()
 
-    advice = outcome.RESUME if config.out else outcome.NO_FOLDER
-    return outcome.conclude(cached, as_json=config.as_json, advice=advice)
+    advice = RESUME if config.out else NO_FOLDER
+    return conclude(cached, as_json=config.as_json, advice=advice)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -85,7 +142,7 @@ def main() -> None:
 
 def _execute(file: str | None, **options: Any) -> None:
     command = COMMANDS[click.get_current_context().command.name or ""]
-    with outcome.refusing():
+    with refusing():
         config = resolve(file, _given(options), command.options)
     sys.exit(_conclude(lambda: command.run(config), config, compiles=command.compiles))
 
@@ -112,7 +169,7 @@ interrupted (the same command goes on).""",
 def sweep(file: str, **options: Any) -> None:
     """Run a command at every point of a grid, here or on Slurm."""
     given, request, path = _given(options), None, Path(file).expanduser()
-    with outcome.refusing():
+    with refusing():
         if not (given.get("status") and path.is_dir()):
             request = read_request(file, given)
         config = request.config if request else resolve(None, given, SweepConfig)
@@ -126,7 +183,7 @@ def sweep(file: str, **options: Any) -> None:
     # A folder's status needs no JAX, and a dry run for this machine checks its devices.
     on_cpu = bool(request and (config.slurm or config.status))
     code = _conclude(work, config, compiles=runs_here, on_cpu=on_cpu)
-    sys.exit(code if runs_here or (config.status and code != outcome.CODES["incomplete"]) else 0)
+    sys.exit(code if runs_here or (config.status and code != CODES["incomplete"]) else 0)
 
 
 @main.command(
@@ -138,9 +195,9 @@ Exit codes: 0 done, 1 not saved, 2 bad input.""",
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 def report(paths: tuple[str, ...], **options: Any) -> None:
     """Make figures and tables from stored results."""
-    with outcome.refusing():
+    with refusing():
         as_json = resolve(None, options, ReportConfig).as_json
-    sys.exit(outcome.conclude(lambda: api.report(*paths, **options), as_json=as_json, advice=""))
+    sys.exit(conclude(lambda: api.report(*paths, **options), as_json=as_json, advice=""))
 
 
 @main.command(epilog="Exit codes: 0 all is well, 2 bad input, 3 the check failed.")
@@ -150,15 +207,15 @@ def report(paths: tuple[str, ...], **options: Any) -> None:
 @click.option("--quiet", is_flag=True, help="Show no progress.")
 def doctor(as_json: bool, **options: Any) -> None:
     """Check a device against known answers, and time one step."""
-    with outcome.refusing(), process.interruptible(lambda _: ""):
+    with refusing(), process.interruptible(lambda _: ""):
         resolve(None, options)
         _prepare_jax()
         from bnn_equiv.commands.doctor import doctor as examine
 
         checkup = examine(**options)
     click.echo(checkup.to_json() if as_json else repr(checkup))
-    outcome.warn(checkup.warnings)
-    sys.exit(outcome.CODES[checkup.status])
+    warn(checkup.warnings)
+    sys.exit(CODES[checkup.status])
 
 
 @main.command(hidden=True)
@@ -166,9 +223,9 @@ def doctor(as_json: bool, **options: Any) -> None:
 @click.argument("index", type=int)
 def task(file: Path, index: int) -> None:
     """Run one task of the array that `sweep --slurm` submitted."""
-    with outcome.refusing(), process.interruptible(_requeue):
+    with refusing(), process.interruptible(_requeue):
         _prepare_jax()
-        from bnn_equiv.sweeps.submission import run_task
+        from bnn_equiv.sweeps.slurm import run_task
 
         states = run_task(file, index)
     # An unreliable point is a result, which the summary shows; the task did its job.

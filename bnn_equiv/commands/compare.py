@@ -9,9 +9,8 @@ import pandas as pd
 
 from bnn_equiv.commands.preparation import Loader, complete
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.sampling import CompareConfig
-from bnn_equiv.config.starts import StartsConfig
-from bnn_equiv.diagnostics import averages, biases, checks
+from bnn_equiv.config.sampling import CompareConfig, StartsConfig
+from bnn_equiv.diagnostics import biases, checks
 from bnn_equiv.diagnostics.findings import Finding
 from bnn_equiv.estimators.conditioning import glm_error_moments
 from bnn_equiv.estimators.estimator import Estimator, candidates
@@ -71,8 +70,8 @@ def run(config: CompareConfig, head_start: Work | None = None) -> Result:
         findings, concluded, verdicts = estimator.conclude(records, plan, estimates)
         estimates |= concluded
         findings += biases.findings(known, records)
-        findings += averages.impossible(estimates, floor)
-        findings += averages.heavy_tails(records, estimator.errors_in_place)
+        findings += checks.impossible(estimates, floor)
+        findings += checks.heavy_tails(records, estimator.errors_in_place)
         diagnostics = checks.mean_diagnostics(records) | dict(verdicts)
         notes = map(Finding, [*load_law(config).notes, *theory_notes])
         return run.finish(
@@ -193,7 +192,7 @@ def _safeguards(
     exact_glm = not layout.glm or abs(model.rho) < 1e-6
     tiny = min(model.d, *model.widths, problem.n) <= TINY
     discrete = tiny and (model.classifies or not model.has_gradient)
-    lumpy = set(averages.lumpy(records, more, exact_glm=exact_glm)) if discrete else set()
+    lumpy = set(checks.lumpy(records, more, exact_glm=exact_glm)) if discrete else set()
     return Safeguards(plan.spreads, rounding, lumpy)
 
 

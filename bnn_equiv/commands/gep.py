@@ -6,13 +6,13 @@ import pandas as pd
 
 from bnn_equiv.commands.preparation import Loader
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.gep import GepConfig
+from bnn_equiv.config.theory import GepConfig
 from bnn_equiv.diagnostics.findings import Finding, alarm
 from bnn_equiv.estimators import equivalence
 from bnn_equiv.execution.hardware import host_memory
 from bnn_equiv.model.network import Model
+from bnn_equiv.numerics.arrays import normals
 from bnn_equiv.numerics.host import on_host
-from bnn_equiv.numerics.randomness import normals
 from bnn_equiv.problems.building import count_test_points, load_law, sized
 from bnn_equiv.problems.cases import Source
 from bnn_equiv.problems.problem import Problem

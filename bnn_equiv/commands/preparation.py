@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import ModelOptions
+from bnn_equiv.config.options import Function
 from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.config.sampling import OVERLAPS, SamplingOptions
-from bnn_equiv.config.values import Function
 from bnn_equiv.estimators.experiment import Experiment
 from bnn_equiv.execution.resources import allocate, choose_precision
 from bnn_equiv.model.activations import Activation, get_activation
@@ -18,8 +18,7 @@ from bnn_equiv.model.channels import Channel
 from bnn_equiv.model.network import Model
 from bnn_equiv.model.readouts import get_channel
 from bnn_equiv.problems.building import build_problem
-from bnn_equiv.problems.observables import get_observables
-from bnn_equiv.problems.overlaps import overlap_observables
+from bnn_equiv.problems.observables import get_observables, overlap_observables
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.columns import CHECKED
 from bnn_equiv.results.identity import Fingerprints

@@ -10,9 +10,9 @@ from bnn_equiv.commands.preparation import Loader
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.theory import TheoryConfig
 from bnn_equiv.diagnostics.findings import Finding, alarm
-from bnn_equiv.formulas import rates, summary
+from bnn_equiv.formulas import summary
 from bnn_equiv.formulas.committee import ORDERS, committee, specialisation_alpha
-from bnn_equiv.formulas.extensive import scope
+from bnn_equiv.formulas.extensive import branches
 from bnn_equiv.formulas.extensive.branches import PROFILE, TOLERATED, Extensive
 from bnn_equiv.formulas.fixed_points import supported
 from bnn_equiv.formulas.gaps.first_order import PATH, REASON, FirstOrder
@@ -123,7 +123,7 @@ def _extensive(config: TheoryConfig) -> Formula:
     constants: Values = {f"mu_{k}": mu for k, mu in enumerate(formula.expansion.mu)}
     constants |= {
         "higher_variance": formula.expansion.rest,
-        "proof": scope.proved(formula.expansion),
+        "proof": branches.proved(formula.expansion),
     }
     if not failure:
         constants |= {k: x for k, x in thresholds.items() if k != "accuracy"}
@@ -138,7 +138,7 @@ def _extensive(config: TheoryConfig) -> Formula:
 
 def _extensive_formula(config: TheoryConfig, activation: Activation, channel: Channel) -> Extensive:
     assert config.width_ratio is not None
-    return scope.formula(
+    return branches.formula(
         activation, config.gain, channel, config.noise, config.width_ratio, config.second_layer
     )
 
@@ -155,13 +155,13 @@ def _glm(config: TheoryConfig) -> Formula:
             "activation of mean 0; measure it with error",
             "side_information",
         )
-    constants = {"rho": rho, "epsilon": epsilon} | rates.broken_assumptions(model, law)
-    note = rates.outside_both(constants)
+    constants = {"rho": rho, "epsilon": epsilon} | summary.broken_assumptions(model, law)
+    note = summary.outside_both(constants)
     gaps = FirstOrder(model, law, summary.equivalent_glm(model, law))
     return Formula(
         constants,
         summary.solver(model, law),
-        lambda alpha, limit: rates.proved_rates(model, alpha * config.d) | gaps.at(alpha, limit),
+        lambda alpha, limit: summary.proved_rates(model, alpha * config.d) | gaps.at(alpha, limit),
         [Finding(f"{note} {_OF_GLM}")] if note else [],
         model.fingerprints | law.fingerprints,
     )

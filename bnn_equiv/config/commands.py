@@ -1,15 +1,21 @@
-"""The registry of commands. The command line, sweeps and the page of options all read it."""
+"""The registry of commands, and their signatures as Python functions. The command line, sweeps
+and the page of options all read it.
+"""
 
+import inspect
+import keyword
 import os
+import textwrap
+from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
-from bnn_equiv.config.gep import GepConfig
+from pydantic.fields import FieldInfo
+
 from bnn_equiv.config.options import Options
 from bnn_equiv.config.sample import SampleConfig
-from bnn_equiv.config.sampling import CompareConfig
-from bnn_equiv.config.starts import StartsConfig
-from bnn_equiv.config.theory import TheoryConfig
+from bnn_equiv.config.sampling import CompareConfig, StartsConfig
+from bnn_equiv.config.theory import GepConfig, TheoryConfig
 from bnn_equiv.config.train import TrainConfig
 
 if TYPE_CHECKING:
@@ -85,3 +91,57 @@ COMMANDS = {
         "Measure how far a network's pre-output is from its Gaussian stand-in.",
     ),
 }
+
+
+_POSITIONAL = {
+    "config": "config : str | PathLike\n    A TOML file of options. Those given here win over it.",
+    "results": "*results : Result | str | PathLike\n    Results, sweeps, or their folders.",
+}
+_SECTIONS = """Parameters
+----------
+{}
+
+Raises
+------
+ConfigError
+    If an option is unknown or its value is bad. An option that is None counts as not given."""
+
+
+def takes(*configs: Mapping[str, FieldInfo]) -> Callable[[Any], Any]:
+    """Show these options in place of a function's `**options` and its docstring's `{parameters}`.
+
+    An option of several configs has the first one's description and default, and all their types.
+    """
+
+    def decorate(function: Any) -> Any:
+        signature = inspect.signature(function)
+        *parameters, _ = signature.parameters.values()
+        entries = [_POSITIONAL[each.name] for each in parameters]
+        for name in dict.fromkeys(name for config in configs for name in config):
+            first, *_ = fields = [config[name] for config in configs if name in config]
+            hint = " | ".join(dict.fromkeys(x for each in fields for x in _hint(each).split(" | ")))
+            defaults = {f"{name}_" if keyword.iskeyword(name) else name: first.default}
+            if "bool" in hint:
+                defaults[f"no_{name}"] = None
+            parameters += [
+                inspect.Parameter(k, inspect.Parameter.KEYWORD_ONLY, default=x, annotation=hint)
+                for k, x in defaults.items()
+            ]
+            text = textwrap.indent(textwrap.fill(first.description or "", 76), "    ")
+            entries.append(f"{', '.join(defaults)} : {hint}\n{text}")
+        function.__signature__ = signature.replace(parameters=parameters)
+        sections = _SECTIONS.format("\n".join(entries))
+        function.__doc__ = (inspect.getdoc(function) or "").replace("{parameters}", sections)
+        return function
+
+    return decorate
+
+
+def _hint(field: FieldInfo) -> str:
+    """Give the string among the field's annotations, or else the name of its type."""
+    parts = [*_leaves(field.annotation), *field.metadata]
+    return next((x for x in parts if isinstance(x, str)), None) or parts[0].__name__
+
+
+def _leaves(annotation: Any) -> list[Any]:
+    return [x for each in get_args(annotation) for x in _leaves(each)] or [annotation]

@@ -1,4 +1,4 @@
-"""The options that make one model and its inputs."""
+"""The options that make a student, its inputs, and a teacher who may differ from it."""
 
 import math
 import os
@@ -7,18 +7,20 @@ from typing import Annotated, Any, Self
 from pydantic import PlainValidator
 
 from bnn_equiv.config.errors import ConfigError, suggestion
-from bnn_equiv.config.options import RATIOS, Options, option
-from bnn_equiv.config.values import (
+from bnn_equiv.config.options import (
+    RATIOS,
     Count,
     Float,
     FloatOrInf,
     Function,
     Int,
     Noise,
+    Options,
     Positive,
     is_reference,
     one_of,
     one_or_several,
+    option,
     parser,
     table,
 )
@@ -199,3 +201,63 @@ class ModelOptions(Options):
         """List those of these options that differ from their defaults."""
         pairs = ((k, getattr(self, k), type(self).model_fields[k].default) for k in names)
         return [k for k, x, usual in pairs if type(x) is not type(usual) or x != usual]
+
+
+MODELS = ("network", "glm")
+_TEACHERS = "The teacher's, if it differs from the student's."
+
+
+class ProblemOptions(ModelOptions):
+    teacher_p: Widths | None = option(None, _TEACHERS)
+    teacher_activation: Activation | None = option(None, _TEACHERS)
+    teacher_readout: Readout | None = option(None, _TEACHERS)
+    teacher_noise: Noise | None = option(None, _TEACHERS)
+    teacher_model: Annotated[str | None, one_of(MODELS)] = option(
+        None, "network or glm; the student's if not given."
+    )
+    student_model: Annotated[str, one_of(MODELS)] = option("network", "network or glm.")
+
+    @property
+    def teacher_widths(self) -> tuple[int, ...]:
+        """One number stands for every layer of the student's, and a list for the layers listed."""
+        if isinstance(self.teacher_p, int):
+            return (self.teacher_p,) * len(self.widths)
+        return self.teacher_p or self.widths
+
+    @property
+    def crossed(self) -> bool:
+        """Tell whether one of the two is a network and the other a GLM."""
+        return self.teacher_model not in (None, self.student_model)
+
+    @property
+    def mismatched(self) -> bool:
+        names = "activation", "readout", "noise"
+        differs = any(getattr(self, f"teacher_{k}") not in (None, getattr(self, k)) for k in names)
+        return differs or self.crossed or self.teacher_widths != self.widths
+
+    @property
+    def of_teacher(self) -> ModelOptions:
+        """These are the same options, with the teacher's values in place of the student's."""
+        names = "activation", "readout", "noise"
+        own = {k: x for k in names if (x := getattr(self, f"teacher_{k}")) is not None}
+        widths = self.teacher_widths
+        return self.model_copy(update=own | {"p": widths, "depth": len(widths)})
+
+    def _check_sized(self) -> None:
+        super()._check_sized()
+        if not self.side_information:
+            return
+        for name in "teacher_model", "student_model":
+            if getattr(self, name) == "glm":
+                raise ConfigError(
+                    "a GLM has no hidden weights to know of", "side_information", name
+                )
+        if self.teacher_widths != self.widths:
+            reason = "the teacher's weights say nothing of a student of other widths"
+            raise ConfigError(reason, "side_information", "teacher_p")
+
+
+class ProblemConfig(ProblemOptions):
+    """These are the options of `problem`."""
+
+    test_points: Count | None = option(None, "Test inputs for each dataset.")

@@ -5,8 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import PlainValidator
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.options import Options, option
-from bnn_equiv.config.values import Folder, Switch, one_of
+from bnn_equiv.config.options import Folder, Options, Switch, one_of, option
 
 FIGURES = (
     *("error", "gap", "error_gap", "gap_times_d", "path", "terms", "learning_curve"),

@@ -5,10 +5,8 @@ from typing import Annotated, Any, Self
 from pydantic import PlainValidator
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.options import BUDGET, option
-from bnn_equiv.config.own_data import OwnDataOptions
-from bnn_equiv.config.sampling import Datasets, ErrorConfig
-from bnn_equiv.config.values import (
+from bnn_equiv.config.options import (
+    BUDGET,
     Count,
     Float,
     Function,
@@ -17,9 +15,12 @@ from bnn_equiv.config.values import (
     is_list,
     is_reference,
     one_of,
+    option,
     own_name,
     split_names,
 )
+from bnn_equiv.config.sample import OwnDataOptions
+from bnn_equiv.config.sampling import Datasets, ErrorConfig
 
 METHODS = (
     *("ridge", "gamp", "gamp-rie", "random-features", "nngp", "ntk", "renormalised-kernel"),

@@ -1,4 +1,4 @@
-"""From a file to a sheet. A file's content, not its name, says what it is."""
+"""From whatever the user gives as a table to a sheet. A file's content says what it is."""
 
 import bz2
 import gzip
@@ -7,18 +7,20 @@ import lzma
 import os
 import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import IO, Any
 
 import numpy as np
+import pandas as pd
+from numpy.lib.npyio import NpzFile
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.text import UNICODE, decode, read_bytes
-from bnn_equiv.data.arrays import from_arrays, from_named
-from bnn_equiv.data.delimited import from_text
-from bnn_equiv.data.formats import from_arff, from_parquet, is_arff, reading
+from bnn_equiv.config.files import UNICODE, decode, read_bytes
+from bnn_equiv.data.arrays import from_arrays, from_frame, from_named
+from bnn_equiv.data.formats import from_arff, from_parquet, from_workbook, is_arff, reading
+from bnn_equiv.data.records import from_text
 from bnn_equiv.data.sheet import MAX_BYTES, Sheet, check_bytes, check_rows, listed
-from bnn_equiv.data.workbook import from_workbook
 
 # Latin-1 takes the bytes that Windows-1252 lacks. A wrong code page garbles accents, but no digit.
 ENCODINGS = [*UNICODE, "utf_16_le", "utf_16_be", "cp1252", "latin_1"]
@@ -134,3 +136,37 @@ def _array(stream: IO[bytes], name: str) -> np.ndarray:
             f"{name} is damaged or holds Python objects, which are never unpickled ({error}); "
             f"save it as numpy.asarray({name}, float)"
         ) from None
+
+
+@contextmanager
+def naming_errors(source: Any, option: str) -> Iterator[None]:
+    """Add the file and the option to an error."""
+    try:
+        yield
+    except ConfigError as error:
+        file = f"{os.fspath(source)}: " if isinstance(source, str | os.PathLike) else ""
+        raise ConfigError(file + error.reason, *(error.options or [option])) from None
+
+
+def to_sheet(source: Any, *, alone: bool = False) -> Sheet:
+    """`alone` says that no labels are expected, so that one array of any name will do."""
+    if isinstance(source, str | os.PathLike):
+        return from_file(source, alone=alone)
+    if isinstance(source, pd.DataFrame):
+        return from_frame(source)
+    if isinstance(source, NpzFile):
+        if source.zip is None:
+            raise ConfigError("this NPZ file is closed; give its path, or load it again")
+        return from_npz(source.zip, alone=alone)
+    if isinstance(source, Mapping):
+        return from_named(list(source), source.__getitem__, alone=alone)
+    return from_arrays(*source) if _is_pair(source) and not alone else from_arrays(source)
+
+
+def _is_pair(source: Any) -> bool:
+    """A list of two may also be two rows, so it is a pair only if its first entry has rows."""
+    if not isinstance(source, tuple | list) or len(source) != 2:
+        return False
+    x = source[0]
+    nested = isinstance(x, tuple | list) and any(map(pd.api.types.is_list_like, x[:1]))
+    return isinstance(source, tuple) or nested or getattr(x, "ndim", 0) > 1

@@ -7,9 +7,8 @@ import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.data.cells import to_numbers
-from bnn_equiv.data.columns import check_data, without_row_names
-from bnn_equiv.data.selection import check_left_out
-from bnn_equiv.data.sources import naming_errors, to_sheet
+from bnn_equiv.data.columns import check_data, check_left_out, without_row_names
+from bnn_equiv.data.files import naming_errors, to_sheet
 
 ROUNDING = 1e-5
 """A matrix that was printed may be off by this share of its largest entry."""

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtr
 
-from bnn_equiv.config.starts import GIVEN, PRIOR, TEACHER
+from bnn_equiv.config.sampling import GIVEN, PRIOR, TEACHER
 from bnn_equiv.diagnostics.findings import Finding, alarm
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.records.columns import Columns, diagnostic, of_start

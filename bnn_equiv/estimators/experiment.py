@@ -25,8 +25,7 @@ from jax.tree_util import Partial
 
 from bnn_equiv.execution.costs import Costs
 from bnn_equiv.model.network import Data, Masked, Model, Weights
-from bnn_equiv.numerics.arrays import STATIC, Pytree
-from bnn_equiv.numerics.randomness import aside, normals
+from bnn_equiv.numerics.arrays import STATIC, Pytree, aside, normals
 from bnn_equiv.posteriors.collapsed import Collapsed, Conditional
 from bnn_equiv.posteriors.joint import Joint
 from bnn_equiv.posteriors.posterior import Posterior

@@ -14,12 +14,11 @@ from jax.tree_util import Partial
 from bnn_equiv.execution.executor import Executor, Monitor, row_call
 from bnn_equiv.execution.hardware import Hardware
 from bnn_equiv.execution.resources import Batching
+from bnn_equiv.model.channels import BLUR_NODES
 from bnn_equiv.model.layers import layer_name
-from bnn_equiv.model.likelihood import BLUR_NODES
 from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.host import host_device
-from bnn_equiv.sampling.driver import Call
-from bnn_equiv.sampling.sharding import Spread
+from bnn_equiv.sampling.driver import Call, Spread
 
 MOST_FEATURES = 2**22
 """In one device call, over all draws and rows."""

@@ -16,7 +16,7 @@ import pandas as pd
 from jax import Array
 from jax.tree_util import Partial
 
-from bnn_equiv.config.starts import HERMITE_OVERLAPS, PRIOR, TEACHER
+from bnn_equiv.config.sampling import HERMITE_OVERLAPS, PRIOR, TEACHER
 from bnn_equiv.diagnostics import branches, checks, contrasts
 from bnn_equiv.diagnostics.branches import Branch, ChainMean
 from bnn_equiv.diagnostics.findings import Finding, sound
@@ -29,10 +29,9 @@ from bnn_equiv.estimators.plan import Conclusion, Layout, Plan
 from bnn_equiv.execution.costs import Costs
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.model.network import Weights
-from bnn_equiv.numerics.arrays import STATIC
-from bnn_equiv.numerics.randomness import normals
+from bnn_equiv.numerics.arrays import STATIC, normals
 from bnn_equiv.problems.cases import NETWORK, Cases, Stage
-from bnn_equiv.problems.overlaps import hermite_overlaps
+from bnn_equiv.problems.observables import hermite_overlaps
 from bnn_equiv.records.averaging import Estimate, failed
 from bnn_equiv.records.columns import Columns, diagnostic, of_start, traced
 from bnn_equiv.sampling.adaptation import Tuning

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
-from bnn_equiv.sampling.lineup import Lineup
-from bnn_equiv.sampling.schedule import Schedule
+from bnn_equiv.sampling.schedule import Lineup, Schedule
 
 OVERHEAD = 3e4
 """Any step has this fixed cost, in operations."""

@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.numerics import backends
+from bnn_equiv.numerics import host
 
 _INSTALL = {"gpu": 'pip install ".[cuda]"', "tpu": 'pip install ".[tpu]"'}
 _FAST_IN_FLOAT64 = re.compile(r"\b([PVAH]100S?|[AH]800|A30|G?[HB]200|B100|TITAN V|MI\d+\w*)\b")
@@ -75,7 +75,7 @@ def slow_in_float64(device: Any) -> bool:
 
 
 def find_devices(kind: str) -> tuple[Any, ...]:
-    if (cause := backends.start()) and kind != "cpu":
+    if (cause := host.start()) and kind != "cpu":
         reason = (
             f"JAX could not start its back end: {cause.rstrip('.')}. To do without it, use cpu."
         )

@@ -4,13 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.sampling import SamplingOptions
-from bnn_equiv.config.starts import StartsConfig
+from bnn_equiv.config.sampling import SamplingOptions, StartsConfig
 from bnn_equiv.execution import hardware
 from bnn_equiv.execution.costs import Costs
 from bnn_equiv.problems.problem import FLOAT32_CONDITION, Problem
-from bnn_equiv.sampling.kernel import Kernel
-from bnn_equiv.sampling.mirror import with_mirror
+from bnn_equiv.sampling.kernel import Kernel, with_mirror
 from bnn_equiv.sampling.samplers import choose_form, choose_sampler, get_kernel
 
 CONDITION_LIMITS = {"float32": FLOAT32_CONDITION, "float64": 1e12}

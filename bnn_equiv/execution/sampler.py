@@ -13,8 +13,8 @@ import jax
 import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.execution.compiler import LARGE_STEP
 from bnn_equiv.execution.executor import (
+    LARGE_STEP,
     Executor,
     Key,
     Monitor,
@@ -28,10 +28,8 @@ from bnn_equiv.execution.hardware import out_of_memory
 from bnn_equiv.execution.resources import Resources
 from bnn_equiv.problems.cases import NETWORK, Cases, Source, Stage
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.sampling.driver import Call, Driver, Snapshot, Start
-from bnn_equiv.sampling.lineup import Lineup, pack
-from bnn_equiv.sampling.schedule import Schedule
-from bnn_equiv.sampling.sharding import Spread
+from bnn_equiv.sampling.driver import Call, Driver, Snapshot, Spread, Start
+from bnn_equiv.sampling.schedule import Lineup, Schedule, pack
 from bnn_equiv.sampling.stepper import Stepper
 from bnn_equiv.sampling.stream import ChainStream, joined
 from bnn_equiv.sampling.summary import ChainSummary, Replicas, Statistics

@@ -20,8 +20,7 @@ import numpy as np
 
 from bnn_equiv.formulas.closed_forms import Linear, NoisyAbs, NoisySign, Threshold, relabelled
 from bnn_equiv.formulas.fixed_points import Branch, distance, root, stable_points, supported
-from bnn_equiv.formulas.law import GLMLaw, Law
-from bnn_equiv.formulas.prediction import predictor
+from bnn_equiv.formulas.law import GLMLaw, Law, predictor
 from bnn_equiv.formulas.tabulated import AdditiveLaw, OwnLaw
 from bnn_equiv.model.channels import CHANNELS, IDENTITY, SIGN, Additive, Probit
 from bnn_equiv.numerics.quadrature import Unresolved

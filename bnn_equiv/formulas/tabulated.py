@@ -11,10 +11,21 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from bnn_equiv.formulas import smoothing
+from bnn_equiv.formulas import law
 from bnn_equiv.formulas.closed_forms import flipped_normal
-from bnn_equiv.formulas.law import GLMLaw, Integrals, Law, normal_entropy
-from bnn_equiv.formulas.smoothing import Matrix, between, entries, graded, matrix, panels, snapped
+from bnn_equiv.formulas.law import (
+    GLMLaw,
+    Integrals,
+    Law,
+    Matrix,
+    between,
+    entries,
+    graded,
+    matrix,
+    normal_entropy,
+    panels,
+    snapped,
+)
 from bnn_equiv.numerics import quadrature
 from bnn_equiv.numerics.host import call
 from bnn_equiv.numerics.quadrature import PANEL, Rule, Unresolved, legendre_rule, piecewise_rule
@@ -59,13 +70,13 @@ class Tabulated(Law):
         self, known: float, lacking: float, degree: int = 1
     ) -> tuple[np.ndarray, list[Matrix], Tabulation]:
         """Return the weights of ω, the matrices of `smoothing.smoother`, and the table."""
-        edges = smoothing.omega_edges(self.edges, lacking)
+        edges = law.omega_edges(self.edges, lacking)
         omega, weights = piecewise_rule(known, edges, self.order)
-        edges = smoothing.s_edges(self.edges, omega, lacking)
+        edges = law.s_edges(self.edges, omega, lacking)
         # Nearby overlaps have the same edges, so the three latest tables are kept.
         table = self._tables.pop(edges.tobytes(), None) or self.tabulate(edges)
         self._tables = dict([*self._tables.items(), (edges.tobytes(), table)][-3:])
-        return weights, smoothing.smoother(omega, table.s, lacking, degree), table
+        return weights, law.smoother(omega, table.s, lacking, degree), table
 
     def integrals(self, known: float, lacking: float) -> Integrals:
         weights, smooth, table = self.factors(known, lacking)
@@ -125,7 +136,7 @@ class AdditiveLaw(Tabulated):
         ends, reach = self.f(edges), quadrature.REACH * self.sd
         y_edges = np.union1d(self._label_edges, snapped(*panels(ends), PANEL * self.sd))
         y, y_weights = self.label_rule(y_edges)
-        levels = PANEL * self.sd * smoothing.around(y / (PANEL * self.sd), 4)
+        levels = PANEL * self.sd * law.around(y / (PANEL * self.sd), 4)
         s = legendre_rule(np.union1d(edges, self._preimages(levels, edges, ends)), self.order)
         f = self.f(s[0])
         i, j = between(y, f - reach, f + reach)
@@ -189,7 +200,7 @@ class OwnLaw(Tabulated):
 
     def _likelihood(self, y: np.ndarray, s: np.ndarray) -> np.ndarray:
         """Return P_out(y | s) before any flip."""
-        smoothing.check_size(np.broadcast(y, s).size)
+        law.check_size(np.broadcast(y, s).size)
         return np.exp(call(self.glm.channel, "log_likelihood", y, s, noise=self.glm.noise))
 
     def _chances_vary(self, s: np.ndarray) -> np.ndarray:
@@ -198,7 +209,7 @@ class OwnLaw(Tabulated):
         return quadrature.unlike_polynomial(amplitudes, 1e-8)
 
     def _quantiles(self, s: np.ndarray) -> np.ndarray:
-        smoothing.check_size(s.size * len(QUANTILES))
+        law.check_size(s.size * len(QUANTILES))
         labels = call(self.glm.channel, "labels", s[..., None], QUANTILES, noise=self.glm.noise)
         if not np.isfinite(labels).all():
             raise Unresolved("the channel's labels are not finite for every z from −7 to 7")

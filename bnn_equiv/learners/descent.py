@@ -18,7 +18,7 @@ from bnn_equiv.config.model import hermite_coefficients
 from bnn_equiv.learners.learner import Choice, Fit, Settings, blew_up, learning_curve
 from bnn_equiv.model.channels import CHANNELS, IDENTITY, SIGN, Probit
 from bnn_equiv.model.network import Data, Model
-from bnn_equiv.numerics.randomness import normals
+from bnn_equiv.numerics.arrays import normals
 
 VERSUS_START, VERSUS_DECAY = 1e-6, 1e-3
 """A gradient has vanished when it is below these fractions of the first gradient and of the weight

@@ -1,19 +1,25 @@
-"""Generalised approximate message passing for the equivalent GLM (Rangan 2011).
+"""Message passing: GAMP for the equivalent GLM (Rangan 2011), and GAMP-RIE for n ~ d².
 
 The GLM's own noise ξ only adds ε to each variance V, and takes no part in Onsager's term.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.formulas.extensive.denoising import Denoising, Poles, last_layer_law
+from bnn_equiv.formulas.extensive.hermite import Hermite
 from bnn_equiv.learners.learner import Choice, Fit, Settings, blew_up, learning_curve
-from bnn_equiv.model.likelihood import CLOSED_FORMS
+from bnn_equiv.model.channels import CLOSED_FORMS
 from bnn_equiv.model.network import Data, Model
-from bnn_equiv.numerics.randomness import normals
-from bnn_equiv.posteriors.propagation import tilted
+from bnn_equiv.numerics.arrays import Scalar, normals
+from bnn_equiv.numerics.linalg import add_to_diagonal, symmetric_eigen, whitener
+from bnn_equiv.posteriors.preconditioned import tilted
 
 NODES = 256
 TOLERANCE = 1e-4
@@ -77,3 +83,118 @@ def scores(model: Model, y: Array, omega: Array, V: Array) -> tuple[Array, Array
 
     g, bend = jax.jvp(jax.grad(log_z), (omega,), (jnp.ones_like(omega),))
     return g, -bend
+
+
+# GAMP with a rotationally invariant estimator, which reaches the universal branch at n ~ d².
+#
+# It is due to Maillard, Troiani, Martin, Krzakala and Zdeborová (2024), and to Barbier, Camilli,
+# Nguyen, Pastore and Skerk (2025) for any activation. Without their mean and linear part, and times
+# 2/μ₂, the labels measure the matrix S = Wᵀdiag(a)W/√(pd) through A(S) = (xᵀSx − tr S)/√d. The
+# higher Hermite degrees of φ count as noise.
+
+RIE_NODES, NEWTON_STEPS, BLUR = 512, 12, 4.0
+RIE_TOLERANCE = 1e-3
+"""It has converged when a step changes A(S) by less than this share of its prior spread."""
+
+
+class MatrixPrior(NamedTuple):
+    """This is all that the learner knows of the teacher."""
+
+    curvature: Scalar
+    """μ₂."""
+    noise: Scalar
+    """The variance of the noise on A(S), which is 4(Δ + g(1))/μ₂²."""
+    penalty: Scalar
+    """The linear part's variance over that of the rest of a label, inverted."""
+    mean: Scalar
+    """The mean eigenvalue of S."""
+    poles: Poles
+    log_snr: np.ndarray
+    log_mmse: np.ndarray
+
+    @classmethod
+    def of(cls, model: Model) -> "MatrixPrior":
+        if model.deep or not model.linear:
+            reason = "gamp-rie needs one hidden layer and the identity readout without flips"
+            raise ConfigError(reason, "method", "depth" if model.deep else "readout")
+        expansion = Hermite(model.activation, float(model.network.gains[0]))
+        _, slope, curvature = (model.network.last_sd * each for each in expansion.mu)
+        gamma, rest = model.p / model.d, model.network.last_sd**2 * expansion.rest
+        if not curvature:
+            reason = "gamp-rie learns an activation's quadratic part, and this has none; use ridge"
+            raise ConfigError(reason, "method", "activation")
+        kind, noise = model.network.second_layer, model.noise
+        (values, chances), table = last_layer_law(kind, 0.1, 0.7), Denoising(gamma, kind)
+        snrs = np.geomspace(1e-4, 1e10, 400)
+        return cls(
+            curvature,
+            4 * (noise + rest) / curvature**2,
+            (noise + rest + curvature**2 / 2) / (slope**2 + 1e-12 * model.signal),
+            math.sqrt(gamma) * float(chances @ values),
+            Poles(values / math.sqrt(gamma), chances * values**2),
+            np.log(snrs),
+            np.log([table.mmse(x) for x in snrs]),
+        )
+
+
+class MatrixMessages(NamedTuple):
+    S: Array
+    fitted: Array
+    """A(S) on the training inputs."""
+    unsure: Array
+    """The variance that S leaves in it."""
+    omega: Array
+    V: Array
+    """ω and V are the last two with Onsager's correction, and with damping."""
+    g: Array
+    change: Array
+
+
+def gamp_rie(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
+    prior, (X, y, X_new), keep = settings.prior, data, settings.damping
+    (n, d), offset = X.shape, y.mean()
+    linear = whitener(add_to_diagonal(X.T @ X, prior.penalty)).solve((y - offset) @ X)
+    labels = 2 / prior.curvature * (y - offset - X @ linear)
+
+    def step(k: Array, old: MatrixMessages) -> MatrixMessages:
+        V = keep * old.V + (1 - keep) * old.unsure
+        omega = keep * old.omega + (1 - keep) * (old.fitted - old.unsure * old.g)
+        g = (labels - omega) / (prior.noise + V)
+        precision = 2 * n / d**2 * jnp.mean(g**2)
+        pull = add_to_diagonal((X.T * g[None]) @ X, -g.sum() / d) / math.sqrt(d)
+        S = denoise(prior, old.S + pull / precision, 0.5 / precision)
+        mmse = jnp.exp(jnp.interp(jnp.log(2 * precision), prior.log_snr, prior.log_mmse))
+        fitted, change = sense(S, X), jnp.sqrt(jnp.sum((S - old.S) ** 2) / d)
+        return MatrixMessages(S, fitted, 2 * mmse, omega, V, g, change)
+
+    def assess(state: MatrixMessages) -> tuple[Array, Array]:
+        predictions = offset + X_new @ linear + prior.curvature / 2 * sense(state.S, X_new)
+        return predictions, (prior.curvature / 2) ** 2 * jnp.mean((labels - state.fitted) ** 2)
+
+    S, two = prior.mean * jnp.eye(d, dtype=y.dtype), jnp.asarray(2, y.dtype)
+    first = MatrixMessages(S, sense(S, X), two, sense(S, X), two, jnp.zeros_like(y), two)
+    last, (predictions, errors) = learning_curve(step, assess, first, settings.marks)
+    return Fit(predictions, errors, blew_up(errors, y), last.change < RIE_TOLERANCE)
+
+
+def sense(S: Array, X: Array) -> Array:
+    """Give A(S) for each row x/√d of X."""
+    return math.sqrt(len(S)) * (jnp.sum(X @ S * X, axis=1) - jnp.trace(S) / len(S))
+
+
+def denoise(prior: MatrixPrior, seen: Array, t: Array) -> Array:
+    """Estimate S from S + √t Z: keep the eigenvectors, and move each λ to λ − 2t Re G(λ)."""
+    poles = Poles(jnp.append(prior.poles.places, 0)[None], jnp.append(prior.poles.masses, t)[None])
+    scale = jnp.minimum(jnp.sqrt(t), 1)
+    reach = jnp.arcsinh(2 * (abs(poles.places).max() + jnp.sqrt(1 + t)) / scale)
+    a = scale * jnp.sinh(reach * jnp.linspace(-1, 1, RIE_NODES, dtype=seen.dtype))[:, None]
+    B = jax.lax.fori_loop(
+        0, NEWTON_STEPS, lambda _, B: poles.next_height(a, B), poles.first_height(a)
+    )
+    values, vectors = symmetric_eigen(seen)
+    # Re G is infinitely steep at an edge of the spectrum, where an eigenvalue would keep the
+    # iteration from settling. At finite d the edge is blurred, so we average over that blur.
+    blur = BLUR * jnp.sqrt(t) * len(seen) ** (-2 / 3) * jnp.linspace(-1, 1, 17, dtype=seen.dtype)
+    places = (values - prior.mean)[:, None] + blur[None]
+    real_part = jnp.interp(places, poles.eigenvalue(a, B)[:, 0], (a / (a**2 + B))[:, 0]).mean(1)
+    return (vectors * (values - 2 * t * real_part)[None]) @ vectors.T

@@ -1,4 +1,4 @@
-"""What a learner is given, and what it gives back."""
+"""What a learner is given and what it gives back, whether it is built in or the user's own."""
 
 from collections.abc import Callable
 from dataclasses import field
@@ -6,11 +6,17 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.options import Function
+from bnn_equiv.config.resolve import find, name_of
+from bnn_equiv.model.elementwise import blaming
 from bnn_equiv.model.network import Data, Model
 from bnn_equiv.numerics.arrays import STATIC, Pytree, Scalar
-from bnn_equiv.sampling.sharding import Spread
+from bnn_equiv.numerics.precision import precise
+from bnn_equiv.sampling.driver import Spread
 
 Choice = dict[str, Any]
 """A choice gives each hyperparameter's value by its name."""
@@ -89,3 +95,35 @@ def learning_curve(
 def blew_up(training_errors: Array, y: Array) -> Array:
     """Say whether training ended far worse than it began, and far worse than predicting 0."""
     return ~(training_errors[-1] <= 10 * (training_errors[0] + jnp.mean(y**2)))
+
+
+TRIAL_ROWS = 32
+
+
+class OwnLearner(NamedTuple):
+    """It runs on the host, one dataset at a time, so any library will do."""
+
+    name: str
+    function: Callable[[np.ndarray, np.ndarray], Any]
+
+    @classmethod
+    def of(cls, spec: Function) -> "OwnLearner":
+        return cls(name_of(spec), find(spec, "method"))
+
+    @precise  # If it uses JAX, a GPU would otherwise round the factors of its products.
+    def __call__(self, X: np.ndarray, y: np.ndarray, X_new: np.ndarray) -> np.ndarray:
+        demand = "must map (X, y) to a function from new inputs to predictions"
+        with blaming("method", f"{self.name} {demand}"):
+            # The arrays are copied, as the next learner must not see what this one does to them.
+            predictions = np.asarray(self.function(X.copy(), y.copy())(X_new.copy()), float)
+        if predictions.shape not in ((len(X_new),), (len(X_new), 1)):
+            reason = f"{self.name} gave shape {predictions.shape} for {len(X_new)} new inputs"
+            raise ConfigError(reason, "method")
+        return predictions.ravel()
+
+    def fingerprint(self, n: int, d: int) -> list[float]:
+        """Return its predictions on a fixed example, or an empty list if they are random."""
+        X = np.random.default_rng(0).normal(size=(min(n, TRIAL_ROWS) + 4, d)) / np.sqrt(d)
+        y = (-1.0) ** np.arange(len(X) - 4)
+        first, second = (self(X[4:], y, X[:4]) for _ in range(2))
+        return first.tolist() if np.array_equal(first, second) and np.isfinite(first).all() else []

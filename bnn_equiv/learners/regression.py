@@ -7,8 +7,8 @@ from jax import Array
 from bnn_equiv.learners.learner import Choice, Fit, Settings
 from bnn_equiv.model.kernels import wide_kernels
 from bnn_equiv.model.network import Data
+from bnn_equiv.numerics.arrays import normals
 from bnn_equiv.numerics.linalg import add_to_diagonal, eigen, whitener
-from bnn_equiv.numerics.randomness import normals
 
 LOG_Q_RANGE, GRID, ZOOMS = 12.0, 65, 4
 PROCESSES = "nngp", "renormalised_kernel"

@@ -12,9 +12,9 @@ import numpy as np
 from jax import Array
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.functions import find, name_of
 from bnn_equiv.config.model import hermite_coefficients
-from bnn_equiv.config.values import Function
+from bnn_equiv.config.options import Function
+from bnn_equiv.config.resolve import find, name_of
 from bnn_equiv.model.channels import sign
 from bnn_equiv.model.elementwise import try_elementwise
 from bnn_equiv.numerics.host import evaluate

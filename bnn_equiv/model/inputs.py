@@ -10,9 +10,8 @@ import numpy as np
 from jax import Array
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.numerics.arrays import STATIC, Scalar, real_array
+from bnn_equiv.numerics.arrays import STATIC, Scalar, aside, normals, real_array
 from bnn_equiv.numerics.linalg import orthonormal_rows
-from bnn_equiv.numerics.randomness import aside, normals
 
 
 @jax.tree_util.register_dataclass

@@ -23,14 +23,12 @@ from jax import Array
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.model.activations import Activation, constants, get_activation, layered_constants
-from bnn_equiv.model.channels import IDENTITY, Additive, Channel, gives_signs
+from bnn_equiv.model.channels import IDENTITY, Additive, Channel, Flipped, Likelihood, gives_signs
 from bnn_equiv.model.layers import Centred, Gaussian, Hinted, Layer, Prior, ScaledLayer, fixed_layer
-from bnn_equiv.model.likelihood import Flipped, Likelihood
 from bnn_equiv.model.readouts import get_channel
-from bnn_equiv.numerics.arrays import STATIC, Scalar, Shape, Within, split_vector
+from bnn_equiv.numerics.arrays import STATIC, Scalar, Shape, Within, normals, split_vector
 from bnn_equiv.numerics.linalg import add_to_diagonal
 from bnn_equiv.numerics.precision import Part, precise
-from bnn_equiv.numerics.randomness import normals
 
 TALL = 8192
 """With more rows than this, XLA's products on a CPU are faster with the rows first."""

@@ -10,8 +10,8 @@ from jax.typing import ArrayLike
 from scipy.special import ndtri
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.functions import find, name_of
-from bnn_equiv.config.values import Function
+from bnn_equiv.config.options import Function
+from bnn_equiv.config.resolve import find, name_of
 from bnn_equiv.model.channels import CHANNELS, Additive, Channel
 from bnn_equiv.model.elementwise import blaming, try_elementwise
 from bnn_equiv.numerics.host import on_host

@@ -1,4 +1,4 @@
-"""The arguments of compiled programs: their names, their values while traced, and their parts."""
+"""The arguments of compiled programs: their types, their pytrees, and random keys."""
 
 import math
 from collections.abc import Callable
@@ -88,3 +88,14 @@ def split_vector(vector: Array, shapes: tuple[Shape, ...]) -> tuple[Array, ...]:
     ends = [sum(map(math.prod, shapes[:k])) for k in range(len(shapes) + 1)]
     cuts = zip(pairwise(ends), shapes, strict=True)
     return tuple(vector[start:stop].reshape(shape) for (start, stop), shape in cuts)
+
+
+def normals(key: Array, *shapes: Shape) -> tuple[Array, ...]:
+    """Standard normals, drawn in float32 so that a seed means the same in either precision."""
+    vector = jax.random.normal(key, (sum(map(math.prod, shapes)),), jnp.float32)
+    return split_vector(vector.astype(float), shapes)
+
+
+def aside(key: Array, number: int = 0) -> Array:
+    """A further key that no step, sweep or chain can have, as none of them counts this far."""
+    return jax.random.fold_in(key, 2**32 - 1 - number)

@@ -1,8 +1,10 @@
-"""Evaluating functions that are written in JAX on NumPy arrays, on the CPU and in float64."""
+"""JAX's back ends, and functions written in JAX that are evaluated on the host, in float64."""
 
+import logging
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,7 +12,39 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bnn_equiv.numerics import backends
+# Starting JAX's back ends, so that one that fails is remembered.
+#
+# JAX reports a failure once, and from then on uses the CPU without a word.
+
+DEVICE_FILES = Path("/dev")
+
+
+@cache
+def start() -> str | None:
+    """Start the back ends. Give the cause if an accelerator is installed but cannot be used."""
+    causes: list[str] = []
+
+    def keep_quietly(record: logging.LogRecord) -> bool:
+        """JAX only logs that a plugin did not load. On a node with no GPU, that is no fault."""
+        if record.exc_info:
+            cause = str(record.exc_info[1])
+            if any(DEVICE_FILES.glob("nvidia[0-9]*")) and "NO_DEVICE" not in cause:
+                causes.append(cause)
+        return not record.exc_info
+
+    logger = logging.getLogger("jax._src.xla_bridge")
+    logger.addFilter(keep_quietly)
+    try:
+        if jax.default_backend() != "cpu" or jax.config.values["jax_platforms"] == "cpu":
+            return None
+    except RuntimeError as error:
+        causes.append(str(error))
+    except AssertionError:
+        causes.append("this machine has no device of the kind that JAX_PLATFORMS names")
+    finally:
+        logger.removeFilter(keep_quietly)
+    return "; ".join(causes) or None
+
 
 CHUNK = 2**13
 """Adaptive rules change size all the time, and JAX would compile anew for each size."""
@@ -18,7 +52,7 @@ CHUNK = 2**13
 
 def host_device() -> Any:
     """Give the CPU or, if JAX_PLATFORMS hides it, the default device."""
-    backends.start()
+    start()
     try:
         return jax.local_devices(backend="cpu")[0]
     except RuntimeError:

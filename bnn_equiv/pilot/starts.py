@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bnn_equiv.config.options import MAX_STEPS
-from bnn_equiv.config.starts import GIVEN, PRIOR, TEACHER
+from bnn_equiv.config.sampling import GIVEN, PRIOR, TEACHER
 from bnn_equiv.diagnostics.branches import ChainMean, drift
 from bnn_equiv.estimators.plan import Tuned
 from bnn_equiv.execution.sampler import Job

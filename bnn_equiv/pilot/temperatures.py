@@ -7,8 +7,8 @@ import numpy as np
 
 from bnn_equiv.execution.sampler import Job
 from bnn_equiv.sampling.kernel import Kernel
+from bnn_equiv.sampling.schedule import Temperatures
 from bnn_equiv.sampling.summary import Replicas
-from bnn_equiv.sampling.temperatures import Temperatures
 
 MOST_TRIALS = 14
 MOST_RESPACINGS = 3

@@ -8,9 +8,8 @@ from bnn_equiv.config.sampling import SamplingOptions
 from bnn_equiv.execution.executor import Key, Outcome
 from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.pilot.effort import Allowance, usual_datasets
-from bnn_equiv.sampling.schedule import Schedule
+from bnn_equiv.sampling.schedule import Schedule, Temperatures
 from bnn_equiv.sampling.summary import Replicas
-from bnn_equiv.sampling.temperatures import Temperatures
 
 FEWEST_STEPS, FEWEST_TRANSITIONS = 2, 30
 """A stage's chains hardly ever need less, if those from the prior are counted too."""

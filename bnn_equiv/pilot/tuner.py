@@ -16,9 +16,8 @@ from bnn_equiv.pilot.temperatures import find_temperatures
 from bnn_equiv.pilot.trials import Fixed, Pilot, Trials
 from bnn_equiv.problems.cases import Cases
 from bnn_equiv.sampling import adaptation
-from bnn_equiv.sampling.schedule import Schedule
+from bnn_equiv.sampling.schedule import Schedule, Temperatures
 from bnn_equiv.sampling.summary import Replicas
-from bnn_equiv.sampling.temperatures import Temperatures
 
 SEARCH_STEPS = 64
 """A step that is too long shows within so many, so the search cuts its trajectories short here."""

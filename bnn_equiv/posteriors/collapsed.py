@@ -17,10 +17,9 @@ from jax.custom_derivatives import SymbolicZero
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.model.network import Data, Model, Weights
-from bnn_equiv.numerics.arrays import Shape, traced
+from bnn_equiv.numerics.arrays import Shape, normals, traced
 from bnn_equiv.numerics.linalg import add_to_diagonal, symmetric_product, whitener
 from bnn_equiv.numerics.precision import precise
-from bnn_equiv.numerics.randomness import normals
 from bnn_equiv.numerics.shortcuts import shortcut
 from bnn_equiv.posteriors.posterior import Posterior
 

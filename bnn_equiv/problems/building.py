@@ -15,9 +15,8 @@ import numpy as np
 from jax import Array
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.model import ModelOptions
+from bnn_equiv.config.model import ModelOptions, ProblemConfig, ProblemOptions
 from bnn_equiv.config.options import Options
-from bnn_equiv.config.problem import ProblemConfig, ProblemOptions
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.data.matrices import digest, read_covariance, read_rows
 from bnn_equiv.model.activations import Activation, get_activation

@@ -18,9 +18,9 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, Normal, constraints
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.own_data import MEAN_FIELD, OwnDataOptions
+from bnn_equiv.config.options import Function
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.config.values import Function
+from bnn_equiv.config.sample import MEAN_FIELD, OwnDataOptions
 from bnn_equiv.model.channels import read_labels
 from bnn_equiv.model.inputs import input_rows
 from bnn_equiv.model.layers import fixed_layer, layer_name

@@ -14,9 +14,17 @@ from bnn_equiv.model.activations import constants, layered_constants
 from bnn_equiv.model.channels import read_labels
 from bnn_equiv.model.inputs import Inputs, input_rows
 from bnn_equiv.model.network import Data, InformedData, Model, Weights
-from bnn_equiv.numerics.arrays import STATIC, Scalar, check_count, check_number, traced, untraced
+from bnn_equiv.numerics.arrays import (
+    STATIC,
+    Scalar,
+    aside,
+    check_count,
+    check_number,
+    normals,
+    traced,
+    untraced,
+)
 from bnn_equiv.numerics.precision import Part
-from bnn_equiv.numerics.randomness import aside, normals
 from bnn_equiv.posteriors.collapsed import Collapsed
 from bnn_equiv.posteriors.joint import Joint
 from bnn_equiv.posteriors.posterior import Posterior

@@ -1,32 +1,117 @@
-"""The general figure: any estimates against any option, with their theory and any power laws."""
+"""The general figure: any estimates against any option, with their theory and fits. The named
+figures of a gap or a distance are its presets.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.errors import ConfigError, suggestion
+from bnn_equiv.config.options import RATIOS
 from bnn_equiv.config.report import ReportConfig
 from bnn_equiv.config.resolve import resolve
+from bnn_equiv.data.sheet import listed
 from bnn_equiv.records.averaging import Estimate
-from bnn_equiv.reports import marks, predicted
+from bnn_equiv.reports import marks
 from bnn_equiv.reports.marks import THEORY
-from bnn_equiv.reports.quantities import Quantity, one_a_point, quantities
 from bnn_equiv.reports.scaling import (
     GAP_AXES,
+    MOST_CURVES,
     SIZES,
     Scaling,
+    curve,
     follows_a_law,
     is_positive,
     proved_rates,
+    stored_value,
 )
-from bnn_equiv.reports.series import Keys, Series, choose_x, split
-from bnn_equiv.reports.sources import Entry, Source, collect
-from bnn_equiv.reports.text import ends, joined
+from bnn_equiv.reports.series import (
+    Entry,
+    Keys,
+    Series,
+    Source,
+    choose_x,
+    collect,
+    names_in,
+    split,
+    usable,
+)
+from bnn_equiv.reports.text import GEP_LABELS, ends, joined
+
+_SIDES = {"network": "network", "glm": "GLM", "test": "", "theory": ""}
+_WORDS = {"error": "test error", "gibbs_error": "Gibbs test error", "log_evidence": "ln Z"}
+_WORDS |= {"log_likelihood": "test log-likelihood", "log_bayes_factor": "ln Bayes factor"}
+_MAIN = "free_entropy_gap", "error_gap", "test_error", "log_evidence", *GEP_LABELS, "error"
+"""With no key given, the first of these that the results have is drawn."""
+
+
+class Quantity(NamedTuple):
+    key: str
+    """The estimate's name. If no result has that estimate, only the theory is drawn."""
+    side: str
+    """Whose it is, such as the GLM's, or else empty."""
+    name: str
+    """The key without its side, which is also its key in the theory."""
+
+    @classmethod
+    def of(cls, key: str) -> "Quantity":
+        side, _, rest = (f"network_{key}" if key == "log_evidence" else key).partition("_")
+        return cls(key, _SIDES[side], rest) if side in _SIDES and rest else cls(key, "", key)
+
+    @property
+    def is_gap(self) -> bool:
+        return self.name.endswith("_gap")
+
+    @property
+    def falls_with_size(self) -> bool:
+        return self.is_gap or self.name in GEP_LABELS
+
+    @property
+    def words(self) -> str:
+        plain = self.name.replace("_", " ")
+        gap = f"gap in {plain.removesuffix(' gap')}" if self.is_gap else None
+        return gap or (_WORDS | GEP_LABELS).get(self.name, plain)
+
+
+def quantities(entries: Sequence[Entry], y: Keys) -> list[Quantity]:
+    """Look the keys up. One without a side, such as `error`, stands for each side that has it."""
+    measured = dict.fromkeys(name for each in entries for name in each.estimates)
+    numbers = {k for each in entries for k, x in each.theory.items() if isinstance(x, int | float)}
+    known = {*measured, *numbers, *(f"theory_{name}" for name in numbers)}
+    found: list[str] = []
+    for key in names_in(y) or [name for name in _MAIN if name in known][:1] or [*measured][:1]:
+        sides = [name for side in _SIDES if (name := f"{side}_{key}") in measured]
+        if key not in known and not sides:
+            hint = suggestion(key, known) or f" They have: {listed(measured or sorted(numbers))}."
+            raise ConfigError(f"the results have no estimate {key!r}.{hint}", "y")
+        found += [key] if key in measured else sides or [key]
+    if not found:
+        raise ConfigError("the results have no estimates", "y")
+    return list(map(Quantity.of, dict.fromkeys(found)))
+
+
+def one_a_point(entries: Sequence[Entry]) -> list[Entry]:
+    """Split each result of `theory` with several values of α into one entry for each."""
+    found = []
+    for entry in entries:
+        axis = next((k for k in RATIOS if isinstance(entry.config.get(k), list)), None)
+        if axis is None:
+            found.append(entry)
+            continue
+        count, d = len(entry.config[axis]), entry.config["d"]
+        lists = {k: x for k, x in entry.theory.items() if isinstance(x, list) and len(x) == count}
+        for at, value in enumerate(entry.config[axis]):
+            n = value * d ** RATIOS[axis].power
+            ratios = {k: round(n / d**x.power, 10) for k, x in RATIOS.items() if x.size == "n"}
+            theory = entry.theory | {name: values[at] for name, values in lists.items()}
+            keys, config = entry.keys | ratios | {"n": n}, entry.config | {axis: value}
+            found.append(replace(entry, keys=keys, config=config, theory=theory, swept=(axis,)))
+    return found
 
 
 @marks.documented('sweep(job="theory", grid={"alpha": [1, 2, 4]})', ', y="error_gap", x="alpha"')
@@ -165,7 +250,7 @@ class Chart:
             ]
         label = joined(label, "negative" if sign < 0 else "")
         label = joined(label, scaling.summary if scaling else "", by=": ")
-        beside_theory = any(predicted.stored_value(x, quantity.name) for x in series.entries)
+        beside_theory = any(stored_value(x, quantity.name) for x in series.entries)
         marks.points(ax, rows, label=label or "measured" * beside_theory, **style)
         if other:
             marks.points(ax, other, fillstyle="none", **style)
@@ -179,13 +264,13 @@ class Chart:
     ) -> None:
         """A line with a `label` has no measurements beside it. Lone values are short dashes."""
         shared = sum(each is series and q.name == quantity.name for q, each in self.lines) > 1
-        few = len({each.label for _, each in self.lines}) <= predicted.MOST_CURVES
+        few = len({each.label for _, each in self.lines}) <= MOST_CURVES
         dense = self.x == "alpha" and few and label is None and len(set(series.x)) > 1
         name = f"{quantity.name}_coefficient" if self.times_d else quantity.name
         span = series.x.tolist() if dense else ()
-        x, values = predicted.curve(series, name, span)
+        x, values = curve(series, name, span)
         if self.times_d:  # A coefficient is known also at sizes that get no prediction.
-            places, gaps = predicted.curve(series, quantity.name, span)
+            places, gaps = curve(series, quantity.name, span)
             kept = np.isin(x, places[np.isfinite(gaps)])
             x, values = x[kept], values[kept]
         if not len(x) or (self.yscale == "log" and not values.any()):
@@ -201,7 +286,7 @@ class Chart:
             label=label,
             **style,
         )
-        stored = np.array([predicted.stored_value(each, name) for each in series.entries], float)
+        stored = np.array([stored_value(each, name) for each in series.entries], float)
         ranges = np.array([ends(each.theory, name) for each in series.entries])
         marks.band(ax, marks.as_text(series.x), stored, ranges, colour)
         if quantity.is_gap:
@@ -216,5 +301,54 @@ def _has(entry: Entry, quantity: Quantity) -> bool:
         quantity.name,
         f"theory_{quantity.name}",
     )
-    stored = predicted.stored_value(entry, quantity.name) is not None
+    stored = stored_value(entry, quantity.name) is not None
     return quantity.key in entry.estimates or (of_theory and stored)
+
+
+@marks.documented('sweep(job="gep", grid={"d": [4, 8, 16]}, datasets=4)')
+def plot_gep(
+    results: Source, ax: Axes | None = None, *, x: str | None = None, group_by: Keys = None
+) -> Axes:
+    """Draw the distances and errors of `gep` against a size, each with its fitted power law."""
+    config = resolve(None, {"x": x, "group_by": group_by}, ReportConfig)
+    return gep_chart(collect(results)[0], config, named=True)(marks.axes(ax))
+
+
+@marks.documented('sweep(job="error", grid={"d": [2, 4]}, datasets=8)')
+def plot_gap(
+    results: Source,
+    ax: Axes | None = None,
+    *,
+    x: str | None = None,
+    group_by: Keys = None,
+    quantity: str | None = None,
+    times_d: bool = False,
+) -> Axes:
+    """Draw a gap with its prediction.
+
+    Against a size, the axes are logarithmic and show a fitted power law and the proved rates.
+    Against α, the gap keeps its sign on a linear axis.
+    """
+    config = resolve(None, {"x": x, "group_by": group_by}, ReportConfig)
+    chart = gap_chart(collect(results)[0], config, quantity, named=True, times_d=times_d)
+    return chart(marks.axes(ax))
+
+
+def gap_chart(
+    entries: Sequence[Entry], config: ReportConfig, name: str | None, **style: bool
+) -> Chart:
+    name = name or main_gap(entries)
+    if not (having := [each for each in entries if name in each.estimates]):
+        raise ConfigError(f"none of the results has the estimate {name}", "figure")
+    return Chart.of(having, [name], config, **style)
+
+
+def gep_chart(entries: Sequence[Entry], config: ReportConfig, *, named: bool) -> Chart:
+    entries = usable(entries, "gep")
+    measured = [name for name in GEP_LABELS if any(name in each.estimates for each in entries)]
+    return Chart.of(entries, measured, config, named=named)
+
+
+def main_gap(entries: Sequence[Entry]) -> str:
+    with_path = any("free_entropy_gap" in each.estimates for each in entries)
+    return "free_entropy_gap" if with_path else "error_gap"

@@ -10,13 +10,12 @@ from matplotlib.axes import Axes
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.report import ReportConfig
 from bnn_equiv.config.resolve import describe, resolve
-from bnn_equiv.reports import gap, marks, pairs, paths, series, traces, trends
-from bnn_equiv.reports.chart import Chart
+from bnn_equiv.reports import chart, marks, pairs, paths, series, trends
+from bnn_equiv.reports.chart import Chart, one_a_point, quantities
 from bnn_equiv.reports.output import Panel, Report, write
-from bnn_equiv.reports.quantities import one_a_point, quantities
 from bnn_equiv.reports.scaling import GAP_AXES, SIZES
-from bnn_equiv.reports.sources import NEEDS, Entry, Source, collect, usable
-from bnn_equiv.results import spreadsheet
+from bnn_equiv.reports.series import NEEDS, Entry, Source, collect, usable
+from bnn_equiv.results import files
 
 CHOSEN = "figure"
 """This is the name of the figure of the estimates that `y` names."""
@@ -34,7 +33,7 @@ def run_report(results: Source, config: ReportConfig) -> Report:
         series.check_key(entries, config.x, "x")
     drawings = _drawings(entries, config, notes)
     charts = [each for panels in drawings.values() for each in panels if isinstance(each, Chart)]
-    scalings = [each for chart in charts for each in chart.scalings]
+    scalings = [each for drawn in charts for each in drawn.scalings]
     if unreliable := sum(not entry.reliable for entry in entries):
         notes.append(f"{unreliable:,} of the results are unreliable: marked, and in no fit.")
     notes += [f"{each.name}: {note}" for each in scalings for note in each.notes]
@@ -43,11 +42,11 @@ def run_report(results: Source, config: ReportConfig) -> Report:
     keys = [k for k in ("d", "p", "n", *varied) if any(k in entry.keys for entry in points)]
     rows = [
         {key: entry.keys.get(key) for key in (*keys, "seed")}
-        | spreadsheet.flat_row(vars(entry))
+        | files.flat_row(vars(entry))
         | {"status": entry.status, "source": entry.source}
         for entry in points
     ]
-    records = spreadsheet.frame(rows, ("status", "source"))
+    records = files.frame(rows, ("status", "source"))
     chosen = quantities(points, config.y) if config.y else []
     shown = [*(each.key for each in chosen), *(f"theory_{each.name}" for each in chosen)]
     asked = {config.x, *(key for each in points for key in each.swept)}
@@ -89,14 +88,14 @@ def _allowed(entries: list[Entry], x: str | None) -> list[str]:
     first, and the diagnostics last."""
     counts = {name: len(list(filter(need.met_by, entries))) for name, need in NEEDS.items()}
     names = [name for name, need in NEEDS.items() if 0 < counts[name] <= need.most]
-    names += ["trace"] * (0 < sum(bool(each.trace) for each in entries) <= traces.MOST_RESULTS)
+    names += ["trace"] * (0 < sum(bool(each.trace) for each in entries) <= paths.MOST_RESULTS)
     with_gaps = [each for each in entries if "error_gap" in each.estimates]
     x = x or series.choose_x(with_gaps, None, GAP_AXES)
     if x in series.varying(with_gaps):
-        gaps = ["gap"] if gap.main_gap(entries) == "error_gap" else ["gap", "error_gap"]
+        gaps = ["gap"] if chart.main_gap(entries) == "error_gap" else ["gap", "error_gap"]
         predicted = any("error_gap" in each.theory for each in with_gaps)
         gaps += ["gap_times_d"] * (predicted and "d" in series.varying(with_gaps))
-        first = x in SIZES or gap.main_gap(entries) != "error_gap"
+        first = x in SIZES or chart.main_gap(entries) != "error_gap"
         at = 0 if first else names.index("error") + 1
         names[at:at] = gaps
     order = {"learners": -1, "curves": -1, "diagnostics": 1}
@@ -118,13 +117,13 @@ def _panels(figure: str, entries: list[Entry], config: ReportConfig) -> list[Pan
     match figure:
         case "gap" | "error_gap":
             return [
-                gap.gap_chart(entries, config, None if figure == "gap" else figure, named=named)
+                chart.gap_chart(entries, config, None if figure == "gap" else figure, named=named)
             ]
         case "gap_times_d":
-            names = dict.fromkeys([gap.main_gap(entries), "error_gap"])
-            return [gap.gap_chart(entries, config, name, times_d=True) for name in names]
+            names = dict.fromkeys([chart.main_gap(entries), "error_gap"])
+            return [chart.gap_chart(entries, config, name, times_d=True) for name in names]
         case "gep":
-            return [gap.gep_chart(entries, config, named=named)]
+            return [chart.gep_chart(entries, config, named=named)]
         case "misclassification":
             unfitted = config.model_copy(update={"fit": None})
             return [Chart.of(entries, figure, unfitted), *charts("misclassification_gap")]
@@ -145,6 +144,6 @@ def _panels(figure: str, entries: list[Entry], config: ReportConfig) -> list[Pan
         case "learning_curve":
             return [partial(paths.plot_learning_curve, entries, key=x) for x in paths.CURVES]
         case "trace":
-            return traces.panels(entries)
+            return paths.panels(entries)
     plots = {"curves": paths.plot_curves, "path": paths.plot_path, "terms": paths.plot_terms}
     return [partial(plots[figure], entries)]

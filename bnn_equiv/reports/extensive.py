@@ -102,7 +102,7 @@ def solved(config: Values, low: float, high: float) -> tuple[np.ndarray, list[Va
     if not is_built_in(name):
         return None
     # Imported late, as they load JAX.
-    from bnn_equiv.formulas.extensive.scope import formula
+    from bnn_equiv.formulas.extensive.branches import formula
     from bnn_equiv.formulas.summary import attempt
     from bnn_equiv.model.activations import get_activation
     from bnn_equiv.model.channels import IDENTITY

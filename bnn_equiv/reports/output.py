@@ -19,9 +19,8 @@ from bnn_equiv.reports import marks, markup
 from bnn_equiv.reports.pairs import Difference, paired_table
 from bnn_equiv.reports.scaling import Scaling
 from bnn_equiv.reports.text import columns, paragraphs
-from bnn_equiv.results.files import check_writable, replace
+from bnn_equiv.results.files import check_writable, replace, to_csv
 from bnn_equiv.results.result import Result
-from bnn_equiv.results.spreadsheet import to_csv
 
 Panel = Callable[[Axes], Axes]
 _OTHER_FORMATS = {"jpg", "jpeg", "eps", "ps", "tif", "tiff", "gif", "html", "txt", "xlsx", "json"}

@@ -14,8 +14,7 @@ import pandas as pd
 
 from bnn_equiv.records.averaging import Estimate, average, widened, with_unseen
 from bnn_equiv.records.columns import LABEL
-from bnn_equiv.reports.series import Keys, Series, choose_x, names_in, split
-from bnn_equiv.reports.sources import Entry
+from bnn_equiv.reports.series import Entry, Keys, Series, choose_x, names_in, split
 from bnn_equiv.reports.text import columns, joined, learner_heading
 
 ROUNDING = 1e-8

@@ -5,10 +5,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bnn_equiv.records.columns import of_start
-from bnn_equiv.reports import extensive, marks, traces
+from bnn_equiv.reports import extensive, marks, paths
 from bnn_equiv.reports.marks import GAMP, GLM, NETWORK, THEORY
 from bnn_equiv.reports.paths import plot_curves, plot_learning_curve, plot_path
-from bnn_equiv.reports.starts import HEADS, named_starts
+from bnn_equiv.reports.tables import HEADS, named_starts
 from bnn_equiv.reports.text import GEP_LABELS, error_name, predictors
 from bnn_equiv.results.result import Result
 
@@ -62,7 +62,7 @@ def errors(result: Result, ax: Axes) -> str:
 def of_starts(result: Result) -> list[str]:
     """Name the panels of `error` with a named start."""
     panels = {"traced_error": "error", "traced_match": "overlap_self", "traced_hermite": "hermite"}
-    return [k for k, key in panels.items() if traces.entries(result, key)] or ["start_errors"]
+    return [k for k, key in panels.items() if paths.entries(result, key)] or ["start_errors"]
 
 
 def start_errors(result: Result, ax: Axes) -> str:
@@ -72,17 +72,17 @@ def start_errors(result: Result, ax: Axes) -> str:
 
 
 def traced_error(result: Result, ax: Axes) -> str:
-    traces.plot_trace(result, ax)
+    paths.plot_trace(result, ax)
     return "two branches" if result.diagnostics.get("starts", {}).get("branches") == 2 else ""
 
 
 def traced_match(result: Result, ax: Axes) -> str:
-    traces.plot_trace(result, ax, traced="overlap_self")
+    paths.plot_trace(result, ax, traced="overlap_self")
     return ""
 
 
 def traced_hermite(result: Result, ax: Axes) -> str:
-    traces.plot_trace(result, ax, traced="hermite")
+    paths.plot_trace(result, ax, traced="hermite")
     return ""
 
 

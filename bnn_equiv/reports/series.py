@@ -1,19 +1,238 @@
-"""Sorts results into series, in each of which only the key on the x axis varies."""
+"""Finds the results that a report is made from, and sorts them into series."""
 
+import json
+import math
+import os
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import combinations
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError, suggestion
-from bnn_equiv.config.options import BUDGET
-from bnn_equiv.config.own_data import OF_TABLES
-from bnn_equiv.config.problem import ProblemOptions
-from bnn_equiv.records.averaging import Estimate
-from bnn_equiv.reports.sources import Entry
+from bnn_equiv.config.model import ProblemOptions
+from bnn_equiv.config.options import BUDGET, CIRCUMSTANCES, FUNCTIONS, RATIOS, TABLES
+from bnn_equiv.config.sample import OF_TABLES
+from bnn_equiv.records.averaging import Estimate, average
+from bnn_equiv.records.columns import diagnostic
+from bnn_equiv.results.checkpoint import CHECKPOINT
+from bnn_equiv.results.folder import RESULT, SUMMARY, load, load_json
+from bnn_equiv.results.identity import same_values
+from bnn_equiv.results.result import Result
+from bnn_equiv.results.sweep import FINISHED, MANIFEST, TABLE, SweepResult, point_folder
+
+Source = Any
+"""A result, a sweep's result, the folder of either, a folder of such folders, or a list of them."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Entry(Result):
+    """A result without its records, and with the `keys` that it can be plotted against."""
+
+    source: str
+    keys: dict[str, Any]
+    whole: Callable[[], Result]
+    """This loads the records too."""
+    datasets: int = 0
+    swept: tuple[str, ...] = ()
+    """These are the keys that its sweep varied."""
+
+    @classmethod
+    def of(
+        cls,
+        source: str,
+        data: dict[str, Any],
+        whole: Callable[[], Result],
+        given: Any = None,
+        swept: Iterable[str] = (),
+    ) -> "Entry":
+        """Read a result's JSON object. `given` has a sweep's values, with unrounded ratios."""
+        # A result that is older than an option was made with that option's default.
+        options = COMMANDS[data["command"]].options.by_name().items()
+        defaults = {name: each.default for name, each in options if each.default is not None}
+        config = data["config"] | {k: x for k, x in defaults.items() if k not in data["config"]}
+        keys = {k: x for k, x in config.items() if k not in (*CIRCUMSTANCES, "observables")}
+        for name, (size, power) in RATIOS.items():
+            if isinstance(config.get(name), float):  # `theory` stores a ratio unrounded.
+                keys[size] = config[name] * config["d"] ** power
+        for name, (size, power) in RATIOS.items():
+            if isinstance(keys.get(size), int | float):
+                keys[name] = round(keys[size] / config["d"] ** power, 10)
+        sizes = keys.keys() & {"d", "p", "n"}
+        keys |= {k: x for k, x in (given or {}).items() if k not in sizes}
+        keys = {k: str(x) if isinstance(x, list | dict) else x for k, x in keys.items()}
+        own = {"config": config, "source": source, "keys": keys, "whole": whole, "swept": (*swept,)}
+        return cls.from_dict(data | own, pd.DataFrame())
+
+    def place(self, key: str) -> Any:
+        """Return its position on an axis, where a ratio is that of the sizes that were run."""
+        if (ratio := RATIOS.get(key)) and isinstance(self.config.get(ratio.size), int):
+            return self.keys[ratio.size] / self.keys["d"] ** ratio.power
+        return self.keys[key]
+
+    @property
+    def reliable(self) -> bool:
+        return self.status == "ok"
+
+    @cached_property
+    def mixing(self) -> dict[str, dict[str, Estimate]]:
+        """By stage, each diagnostic's mean over datasets. The records are read only once."""
+        records = self.records if self.command == "sample" else self.whole().records
+
+        def mean(column: str, stored: float) -> Estimate:
+            values = records[column].dropna().to_numpy() if column in records else np.empty(0)
+            return average(values) if len(values) > 1 else Estimate(stored, 0.0)
+
+        return {
+            stage: {name: mean(diagnostic(stage, name), x) for name, x in found.items()}
+            for stage, found in self.diagnostics.items()
+        }
+
+
+class Want(NamedTuple):
+    """Which results a figure can be drawn from."""
+
+    words: str
+    met_by: Callable[[Entry], Any]
+    most: float = math.inf
+    """With more results than this, the figure is drawn only if it is asked for."""
+
+
+def _has_error(entry: Entry) -> bool:
+    if entry.command == "theory":
+        return "error" in entry.theory
+    if entry.command == "sample":
+        return "test_error" in entry.estimates
+    return any(name == "error_gap" or name.endswith("_start_error") for name in entry.estimates)
+
+
+def _classifies(entry: Entry) -> bool:
+    if entry.command == "theory":
+        return "misclassification" in entry.theory
+    keys = {"network_misclassification", "test_misclassification"}
+    return entry.command != "train" and bool(keys & entry.estimates.keys())
+
+
+NEEDS = {
+    "learners": Want("of train", lambda x: x.command == "train"),
+    "curves": Want("of train with gamp, sgd or mean-field", lambda x: x.curves, most=4),
+    "error": Want("of compare, error or theory, or of sample with held-out labels", _has_error),
+    "misclassification": Want("with sign labels", _classifies),
+    "evidence": Want("of sample with its evidence", lambda x: "log_evidence" in x.estimates),
+    "path": Want("of compare", lambda x: x.path, most=12),
+    "terms": Want(
+        "of compare that did not use annealing", lambda x: any("A1" in p for p in x.path), most=4
+    ),
+    "learning_curve": Want("of compare by the surrogate estimator", lambda x: x.learning_curve, 4),
+    "gep": Want("of gep", lambda x: x.command == "gep"),
+    "diagnostics": Want("that were sampled", lambda x: "network" in x.diagnostics),
+}
+
+
+def usable(results: Source, figure: str) -> list[Entry]:
+    need = NEEDS[figure]
+    if not (entries := list(filter(need.met_by, collect(results)[0]))):
+        raise ConfigError(f"{figure} needs results {need.words}", "figure")
+    return entries
+
+
+def collect(source: Source) -> tuple[list[Entry], list[str]]:
+    """Return the results, and warnings about those that are missing or were left out."""
+    notes: list[str] = []
+    unique: dict[str, Entry] = {}
+    found = list(_entries(source, notes))
+    # Runs that differ in their budget alone share datasets, and must not count twice in a fit.
+    for entry in found:
+        problem = {k: x for k, x in entry.config.items() if k not in BUDGET + CIRCUMSTANCES}
+        name = json.dumps([entry.command, problem, entry.fingerprints], sort_keys=True)
+        if name not in unique or entry.datasets > unique[name].datasets:
+            unique[name] = entry
+    if len(unique) < len(found):
+        notes.append(f"{len(found) - len(unique)} results repeat a longer run, and are left out.")
+    if not unique:
+        raise ConfigError(" ".join(["there is no finished result to report on.", *notes]))
+    for key in *FUNCTIONS, *TABLES:
+        own = [x for x in unique.values() if key in x.fingerprints and key in x.keys]
+        _name_by_values(own, key)
+    return list(unique.values()), notes
+
+
+def _name_by_values(entries: list[Entry], key: str) -> None:
+    """Give a function or table one name wherever it was found, and two different ones two."""
+    kinds: list[Entry] = []
+
+    def same(a: Entry, b: Entry) -> bool:
+        # A channel's values move with the noise, and then only its name is left to go by.
+        if key == "readout" and a.keys[key] == b.keys[key] and a.keys["noise"] != b.keys["noise"]:
+            return True
+        # So do a table's, with the choice of its columns.
+        if key in ("data", "predict") and a.keys[key] == b.keys[key] and _choice(a) != _choice(b):
+            return True
+        return same_values(a.fingerprints[key], b.fingerprints[key])
+
+    for entry in entries:
+        if kind := next((each for each in kinds if same(each, entry)), None):
+            entry.keys[key] = kind.keys[key]
+            continue
+        if any(each.keys[key] == entry.keys[key] for each in kinds):
+            entry.keys[key] += f" #{len(kinds) + 1}"
+        kinds.append(entry)
+
+
+def _choice(entry: Entry) -> list[Any]:
+    return [entry.config.get(name) for name in ("target", "columns", "drop")]
+
+
+def _entries(source: Source, notes: list[str]) -> Iterator[Entry]:
+    if isinstance(source, Entry):
+        yield source
+    elif isinstance(source, SweepResult):
+        yield from _of_sweep(source, notes)
+    elif isinstance(source, Result) and source.command != "report":
+        yield Entry.of(source.config.get("out", ""), source.to_dict(), lambda: source)
+    elif isinstance(source, str | os.PathLike):
+        yield from _of_path(Path(source).expanduser(), notes)
+    elif isinstance(source, Iterable) and not isinstance(source, bytes):
+        for each in source.values() if isinstance(source, dict) else source:
+            yield from _entries(each, notes)
+    else:
+        raise ConfigError(f"expected results or their folders, got {type(source).__name__}")
+
+
+def _of_path(path: Path, notes: list[str]) -> Iterator[Entry]:
+    if path.is_file() and path.name in (MANIFEST, TABLE, SUMMARY):
+        path = path.parent
+    if path.is_file() or (path / RESULT).exists():
+        yield Entry.of(str(path), json.loads(load_json(path)), partial(load, path))
+    elif (path / MANIFEST).exists():
+        yield from _of_sweep(SweepResult.read(path), notes)
+    elif (path / CHECKPOINT).exists():
+        notes.append(f"The run in {path} is unfinished, and is left out.")
+    elif inner := [x for name in (RESULT, MANIFEST, CHECKPOINT) for x in path.glob(f"*/{name}")]:
+        for each in sorted({file.parent for file in inner}):
+            yield from _of_path(each, notes)
+    else:
+        raise ConfigError(f"{path} holds no result" if path.exists() else f"{path}: no such folder")
+
+
+def _of_sweep(sweep: SweepResult, notes: list[str]) -> Iterator[Entry]:
+    for point, state, data, _ in sweep.standings:
+        if data is not None and state != "failed":
+            folder = sweep.folder and point_folder(sweep.folder, point)
+            kept = partial(sweep.unstored.__getitem__, point.name)
+            whole = partial(load, folder) if folder else kept
+            given = point.ratios | point.values
+            yield Entry.of(str(folder or point.name), data, whole, given, point.values)
+    if rest := {k: count for k, count in sweep.counts.items() if k not in FINISHED}:
+        states = ", ".join(f"{count:,} {state}" for state, count in rest.items())
+        notes.append(f"Not all points of {sweep.folder or 'the sweep'} are finished: {states}.")
+
 
 SIZES = {
     "d": (1, 0, 0),

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from bnn_equiv.config.own_data import OwnDataOptions
+from bnn_equiv.config.sample import OwnDataOptions
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.results.result import Result
 

@@ -9,11 +9,20 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.reports import extensive, marks, predicted
+from bnn_equiv.reports import extensive, marks, scaling
 from bnn_equiv.reports.chart import plot
 from bnn_equiv.reports.marks import GLM, THEORY
-from bnn_equiv.reports.series import Keys, Series, choose_x, mixes_problems, split, without_method
-from bnn_equiv.reports.sources import Entry, Source, usable
+from bnn_equiv.reports.series import (
+    Entry,
+    Keys,
+    Series,
+    Source,
+    choose_x,
+    mixes_problems,
+    split,
+    usable,
+    without_method,
+)
 from bnn_equiv.reports.text import error_name, joined, predictors
 
 METRICS = {"acceptance": "acceptance", "rhat": "R-hat", "ess": "effective draws"}
@@ -48,8 +57,8 @@ def plot_error(
         raise ConfigError("a theory result of several α can be drawn only against alpha", "x")
     found = split(single, x, group_by) if single else []
     xs, alone = [value for series in found for value in series.x], len(found) == 1
-    dense = x == "alpha" and len(set(map(predicted.glm_of, single))) <= predicted.MOST_CURVES
-    shared = x == "alpha" and len(set(map(predicted.glm_of, entries))) == 1
+    dense = x == "alpha" and len(set(map(scaling.glm_of, single))) <= scaling.MOST_CURVES
+    shared = x == "alpha" and len(set(map(scaling.glm_of, entries))) == 1
     for series, (colour, marker) in zip(found, marks.styles(), strict=False):
         measured, style = series.rows("network_error"), {"color": colour, "marker": marker}
         marks.points(ax, measured, label="network" if alone else series.label, **style)
@@ -58,7 +67,7 @@ def plot_error(
         started = _draw_starts(ax, series, colour)
         name = None if measured or started else series.label or None
         if series.x.dtype.kind == "f" and any(map(_has_replica, series.entries)):
-            curve = predicted.curve(series, "error", xs if dense else [])
+            curve = scaling.curve(series, "error", xs if dense else [])
             ax.plot(*curve, color=THEORY if shared or alone else colour, label=name, **marks.LIMIT)
         _draw_extensive(ax, series, x, colour)
     for entry in tables:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from bnn_equiv.reports import tables, text
 from bnn_equiv.reports.markup import sweep_table
-from bnn_equiv.reports.starts import named_starts
+from bnn_equiv.reports.tables import named_starts
 from bnn_equiv.results.result import Result
 from bnn_equiv.results.sweep import SweepResult
 

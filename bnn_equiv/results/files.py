@@ -1,4 +1,4 @@
-"""Reading and writing stored files, in a folder that may be shared, full or on a network."""
+"""Reading and writing stored files and CSV tables, in a folder that may be shared or full."""
 
 import os
 import secrets
@@ -6,8 +6,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+import pandas as pd
 from filelock import FileLock, Timeout, lock_descriptor
 
 from bnn_equiv.config.errors import ConfigError
@@ -142,3 +143,43 @@ def reading(file: Path, kind: str, advice: str = "", *options: str) -> Iterator[
     except Exception as error:  # HDF5, ZIP, NumPy and JSON report damage under many names.
         reason = f"{file} is damaged, or is no {kind} of bnn_equiv"
         raise Damaged(f"{reason}. {advice}" if advice else reason, *options) from error
+
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def to_csv(table: pd.DataFrame) -> bytes:
+    """Encode a table. Text that a spreadsheet would run as a formula gets an apostrophe first."""
+    cells = {_inert(name): table[name] for name in table}
+    for name, column in cells.items():
+        if not pd.api.types.is_numeric_dtype(column):
+            cells[name] = pd.Series(list(map(_inert, column)), table.index, dtype=object)
+    text = pd.DataFrame(cells).to_csv(index=False, lineterminator="\r\n")
+    # Excel takes a file for UTF-8 only if it has this mark.
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig", errors="replace")
+
+
+def _inert(cell: Any) -> Any:
+    dangerous = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
+    return f"'{cell}" if dangerous else cell
+
+
+def flat_row(result: dict[str, Any]) -> dict[str, Any]:
+    """Flatten the estimates and the theory of a result's JSON object, one number a column."""
+    row: dict[str, Any] = {}
+    for name, estimate in result["estimates"].items():
+        row |= {name: estimate["value"], f"{name}_se": estimate["se"]}
+    numbers = {k: x for k, x in result["theory"].items() if isinstance(x, int | float)}
+    return row | {f"theory_{name}": value for name, value in numbers.items()}
+
+
+def frame(rows: list[dict[str, Any]], last: tuple[str, ...]) -> pd.DataFrame:
+    """Make a table that ends in the columns `last`. Integers stay integers beside empty cells."""
+    others = dict.fromkeys(name for row in rows for name in row if name not in last)
+    columns = {}
+    for name in [*sorted(others, key=lambda name: name.startswith("theory_")), *last]:
+        cells = [row.get(name) for row in rows]
+        cells = [str(x) if isinstance(x, list | dict) else x for x in cells]
+        gappy = {type(x) for x in cells} == {int, type(None)}
+        columns[name] = pd.Series(cells, dtype="UInt64" if gappy else None)
+    return pd.DataFrame(columns)

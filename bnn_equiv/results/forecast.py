@@ -11,8 +11,8 @@ import xarray as xr
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import READOUTS, ModelOptions, is_built_in
+from bnn_equiv.config.options import is_reference
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.config.values import is_reference
 from bnn_equiv.data import matrices
 from bnn_equiv.data.read import Table, read_inputs
 from bnn_equiv.data.units import Units, check_table

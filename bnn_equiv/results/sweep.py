@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bnn_equiv.config.errors import ConfigError, SaveError
 from bnn_equiv.config.options import BUDGET
-from bnn_equiv.results import spreadsheet
+from bnn_equiv.results import files
 from bnn_equiv.results.files import (
     VERSION,
     VERSION_KEY,
@@ -173,7 +173,7 @@ class SweepResult(Result):
             command="sweep",
             status=worst[0] if worst else otherwise,
             warnings=_warnings(standings),
-            records=spreadsheet.frame(list(map(_row, standings)), ("status", "point")),
+            records=files.frame(list(map(_row, standings)), ("status", "point")),
             config={"job": manifest.job} | ({} if folder is None else {"out": str(folder)}),
             manifest=manifest,
             standings=standings,
@@ -206,7 +206,7 @@ class SweepResult(Result):
 
     def write_table(self, folder: Path) -> None:
         try:
-            replace(folder / TABLE, spreadsheet.to_csv(self.records))
+            replace(folder / TABLE, files.to_csv(self.records))
         except OSError as error:
             raise SaveError(f"cannot write {folder / TABLE}: {error.strerror}", self) from error
 
@@ -239,7 +239,7 @@ def _row(each: Standing) -> dict[str, Any]:
     resolved = point.options if result is None else result["config"]
     row = point.values | {k: resolved[k] for k in ("d", "p", "n", "seed") if k in resolved}
     if result is not None:
-        row |= {k: x for k, x in spreadsheet.flat_row(result).items() if k not in row}
+        row |= {k: x for k, x in files.flat_row(result).items() if k not in row}
         if result["command"] not in ("sample", "theory") and result["estimates"]:
             row["datasets_done"] = result["datasets"]
     return row | {"status": each.state, "point": point.name}

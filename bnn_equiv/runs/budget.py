@@ -12,7 +12,7 @@ import pandas as pd
 
 from bnn_equiv.config.options import BUDGET
 from bnn_equiv.config.sampling import CompareConfig
-from bnn_equiv.diagnostics.averages import MOST_SHARE
+from bnn_equiv.diagnostics.checks import MOST_SHARE
 from bnn_equiv.diagnostics.findings import Finding
 from bnn_equiv.execution.executor import ROUND_SECONDS, Executor
 from bnn_equiv.records.averaging import SHORT_RUN, Estimate, failed

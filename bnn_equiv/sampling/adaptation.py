@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from bnn_equiv.config.options import MAX_STEPS
-from bnn_equiv.sampling.schedule import Schedule
+from bnn_equiv.sampling.schedule import Schedule, Temperatures
 from bnn_equiv.sampling.summary import ChainSummary
-from bnn_equiv.sampling.temperatures import Temperatures
 
 LOWEST_ACCEPTANCE = 0.6
 """Every trial dataset must reach this fraction of the acceptance that the kernel aims for."""

@@ -1,4 +1,4 @@
-"""One driver runs any kernel on a batch of posteriors, with a few chains on each, in chunks.
+"""One driver runs any kernel on a batch of posteriors, with a few chains on each.
 
 A chain's random numbers depend on its own key and the transition's number alone, so neither the
 batch nor the length of a chunk can change them.
@@ -12,13 +12,57 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh, PartitionSpec
 
-from bnn_equiv.numerics.randomness import aside, normals
+from bnn_equiv.numerics import shortcuts
+from bnn_equiv.numerics.arrays import aside, normals
+from bnn_equiv.numerics.precision import precise
 from bnn_equiv.sampling.kernel import Info, Kernel, State, Tempered
-from bnn_equiv.sampling.lineup import Lineup
-from bnn_equiv.sampling.schedule import MOVE, NO_DRAW, SLOTS, TEMPERED, Schedule, columns
-from bnn_equiv.sampling.sharding import Spread
+from bnn_equiv.sampling.schedule import MOVE, NO_DRAW, SLOTS, TEMPERED, Lineup, Schedule, columns
 from bnn_equiv.sampling.summary import ChainSummary, Running, Statistics
+
+# The rows of a batch are shared among devices. They are independent, so devices never talk.
+
+Axes = tuple[int | None, ...]
+"""An argument's axis is 0 if it is split into rows, and None if all rows share it."""
+
+
+class Spread(NamedTuple):
+    devices: tuple[Any, ...] = ()
+    in_turn: bool = False
+    """If true, a device takes one row after another, which keeps large ones in a CPU's cache."""
+    shortcuts: bool = True
+
+    def over_devices(self, function: Callable[..., Any], axes: Axes) -> Callable[..., Any]:
+        """Map like `vmap`, with an equal share of the rows on each device, and products that no
+        accelerator rounds to TF32 or bfloat16."""
+
+        @precise
+        def batched(*arguments: Any) -> Any:
+            with shortcuts.taken(self.shortcuts):
+                return self.over_rows(function, axes)(*arguments)
+
+        if len(self.devices) < 2:
+            return batched
+        mesh, rows = Mesh(np.array(self.devices), "rows"), PartitionSpec("rows")
+        specs = tuple(PartitionSpec() if axis is None else rows for axis in axes)
+        return jax.shard_map(batched, mesh=mesh, in_specs=specs, out_specs=rows, check_vma=False)
+
+    def over_rows(self, function: Callable[..., Any], axes: Axes) -> Callable[..., Any]:
+        """Map like `vmap`, within one device."""
+        if not self.in_turn:
+            return jax.vmap(function, axes)
+
+        def mapped(*arguments: Any) -> Any:
+            rows = {k: arguments[k] for k, axis in enumerate(axes) if axis is not None}
+
+            def one(row: dict[int, Any]) -> Any:
+                return function(*(row.get(k, shared) for k, shared in enumerate(arguments)))
+
+            return jax.lax.map(one, rows)
+
+        return mapped
+
 
 ROWS = 256
 """One call makes at most this many transitions."""

@@ -4,12 +4,85 @@ The host writes the table and the device follows it, so one compiled program ser
 chains, for annealing in either direction and for tempered transitions.
 """
 
-from functools import lru_cache
-from typing import NamedTuple
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bnn_equiv.sampling.temperatures import MOST_SEGMENTS, Temperatures
+from bnn_equiv.config.options import MAX_STEPS
+
+# A temperature schedule lists powers of the likelihood, from the prior to the posterior.
+#
+# It has segments that end at the powers ..., ¼, ½, 1. The first starts at 0. Each has its own
+# number of evenly spaced temperatures, stored as `rungs`, and its own step size.
+
+MOST_SEGMENTS = 48
+FEW_TEMPERATURES = 6
+"""With fewer temperatures in a segment, the log weight has heavy tails."""
+
+
+@dataclass(frozen=True)
+class Temperatures:
+    rungs: tuple[int, ...]
+    steps: tuple[int, ...]
+    """In each segment, a trajectory is cut into this many steps."""
+    length: float
+    """This is the length of a trajectory."""
+    most_steps: int = MAX_STEPS
+    """A trajectory is cut short after this many steps."""
+
+    @classmethod
+    def first(cls, spread: float | np.ndarray, length: float) -> "Temperatures":
+        """Make a first schedule from `spread`, the standard deviation of ℓ under the prior. Below
+        the power 1/spread the likelihood hardly matters, so one segment is enough there."""
+        count = int(min(math.ceil(math.log2(max(float(spread), 1))) + 1, MOST_SEGMENTS))
+        return cls((FEW_TEMPERATURES,) * count, (1,) * count, length)
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "Temperatures":
+        return cls(tuple(data["rungs"]), tuple(data["steps"]), data["length"], data["most_steps"])
+
+    @property
+    def cost(self) -> int:
+        """Count the steps of one pass."""
+        return int(np.dot(self.rungs, np.minimum(self.steps, self.most_steps)))
+
+    def powers(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the power and the segment of each temperature."""
+        ends = np.append(0, 0.5 ** np.arange(len(self.rungs))[::-1])
+        spaced = [
+            np.linspace(ends[k], ends[k + 1], count + 1)[1:] for k, count in enumerate(self.rungs)
+        ]
+        return np.concatenate(spaced), np.repeat(np.arange(len(self.rungs)), self.rungs)
+
+    def with_total(self, total: float, shares: np.ndarray | None = None) -> "Temperatures":
+        """Share about `total` temperatures among the segments, in these proportions or its own."""
+        shares = np.array(self.rungs) if shares is None else shares
+        rungs = np.maximum(np.round(total * shares / shares.sum()), 1)
+        return replace(self, rungs=tuple(map(int, rungs)))
+
+    def scaled(self, factor: float) -> "Temperatures":
+        rungs = np.maximum(np.round(factor * np.array(self.rungs)), FEW_TEMPERATURES)
+        return replace(self, rungs=tuple(map(int, rungs)))
+
+    def finer(self, acceptance: np.ndarray, aim: float) -> "Temperatures":
+        """Add steps in the segments that accepted too little, and in all colder ones."""
+        growth = np.select([acceptance < aim / 4, acceptance < aim - 0.2], [3, 1.6], 1.25)
+        steps = np.where(acceptance < aim - 0.05, np.ceil(growth * self.steps), self.steps)
+        steps = np.minimum(np.maximum.accumulate(steps), MAX_STEPS)
+        return replace(self, steps=tuple(map(int, steps)))
+
+    def respaced(self, variances: np.ndarray, aim: float) -> "Temperatures":
+        """Give the cheapest schedule whose log weight has the variance `aim`. `variances` holds
+        each segment's part of the present variance, which falls as 1/(its temperatures)."""
+        roughness = np.maximum(variances * self.rungs, 1e-6)
+        shares = np.sqrt(roughness / self.steps)
+        return self.with_total(shares.sum() * (shares @ self.steps) / aim, shares)
+
 
 FIRST_POWER = 1e-3
 """An annealed burn-in starts at this power of the likelihood."""
@@ -154,3 +227,90 @@ def _reverse(temperatures: Temperatures) -> Moves:
     moves[["power", "step_size", "steps"]][0] = NO_POWER, temperatures.length, 1
     moves["rise"], moves["slot"] = -forward["rise"], forward["slot"]
     return moves[::-1]
+
+
+# Cases with different schedules can share a batch, which saves an accelerator from padding.
+#
+# The chains of such a batch make their transitions together. Each waits for the longest trajectory,
+# and the short schedules start late, so that all end together and their draws coincide.
+
+TABLE = np.dtype([*MOVE.descr, ("number", np.int32), ("draws", np.int32)])
+"""A MOVE, its number within its own schedule, and that schedule's count of draws."""
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """The first `counts[0]` rows of a batch follow the first schedule, and so on."""
+
+    schedules: tuple[Schedule, ...]
+    counts: tuple[int, ...]
+
+    @classmethod
+    def of(cls, schedule: "Schedule | Lineup", rows: int) -> "Lineup":
+        return schedule if isinstance(schedule, Lineup) else cls((schedule,), (rows,))
+
+    @property
+    def plainest(self) -> "Schedule | Lineup":
+        """Its schedule, if it has only one."""
+        return self if self.schedules[1:] else self.schedules[0]
+
+    def parts(self) -> Iterator[tuple[Schedule, slice]]:
+        """Give each schedule with its rows."""
+        ends = pairwise(accumulate(self.counts, initial=0))
+        return zip(self.schedules, (slice(*each) for each in ends), strict=True)
+
+    @property
+    def from_prior(self) -> np.ndarray:
+        return np.repeat([each.from_prior for each in self.schedules], self.counts)
+
+    @cached_property
+    def transitions(self) -> int:
+        return max(each.transitions for each in self.schedules)
+
+    @cached_property
+    def all_steps(self) -> int:
+        """Count the steps that the batch takes, one after another."""
+        return int(self.table(0, self.transitions)["steps"].max(axis=1).sum())
+
+    @cached_property
+    def draws(self) -> int:
+        """Count the transitions after which any row has a draw."""
+        return int((self.table(0, self.transitions)["draw"] >= 0).any(axis=1).sum())
+
+    def table(self, first: int, last: int) -> np.ndarray:
+        """Give a row for each of these transitions, with a column for each schedule. One that has
+        not started yet has no steps."""
+        table = np.zeros((last - first, len(self.schedules)), TABLE)
+        table["power"], table["draw"] = 1, NO_DRAW
+        for column, schedule in zip(table.T, self.schedules, strict=True):
+            numbers = np.arange(first, last) - (self.transitions - schedule.transitions)
+            started = numbers >= 0
+            column[list(MOVE.names or ())][started] = schedule.moves(numbers[started])
+            column["number"], column["draws"] = numbers.clip(0), schedule.draws
+        return table
+
+
+def pack(cases: Mapping[Schedule, int], size: int, *, mix: bool) -> list[Lineup]:
+    """Share so many cases of each schedule among batches of this size.
+
+    With `mix`, those that fill no batch of their own are packed together in the order given, so
+    like schedules should be neighbours. A batch that is not full is padded with its last schedule.
+    """
+    batches, open_batch = [], dict[Schedule, int]()
+
+    def close() -> None:
+        *counts, _ = open_batch.values()
+        batches.append(Lineup(tuple(open_batch), (*counts, size - sum(counts))))
+        open_batch.clear()
+
+    for schedule, count in cases.items():
+        whole, left = divmod(count, size)
+        batches += [Lineup((schedule,), (size,))] * whole
+        while left:
+            open_batch[schedule] = min(left, room := size - sum(open_batch.values()))
+            left -= open_batch[schedule]
+            if open_batch[schedule] == room or not mix:
+                close()
+    if open_batch:
+        close()
+    return batches

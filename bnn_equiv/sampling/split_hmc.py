@@ -9,8 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.numerics.arrays import Scalar, check_count, check_number, traced
-from bnn_equiv.numerics.randomness import normals
+from bnn_equiv.numerics.arrays import Scalar, check_count, check_number, normals, traced
 from bnn_equiv.posteriors.posterior import Posterior
 from bnn_equiv.sampling.kernel import DIVERGENCE, JITTER, Evaluate, Info, Kernel, State, Tempered
 

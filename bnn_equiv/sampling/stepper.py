@@ -15,11 +15,9 @@ import numpy as np
 from jax import Array
 
 from bnn_equiv.sampling import driver
-from bnn_equiv.sampling.driver import Batch, Call, Chain, Driver, Move, Start, Target
+from bnn_equiv.sampling.driver import Batch, Call, Chain, Driver, Move, Spread, Start, Target
 from bnn_equiv.sampling.kernel import Kernel, Tempered, Trajectory
-from bnn_equiv.sampling.lineup import Lineup
-from bnn_equiv.sampling.schedule import NO_DRAW, Schedule, columns
-from bnn_equiv.sampling.sharding import Spread
+from bnn_equiv.sampling.schedule import NO_DRAW, Lineup, Schedule, columns
 from bnn_equiv.sampling.summary import Running
 
 

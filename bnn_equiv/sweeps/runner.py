@@ -1,7 +1,8 @@
-"""Runs points one after another in this process. One that fails does not stop the rest."""
+"""Prepares a sweep's folder without harm to what it holds, and runs its points in turn."""
 
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,117 @@ from bnn_equiv.commands.preparation import Loader
 from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError, SaveError
 from bnn_equiv.execution.executor import forget_programs
-from bnn_equiv.results.files import Busy, held, replace
+from bnn_equiv.results.checkpoint import CHECKPOINT
+from bnn_equiv.results.files import Busy, check_writable, held, in_use, remove_if_empty, replace
+from bnn_equiv.results.folder import RESULT, remove_result
 from bnn_equiv.results.identity import Fingerprints, changed
 from bnn_equiv.results.result import Result
-from bnn_equiv.results.sweep import FAILURE, FINISHED, Point, Standing, point_folder, standing
+from bnn_equiv.results.sweep import (
+    FAILURE,
+    FINISHED,
+    PARTS,
+    POINTS,
+    TABLE,
+    Manifest,
+    Point,
+    Standing,
+    point_folder,
+    standing,
+)
 from bnn_equiv.runs import signals
 from bnn_equiv.runs.progress import tell
-from bnn_equiv.sweeps import parts
-from bnn_equiv.sweeps.folder import remove_parts
+from bnn_equiv.sweeps import points
+
+
+def reconcile(folder: Path, wanted: Manifest, *, overwrite: bool) -> tuple[Manifest, list[str]]:
+    """Return the manifest to write, and the points whose stored work must be removed first.
+
+    A sweep that shares a point with the stored one is that sweep, grown or shrunk. Nothing is
+    written here.
+    """
+    check_writable(folder)
+    stored = Manifest.read(folder)
+    foreign = (RESULT, CHECKPOINT, TABLE) if stored is None else (RESULT, CHECKPOINT)
+    for name in foreign:
+        if (folder / name).exists():
+            reason = f"{folder / name} is not part of a sweep; move it or choose another folder"
+            raise ConfigError(reason, "out")
+    if stored is None:
+        return wanted, []
+
+    worked = [name for name in stored.fingerprints if _has_work(folder / POINTS / name)]
+    if worked and not stored.fingerprints.keys() & wanted.fingerprints.keys():
+        if not overwrite:
+            raise ConfigError(
+                f"{folder} holds another sweep, with no point in common (it differs in "
+                f"{', '.join(_differences(stored, wanted))}); choose another, or overwrite it",
+                "out",
+                "overwrite",
+            )
+        return wanted, worked
+
+    edits = {
+        name: edited
+        for name in worked
+        if name in wanted.fingerprints
+        and (edited := changed(stored.fingerprints[name], wanted.fingerprints[name]))
+    }
+    if edits and not overwrite:
+        raise ConfigError(
+            f"your {', '.join(sorted(set().union(*edits.values())))} changed since {len(edits):,} "
+            f"points in {folder} were run; choose another folder, or overwrite those points",
+            "out",
+            "overwrite",
+        )
+    kept = {name: stored.fingerprints[name] for name in worked}
+    return Manifest(wanted.job, wanted.points, kept | wanted.fingerprints), list(edits)
+
+
+@contextmanager
+def claimed(folder: Path, wanted: Manifest, *, overwrite: bool) -> Iterator[Manifest]:
+    """Lock the folder, remove the work that is to be overwritten, and write the manifest."""
+    with signals.deferred(), held(folder, tidy=False):
+        manifest, stale = reconcile(folder, wanted, overwrite=overwrite)
+        try:
+            for name in stale:
+                _remove_point(folder / POINTS / name)
+            manifest.write(folder)
+        except OSError as error:
+            raise ConfigError(f"cannot write in {folder}: {error.strerror}", "out") from None
+        yield manifest
+
+
+def _remove_point(folder: Path) -> None:
+    """Remove only the files that we wrote."""
+    with held(folder):
+        remove_parts(folder, list((folder / PARTS).glob("*")))
+        remove_result(folder)
+        (folder / FAILURE).unlink(missing_ok=True)
+    remove_if_empty(folder)
+
+
+def remove_parts(folder: Path, parts: list[Path]) -> None:
+    for part in filter(Path.is_dir, parts):
+        with held(part):
+            remove_result(part)
+        remove_if_empty(part)
+    remove_if_empty(folder / PARTS)
+
+
+def _has_work(folder: Path) -> bool:
+    return any((folder / name).exists() for name in (RESULT, CHECKPOINT, PARTS)) or in_use(folder)
+
+
+def _differences(stored: Manifest, wanted: Manifest) -> list[str]:
+    def values(manifest: Manifest, key: str) -> set[str]:
+        return {repr(point.options.get(key)) for point in manifest.points}
+
+    keys = {key for each in (stored, wanted) for point in each.points for key in point.options}
+    found = {key for key in keys if not values(stored, key) & values(wanted, key)}
+    found |= {"job"} if stored.job != wanted.job else set()
+    # A point's seed follows from the rest.
+    return sorted(found - {"seed"} or found or {"its points"})
+
 
 _TRACED = {"noise", "gain", "seed", "datasets", "target_se", "target_rel_se", "time_limit"}
 _TRACED |= {"penalty", "learning_rate", "damping"}
@@ -56,7 +160,7 @@ class Runner:
             tell(f"point {number:,} of {count:,}: {text}")
 
     def run(
-        self, point: Point, config: Any, fingerprints: Fingerprints, part: parts.Part | None = None
+        self, point: Point, config: Any, fingerprints: Fingerprints, part: points.Part | None = None
     ) -> Standing:
         """`fingerprints` are those that the sweep was planned with."""
         signals.check()
@@ -88,26 +192,26 @@ class Runner:
         if edited := changed(COMMANDS[self.job].vet(config, Loader(here=False)), fingerprints):
             raise ConfigError(f"your {', '.join(sorted(edited))} changed after the sweep began")
 
-    def _run_part(self, folder: Path, config: Any, part: parts.Part) -> None:
+    def _run_part(self, folder: Path, config: Any, part: points.Part) -> None:
         """The last to finish joins them all."""
-        own = parts.part_options(part) | {"out": str(parts.part_folder(folder, part))}
-        COMMANDS[self.job].run(config.model_copy(update=own), parts.stored_plan(folder))
+        own = points.part_options(part) | {"out": str(points.part_folder(folder, part))}
+        COMMANDS[self.job].run(config.model_copy(update=own), points.stored_plan(folder))
         # Whoever holds the folder now may have looked before this part was there.
         for _ in range(JOIN_ATTEMPTS):
             signals.check()
             with suppress(Busy), held(folder):
-                work = parts.joined(folder, config.first_dataset)
+                work = points.joined(folder, config.first_dataset)
                 if work is not None and len(work.records) >= config.datasets:
                     self._run_whole(folder, config, work)
                 return
 
-    def _run_whole(self, folder: Path, config: Any, work: parts.Work | None = None) -> None:
+    def _run_whole(self, folder: Path, config: Any, work: points.Work | None = None) -> None:
         config = config.model_copy(update={"out": str(folder)})
         with held(folder):
             (folder / FAILURE).unlink(missing_ok=True)
-            if work := work or parts.joined(folder, getattr(config, "first_dataset", 0)):
+            if work := work or points.joined(folder, getattr(config, "first_dataset", 0)):
                 last = COMMANDS[self.job].run(config, work).records.index[-1]
-                remove_parts(folder, parts.covered(folder, last))
+                remove_parts(folder, points.covered(folder, last))
             else:
                 COMMANDS[self.job].run(config)
 

@@ -10,7 +10,7 @@ import jaxlib
 import pytest
 
 from bnn_equiv.cli import cache
-from bnn_equiv.execution import compiler
+from bnn_equiv.execution import executor
 from tests.helpers import ROOT, TINY_FLAGS
 
 COUNTING = """
@@ -26,9 +26,9 @@ main()
 
 def refused_options():
     """Trying an option that this XLA lacks asks the cache for a program, but compiles none."""
-    tried = compiler.CPU_COMPILER_OPTIONS | compiler.SMALL_PROGRAM_OPTIONS
-    tried |= compiler.ONE_THREAD_OPTIONS
-    return len(tried) - len(compiler.compiler_options(jax.devices("cpu")[0], 0))
+    tried = executor.CPU_COMPILER_OPTIONS | executor.SMALL_PROGRAM_OPTIONS
+    tried |= executor.ONE_THREAD_OPTIONS
+    return len(tried) - len(executor.compiler_options(jax.devices("cpu")[0], 0))
 
 
 def error(folder, *flags):

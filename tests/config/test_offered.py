@@ -8,8 +8,7 @@ from click.testing import CliRunner
 
 import bnn_equiv
 from bnn_equiv import ConfigError
-from bnn_equiv.cli.main import main
-from bnn_equiv.cli.outcome import flag
+from bnn_equiv.cli.main import flag, main
 from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.resolve import resolve
 from scripts import options

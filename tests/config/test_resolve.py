@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 
 from bnn_equiv import ConfigError, sweep
-from bnn_equiv.config.functions import find
-from bnn_equiv.config.resolve import describe, resolve
+from bnn_equiv.config.resolve import describe, find, resolve
 from bnn_equiv.config.sample import SampleConfig
-from bnn_equiv.config.starts import StartsConfig
+from bnn_equiv.config.sampling import StartsConfig
 from tests.helpers import ROOT
 
 

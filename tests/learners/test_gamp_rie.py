@@ -5,7 +5,7 @@ import pytest
 
 import bnn_equiv
 from bnn_equiv import ConfigError
-from bnn_equiv.learners.gamp_rie import MatrixPrior, denoise
+from bnn_equiv.learners.gamp import MatrixPrior, denoise
 from bnn_equiv.numerics.host import on_host
 from tests.helpers import make_model
 from tests.oracles import Known, assert_agrees

@@ -12,7 +12,7 @@ from bnn_equiv.learners import regression
 from bnn_equiv.learners.learner import learn
 from bnn_equiv.model.kernels import wide_kernels
 from bnn_equiv.model.network import Data
-from bnn_equiv.numerics.randomness import normals
+from bnn_equiv.numerics.arrays import normals
 from tests.helpers import make_model, thorough
 from tests.learners.helpers import KEY, dataset, fit, make_settings, ridge, rms
 from tests.oracles import Known, assert_agrees

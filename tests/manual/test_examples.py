@@ -18,7 +18,7 @@ import bnn_equiv
 import studies
 from bnn_equiv.cli.main import main
 from bnn_equiv.config.model import ModelOptions
-from bnn_equiv.config.own_data import OwnDataOptions
+from bnn_equiv.config.sample import OwnDataOptions
 from bnn_equiv.config.theory import TheoryConfig
 from studies.__main__ import run as run_study
 from studies.tables import TOY, stored

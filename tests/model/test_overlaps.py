@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from bnn_equiv.model.network import Weights
-from bnn_equiv.problems.overlaps import overlap_observables
+from bnn_equiv.problems.observables import overlap_observables
 from tests.helpers import make_model
 from tests.oracles import Known, assert_agrees, mean_of
 

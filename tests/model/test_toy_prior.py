@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 import bnn_equiv
 from bnn_equiv import ConfigError
 from bnn_equiv.commands.compare import set_up
-from bnn_equiv.commands.sample import span
+from bnn_equiv.commands.sample import dataset
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sampling import CompareConfig
 from bnn_equiv.formulas.summary import predicted_gaps, summarise
@@ -135,7 +135,7 @@ SHORTCUTS = {
     "kernel": lambda: kernel_table(make_model(d=8), 8) is not None,
     "control variates": has_controls,
     "turning": turns,
-    "span": lambda: span.pays(make_model(d=1000), 10),
+    "span": lambda: dataset.pays(make_model(d=1000), 10),
     "theorem": lambda: not summarise(make_problem(d=8))[0]["outside_2025"],
     "gap": lambda: predicts("error_gap", d=16),
     "extensive limit": lambda: predicts("extensive_error", d=8, n=64, second_layer="ones"),

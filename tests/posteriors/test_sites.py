@@ -8,8 +8,7 @@ from jax.scipy.stats import multivariate_normal, norm
 from scipy import stats
 
 from bnn_equiv.model.network import Data
-from bnn_equiv.posteriors.preconditioned import Preconditioned
-from bnn_equiv.posteriors.propagation import fit_sites
+from bnn_equiv.posteriors.preconditioned import Preconditioned, fit_sites
 from bnn_equiv.problems.problem import Problem
 from tests.helpers import make_model
 

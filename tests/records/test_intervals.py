@@ -10,7 +10,7 @@ from scipy import stats
 from bnn_equiv import Result
 from bnn_equiv.commands import compare
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.diagnostics.averages import heavy_tails, impossible, lumpy
+from bnn_equiv.diagnostics.checks import heavy_tails, impossible, lumpy
 from bnn_equiv.estimators.conditioning import glm_error_moments
 from bnn_equiv.records.averaging import Safeguards, average, estimates, normal, with_tail
 from bnn_equiv.records.spread import Scatter, tail_shape

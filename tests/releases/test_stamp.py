@@ -13,7 +13,7 @@ from bnn_equiv.config.resolve import resolve
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.results.checkpoint import read_checkpoint, write_checkpoint
 from bnn_equiv.results.migrations import STAMP
-from bnn_equiv.sweeps import parts
+from bnn_equiv.sweeps import points
 from tests.helpers import TINY
 
 
@@ -95,12 +95,12 @@ def test_sample_adds_fresh_draws_to_the_old_ones_and_keeps_its_smaller_step(tmp_
 @pytest.mark.parametrize(("old", "new"), [((0, 32), (32, 8)), ((8, 32), (0, 8))])
 def test_the_parts_of_a_point_may_have_different_stamps(whole, tmp_path, old, new):
     kept = of_other_code(whole, range(old[0], sum(old)))
-    kept.save(parts.part_folder(tmp_path, old))
+    kept.save(points.part_folder(tmp_path, old))
     options = TINY | {"t_nodes": 2}
-    own = parts.part_options(new) | {"out": parts.part_folder(tmp_path, new)}
-    part = compare.run(resolve(None, options | own), parts.stored_plan(tmp_path))
+    own = points.part_options(new) | {"out": points.part_folder(tmp_path, new)}
+    part = compare.run(resolve(None, options | own), points.stored_plan(tmp_path))
     assert "earlier" not in part.plan
-    joined = compare.run(resolve(None, options | {"datasets": 40}), parts.joined(tmp_path, 0))
+    joined = compare.run(resolve(None, options | {"datasets": 40}), points.joined(tmp_path, 0))
     assert (joined.status, joined.plan["earlier"][0]["stamp"]) == ("ok", "0.1.9")
     both = pd.concat([kept.records, part.records]).sort_index()
     pd.testing.assert_frame_equal(joined.records, both, check_exact=True)

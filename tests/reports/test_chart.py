@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 import bnn_equiv
 from bnn_equiv import ConfigError, report
 from bnn_equiv.records.averaging import Estimate
-from bnn_equiv.reports.sources import Entry
+from bnn_equiv.reports.series import Entry
 from tests.helpers import STORED
 from tests.reports.test_command import bars, legend, made_up
 

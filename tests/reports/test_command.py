@@ -14,7 +14,7 @@ import bnn_equiv
 from bnn_equiv import ConfigError, report
 from bnn_equiv.cli.main import main
 from bnn_equiv.records.averaging import Estimate
-from bnn_equiv.reports.sources import Entry
+from bnn_equiv.reports.series import Entry
 from tests.helpers import STORED, run_python
 
 

@@ -20,8 +20,8 @@ import bnn_equiv
 from bnn_equiv import ConfigError
 from bnn_equiv.cli.main import main
 from bnn_equiv.model.activations import get_activation
-from bnn_equiv.results import netcdf
 from bnn_equiv.results.checkpoint import read_checkpoint
+from bnn_equiv.results.folder import encode
 from tests.helpers import STORED
 
 SAMPLE = STORED.with_name("format_1_sample")
@@ -53,7 +53,7 @@ def store(folder, result, **options):
     """Write the result as a run with these options would have."""
     result = replace(result, config=result.config | options)
     Path(folder).mkdir(exist_ok=True)
-    Path(folder, "result.nc").write_bytes(netcdf.encode(result))
+    Path(folder, "result.nc").write_bytes(encode(result))
     Path(folder, "result.json").write_text(f"{result.to_json()}\n")
 
 

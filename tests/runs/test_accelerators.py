@@ -22,7 +22,7 @@ from bnn_equiv.execution.costs import Costs
 from bnn_equiv.execution.executor import ROUND_SECONDS, Executor
 from bnn_equiv.execution.resources import allocate, case_bytes
 from bnn_equiv.execution.sampler import Job, Sampler
-from bnn_equiv.learners.own import OwnLearner
+from bnn_equiv.learners.learner import OwnLearner
 from bnn_equiv.learners.trainer import allocate_training, prepare_methods
 from bnn_equiv.pilot.effort import Allowance
 from bnn_equiv.pilot.trials import Pilot

@@ -20,8 +20,7 @@ from bnn_equiv.execution.executor import Executor
 from bnn_equiv.execution.hardware import Hardware
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.results.checkpoint import read_checkpoint
-from bnn_equiv.runs.checkpointer import Checkpointer
-from bnn_equiv.runs.context import running
+from bnn_equiv.runs.context import Checkpointer, running
 from bnn_equiv.runs.progress import Clock
 from bnn_equiv.sampling import driver
 from bnn_equiv.sampling.stepper import Stepper

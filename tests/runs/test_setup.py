@@ -9,7 +9,7 @@ import bnn_equiv
 from bnn_equiv import ConfigError
 from bnn_equiv.commands.compare import set_up
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.execution import compiler, hardware
+from bnn_equiv.execution import executor, hardware
 from bnn_equiv.execution.executor import Executor
 from bnn_equiv.execution.resources import choose_precision
 from bnn_equiv.sampling.samplers import choose_sampler
@@ -123,9 +123,9 @@ def test_the_batch_fits_the_memory_whatever_the_draws(monkeypatch):
 
 def test_a_compiler_option_that_xla_has_dropped_is_left_out(monkeypatch):
     wanted = {"xla_backend_optimization_level": 1}
-    monkeypatch.setattr(compiler, "CPU_COMPILER_OPTIONS", wanted | {"xla_long_gone": True})
+    monkeypatch.setattr(executor, "CPU_COMPILER_OPTIONS", wanted | {"xla_long_gone": True})
     assert (
-        compiler._known_options.__wrapped__(hardware.find_devices("cpu")[0], False, False) == wanted
+        executor._known_options.__wrapped__(hardware.find_devices("cpu")[0], False, False) == wanted
     )
 
 

@@ -24,8 +24,7 @@ from bnn_equiv.problems.cases import NETWORK, Source
 from bnn_equiv.results.checkpoint import read_checkpoint
 from bnn_equiv.runs.context import running
 from bnn_equiv.runs.progress import Clock
-from bnn_equiv.sampling.schedule import Schedule
-from bnn_equiv.sampling.temperatures import Temperatures
+from bnn_equiv.sampling.schedule import Schedule, Temperatures
 from tests.helpers import TINY, make_sampler, thorough
 
 RUN = TINY | {"precision": "float64", "datasets": 10}
@@ -108,7 +107,7 @@ def test_a_routine_checkpoint_has_an_accelerators_chains_only_when_much_is_at_st
     tmp_path, monkeypatch, accelerated, seconds, saved
 ):
     now, clock = [0.0], SimpleNamespace(monotonic=lambda: now[0])
-    monkeypatch.setattr("bnn_equiv.runs.checkpointer.time", clock)
+    monkeypatch.setattr("bnn_equiv.runs.context.time", clock)
     config = resolve(None, {"out": str(tmp_path), "checkpoint_every": 1, "quiet": True})
     card = SimpleNamespace(platform="gpu" if accelerated else "cpu")
     with running("compare", config, {}, Clock()) as run:

@@ -10,7 +10,7 @@ from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sampling import ErrorConfig
 from bnn_equiv.estimators.surrogate.estimator import Surrogate
 from bnn_equiv.records.averaging import TERMS
-from bnn_equiv.sweeps import parts
+from bnn_equiv.sweeps import points
 from tests.oracles import assert_agrees
 
 SMALL = {"d": 8, "n": 12, "noise": 0.3, "readout": "tanh", "test_points": 32, "quiet": True}
@@ -91,13 +91,13 @@ def test_a_stored_plan_keeps_its_estimator_in_a_longer_run_and_in_a_new_part(tmp
     assert longer.plan["estimator"] == "general"
     assert_frame_equal(longer.records, whole.records[:8])
 
-    options = SMALL | parts.part_options((8, 4)) | {"out": parts.part_folder(tmp_path, (8, 4))}
+    options = SMALL | points.part_options((8, 4)) | {"out": points.part_folder(tmp_path, (8, 4))}
     config = resolve(None, options, ErrorConfig)
-    compare.run(config, parts.stored_plan(tmp_path))
-    assert_frame_equal(parts.joined(tmp_path, 0).records, whole.records)
+    compare.run(config, points.stored_plan(tmp_path))
+    assert_frame_equal(points.joined(tmp_path, 0).records, whole.records)
 
     assert bnn_equiv.error(**options, overwrite=True).plan["estimator"] == "surrogate"
-    assert len(parts.joined(tmp_path, 0).records) == 8
+    assert len(points.joined(tmp_path, 0).records) == 8
 
 
 @pytest.mark.thorough

@@ -18,7 +18,7 @@ OPTIONS = {"p": 3, "noise": 0.2, "prior_variance": (FIRST, LAST), "quiet": True}
 
 @pytest.mark.parametrize("wide", [False, True])
 def test_a_linear_network_meets_its_quadrature(wide, monkeypatch):
-    monkeypatch.setattr("bnn_equiv.commands.sample.span.LEAST_WEIGHTS", 0)
+    monkeypatch.setattr("bnn_equiv.commands.sample.dataset.LEAST_WEIGHTS", 0)
     rng, d = np.random.default_rng(3), 64 if wide else 2
     x, y, x_new = rng.normal(size=(5, d)), rng.normal(size=5), rng.normal(size=(4, d))
     limits = {"target_se": 0.02, "target_rel_se": 0.015, "keep_weights": 2000}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bnn_equiv
-from bnn_equiv.commands.sample.span import SPARE, Span, pays
+from bnn_equiv.commands.sample.dataset import SPARE, Span, pays
 from tests.channel_oracles import additive
 from tests.helpers import make_model
 from tests.oracles import Known, assert_agrees, mean_of
@@ -18,7 +18,7 @@ OPTIONS = {"p": 3, "noise": 0.2, "quiet": True}
 @pytest.fixture
 def wide(monkeypatch):
     """x, y and x_new. Two new rows are in the span, and the others near it."""
-    monkeypatch.setattr("bnn_equiv.commands.sample.span.LEAST_WEIGHTS", 0)
+    monkeypatch.setattr("bnn_equiv.commands.sample.dataset.LEAST_WEIGHTS", 0)
     monkeypatch.setattr("bnn_equiv.commands.sample.fitting.WATCHED_ROWS", 2)
     rng = np.random.default_rng(0)
     x = rng.normal(size=(ROWS, D))

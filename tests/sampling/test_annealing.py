@@ -11,11 +11,9 @@ import pytest
 from scipy import special, stats
 
 from bnn_equiv.estimators.evidence import Bracket, log_mean_exp
-from bnn_equiv.sampling.driver import Driver, Start
-from bnn_equiv.sampling.schedule import NO_POWER, Schedule
-from bnn_equiv.sampling.sharding import Spread
+from bnn_equiv.sampling.driver import Driver, Spread, Start
+from bnn_equiv.sampling.schedule import NO_POWER, Schedule, Temperatures
 from bnn_equiv.sampling.split_hmc import SPLIT_HMC
-from bnn_equiv.sampling.temperatures import Temperatures
 from tests.oracles import Known, assert_agrees, mean_of
 
 pytestmark = pytest.mark.thorough

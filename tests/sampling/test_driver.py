@@ -10,10 +10,9 @@ import pytest
 
 from bnn_equiv.diagnostics import mixing
 from bnn_equiv.sampling import adaptation
-from bnn_equiv.sampling.driver import Driver, Start
+from bnn_equiv.sampling.driver import Driver, Spread, Start
 from bnn_equiv.sampling.numpyro_kernels import NUTS
 from bnn_equiv.sampling.schedule import Schedule
-from bnn_equiv.sampling.sharding import Spread
 from bnn_equiv.sampling.split_hmc import SPLIT_HMC
 from bnn_equiv.sampling.summary import TRACE_LENGTH
 from tests.oracles import Known, assert_agrees, mean_of

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bnn_equiv
-from bnn_equiv.config.starts import StartsConfig
+from bnn_equiv.config.sampling import StartsConfig
 from bnn_equiv.execution.resources import UNFACTORED_CONDITION, choose_precision
 from bnn_equiv.numerics import shortcuts
 from bnn_equiv.sampling import extensive

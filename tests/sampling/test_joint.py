@@ -9,8 +9,7 @@ import pytest
 import bnn_equiv
 from bnn_equiv.execution import resources
 from bnn_equiv.sampling import split_hmc
-from bnn_equiv.sampling.schedule import Schedule
-from bnn_equiv.sampling.temperatures import Temperatures
+from bnn_equiv.sampling.schedule import Schedule, Temperatures
 from tests.helpers import TINY, make_sampler, sample_at
 from tests.oracles import mean_of
 

@@ -5,9 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from bnn_equiv.sampling.lineup import Lineup, pack
-from bnn_equiv.sampling.schedule import MOVE, Schedule
-from bnn_equiv.sampling.temperatures import Temperatures
+from bnn_equiv.sampling.schedule import MOVE, Lineup, Schedule, Temperatures, pack
 
 
 def random_schedule(rng):

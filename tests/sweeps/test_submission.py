@@ -13,11 +13,10 @@ import jax.numpy as jnp
 import pytest
 
 from bnn_equiv import ConfigError, sweep
-from bnn_equiv.config.slurm import SlurmOptions, minutes
+from bnn_equiv.config.sweep import SlurmOptions, minutes
 from bnn_equiv.results.sweep import Point, Standing
-from bnn_equiv.sweeps import parts
-from bnn_equiv.sweeps.slurm import batch_script, try_out
-from bnn_equiv.sweeps.submission import Unit, pack
+from bnn_equiv.sweeps import points
+from bnn_equiv.sweeps.slurm import Unit, batch_script, pack, try_out
 from tests.helpers import ROOT, STORED, TINY
 
 SPLIT = {"datasets_per_task": 8}
@@ -49,7 +48,7 @@ def test_parts_cover_the_missing_datasets_once_and_none_is_a_single_one(seed, tm
         Point("x", {}, {"datasets": total, "first_dataset": first}, {}),
         rng.randrange(total),
     )
-    found = parts.missing_parts(tmp_path, Standing(point, "partial", {"datasets": have}), size)
+    found = points.missing_parts(tmp_path, Standing(point, "partial", {"datasets": have}), size)
     covered = [*itertools.chain(*(range(start, start + count) for start, count in found))]
     assert covered == list(range(covered[0], first + total))
     assert first + have - size <= covered[0] <= first + have
@@ -58,12 +57,12 @@ def test_parts_cover_the_missing_datasets_once_and_none_is_a_single_one(seed, tm
 
 def test_parts_are_joined_up_to_a_gap_and_only_the_joined_ones_are_needless(stored, tmp_path):
     for first in 0, 8, 24:
-        config = stored.config | parts.part_options((first, 8))
+        config = stored.config | points.part_options((first, 8))
         part = replace(stored, config=config, records=stored.records[first : first + 8])
-        part.save(parts.part_folder(tmp_path, (first, 8)))
-    assert parts.joined(tmp_path, 0).records.equals(stored.records[:16])
-    assert {each.name for each in parts.covered(tmp_path, 15)} == {"0", "8"}
-    assert {each.name for each in parts.covered(tmp_path, 14)} == {"0"}
+        part.save(points.part_folder(tmp_path, (first, 8)))
+    assert points.joined(tmp_path, 0).records.equals(stored.records[:16])
+    assert {each.name for each in points.covered(tmp_path, 15)} == {"0", "8"}
+    assert {each.name for each in points.covered(tmp_path, 14)} == {"0"}
 
 
 @pytest.mark.parametrize(

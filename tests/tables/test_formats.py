@@ -19,7 +19,7 @@ import pandas as pd
 import pytest
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.data import delimited, files, sheet
+from bnn_equiv.data import files, records, sheet
 from bnn_equiv.data.matrices import read_rows
 from bnn_equiv.data.read import read_training
 
@@ -237,7 +237,7 @@ def test_the_rows_that_a_workbook_skips_count_as_rows(saved):
 
 def test_cells_between_spaces_are_counted_before_they_are_kept(saved, monkeypatch):
     monkeypatch.setitem(sheet.LIMITS, "cells", 1000)
-    monkeypatch.setattr(delimited, "from_records", None)
+    monkeypatch.setattr(records, "from_records", None)
     with pytest.raises(ConfigError, match="1,000 cells at most"):
         read_training(saved(("11 " * 50 + "\n") * 50))
 
@@ -247,7 +247,7 @@ def test_rows_as_long_as_the_limit_are_read(saved, monkeypatch, line_end):
     """The separator is then found from the first rows alone."""
     values = np.random.default_rng(0).uniform(1, 9, size=(30, 40)).round(4)
     lines = [";".join(f"{x:.4f}".replace(".", ",") for x in row) for row in values]
-    for module in sheet, delimited:
+    for module in sheet, records:
         monkeypatch.setattr(module, "MAX_ROW_BYTES", len(lines[0]))
     header = ";".join(f"x{k}" for k in range(40))
     file = saved(line_end.join(["A title", header, *lines]))

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.values import table as option
+from bnn_equiv.config.options import table as option
 from bnn_equiv.data import sheet
 from bnn_equiv.data.read import read_training
 

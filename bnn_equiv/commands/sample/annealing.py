@@ -19,11 +19,9 @@ from bnn_equiv.pilot.tuner import Tuner
 from bnn_equiv.problems.cases import Source, Stage
 from bnn_equiv.records.averaging import Estimate, average
 from bnn_equiv.runs.budget import DEFAULT_SECONDS
-from bnn_equiv.runs.checkpointer import Checkpointer
-from bnn_equiv.runs.context import Run
+from bnn_equiv.runs.context import Checkpointer, Run
 from bnn_equiv.sampling.adaptation import Tuning
-from bnn_equiv.sampling.schedule import Schedule
-from bnn_equiv.sampling.temperatures import Temperatures
+from bnn_equiv.sampling.schedule import Schedule, Temperatures
 
 FORWARD = Stage("network", "station", 10, 0.0, 0.0)
 REVERSE = replace(FORWARD, stream=11)

@@ -10,7 +10,7 @@ import numpy as np
 
 from bnn_equiv.commands.sample.dataset import Dataset
 from bnn_equiv.config.sample import SampleConfig
-from bnn_equiv.config.starts import PRIOR
+from bnn_equiv.config.sampling import PRIOR
 from bnn_equiv.diagnostics import mixing
 from bnn_equiv.estimators.prediction import (
     AtRows,

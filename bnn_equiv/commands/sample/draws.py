@@ -18,8 +18,8 @@ from bnn_equiv.diagnostics.biases import in_overlaps
 from bnn_equiv.diagnostics.mixing import MIN_DRAWS
 from bnn_equiv.estimators.prediction import Networks, log_density
 from bnn_equiv.model.network import Model, Weights
+from bnn_equiv.numerics.arrays import aside, normals
 from bnn_equiv.numerics.host import on_host
-from bnn_equiv.numerics.randomness import aside, normals
 from bnn_equiv.problems.cases import Source
 from bnn_equiv.problems.observables import Observable
 from bnn_equiv.records.averaging import Estimate, normal, widened

@@ -10,13 +10,13 @@ from jax import Array
 from jax.tree_util import Partial
 
 from bnn_equiv.commands.preparation import complete
-from bnn_equiv.commands.sample import annealing, span
+from bnn_equiv.commands.sample import annealing
 from bnn_equiv.commands.sample.chains import CHAINS, FEWEST_POINTWISE, Sampled
-from bnn_equiv.commands.sample.dataset import Dataset
+from bnn_equiv.commands.sample.dataset import Dataset, Span, pays
 from bnn_equiv.commands.sample.inference import Inference
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.sample import SampleConfig
-from bnn_equiv.config.starts import TEACHER
+from bnn_equiv.config.sampling import TEACHER
 from bnn_equiv.estimators.evidence import GaussianEvidence
 from bnn_equiv.estimators.experiment import Draw, Experiment, Labelled, position_of
 from bnn_equiv.estimators.prediction import Networks
@@ -183,9 +183,9 @@ def _spanned(run: Run, config: SampleConfig, model: Model, dataset: Dataset) -> 
     if config.data is not None and not (whole or state.keys() - {"stamp"} or run.journal):
         if config.predict is not None:
             rows = np.vstack([rows, dataset.queries.x[:WATCHED_ROWS]])
-        if span.pays(model, len(rows)):
-            state["span"] = span.Span.of(dataset.inputs(rows)).basis
-    return replace(dataset, span=span.Span(state["span"])) if "span" in state else dataset
+        if pays(model, len(rows)):
+            state["span"] = Span.of(dataset.inputs(rows)).basis
+    return replace(dataset, span=Span(state["span"])) if "span" in state else dataset
 
 
 def _in_all_inputs(

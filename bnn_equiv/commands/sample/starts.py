@@ -9,14 +9,14 @@ from bnn_equiv.commands.sample import draws
 from bnn_equiv.commands.sample.chains import Sampled, chains_by_start, of_chains
 from bnn_equiv.commands.sample.dataset import Dataset
 from bnn_equiv.config.sample import SampleConfig
-from bnn_equiv.config.starts import PRIOR, TEACHER
+from bnn_equiv.config.sampling import PRIOR, TEACHER
 from bnn_equiv.diagnostics import branches
 from bnn_equiv.diagnostics.branches import ChainMean
 from bnn_equiv.diagnostics.findings import Finding, sound
 from bnn_equiv.estimators.mismatch import distance
 from bnn_equiv.estimators.plan import Conclusion
+from bnn_equiv.numerics.arrays import aside
 from bnn_equiv.numerics.host import on_host
-from bnn_equiv.numerics.randomness import aside
 from bnn_equiv.problems.cases import Source
 from bnn_equiv.problems.observables import Observable
 from bnn_equiv.problems.problem import Problem

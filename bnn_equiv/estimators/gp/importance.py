@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from bnn_equiv.estimators.gp.process import Process
+from bnn_equiv.numerics.arrays import normals
 from bnn_equiv.numerics.linalg import Whitener
-from bnn_equiv.numerics.randomness import normals
 from bnn_equiv.problems.problem import Problem
 
 FEWEST_CANDIDATES, MOST_CANDIDATES = 32, 128

@@ -17,8 +17,7 @@ from bnn_equiv.estimators.surrogate.stages import PartialStage
 from bnn_equiv.execution.costs import OVERHEAD, Costs
 from bnn_equiv.model.kernels import KernelTable, network_moments, path_moments
 from bnn_equiv.model.network import Masked
-from bnn_equiv.numerics.arrays import STATIC
-from bnn_equiv.numerics.randomness import aside
+from bnn_equiv.numerics.arrays import STATIC, aside
 from bnn_equiv.posteriors.posterior import Posterior
 from bnn_equiv.problems.cases import Cases, Source, Stage
 from bnn_equiv.problems.problem import Problem

@@ -25,7 +25,7 @@ from bnn_equiv.estimators.surrogate.control_variates import Covariances
 from bnn_equiv.estimators.surrogate.predictor import Belief, Predictor, equivalent_noise
 from bnn_equiv.model.kernels import KernelTable, Moments, glm_moments, network_moments, path_moments
 from bnn_equiv.model.network import Masked, Model
-from bnn_equiv.numerics.randomness import aside, normals
+from bnn_equiv.numerics.arrays import aside, normals
 
 MOST_INPUTS = 128
 """More test inputs would add less precision than more groups."""

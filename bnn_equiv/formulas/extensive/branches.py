@@ -1,4 +1,5 @@
-"""The two branches at n = αd² and p = γd (Barbier, Camilli, Nguyen, Pastore, Skerk 2025).
+"""The two branches at n = αd² and p = γd (Barbier, Camilli, Nguyen, Pastore, Skerk), and the
+models that they cover.
 
 A state of the units has a signal-to-noise ratio r, and lacks the variance e of a pre-output. It is
 a fixed point at α = r/I(e), where I is the channel's Fisher information, and there
@@ -18,13 +19,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.formulas.extensive.hermite import Hermite
 from bnn_equiv.formulas.extensive.units import EqualUnits, GaussianUnits, UnitState
 from bnn_equiv.formulas.fixed_points import Branch, distance, root, rounded, supported
-from bnn_equiv.formulas.law import GLMLaw
-from bnn_equiv.formulas.prediction import predictor
+from bnn_equiv.formulas.law import GLMLaw, predictor
 from bnn_equiv.formulas.replica import law_of
+from bnn_equiv.model.activations import Activation
+from bnn_equiv.model.channels import IDENTITY, Channel
 from bnn_equiv.numerics.quadrature import Unresolved
+from bnn_equiv.problems.problem import Problem
 
 FINENESSES = 1.0, 1.4, 2.0
 """A fineness multiplies the nodes of every table. Each checks the last, until they meet TARGET."""
@@ -261,3 +265,40 @@ class Branches:
             "unit_overlap": state.overlaps.first,
             "quadratic_overlap": state.quadratic_overlap,
         }
+
+
+FEWEST_PER_WEIGHT, FEWEST_PER_INPUT = 0.25, 8
+"""The formula stands beside measurements from these n/pd and n/d on. It takes the teacher's linear
+part as known, which needs n ≫ d."""
+
+
+@lru_cache(maxsize=8)
+def formula(
+    activation: Activation, gain: float, channel: Channel, noise: float, gamma: float, layer: str
+) -> Extensive:
+    """`layer` is the option `second_layer`. A learnt layer has the limit of a known one."""
+    expansion = Hermite(activation, gain)
+    _, slope, curvature = expansion.mu
+    if noise == 0 and channel == IDENTITY and (expansion.rest or not curvature):
+        raise ConfigError("only a quadratic activation is solved without noise", "noise", "model")
+    glm = GLMLaw(channel, slope, curvature**2 / 2 + expansion.rest, noise)
+    return Extensive(expansion, glm, gamma, layer)
+
+
+def of_problem(problem: Problem) -> Extensive | None:
+    """Give the formula if it covers this problem, and the problem has the samples for it."""
+    model, law = problem.student, problem.law
+    plain = problem.matched and model.simple and model.linear and law.standard and model.p > 1
+    if not plain or problem.n < model.d * max(FEWEST_PER_WEIGHT * model.p, FEWEST_PER_INPUT):
+        return None
+    layer = model.network.second_layer
+    gain, noise = float(model.gain), float(model.noise)
+    return formula(model.activation, gain, IDENTITY, noise, model.p / model.d, layer)
+
+
+def proved(expansion: Hermite) -> str:
+    if expansion.rest:
+        return "not proved: both branches come from the replica method"
+    if expansion.mu[2]:
+        return "proved for a quadratic activation and a last layer of ones (Xu et al. 2025)"
+    return "exact: a linear network is learnt long before n ~ d²"

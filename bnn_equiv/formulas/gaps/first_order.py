@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 
 from bnn_equiv.formulas.fixed_points import rounded
-from bnn_equiv.formulas.gaps.layers import corrections
 from bnn_equiv.formulas.gaps.scores import Scorer, scorer
-from bnn_equiv.formulas.gaps.terms import TERMS, Expansion, OrthogonalExpansion
-from bnn_equiv.formulas.law import GLMLaw
-from bnn_equiv.formulas.prediction import predictor
+from bnn_equiv.formulas.gaps.terms import TERMS, Expansion, OrthogonalExpansion, corrections
+from bnn_equiv.formulas.law import GLMLaw, predictor
 from bnn_equiv.model.activations import constants
 from bnn_equiv.model.inputs import Inputs
 from bnn_equiv.model.layers import fixed_layer

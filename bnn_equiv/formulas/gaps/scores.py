@@ -19,8 +19,7 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermevander
 from scipy.special import ndtr
 
-from bnn_equiv.formulas import smoothing
-from bnn_equiv.formulas.law import GLMLaw
+from bnn_equiv.formulas.law import GLMLaw, entries
 from bnn_equiv.formulas.replica import law_of
 from bnn_equiv.formulas.tabulated import AdditiveLaw, OwnLaw, Tabulated
 from bnn_equiv.model.channels import IDENTITY, SIGN, Additive, Probit
@@ -189,7 +188,7 @@ def _threshold_grid(glm: GLMLaw, order: int) -> Callable[[float, float], Grid]:
 def _table_grid(law: Tabulated) -> Callable[[float, float], Grid]:
     def grid(known: float, lacking: float) -> Grid:
         weights, smooth, table = law.factors(known, lacking, degree=4)
-        i, j, *values = smoothing.entries(*(each @ table.chances for each in smooth))
+        i, j, *values = entries(*(each @ table.chances for each in smooth))
         Z, y = np.array(values), table.y[0][j]
         residuals = -np.array([np.bincount(i, y * each)[i] for each in Z])
         residuals[0] += y
