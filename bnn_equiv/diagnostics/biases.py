@@ -29,6 +29,9 @@ MODE_NATS = 1.0
 the modes' weights. For two modes that is about this many nats for each dataset that is seen to
 split: 0.9 if they weigh the same, and 1.2 or 1.9 if one has a tenth or a hundredth."""
 
+LIMIT = 0.5
+"""A bias matters from this many of the records' own standard errors on."""
+
 Sizes = Mapping[str, float]
 """By column, how far a bias may move its mean."""
 
@@ -42,6 +45,8 @@ class Bias(NamedTuple):
     datasets, and its size is known only roughly."""
     always_told: bool = False
     """Whether even a small one gets a warning, because some work did not converge."""
+    short_stage: str | None = None
+    """The stage whose chains would end it, if they were longer."""
 
 
 def of_chains(records: pd.DataFrame, n: int) -> list[Bias]:
@@ -58,15 +63,21 @@ def combined(biases: Iterable[Bias], *more: Sizes) -> Sizes:
 
 def findings(biases: Iterable[Bias], records: pd.DataFrame) -> Iterator[Finding]:
     """For each bias, name the estimate that it moves by the most standard errors."""
-    reported = records[select(records, ESTIMATE) + select(records, DETAIL)].where(np.isfinite)
-    for sizes, cause, remedy, alarming, always_told in biases:
-        multiples = (pd.Series(sizes, dtype=float) / reported.filter(list(sizes)).sem()).dropna()
-        if multiples.max() > 0.5:
+    reported = records[select(records, ESTIMATE) + select(records, DETAIL)]
+    for sizes, cause, remedy, alarming, always_told, _ in biases:
+        multiples = in_errors(sizes, reported)
+        if multiples.max() > LIMIT:
             name = multiples.idxmax()
             effect = f"This may bias {name} by {sizes[name]:.2g}, which its error bar includes."
             yield Finding(f"{cause}. {effect} {remedy}", alarming)
         elif always_told:
             yield Finding(f"{cause}. The error bars include the small bias that this implies.")
+
+
+def in_errors(sizes: Sizes, records: pd.DataFrame) -> pd.Series:
+    """Give each size in standard errors of its column, where these records have that."""
+    errors = records.filter(list(sizes)).where(np.isfinite).sem()
+    return (pd.Series(sizes, dtype=float) / errors).dropna()
 
 
 def without(records: pd.DataFrame, doubtful: pd.Index) -> Sizes:
@@ -149,14 +160,16 @@ def _noisy_guesses(records: pd.DataFrame) -> Iterator[Bias]:
 
 
 def _curved_divergences(records: pd.DataFrame) -> Iterator[Bias]:
-    """The correction to a KL divergence bounds the bias that is left in it. We allow for the noise
-    in the correction itself, which is part of the error bar."""
+    """The correction to a KL divergence bounds the bias that is left in it, so an error bar that
+    includes it holds. We allow for the noise in the correction, which is in the error bar already.
+    """
     for column in select(records, DIAGNOSTIC, "correction"):
         noise = critical(len(records), 1e-3) * records[column].sem()
         if (size := abs(records[column].mean()) - noise) > 0:
-            sizes = _at_stage(records, parse(column).owner.removesuffix("_chain_rule"), size)
+            stage = parse(column).owner
+            sizes = _at_stage(records, stage.removesuffix("_chain_rule"), size)
             cause = "The chains are too short for this precision"
-            yield Bias(sizes, cause, "Raise draws.", alarming=True)
+            yield Bias(sizes, cause, "Raise draws.", short_stage=stage)
 
 
 def _unsure_matches(records: pd.DataFrame) -> Iterator[Bias]:

@@ -9,11 +9,10 @@ from scipy.special import bdtrc, ndtr
 
 from bnn_equiv.diagnostics.biases import at_any_stage, critical
 from bnn_equiv.diagnostics.findings import SMALLER_STEP, Finding, alarm, listed
-from bnn_equiv.diagnostics.mixing import MIN_DRAWS
 from bnn_equiv.records.averaging import SHORT_RUN, Estimate, failed
 from bnn_equiv.records.columns import CHECKED, DIAGNOSTIC, parse, select, side_names
 from bnn_equiv.records.spread import largest_share, many_ties, tail_shape
-from bnn_equiv.sampling.adaptation import Tuning, memory
+from bnn_equiv.sampling.adaptation import MIN_DRAWS, Tuning, memory
 
 FALSE_ALARMS = 1e-3
 """The chance that a sound run is called unreliable, shared equally among its tests."""
@@ -65,6 +64,15 @@ def review(
             "estimates, which may be biased. Try precision float64, and check your own functions."
         )
     return [*map(alarm, alarms), *_limits(records)]
+
+
+def hurry(cut_to: float | None) -> Iterator[Finding]:
+    """The other checks say whether chains that were cut to this time limit can be trusted."""
+    if cut_to:
+        yield Finding(
+            f"The pilot or the chains were cut short to keep the time_limit of {cut_to:g} s. "
+            "Raise time_limit, and the run starts afresh with longer ones."
+        )
 
 
 def mean_diagnostics(records: pd.DataFrame) -> dict[str, dict[str, float]]:
@@ -168,7 +176,25 @@ def _flags(name: str, values: np.ndarray, tuning: Tuning) -> np.ndarray:
 def _p_value(name: str, values: np.ndarray, margin: float) -> float:
     if values.dtype != bool:
         return asymmetry(values, margin)
-    return excess(values, tolerated=0.01 if name == "frozen" else 0.05)
+    return excess(values, _tolerated(name))
+
+
+def _tolerated(name: str) -> float:
+    """Give the share of datasets that may look bad by this diagnostic, in a sound run."""
+    return 0.01 if name == "frozen" else 0.05
+
+
+def too_long_steps(records: pd.DataFrame, tunings: Mapping[str, Tuning]) -> set[str]:
+    """Name the stages at which a shorter step would help, and over half of what is tolerated is
+    used up. A single dataset proves nothing."""
+    return {
+        stage
+        for name in ("frozen", "acceptance", "divergences")
+        for column in select(records, DIAGNOSTIC, name)
+        if (stage := parse(column).owner) in tunings
+        and len(values := records[column].dropna().to_numpy())
+        and _flags(name, values, tunings[stage]).sum() > max(len(values) * _tolerated(name) / 2, 1)
+    }
 
 
 def asymmetry(contrasts: np.ndarray, margin: float = 0.0) -> float:

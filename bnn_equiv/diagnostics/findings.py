@@ -13,10 +13,12 @@ class Finding(NamedTuple):
     """It names the cause and the remedy."""
     serious: bool = False
     """Whether it makes the run unreliable."""
+    code: str = ""
+    """The kind of finding, for code that must tell kinds apart."""
 
 
-def alarm(text: str) -> Finding:
-    return Finding(text, serious=True)
+def alarm(text: str, code: str = "") -> Finding:
+    return Finding(text, serious=True, code=code)
 
 
 def sound(findings: Iterable[Finding]) -> bool:

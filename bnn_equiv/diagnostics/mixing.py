@@ -5,11 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from bnn_equiv.diagnostics.findings import SMALLER_STEP
+from bnn_equiv.sampling.adaptation import MIN_DRAWS
 from bnn_equiv.sampling.schedule import Schedule
 from bnn_equiv.sampling.summary import ChainSummary
 
-MIN_DRAWS = 4
-"""Fewer draws give no R-hat."""
 WORST_RHAT = 99.0
 GOOD_RHAT, BAD_RHAT = 1.03, 1.1
 FEWEST_EFFECTIVE_DRAWS = 50

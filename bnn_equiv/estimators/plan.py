@@ -1,7 +1,7 @@
 """The layout of a record's stages, and the plan that the pilot makes for them."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,9 +23,9 @@ class Layout(NamedTuple):
     checks_all: bool
     """Whether every dataset is checked from overdispersed starts."""
     glm: Stage | None = None
-    """The station at t = 1, unless the GLM needs no chains."""
+    """The stage at t = 1, unless the GLM needs no chains."""
     nodes: tuple[Stage, ...] = ()
-    """The stations between the network and the GLM. There are none if only errors are measured."""
+    """The fixed t between the network and the GLM. There are none if only errors are measured."""
     path: tuple[Stage, ...] = ()
     """The strata of the path: before, between and after the nodes."""
     noises: tuple[Stage, ...] = ()
@@ -49,13 +49,13 @@ class Layout(NamedTuple):
         """Say which datasets also get chains from the prior, and the nodes that are only checks."""
         return (indices < 32) | (indices % 8 == 0) | self.checks_all
 
-    def from_prior(self, station: Stage, indices: np.ndarray) -> np.ndarray:
+    def from_prior(self, stage: Stage, indices: np.ndarray) -> np.ndarray:
         """Say which datasets get chains from the prior here. Nodes that only check take turns."""
         checked = self.checked(indices)
-        if not station.check_only or self.checks_all:
+        if not stage.check_only or self.checks_all:
             return checked
         turn = np.where(indices < 32, indices, indices // 8) % len(self.nodes)
-        return checked & (turn == self.nodes.index(station))
+        return checked & (turn == self.nodes.index(stage))
 
 
 class Tuned(NamedTuple):
@@ -104,10 +104,23 @@ class Plan:
     """A rough value of each entry of the observables."""
     spreads: dict[str, list[float]] | None = None
     """The moments of the pilot's own records, by column, if the run is to be short."""
+    cut_to: float | None = None
+    """The time limit, if the trials or the chains were cut short to keep it."""
+    mended: list[dict[str, Any]] | None = None
+    """Each entry has new tunings of some `stages`, which hold after its number of `datasets`."""
+
+    def latest(self) -> "Plan":
+        """Give the plan for the next datasets, with all that has been mended."""
+        stages = {k: x for each in self.mended or () for k, x in each["stages"].items()}
+        tunings = {name: Tuning.from_dict(x) for name, x in stages.items()}
+        return replace(self, stages=self.stages | tunings)
 
     def to_dict(self) -> dict[str, Any]:
         stages = {name: tuning.to_dict() for name, tuning in self.stages.items()}
-        return json_data(asdict(self) | {"stages": stages})
+        unused = {name for name in ("cut_to", "mended") if not getattr(self, name)}
+        return json_data(
+            {k: x for k, x in asdict(self).items() if k not in unused} | {"stages": stages}
+        )
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Plan":

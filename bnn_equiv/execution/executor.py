@@ -5,6 +5,7 @@ Chains and learners both run on it.
 
 import gc
 import hashlib
+import math
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -101,7 +102,9 @@ class Monitor:
     journal: dict[str, Any] | None = None
     """If there is one, each batch notes here how far it has come, and starts from what it finds."""
 
-    def recall(self, question: str, answer: int) -> int:
+    time_limit = math.inf
+
+    def recall(self, question: str, answer: Outcome) -> Outcome:
         """Give the first answer that the step under way had, even before an interruption. Other
         batches than those of that time would find nothing in the journal."""
         return answer if self.journal is None else self.journal.setdefault(question, answer)
@@ -111,6 +114,9 @@ class Monitor:
 
     def report_progress(self, fraction: float) -> None:
         """This much of the chains that were asked for has been run."""
+
+    def seconds_left(self) -> float:
+        return math.inf
 
     def foresee(self, work: str, seconds: float) -> None:
         """This work lies ahead, and cannot be cut short."""

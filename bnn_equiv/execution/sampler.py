@@ -140,6 +140,9 @@ class Sampler:
         batches = [self.costs.chains_of(each.plainest) * size for each in self.lineups(work)]
         return max([sum(batches) / workers, *batches]) / (self.executor.speed * self.costs.rate)
 
+    def seconds_for(self, jobs: Iterable[Job]) -> float:
+        return self.seconds((job.schedule, length(job.cases)) for job in jobs)
+
     def _sample(self, jobs: Mapping[Key, Job]) -> dict[Key, Replicas]:
         groups: dict[Schedule, dict[Key, Cases]] = defaultdict(dict)
         for key, job in jobs.items():

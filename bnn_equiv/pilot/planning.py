@@ -1,18 +1,24 @@
-"""From the pilot's trials, on datasets of its own, to a plan."""
+"""A plan's life: the pilot makes it on datasets of its own, the clock may cut it, and a long run
+mends it."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from bnn_equiv.config.sampling import CompareConfig
+from bnn_equiv.diagnostics import biases, checks
 from bnn_equiv.estimators.estimator import Estimator
 from bnn_equiv.estimators.plan import Plan, Tuned
 from bnn_equiv.execution.sampler import Sampler
-from bnn_equiv.pilot.starts import tuner_for
 from bnn_equiv.pilot.trials import Pilot, Trials
+from bnn_equiv.pilot.tuner import Tuner
 from bnn_equiv.problems.cases import NETWORK, Source, Stage
 from bnn_equiv.records.averaging import SHORT_RUN, spreads_of
+from bnn_equiv.runs.budget import last_review
 from bnn_equiv.sampling.samplers import choose_sampler
 from bnn_equiv.sampling.summary import Replicas
 
@@ -39,7 +45,7 @@ def make_plan(
     (t_nodes, layout), source = estimator.lay_out(config), Source(config.seed, pilot=True)
 
     def tune(stage: Stage) -> Trials[Tuned]:
-        tuner = tuner_for(pilot, partial(estimator.cases, source, stage), layout.starts)
+        tuner = Tuner(pilot, partial(estimator.cases, source, stage), layout.starts)
         draws_per_tau = estimator.draws_per_tau(layout, stage)
         return tuner.tune(draws_per_tau, estimator.log_weight_variance(layout))
 
@@ -48,10 +54,11 @@ def make_plan(
     for stage in [x for x in layout.stages if x not in tuned]:
         tuning = estimator.borrow(layout, stage, tunings)
         tunings[stage] = replace(tuning, draws=config.draws or tuning.draws)
-    calibration = estimator.calibrate(sampler, source, layout, tuned, pilot.allowance.calibration)
+    allowance = 0.0 if pilot.hurried else pilot.share / 2
+    calibration = estimator.calibrate(sampler, source, layout, tuned, allowance)
     if calibration.outdone and may_switch:
         raise OutdoneError
-    return Plan(
+    plan = Plan(
         sampler=choose_sampler(config, problem.student),
         estimator=estimator.stored_name(layout),
         precision=sampler.executor.hardware.precision,
@@ -63,6 +70,70 @@ def make_plan(
         controls=calibration.coefficients,
         observable_centres=_centres(tuned[NETWORK].trial),
     )
+    return _in_time(plan, estimator, pilot, config)
+
+
+def _in_time(plan: Plan, estimator: Estimator, pilot: Pilot, config: CompareConfig) -> Plan:
+    """Shorten the chains until the first round fits in the time that is left, or until a further
+    cut would save little. That round always ends, so the run says if it still does not fit."""
+    sampler, monitor = pilot.sampler, pilot.sampler.executor.monitor
+    if math.isinf(monitor.time_limit):
+        return plan
+    fixed = {name for name, value in pilot.fixed._asdict().items() if value is not None}
+    seconds = partial(_first_round_seconds, estimator, sampler, config)
+
+    def cut(factor: float) -> Plan:
+        stages = {name: tuning.shortened(factor, fixed) for name, tuning in plan.stages.items()}
+        return replace(plan, stages=stages, cut_to=monitor.time_limit)
+
+    chosen = replace(plan, cut_to=monitor.time_limit) if pilot.hurried else plan
+    if seconds(plan) > monitor.seconds_left():
+        allowed, factor = max(monitor.seconds_left(), 1.5 * seconds(cut(1e-3))), 1.0
+        while seconds(chosen) > allowed:
+            chosen = cut(factor := max(0.8 * factor, 1e-3))
+    monitor.foresee("the pilot and the first datasets", seconds(chosen))
+    return chosen
+
+
+def _first_round_seconds(
+    estimator: Estimator, sampler: Sampler, config: CompareConfig, plan: Plan
+) -> float:
+    """Forecast it at the pace of the trials, with the estimator's work besides the chains."""
+    executor, costs = sampler.executor, sampler.costs
+    count = 2 if executor.hardware.accelerated else max(executor.batching.size, 2)
+    count = min(count, config.datasets or count)
+    jobs, _ = estimator.jobs(plan, Source(0), config.first_dataset + np.arange(count))
+    rest = estimator.operations(costs, plan) - Estimator.operations(estimator, costs, plan)
+    rate = executor.batching.workers * executor.speed * costs.rate
+    return sampler.seconds_for(jobs.values()) + count * max(rest, 0) / rate
+
+
+def mended(
+    plan: Plan, records: pd.DataFrame, config: CompareConfig, targets: Sequence[str], since: int = 0
+) -> Plan:
+    """Mend the pilot's own settings, where a run has met faults that the trials were too few to
+    show. The first records, up to `since`, were made by another plan.
+
+    A stage whose chains stall gets half the step. One whose bias in a target has come to matter
+    gets twice the draws. Only later datasets get these, so none is chosen by its own outcome.
+    """
+    count, earlier = last_review(len(records)), plan.mended or []
+    since = max([since, *(each["datasets"] for each in earlier)])
+    if count <= since:
+        return plan
+    # Rounds on different machines end at different counts, but the reviews do not.
+    reviewed, tunings = records.iloc[:count], plan.latest().stages
+    new = {}
+    for name in () if config.step_size else checks.too_long_steps(reviewed.iloc[since:], tunings):
+        new[name] = tunings[name].refined(2, config.leapfrog_steps)
+    for bias in () if config.draws else biases.of_chains(reviewed.iloc[since:], config.samples):
+        multiples = biases.in_errors(bias.sizes, reviewed.filter(targets))
+        if (stage := bias.short_stage) in tunings and multiples.max() > biases.LIMIT:
+            new[stage] = replace(new.get(stage, tunings[stage]), draws=2 * tunings[stage].draws)
+    if not new:
+        return plan
+    entry = {"datasets": len(records), "stages": {k: new[k].to_dict() for k in sorted(new)}}
+    return replace(plan, mended=[*earlier, entry])
 
 
 def with_spreads(plan: Plan, estimator: Estimator, sampler: Sampler, config: CompareConfig) -> Plan:
@@ -74,6 +145,10 @@ def with_spreads(plan: Plan, estimator: Estimator, sampler: Sampler, config: Com
     batch = sampler.costs.natural_batch
     count = min(max(affordable, batch * (datasets < batch)), most)
     if datasets >= SHORT_RUN or count < fewest:
+        return plan
+    monitor = sampler.executor.monitor
+    late = 2 * _first_round_seconds(estimator, sampler, config, plan) > monitor.seconds_left()
+    if monitor.recall("the pilot's records are late", late):
         return plan
     # No fit has seen these datasets, and their odd numbers spare them the checks' chains.
     indices = 1001 + 2 * np.arange(count)

@@ -1,23 +1,65 @@
-"""The pilot runs the trials of all stages side by side, and foresees a run that will be late."""
+"""The pilot sizes the trials of all stages, runs them side by side, and keeps to its share.
+
+Counts of operations set a trial's size, so that a plan follows from the config alone. The clock
+enters only to stop a pilot that would break the time limit.
+"""
 
 import math
-from collections.abc import Generator, Hashable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Mapping
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
 
 from bnn_equiv.config.sampling import SamplingOptions
+from bnn_equiv.execution.costs import Costs
 from bnn_equiv.execution.executor import Key, Outcome
 from bnn_equiv.execution.sampler import Job, Sampler
-from bnn_equiv.pilot.effort import Allowance, usual_datasets
+from bnn_equiv.problems.cases import Cases
 from bnn_equiv.sampling.schedule import Schedule, Temperatures
 from bnn_equiv.sampling.summary import Replicas
 
-FEWEST_STEPS, FEWEST_TRANSITIONS = 2, 30
-"""A stage's chains hardly ever need less, if those from the prior are counted too."""
-ARRIVALS = 4
-"""The pilot's ceiling must pay for so many cases to arrive from the prior."""
+SHARE = 0.6
+"""For each second of the time limit, a pilot aims at the work of this many seconds of one typical
+core, which two cores do in under a third of the limit. It stops at this share of the limit."""
+MOST_OPERATIONS, USUAL_SECONDS = 1e12, 600
+"""Without a time limit, or with one up to the second number, a CPU's pilot aims at no more than the
+first. This grows in proportion to a longer limit and to a faster device."""
+LAUNCH_SECONDS = 1e-4
+"""A guess at the least time for one step on an accelerator, however small the step."""
 
-Trials = Generator[Job, Replicas, Outcome]
-"""It yields a trial and is sent the outcome, so that many stages can share the device."""
+Setting_co = TypeVar("Setting_co", covariant=True)
+CasesOf = Callable[[np.ndarray, float], Cases]
+"""It gives one stage's cases, from the indices of their datasets and a step size."""
+
+
+class Trial(NamedTuple):
+    job: Job
+    needed: bool = False
+    """Whether it must be run even when the time is up, as no chain could be planned without it."""
+
+
+Trials = Generator[Trial, Replicas | None, Outcome]
+"""It yields a trial and is sent the outcome, or None if there was no time for it. In this way many
+stages share the device."""
+
+
+class Rule(Protocol[Setting_co]):
+    """A rule adapts one setting. Its constructor makes a first guess."""
+
+    def trial(self) -> Trial | None:
+        """Give the next trial, unless the setting is known well enough."""
+
+    def update(self, outcome: Replicas) -> None:
+        """Learn from that trial."""
+
+    def final(self) -> Setting_co:
+        """Give the best setting so far."""
+
+
+def adapted(rule: Rule[Outcome]) -> Trials[Outcome]:
+    while (trial := rule.trial()) and (outcome := (yield trial)):
+        rule.update(outcome)
+    return rule.final()
 
 
 class Fixed(NamedTuple):
@@ -31,11 +73,35 @@ class Fixed(NamedTuple):
     draws: int | None
 
 
-class Pilot:
-    """What the tuners of so many `stages` share. The run will have so many `cases` at least.
+def trial_datasets(operations: float) -> int:
+    """Count the datasets of a trial in which each takes these `operations`. The larger a problem,
+    the more alike its datasets are and the more entries each statistic pools, so fewer of them
+    give the same relative error."""
+    return int(np.clip(3e5 / math.sqrt(operations), 2, 32))
 
-    Trials of more operations than `ceiling` may be left out. That suits only a run which judges its
-    chains by their own draws, and not by the pilot's autocorrelation time.
+
+def share_of(costs: Costs, time_limit: float | None, stages: int, speed: int = 1) -> float:
+    """Count the operations that a pilot aims not to pass. The device is as fast as `speed` cores,
+    if one step of a typical trial at all `stages` keeps it busy."""
+    cases = stages * trial_datasets(100 * costs.step)
+    speed = min(speed, max(int(cases * costs.step / (LAUNCH_SECONDS * costs.rate)), 1))
+    limit = time_limit or math.inf
+    longer = max(limit / USUAL_SECONDS, 1) if math.isfinite(limit) else 1
+    return speed * min(max(SHARE * limit, 1) * costs.rate, longer * MOST_OPERATIONS)
+
+
+def ceiling_for(costs: Costs, time_limit: float, speed: float) -> float:
+    """Give the operations past which a trial dwarfs the time limit, at the `speed` of that many
+    cores. However short the limit, a trial of MOST_OPERATIONS is not given up."""
+    return speed * max(SHARE * time_limit * costs.rate, MOST_OPERATIONS)
+
+
+class Pilot:
+    """What the tuners of all `stages` share.
+
+    With a `ceiling`, in operations, the pilot does not mind the clock, and its rules may leave out
+    trials that cost more. That suits only a run which judges its chains by their own draws, and
+    not by the pilot's autocorrelation time.
     """
 
     def __init__(
@@ -44,62 +110,68 @@ class Pilot:
         config: SamplingOptions,
         time_limit: float | None,
         stages: int = 1,
-        cases: int = 2,
-        ceiling: float = math.inf,
+        ceiling: float | None = None,
     ) -> None:
         self.sampler, self.fixed = sampler, Fixed(*(getattr(config, x) for x in Fixed._fields))
-        speed = sampler.executor.hardware.speed
-        self.allowance = Allowance.of(sampler.costs, time_limit, stages, speed)
-        self._stages, self._cases, self._ceiling = stages, cases, ceiling
+        self.share = share_of(sampler.costs, time_limit, stages, sampler.executor.hardware.speed)
+        self._stages, self._ceiling = stages, ceiling
+        self.hurried = False
+        """Whether a trial was left out for lack of time."""
 
-    def too_dear(self, trial: Job) -> bool:
-        operations = len(trial.cases.t) * self.sampler.costs.chains_of(trial.schedule)
-        return operations > self._ceiling
+    def job(self, cases: CasesOf, step_size: float, schedule: Schedule, fewest: int = 2) -> Job:
+        """Give a trial as many datasets as it needs and can afford. A batch takes as long part
+        empty as full."""
+        batch = self.sampler.costs.natural_batch
+        count = min(self.datasets(schedule), max(self._affordable(schedule), batch))
+        count = max(int(count), fewest, batch * bool(schedule.tempered))
+        return Job(cases(np.arange(count), step_size), schedule)
+
+    def datasets(self, schedule: Schedule) -> int:
+        return trial_datasets(self.sampler.costs.step * schedule.all_steps)
+
+    def multiple(self, job: Job) -> float:
+        """Say how many times this job one trial may cost."""
+        cases = max(len(job.cases.t), self.sampler.costs.natural_batch)
+        return self._affordable(job.schedule) / cases
+
+    def _affordable(self, schedule: Schedule) -> float:
+        """A stage's trials grow geometrically, and together cost about six times the largest."""
+        return self.share / (6 * self._stages * self.sampler.costs.step * schedule.all_steps)
+
+    def over_ceiling(self, job: Job) -> bool:
+        operations = len(job.cases.t) * self.sampler.costs.chains_of(job.schedule)
+        return operations > (self._ceiling or math.inf)
 
     def arrival(self, temperatures: Temperatures) -> Temperatures | None:
-        """Give a coarser schedule, if this one is too dear for chains that only need to arrive
-        from the prior, and whose importance weights are not used."""
-        factor = self._ceiling / (ARRIVALS * temperatures.cost * self.sampler.costs.step)
+        """Give a coarser schedule, if the ceiling would not pay for four cases to arrive from the
+        prior along this one. Their importance weights are not used."""
+        factor = (self._ceiling or math.inf) / (4 * temperatures.cost * self.sampler.costs.step)
         return temperatures.scaled(factor) if factor < 1 and not self.fixed.rungs else None
 
     def prepare(self) -> None:
-        """Size the batches for the trials, forecast from the sizes alone, and then compile."""
-        executor = self.sampler.executor
-        # The stages end their searches at different times.
-        executor.resize(math.ceil(2 / 3 * self._stages) * usual_datasets(self.sampler.costs))
-        self._foresee([], [self._least_chains(FEWEST_STEPS)] * self._stages)
+        """Size the batches for the trials, and compile. The stages end at different times."""
+        executor, usual = self.sampler.executor, trial_datasets(100 * self.sampler.costs.step)
+        executor.resize(math.ceil(2 / 3 * self._stages) * usual)
         executor.monitor.compile(executor)
 
     def run(self, tuners: Mapping[Key, Trials[Outcome]]) -> dict[Key, Outcome]:
-        trials, tuned = {key: next(tuner) for key, tuner in tuners.items()}, {}
-        implied: dict[Hashable, Schedule] = {}
+        sampler, monitor = self.sampler, self.sampler.executor.monitor
+        # A run that is resumed must come to the same decisions, and so it recalls them.
+        reserve = monitor.recall("seconds for the datasets", (1 - SHARE) * monitor.seconds_left())
+        trials, tuned, turn = {key: next(tuner) for key, tuner in tuners.items()}, {}, 0
         while trials:
-            for key, job in trials.items():
-                seen = self._implied(job)
-                implied[key] = max(seen, implied.get(key, seen), key=self.sampler.costs.chains_of)
-            self._foresee([*trials.values()], [*implied.values()])
-            outcomes, trials = self.sampler.sample(trials), {}
-            for key, outcome in outcomes.items():
+            jobs, turn = {key: trial.job for key, trial in trials.items()}, turn + 1
+            if self._ceiling:
+                monitor.foresee("the pilot", sampler.seconds_for(jobs.values()))
+            elif math.isfinite(reserve):
+                late = sampler.seconds_for(jobs.values()) > monitor.seconds_left() - reserve
+                if monitor.recall(f"trial {turn} is late", late):
+                    jobs = {key: job for key, job in jobs.items() if trials[key].needed}
+                    self.hurried |= len(jobs) < len(trials)
+            outcomes, waiting, trials = sampler.sample(jobs) if jobs else {}, list(trials), {}
+            for key in waiting:
                 try:
-                    trials[key] = tuners[key].send(outcome)
+                    trials[key] = tuners[key].send(outcomes.get(key))
                 except StopIteration as finished:
                     tuned[key] = finished.value
         return tuned
-
-    def _implied(self, trial: Job) -> Schedule:
-        """Give the least that a run's chains will do at a stage that has come to this trial."""
-        if trial.schedule.tempered:
-            return trial.schedule
-        cuts = round(self.sampler.kernel.length / float(trial.cases.step_size[0]))
-        return self._least_chains(cuts)._replace(forward=trial.schedule.forward)
-
-    def _least_chains(self, steps: int) -> Schedule:
-        fixed = self.fixed
-        return Schedule(fixed.leapfrog_steps or steps, 0, fixed.draws or FEWEST_TRANSITIONS)
-
-    def _foresee(self, trials: list[Job], later: list[Schedule]) -> None:
-        """`later` has the chains that the run will make at each stage."""
-        sampler = self.sampler
-        now = sampler.seconds([(job.schedule, len(job.cases.t)) for job in trials])
-        then = sampler.seconds([(schedule, self._cases) for schedule in later])
-        sampler.executor.monitor.foresee("the pilot and the first chains", now + then)

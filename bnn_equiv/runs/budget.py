@@ -128,6 +128,11 @@ class Budget:
         return np.fmin.reduce([np.full(len(se), np.inf), *ratios])
 
 
+def last_review(done: int) -> int:
+    """A run reviews its plan after 128, 256, 512, ... datasets. Give the last such count, or 0."""
+    return SHORT_RUN << (done // SHORT_RUN).bit_length() >> 1 if done >= SHORT_RUN else 0
+
+
 class Need(NamedTuple):
     """How many datasets are done, how many the run will probably want, and the time left."""
 
@@ -154,15 +159,18 @@ class Rounds(NamedTuple):
     whole: bool = False
     """Whether the clock must let a round end."""
     start: int = 0
-    """The first round follows so many datasets."""
+    """The datasets before the first round."""
+    operations: float = 1.0
+    """A record's, by which the pace is scaled if the plan changes."""
 
     @classmethod
     def growing(cls, executor: Executor, operations: float) -> "Rounds":
-        """Give a CPU's rounds, for records of so many operations. They are whole batches, since a
+        """Give a CPU's rounds, for records of these `operations`. They are whole batches, since a
         batch takes as long part empty as full."""
         batch, workers, _ = executor.batching
         fitting = ROUND_OPERATIONS / (batch * operations)
-        return cls(batch, max(batch, 2), batch * workers, batch * workers * math.ceil(fitting))
+        least = batch * workers
+        return cls(batch, max(batch, 2), least, least * math.ceil(fitting), operations=operations)
 
     @classmethod
     def filling(
@@ -198,10 +206,13 @@ class Rounds(NamedTuple):
         return cls(batch, batch * batches, batch * batches, batch * batches, whole=True)
 
     def around(self, done: int) -> tuple[int, int]:
-        """Give the start and the end of the round that follows so many datasets."""
+        """Give the start and the end of the round that follows `done` datasets. Rounds that can
+        grow end at each review of the plan, so that a mended one takes over at the same dataset on
+        any CPU."""
         start, end = self.start, self.start + self.first
         while end <= done:
-            start, end = end, end + min(max(end, self.least), self.most)
+            review = math.inf if self.whole or self.start else max(2 * last_review(end), SHORT_RUN)
+            start, end = end, int(min(end + min(max(end, self.least), self.most), review))
         # A round that a smaller budget cut short is made anew, whole, if datasets share batches.
         return start if self.batch > 1 else done, end
 
@@ -218,7 +229,7 @@ def gather(
     numbers of a round's datasets, counted from 0. `schedule` is asked anew for each round, since
     batches may change their size, and it compiles for them. The first round is always made: fewer
     datasets would take about as long, and give no error bar to trust."""
-    records, pace, durations = run.records, None, list[float]()
+    records, pace, durations, operations = run.records, None, list[float](), 1.0
 
     def seconds_left() -> float:
         return (budget.time_limit or math.inf) - run.clock.run_s()
@@ -238,6 +249,7 @@ def gather(
         resumed = bool(run.journal)
         rounds = schedule(Need(done, wanted, seconds_left(), pace, min(durations, default=0.0)))
         left = math.inf if rounds.whole else seconds_left()
+        pace, operations = pace and pace * rounds.operations / operations, rounds.operations
         first, end = rounds.around(done)
         first, end = max(first, run.inherited["datasets"]), min(end, budget.datasets or end)
         if pace is not None and done >= 2 and pace * (end - first) > left:

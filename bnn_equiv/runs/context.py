@@ -208,10 +208,14 @@ class Run(Monitor):
             # What a resumed trial finds in the journal takes no time, so this errs on the low side.
             left = (time.monotonic() - started) * (1 - part) / part if part >= 0.02 else None
             self.progress.show("tuning the chains", f"trial {trials}, {part:.0%} done", left)
-            self.foresee("the pilot", left or 0.0)
 
         with self.following(follow):
             return self.checkpointer.once(name, pilot)
+
+    def seconds_left(self) -> float:
+        """A run that must tune again, after an upgrade, is not hurried by what was done before."""
+        before = self.clock.earlier_s if self.inherited["datasets"] else 0
+        return self.time_limit - self.clock.run_s() + before
 
     def foresee(self, work: str, seconds: float) -> None:
         """Warn if `work`, which cannot be cut short, will outlast the time limit."""
@@ -234,10 +238,16 @@ class Run(Monitor):
         return records_from_data(kept) if kept else None
 
     def resume(self, head_start: Work | None = None) -> None:
-        """Go on from the folder's result or from `head_start`, unless the checkpoint is as far."""
+        """Go on from the folder's result or from `head_start`, unless the checkpoint is as far.
+        Work that was cut to a shorter time limit is done again, as its chains would spoil the rest.
+        """
         result, state = self.earlier(), self.checkpointer.state
         stored = Work(result.plan, result.records, result.timing["run_s"]) if result else None
-        for work in filter(None, (stored, head_start)):
+        if self._outgrown(state.get("plan") or self.inherited):
+            state.clear()
+            self.checkpointer.settle(stamp=STAMP)
+            self.clock.earlier_s = 0.0
+        for work in (x for x in (stored, head_start) if x and not self._outgrown(x.plan)):
             offered = migrations.state_of(work.plan)
             if work.records.empty and not state.keys() & {"plan", "earlier"}:
                 offered.pop("earlier", None)  # Those plans made another folder's records.
@@ -247,6 +257,9 @@ class Run(Monitor):
                 offered["records"] = records_to_data(work.records)
                 self.checkpointer.settle(**migrations.migrated(offered))
                 self.clock.earlier_s = work.run_s
+
+    def _outgrown(self, plan: dict[str, Any]) -> bool:
+        return plan.get("bayes", plan).get("cut_to", math.inf) < self.time_limit
 
     @property
     def inherited(self) -> dict[str, Any]:

@@ -1,18 +1,18 @@
-"""These rules find the steps that a trajectory needs, and a chain's autocorrelation time."""
+"""The settings of one stage's chains, and the mathematics by which the pilot adapts them."""
 
 import math
-from collections.abc import Generator, Iterable
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Container, Iterable
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 from bnn_equiv.config.options import MAX_STEPS
 from bnn_equiv.sampling.schedule import Schedule, Temperatures
-from bnn_equiv.sampling.summary import ChainSummary
+from bnn_equiv.sampling.summary import ChainSummary, Replicas
 
-LOWEST_ACCEPTANCE = 0.6
-"""Every trial dataset must reach this fraction of the acceptance that the kernel aims for."""
+MIN_DRAWS = 4
+"""Fewer draws give no R-hat."""
 _STORED = {"annealed_burn_in": "approach", "temperatures": "ladder", "tempered": "excursion"}
 """These fields of a Tuning are stored under other names."""
 
@@ -35,7 +35,7 @@ class Tuning:
     tempered: Temperatures | None = None
     """Tempered transitions follow this temperature schedule, if they are in use."""
     arrival: Temperatures | None = None
-    """If `temperatures` is very dear, chains from the prior follow this coarser schedule."""
+    """If `temperatures` is very expensive, chains from the prior follow this coarser schedule."""
 
     def schedule(self, *, from_prior: bool = False) -> Schedule:
         schedule = Schedule(self.leapfrog_steps, self.warmup, self.draws, tempered=self.tempered)
@@ -49,6 +49,36 @@ class Tuning:
     def plain_schedule(self, *, from_prior: bool) -> Schedule:
         """Give the warm-up and the draws, with no annealing before them and no tempering."""
         return Schedule(self.leapfrog_steps, self.warmup, self.draws, quench=from_prior)
+
+    def refined(self, factor: float, fixed_steps: int | None) -> "Tuning":
+        """Shorten the step by this factor, and keep a trajectory's length unless it is fixed."""
+        steps = fixed_steps or min(math.ceil(factor * self.leapfrog_steps), MAX_STEPS)
+        return replace(self, step_size=self.step_size / factor, leapfrog_steps=steps)
+
+    def shortened(self, factor: float, fixed: Container[str]) -> "Tuning":
+        """Cut the work by about this factor, apart from the options that are `fixed`. A chain keeps
+        the few draws that its checks need. Past that its transitions are cut too, and τ no longer
+        holds for them."""
+
+        def thinned(temperatures: Temperatures | None, share: float) -> Temperatures | None:
+            if temperatures is None or "rungs" in fixed or share >= 1:
+                return temperatures
+            return temperatures.with_total(share * sum(temperatures.rungs))
+
+        wanted = factor * self.draws
+        draws = self.draws if "draws" in fixed else max(int(wanted), min(MIN_DRAWS, self.draws))
+        rest = 1 if "draws" in fixed else min(2 * wanted / draws, 1)
+        steps = self.leapfrog_steps
+        return replace(
+            self,
+            leapfrog_steps=steps if "leapfrog_steps" in fixed else math.ceil(rest * steps),
+            warmup=self.warmup if "warmup" in fixed else round(factor * self.warmup),
+            draws=draws,
+            annealed_burn_in=math.ceil(factor * self.annealed_burn_in),
+            resolved=self.resolved and rest == 1,
+            temperatures=thinned(self.temperatures, factor),
+            tempered=thinned(self.tempered, rest),
+        )
 
     def to_dict(self) -> dict[str, Any]:
         stored = {_STORED.get(name, name): value for name, value in asdict(self).items()}
@@ -64,42 +94,54 @@ class Tuning:
         return cls(**values)
 
 
-def accepts_enough(summary: ChainSummary, transitions: int, aim: float) -> bool:
-    """Say whether trial chains moved well on average, and on their hardest datasets too."""
-    by_dataset = summary.acceptance.mean(axis=1) / transitions
-    return bool(
-        by_dataset.mean() >= aim
-        and by_dataset.min() >= LOWEST_ACCEPTANCE * aim
-        and summary.divergences.mean() <= 0.002 * transitions
-    )
+def shortfall(trial: Replicas, aim: float) -> float:
+    """Say how far the hardest datasets of a trial are from accepting enough. Their low quantile
+    may reject about twice as often as the kernel's `aim` for the mean allows. A divergence shows a
+    region that the step cannot enter, and counts as five rejections."""
+    summary = trial.summary
+    rates = (summary.acceptance - 4 * summary.divergences).mean(axis=1) / trial.schedule.rounds
+    return aim**2 - float(np.quantile(rates.clip(0), 0.03))
 
 
-def search_refinement(first: int = 1) -> Generator[int, bool, int]:
-    """Yield how many steps to cut a trajectory into, and be told whether that was enough.
+class DualAveraging:
+    """Find how many `steps` a trajectory needs, from the shortfalls of its acceptance.
 
-    It doubles, bisects to within a fifth, and returns the least that was enough, or MAX_STEPS.
+    As in Stan, they first double until they are enough. Their logarithm then follows Nesterov's
+    dual averaging (Hoffman and Gelman 2014), until its mean stands still. A shortfall is pooled
+    over many chains, so a few trials do. Near the aim it changes by about 0.7 for each unit of that
+    logarithm, and a gain of half the inverse keeps the search from leaping over the edge past which
+    the integrator is unstable.
     """
-    too_few, enough = 0, first
-    while not (yield enough):
-        if enough == MAX_STEPS:
-            return MAX_STEPS
-        too_few, enough = enough, 2 * enough
-    while enough - too_few > max(1, enough / 5):
-        middle = (too_few + enough) // 2
-        if (yield middle):
-            enough = middle
-        else:
-            too_few = middle
-    return enough
 
+    def __init__(self, steps: float) -> None:
+        self.steps, self.trials, self.settled = steps, 0, False
+        self._shortfall, self._logs = 0.0, list[float]()
 
-def search_upward(first: int) -> Generator[int, bool, int]:
-    """Like `search_refinement`, from a `first` that is probably just enough. It rises by a quarter,
-    and faster after each failure."""
-    cuts, growth = first, 1.25
-    while not (yield cuts) and cuts < MAX_STEPS:
-        cuts, growth = min(math.ceil(growth * cuts), MAX_STEPS), min(1.15 * growth, 2)
-    return cuts
+    @property
+    def bracketed(self) -> bool:
+        """Whether any trial has had enough steps."""
+        return bool(self._logs)
+
+    def update(self, shortfall: float) -> None:
+        self.trials, before = self.trials + 1, self.final()
+        if self.bracketed:
+            self._shortfall += shortfall
+            self._logs.append(self._logs[0] + 0.7 * self._shortfall / math.sqrt(len(self._logs)))
+            self.steps = min(max(math.exp(self._logs[-1]), 1), MAX_STEPS)
+            self.settled = (
+                abs(self.final() - before) < max(0.05 * before, 0.3) or self._logs[4:] != []
+            )
+        elif shortfall > 0:
+            self.steps, self.settled = min(2 * self.steps, MAX_STEPS), self.steps == MAX_STEPS
+        else:  # After a doubling, the answer lies between the last two.
+            self.steps, self.settled = (
+                self.steps / (2**0.5 if self.trials > 1 else 1),
+                self.steps < 2,
+            )
+            self._logs = [math.log(self.steps)]
+
+    def final(self) -> float:
+        return math.exp(np.mean(self._logs[1:])) if self._logs[1:] else self.steps
 
 
 def autocorrelation_time(summary: ChainSummary, name: str, draws: int) -> float:

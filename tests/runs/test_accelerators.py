@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from bnn_equiv.pilot.effort import Allowance
 
 import bnn_equiv
 from benchmarks.cards import CARDS, Card, Count
@@ -24,7 +25,6 @@ from bnn_equiv.execution.resources import allocate, case_bytes
 from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.learners.learner import OwnLearner
 from bnn_equiv.learners.trainer import allocate_training, prepare_methods
-from bnn_equiv.pilot.effort import Allowance
 from bnn_equiv.pilot.trials import Pilot
 from bnn_equiv.problems.building import sized
 from bnn_equiv.problems.cases import NETWORK, Source

@@ -11,15 +11,13 @@ import numpy as np
 from bnn_equiv.commands.sample import annealing
 from bnn_equiv.commands.sample.chains import CHAINS, Chains, Sampled
 from bnn_equiv.commands.sample.dataset import Dataset
-from bnn_equiv.config.options import MAX_STEPS
 from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.diagnostics import mixing
 from bnn_equiv.diagnostics.findings import Finding, alarm
 from bnn_equiv.estimators.evidence import GaussianEvidence
 from bnn_equiv.execution.sampler import Sampler
-from bnn_equiv.pilot.effort import ceiling_for
-from bnn_equiv.pilot.starts import tuner_for
-from bnn_equiv.pilot.trials import Pilot
+from bnn_equiv.pilot.trials import Pilot, ceiling_for
+from bnn_equiv.pilot.tuner import Tuner
 from bnn_equiv.problems.cases import NETWORK, Source
 from bnn_equiv.records.averaging import Estimate, normal
 from bnn_equiv.runs.budget import DEFAULT_SECONDS
@@ -91,7 +89,7 @@ class Inference:
             Source(config.seed, pilot=True).cases, problem.student, NETWORK.at(problem.student.t)
         )
         pilot = self._pilot()
-        trials = tuner_for(pilot, cases, config.starts).tune(DRAWS_PER_TAU, variance)
+        trials = Tuner(pilot, cases, config.starts).tune(DRAWS_PER_TAU, variance)
         tuning = pilot.run({NETWORK: trials})[NETWORK].tuning
         arrival = tuning.temperatures and pilot.arrival(tuning.temperatures)
         for _ in range(self.run.checkpointer.state.get("halvings", 0)):  # Before an upgrade.
@@ -99,13 +97,12 @@ class Inference:
         return replace(tuning, arrival=arrival).to_dict()
 
     def _halved(self, tuning: Tuning) -> Tuning:
-        steps = self.config.leapfrog_steps or min(2 * tuning.leapfrog_steps, MAX_STEPS)
-        return replace(tuning, step_size=tuning.step_size / 2, leapfrog_steps=steps)
+        return tuning.refined(2, self.config.leapfrog_steps)
 
     def _pilot(self) -> Pilot:
         sampler, limit = self.sampler, self.run.time_limit
         ceiling = ceiling_for(sampler.costs, limit, sampler.executor.hardware.speed)
-        return Pilot(sampler, self.config, limit, cases=self._cases, ceiling=ceiling)
+        return Pilot(sampler, self.config, limit, ceiling=ceiling)
 
     @property
     def _cases(self) -> int:
