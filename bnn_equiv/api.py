@@ -1,11 +1,16 @@
 """The commands as Python functions. scripts/options.py writes their signatures to `api.pyi`."""
 
-from typing import TYPE_CHECKING, Any
+import inspect
+import keyword
+import textwrap
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, get_args
 
-from bnn_equiv.config.commands import COMMANDS, takes
+from pydantic.fields import FieldInfo
+
+from bnn_equiv.config.commands import COMMANDS, ReportConfig
 from bnn_equiv.config.model import ProblemConfig
 from bnn_equiv.config.options import Options
-from bnn_equiv.config.report import ReportConfig
 from bnn_equiv.config.resolve import File, resolve
 from bnn_equiv.config.sweep import JOB_OPTIONS, SweepConfig, SweepTables
 
@@ -16,9 +21,61 @@ if TYPE_CHECKING:
     from bnn_equiv.results.sweep import SweepResult
 
 _OPTIONS = {name: command.options.offered() for name, command in COMMANDS.items()}
+_POSITIONAL = {
+    "config": "config : str | PathLike\n    A TOML file of options. Those given here win over it.",
+    "results": "*results : Result | str | PathLike\n    Results, sweeps, or their folders.",
+}
+_SECTIONS = """Parameters
+----------
+{}
+
+Raises
+------
+ConfigError
+    If an option is unknown or its value is bad. An option that is None counts as not given."""
 
 
-@takes({k: x for k, x in ProblemConfig.by_name().items() if k not in Options.by_name()})
+def _takes(*configs: Mapping[str, FieldInfo]) -> Callable[[Any], Any]:
+    """Show these options in place of a function's `**options` and its docstring's `{parameters}`.
+
+    An option of several configs has the first one's description and default, and all their types.
+    """
+
+    def decorate(function: Any) -> Any:
+        signature = inspect.signature(function)
+        *parameters, _ = signature.parameters.values()
+        entries = [_POSITIONAL[each.name] for each in parameters]
+        for name in dict.fromkeys(name for config in configs for name in config):
+            first, *_ = fields = [config[name] for config in configs if name in config]
+            hint = " | ".join(dict.fromkeys(x for each in fields for x in _hint(each).split(" | ")))
+            defaults = {f"{name}_" if keyword.iskeyword(name) else name: first.default}
+            if "bool" in hint:
+                defaults[f"no_{name}"] = None
+            parameters += [
+                inspect.Parameter(k, inspect.Parameter.KEYWORD_ONLY, default=x, annotation=hint)
+                for k, x in defaults.items()
+            ]
+            text = textwrap.indent(textwrap.fill(first.description or "", 76), "    ")
+            entries.append(f"{', '.join(defaults)} : {hint}\n{text}")
+        function.__signature__ = signature.replace(parameters=parameters)
+        sections = _SECTIONS.format("\n".join(entries))
+        function.__doc__ = (inspect.getdoc(function) or "").replace("{parameters}", sections)
+        return function
+
+    return decorate
+
+
+def _hint(field: FieldInfo) -> str:
+    """Give the string among the field's annotations, or else the name of its type."""
+    parts = [*_leaves(field.annotation), *field.metadata]
+    return next((x for x in parts if isinstance(x, str)), None) or parts[0].__name__
+
+
+def _leaves(annotation: Any) -> list[Any]:
+    return [x for each in get_args(annotation) for x in _leaves(each)] or [annotation]
+
+
+@_takes({k: x for k, x in ProblemConfig.by_name().items() if k not in Options.by_name()})
 def problem(**options: Any) -> "Problem":
     """Make a learning problem, from which to draw datasets and build posteriors.
 
@@ -35,7 +92,7 @@ def problem(**options: Any) -> "Problem":
     return building.problem(**options)
 
 
-@takes(_OPTIONS["compare"])
+@_takes(_OPTIONS["compare"])
 def compare(config: File = None, **options: Any) -> "Result":
     """Measure how far a Bayes-optimal network is from its equivalent GLM.
 
@@ -52,7 +109,7 @@ def compare(config: File = None, **options: Any) -> "Result":
     return _run("compare", config, options)
 
 
-@takes(_OPTIONS["error"])
+@_takes(_OPTIONS["error"])
 def error(config: File = None, **options: Any) -> "Result":
     """Measure the Bayes errors of the network and its GLM alone. Check the result's `status`.
 
@@ -65,7 +122,7 @@ def error(config: File = None, **options: Any) -> "Result":
     return _run("error", config, options)
 
 
-@takes(_OPTIONS["sample"])
+@_takes(_OPTIONS["sample"])
 def sample(config: File = None, **options: Any) -> "Result":
     """Sample the network's posterior on one dataset, for predictions, evidences and draws.
 
@@ -80,7 +137,7 @@ def sample(config: File = None, **options: Any) -> "Result":
     return _run("sample", config, options)
 
 
-@takes(_OPTIONS["theory"])
+@_takes(_OPTIONS["theory"])
 def theory(config: File = None, **options: Any) -> "Result":
     """Compute the limit of large n and d at a fixed α = n/d. Nothing is sampled.
 
@@ -97,7 +154,7 @@ def theory(config: File = None, **options: Any) -> "Result":
     return _run("theory", config, options)
 
 
-@takes(_OPTIONS["train"])
+@_takes(_OPTIONS["train"])
 def train(config: File = None, **options: Any) -> "Result":
     """Measure how far practical learners are from the Bayes error, on the same datasets.
 
@@ -112,7 +169,7 @@ def train(config: File = None, **options: Any) -> "Result":
     return _run("train", config, options)
 
 
-@takes(_OPTIONS["gep"])
+@_takes(_OPTIONS["gep"])
 def gep(config: File = None, **options: Any) -> "Result":
     """Measure the Gaussian equivalence principle directly. Nothing is learnt.
 
@@ -128,7 +185,7 @@ def gep(config: File = None, **options: Any) -> "Result":
     return _run("gep", config, options)
 
 
-@takes(SweepTables.model_fields, SweepConfig.by_name(), *JOB_OPTIONS)
+@_takes(SweepTables.model_fields, SweepConfig.by_name(), *JOB_OPTIONS)
 def sweep(config: File = None, **options: Any) -> "SweepResult":
     """Run a command at every point of a grid, here or on Slurm.
 
@@ -146,7 +203,7 @@ def sweep(config: File = None, **options: Any) -> "SweepResult":
     return command.sweep(config, **options)
 
 
-@takes(ReportConfig.by_name())
+@_takes(ReportConfig.by_name())
 def report(*results: Any, **options: Any) -> "Report":
     """Make figures and tables from results. Nothing is sampled, and none of your code is imported.
 

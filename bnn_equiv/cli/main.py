@@ -17,10 +17,9 @@ from bnn_equiv import __version__, api
 from bnn_equiv.cli import process
 from bnn_equiv.cli.cache import use_cache
 from bnn_equiv.cli.process import BAD_INPUT, FAILED, UNRELIABLE, fail, interruptible
-from bnn_equiv.config.commands import COMMANDS
+from bnn_equiv.config.commands import COMMANDS, ReportConfig
 from bnn_equiv.config.errors import ConfigError, SaveError
 from bnn_equiv.config.options import Options, is_switch
-from bnn_equiv.config.report import ReportConfig
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sweep import JOB_OPTIONS, SweepConfig, read_request
 from bnn_equiv.runs.progress import tell

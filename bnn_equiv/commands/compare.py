@@ -1,13 +1,14 @@
 """The commands `compare` and `error`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bnn_equiv.commands.preparation import Loader, complete
+from bnn_equiv.commands.preparation import FOR_ONE_RUN, Job, Loader, complete, fingerprints_of
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.sampling import CompareConfig, StartsConfig
 from bnn_equiv.diagnostics import biases, checks
@@ -21,38 +22,62 @@ from bnn_equiv.execution.resources import Resources, allocate
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.summary import predicted_gaps, summarise
 from bnn_equiv.pilot.planning import OutdoneError, make_plan, pilot_for, with_spreads
-from bnn_equiv.problems.building import build_problem, load_law, sized
+from bnn_equiv.problems.building import load_law, sized
 from bnn_equiv.problems.cases import Source
+from bnn_equiv.problems.observables import Observable
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records import averaging
 from bnn_equiv.records.averaging import Estimate, Safeguards
 from bnn_equiv.records.columns import side_names
 from bnn_equiv.records.spread import Scatter
-from bnn_equiv.results.identity import Fingerprints
 from bnn_equiv.results.result import Result
 from bnn_equiv.runs.budget import Budget, Need, Rounds, gather
 from bnn_equiv.runs.context import Run, Work, running
 from bnn_equiv.runs.progress import Clock
 
 RECORD_BYTES = 4000
-ROUNDING = 0.1
-"""A record's typical relative error, as a share of machine epsilon × the condition number."""
 TINY = 8
 """If every size is larger, two records that tie do so by chance."""
 
 
-def run(config: CompareConfig, head_start: Work | None = None) -> Result:
-    """`head_start` is work on this problem that was done in other folders."""
+@dataclass(frozen=True)
+class Comparison(Job):
+    config: CompareConfig
+    problem: Problem
+    observables: tuple[Observable, ...]
+    named: Estimator | None
+    """The estimator, unless it is left to `auto`, which refuses nothing and can take long."""
+
+
+def prepare(config: CompareConfig, loader: Loader = FOR_ONE_RUN) -> Comparison:
     clock, config = Clock(), sized(config)
-    estimator, resources = set_up(config)
+    problem = loader.problem(config)
+    loader.check_chains(config, problem)
+    named: Estimator | None = None
+    if isinstance(config, StartsConfig) and config.starts:
+        named = NamedStarts(problem, config.starts, config.trace, config.given_layers)
+    elif config.estimator != "auto":
+        named = next(candidates(config, problem))
+    only_limit = not (config.time_limit or config.target_se or config.target_rel_se)
+    room = hardware.host_memory() // RECORD_BYTES
+    if loader.here and only_limit and (config.datasets or 0) > room:
+        raise ConfigError(f"the memory holds the records of about {room:,} at most", "datasets")
+    observables = loader.observables(config, problem)
+    known = fingerprints_of(problem, observables)
+    return Comparison(config, known, clock, problem, observables, named)
+
+
+def execute(job: Comparison, head_start: Work | None = None) -> Result:
+    """`head_start` is work on this problem that was done in other folders."""
+    config, (estimator, resources) = job.config, _choose(job)
     budget = Budget.from_config(config, estimator.errors_in_place)
     command = "compare" if config.with_path else "error"
     threads = max(1, hardware.cores() // resources.batching.workers)
-    with running(command, config, estimator.fingerprints, clock, threads, budget.time_limit) as run:
+    with running(command, config, job.fingerprints, job.clock, threads, budget.time_limit) as run:
         theory, theory_notes = summarise(estimator.problem)
         theory |= predicted_gaps(estimator.problem, theory)
         run.resume(head_start)
-        estimator, sampler, plan = _planned(config, run, budget, estimator, resources)
+        estimator, sampler, plan = _planned(job, run, budget, estimator, resources)
         source, layout = Source(config.seed), estimator.layout(plan.t_nodes)
 
         def make(numbers: np.ndarray) -> pd.DataFrame:
@@ -73,7 +98,7 @@ def run(config: CompareConfig, head_start: Work | None = None) -> Result:
         findings += checks.impossible(estimates, floor)
         findings += checks.heavy_tails(records, estimator.errors_in_place)
         diagnostics = checks.mean_diagnostics(records) | dict(verdicts)
-        notes = map(Finding, [*load_law(config).notes, *theory_notes])
+        notes = map(Finding, [*config.unused(), *load_law(config).notes, *theory_notes])
         return run.finish(
             [*findings, *budget.missed(records, estimates), *notes],
             resources.hardware.device,
@@ -105,14 +130,14 @@ def next_round(estimator: Estimator, sampler: Sampler, plan: Plan, need: Need) -
 
 
 def _planned(
-    config: CompareConfig, run: Run, budget: Budget, estimator: Estimator, resources: Resources
+    job: Comparison, run: Run, budget: Budget, estimator: Estimator, resources: Resources
 ) -> tuple[Estimator, Sampler, Plan]:
     """Run the pilot, unless a plan is stored. Either may turn `auto` from its first choice. After
     a plan of another stamp, the pilot keeps its estimator and its points of the path."""
     state = run.checkpointer.state
     settled = state.get("plan") or run.inherited
     name = settled.get("estimator")
-    config = config.model_copy(update={"t_nodes": settled.get("t_nodes", config.t_nodes)})
+    config = job.config.model_copy(update={"t_nodes": settled.get("t_nodes", job.config.t_nodes)})
 
     def allowed(candidate: Estimator) -> bool:
         if name and config.estimator == "auto":
@@ -120,7 +145,7 @@ def _planned(
         return candidate.plain or "outdone" not in state
 
     if not allowed(estimator):
-        estimator, resources = set_up(config, allowed)
+        estimator, resources = _choose(job, allowed)
     sampler = Sampler(estimator, resources, run)
     pilot = pilot_for(estimator, sampler, config, budget.time_limit)
     if "plan" not in state:
@@ -136,42 +161,29 @@ def _planned(
         stored = run.tuned("plan", make)
     except OutdoneError:
         run.checkpointer.settle(outdone=True)
-        return _planned(config, run, budget, estimator, resources)
+        return _planned(job, run, budget, estimator, resources)
     return estimator, sampler, Plan.from_dict(stored)
 
 
-def set_up(
-    config: CompareConfig, allowed: Callable[[Estimator], bool] = lambda _: True
+def set_up(config: CompareConfig) -> tuple[Estimator, Resources]:
+    """Give the estimator and the resources with which a fresh run would start."""
+    return _choose(prepare(config))
+
+
+def _choose(
+    job: Comparison, allowed: Callable[[Estimator], bool] = lambda _: True
 ) -> tuple[Estimator, Resources]:
-    """Choose the first estimator that fits in the memory, for a config that is `sized`."""
-    problem = build_problem(config, config.test_points)
+    """Choose the first estimator that fits in the memory."""
+    offered = [job.named] if job.named else candidates(job.config, job.problem)
     refusal = ConfigError("this release would not choose that of the stored plan", "estimator")
-    for estimator in filter(allowed, _candidates(config, problem)):
+    for estimator in filter(allowed, offered):
         try:
-            resources = allocate(config, problem, estimator.costs)
-            break
+            resources = allocate(job.config, job.problem, estimator.costs)
         except ConfigError as error:
             refusal = error
-    else:
-        raise refusal
-    only_limit = not (config.time_limit or config.target_se or config.target_rel_se)
-    room = hardware.host_memory() // RECORD_BYTES
-    if only_limit and (config.datasets or 0) > room:
-        raise ConfigError(f"the memory holds the records of about {room:,} at most", "datasets")
-    return complete(config, estimator), resources
-
-
-def _candidates(config: CompareConfig, problem: Problem) -> Iterator[Estimator]:
-    if isinstance(config, StartsConfig) and config.starts:
-        return iter([NamedStarts(problem, config.starts, config.trace, config.given_layers)])
-    return candidates(config, problem)
-
-
-def vet(config: CompareConfig, loader: Loader) -> Fingerprints:
-    problem = loader.problem(config)
-    if config.estimator != "auto":  # `auto` refuses nothing, and its choice can be dear.
-        next(candidates(config, problem))
-    return problem.fingerprints | loader.observables(config)
+        else:
+            return complete(job.config, estimator, job.observables), resources
+    raise refusal
 
 
 def _tails(estimator: Estimator) -> dict[str, Scatter]:
@@ -187,13 +199,14 @@ def _safeguards(
     estimator: Estimator, layout: Layout, plan: Plan, records: pd.DataFrame
 ) -> Safeguards:
     problem, model, more = estimator.problem, estimator.problem.student, estimator.errors_in_place
-    rounding = ROUNDING * float(np.finfo(plan.precision).eps) * problem.condition()
+    # A record's typical relative error is a tenth of machine epsilon × the condition number.
+    rounding = 0.1 * float(np.finfo(plan.precision).eps) * problem.condition()
     # A GLM with ρ = 0 learns nothing, and so has the same error on every dataset.
     exact_glm = not layout.glm or abs(model.rho) < 1e-6
     tiny = min(model.d, *model.widths, problem.n) <= TINY
     discrete = tiny and (model.classifies or not model.has_gradient)
-    lumpy = set(checks.lumpy(records, more, exact_glm=exact_glm)) if discrete else set()
-    return Safeguards(plan.spreads, rounding, lumpy)
+    tied = set(checks.lumpy(records, more, exact_glm=exact_glm)) if discrete else set()
+    return Safeguards(plan.spreads, rounding, tied)
 
 
 def _estimates(

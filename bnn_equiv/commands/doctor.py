@@ -8,7 +8,8 @@ import jax
 import numpy as np
 from scipy.stats import multivariate_normal
 
-from bnn_equiv.commands.compare import run, set_up
+from bnn_equiv.commands.compare import set_up
+from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sampling import ErrorConfig
 from bnn_equiv.estimators.errors import exact_glm
@@ -95,12 +96,12 @@ def doctor(device: str = "auto", precision: str = "auto", quiet: bool = False) -
     """
     options = {"device": device, "precision": precision, "quiet": quiet}
     config = resolve(None, PROBLEM | options, ErrorConfig)
-    result, sampler = run(config), Sampler(*set_up(config))
+    result, sampler = COMMANDS["error"].run(config), Sampler(*set_up(config))
     executor = sampler.executor
     executor.compile()
     sampled, exact = result.estimates.get("glm_error"), exact_glm(sampler.problem).error
     right = sampled is not None and abs(sampled.value - exact) < 4 * sampled.se < 4 * LARGEST_SE
-    network = run(resolve(None, LINEAR_NETWORK | options))
+    network = COMMANDS["compare"].run(resolve(None, LINEAR_NETWORK | options))
     faults = ["The sampled GLM misses its closed form"] * (not right)
     faults += [f"The network's {name} misses its quadrature" for name in missed_gaps(network)]
     if not (rounding := library_error(sampler.problem, executor.hardware)) < LARGEST_ROUNDING:

@@ -1,10 +1,12 @@
 """The command `gep`."""
 
+from dataclasses import dataclass
+
 import jax
 import numpy as np
 import pandas as pd
 
-from bnn_equiv.commands.preparation import Loader
+from bnn_equiv.commands.preparation import FOR_ONE_RUN, Job, Loader
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.theory import GepConfig
 from bnn_equiv.diagnostics.findings import Finding, alarm
@@ -17,18 +19,38 @@ from bnn_equiv.problems.building import count_test_points, load_law, sized
 from bnn_equiv.problems.cases import Source
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records import averaging
-from bnn_equiv.results.identity import Fingerprints
 from bnn_equiv.results.result import Result
 from bnn_equiv.runs.budget import Budget, Rounds, gather
 from bnn_equiv.runs.context import running
 from bnn_equiv.runs.progress import Clock
 
-TEST_POINTS, BLOCK = 4096, 8
+ROUND = 8
+"""Networks from one checkpoint to the next."""
 
 
-def run(config: GepConfig) -> Result:
+@dataclass(frozen=True)
+class Equivalence(Job):
+    config: GepConfig
+    problem: Problem
+
+
+def prepare(config: GepConfig, loader: Loader = FOR_ONE_RUN) -> Equivalence:
     clock, config = Clock(), sized(config)
-    problem = _problem(config)
+    law = load_law(config).law
+    model = Model.from_config(config, loader.activation, mean_square=law.mean_square(config.d))
+    model.prior.require_gaussian("gep")
+    rows = count_test_points(config, law, config.test_points, usual=4096)
+    if rows < 2:
+        raise ConfigError("at least two rows must be left to test on", "inputs", "n")
+    n = min(config.samples, equivalence.MOST_INPUTS)
+    if loader.here and 32 * (rows + n + model.p) * (model.d + 8) > host_memory():
+        raise ConfigError("the memory cannot hold these sizes", "d", "p", "test_points")
+    problem = Problem(n, rows, model, model, law=law)
+    return Equivalence(config, problem.fingerprints, clock, problem)
+
+
+def execute(job: Equivalence) -> Result:
+    config, problem = job.config, job.problem
     model, source = problem.student, Source(config.seed)
 
     @jax.jit
@@ -48,10 +70,10 @@ def run(config: GepConfig) -> Result:
     def make(indices: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(map(measure, indices), pd.Index(indices, name="dataset"))
 
-    with running("gep", config, problem.fingerprints, clock) as run:
+    with running("gep", config, job.fingerprints, job.clock) as run:
         run.resume()
         budget = Budget(("preoutput_distance",), config.datasets)
-        records = gather(run, budget, lambda _: Rounds.equal(1, BLOCK), make)
+        records = gather(run, budget, lambda _: Rounds.equal(1, ROUND), make)
         findings = list(map(Finding, load_law(config).notes))
         if averaging.failed(records).any():
             findings.append(alarm("Some values are not finite; check your own activation."))
@@ -62,20 +84,3 @@ def run(config: GepConfig) -> Result:
             records=records,
             plan={"test_points": problem.test_points},
         )
-
-
-def vet(config: GepConfig, loader: Loader) -> Fingerprints:
-    return _problem(config).fingerprints
-
-
-def _problem(config: GepConfig) -> Problem:
-    law = load_law(config).law
-    model = Model.from_config(config, mean_square=law.mean_square(config.d))
-    model.prior.require_gaussian("gep")
-    rows = count_test_points(config, law, config.test_points, TEST_POINTS)
-    if rows < 2:
-        raise ConfigError("at least two rows must be left to test on", "inputs", "n")
-    n = min(config.samples, equivalence.MOST_INPUTS)
-    if 32 * (rows + n + model.p) * (model.d + 8) > host_memory():
-        raise ConfigError("the memory cannot hold these sizes", "d", "p", "test_points")
-    return Problem(n, rows, model, model, law=law)

@@ -1,16 +1,17 @@
-"""What the commands that sample do before any work: every refusal that needs JAX happens here."""
+"""What the commands do before any work.
 
-import re
-from collections.abc import Callable, Hashable
-from dataclasses import replace
+Each has `prepare(config, loader)`, which makes every refusal that needs JAX and gives a `Job`, and
+`execute(job)`, which does the work. A sweep checks its points by preparing them.
+"""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.config.options import Function
-from bnn_equiv.config.sample import SampleConfig
-from bnn_equiv.config.sampling import OVERLAPS, SamplingOptions
+from bnn_equiv.config.sampling import SamplingOptions
 from bnn_equiv.estimators.experiment import Experiment
 from bnn_equiv.execution.resources import allocate, choose_precision
 from bnn_equiv.model.activations import Activation, get_activation
@@ -18,41 +19,97 @@ from bnn_equiv.model.channels import Channel
 from bnn_equiv.model.network import Model
 from bnn_equiv.model.readouts import get_channel
 from bnn_equiv.problems.building import build_problem
-from bnn_equiv.problems.observables import get_observables, overlap_observables
+from bnn_equiv.problems.observables import Observable, get_observables, overlap_observables
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.records.columns import CHECKED
 from bnn_equiv.results.identity import Fingerprints
+from bnn_equiv.runs.progress import Clock
 from bnn_equiv.sampling.samplers import choose_form, choose_sampler
 
-_QUANTITIES = "error|gibbs_error|misclassification|mutual_information|free_entropy"
-_TAKEN_BY_RECORDS = re.compile(
-    rf"{CHECKED}|dataset|student_error|(network|glm)_({_QUANTITIES})(_lower|_upper|_variance)?"
-    rf"|({_QUANTITIES})_gap"
-)
-_TAKEN_BY_SAMPLE = re.compile(
-    r"chain|draw|row|dataset|column|loss|weight_norm|prediction|noise|log_bayes_factor|test_\w+"
-    r"|(glm_)?log_evidence\w*"
-)
-
+Loaded = TypeVar("Loaded")
 Kind = TypeVar("Kind", bound=Experiment)
 
 
-def complete(config: SamplingOptions, experiment: Kind) -> Kind:
-    """Give the experiment its posterior's form and its observables. These are tried at full size,
-    so sizes past the memory must have been refused first."""
-    check_names(config)
-    built_in = overlap_observables(experiment.problem.student) if config.overlaps else {}
-    observables = get_observables(config.observables | built_in, experiment.problem)
-    return replace(
-        experiment, form=choose_form(config, experiment.problem.student), observables=observables
-    )
+@dataclass(frozen=True)
+class Job:
+    """A run that is ready to start. Each command adds what it has loaded for it."""
+
+    config: Any
+    """It has its sizes."""
+    fingerprints: Fingerprints
+    """Of the user's functions and files."""
+    clock: Clock
+    """It started with the preparation."""
 
 
-def check_names(config: SamplingOptions) -> None:
-    taken = _TAKEN_BY_SAMPLE if isinstance(config, SampleConfig) else _TAKEN_BY_RECORDS
-    for name in config.observables:
-        if taken.fullmatch(name) or (config.overlaps and name in OVERLAPS):
-            raise ConfigError(f"the name {name!r} is taken; rename it", "observables")
+class Loader:
+    """It loads the user's functions and files for one run, and tries them on that run's problem."""
+
+    here = True
+    """Whether the job is for this machine, whose devices and memory can then be checked."""
+
+    def once(self, load: Callable[[], Loaded], *key: Any) -> Loaded:
+        """Call `load`, whose outcome depends on `key` alone."""
+        return load()
+
+    def activation(self, spec: Function) -> Activation:
+        return self.once(lambda: get_activation(spec), "activation", spec)
+
+    def channel(self, spec: Function, noise: float, *, flips: bool) -> Channel:
+        return get_channel(spec, noise, flips=flips)
+
+    def problem(self, config: SamplingOptions) -> Problem:
+        return build_problem(config, config.test_points, self.activation, self.channel)
+
+    def check_chains(self, config: SamplingOptions, problem: Problem) -> None:
+        """Refuse chains that the sampler, the precision or the memory does not allow."""
+        if self.here:
+            allocate(config, problem)
+        else:
+            choose_sampler(config, problem.student)
+            choose_precision(config, problem, config.device)
+
+    def observables(self, config: SamplingOptions, problem: Problem) -> tuple[Observable, ...]:
+        """These are tried at full size, so sizes past the memory must have been refused first."""
+        built_in = overlap_observables(problem.student) if config.overlaps else {}
+        return get_observables(config.observables | built_in, problem)
+
+
+FOR_ONE_RUN = Loader()
+
+
+class SweepLoader(Loader):
+    """It loads each function and file once, and so is quick enough for thousands of points.
+
+    Its trials are on stand-ins that many points share, so its jobs are not to be executed.
+    """
+
+    def __init__(self, *, here: bool) -> None:
+        self.here = here
+        self._known: dict[Hashable, Any] = {}
+
+    def once(self, load: Callable[[], Loaded], *key: Any) -> Loaded:
+        if (name := _key(key)) not in self._known:
+            self._known[name] = load()
+        return self._known[name]
+
+    def channel(self, spec: Function, noise: float, *, flips: bool) -> Channel:
+        """The trial is at one noise for all points."""
+        return self.once(lambda: get_channel(spec, 0.1, flips=flips), "readout", spec, flips)
+
+    def observables(self, config: SamplingOptions, problem: Problem) -> tuple[Observable, ...]:
+        """The trial is of the user's own, on the default model of the point's sizes."""
+        shape = {"d": config.d, "p": config.widths, "second_layer": config.second_layer}
+        sizes, taught = (problem.n, config.test_points or 32), problem.teacher is not None
+
+        def load(name: str, spec: Function) -> Observable:
+            model = Model.from_config(ModelOptions().model_copy(update=shape))
+            stand_in = Problem(*sizes, model if taught else None, model)
+            return get_observables({name: spec}, stand_in)[0]
+
+        return tuple(
+            self.once(partial(load, *named), "observable", named, *shape.values(), sizes, taught)
+            for named in config.observables.items()
+        )
 
 
 def _key(value: Any) -> Hashable:
@@ -62,55 +119,11 @@ def _key(value: Any) -> Hashable:
     return value if isinstance(value, str | int | float | None) else ("object", id(value))
 
 
-class Loader:
-    """It lets each command's `vet` make those refusals quickly enough for thousands of points.
+def fingerprints_of(problem: Problem, observables: Iterable[Observable]) -> Fingerprints:
+    return Experiment(problem, observables=tuple(observables)).fingerprints
 
-    Each of the user's functions and files is loaded once, however many points name it. Devices and
-    memory are checked only if the points are to run `here`.
-    """
 
-    def __init__(self, *, here: bool) -> None:
-        self.here = here
-        self._known: dict[Hashable, Any] = {}
-
-    def once(self, load: Callable[[], Any], *key: Any) -> Any:
-        name = _key(key)
-        if name not in self._known:
-            self._known[name] = load()
-        return self._known[name]
-
-    def activation(self, spec: Function) -> Activation:
-        return self.once(lambda: get_activation(spec), "activation", spec)
-
-    def channel(self, spec: Function, noise: float, *, flips: bool) -> Channel:
-        """Its trial is at one noise for all points; each run repeats it at its own."""
-        return self.once(lambda: get_channel(spec, 0.1, flips=flips), "readout", spec, flips)
-
-    def problem(self, config: SamplingOptions, *, samples: bool = True) -> Problem:
-        problem = build_problem(config, config.test_points, self.activation, self.channel)
-        if samples and self.here:
-            allocate(config, problem)
-        elif samples:
-            choose_sampler(config, problem.student)
-            choose_precision(config, problem, config.device)
-        return problem
-
-    def observables(self, config: SamplingOptions) -> Fingerprints:
-        """Fingerprint them. They are tried on the default model of the point's sizes."""
-        sizes = config.d, config.widths, config.samples
-        taught = getattr(config, "data", None) is None
-
-        def load(name: str, spec: Function) -> list[float]:
-            update = dict(zip("dpn", sizes, strict=True)) | {"second_layer": config.second_layer}
-            model = Model.from_config(ModelOptions().model_copy(update=update))
-            problem = Problem(
-                config.samples, config.test_points or 32, model if taught else None, model
-            )
-            return list(get_observables({name: spec}, problem)[0].fingerprint)
-
-        check_names(config)
-        shape = repr(sizes), config.second_layer, config.test_points, taught
-        return {
-            f"observables.{name}": self.once(partial(load, name, spec), "observable", spec, *shape)
-            for name, spec in config.observables.items()
-        }
+def complete(config: SamplingOptions, experiment: Kind, observed: tuple[Observable, ...]) -> Kind:
+    """Give the experiment its posterior's form and its observables."""
+    form = choose_form(config, experiment.problem.student)
+    return replace(experiment, form=form, observables=observed)

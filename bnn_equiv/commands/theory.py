@@ -1,12 +1,13 @@
 """The command `theory`."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import pandas as pd
 
-from bnn_equiv.commands.preparation import Loader
+from bnn_equiv.commands.preparation import FOR_ONE_RUN, Job, Loader
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.theory import TheoryConfig
 from bnn_equiv.diagnostics.findings import Finding, alarm
@@ -18,12 +19,10 @@ from bnn_equiv.formulas.fixed_points import supported
 from bnn_equiv.formulas.gaps.first_order import PATH, REASON, FirstOrder
 from bnn_equiv.formulas.summary import Values
 from bnn_equiv.model import activations
-from bnn_equiv.model.activations import Activation, layered_constants
-from bnn_equiv.model.channels import Channel
+from bnn_equiv.model.activations import layered_constants
+from bnn_equiv.model.inputs import Inputs
 from bnn_equiv.model.network import Model, own_fingerprints
-from bnn_equiv.model.readouts import get_channel
 from bnn_equiv.problems.building import load_law, sized
-from bnn_equiv.results.identity import Fingerprints
 from bnn_equiv.results.result import Result
 from bnn_equiv.runs import signals
 from bnn_equiv.runs.context import running
@@ -43,15 +42,44 @@ class Formula(NamedTuple):
     finite_size: Callable[[float, Values], Values]
     """What depends on d and p, given α and the limit there."""
     findings: list[Finding]
-    fingerprints: dict[str, list[float]]
 
 
-def run(config: TheoryConfig) -> Result:
+@dataclass(frozen=True)
+class Calculation(Job):
+    config: TheoryConfig
+    formula: Callable[[], Formula]
+    """Its constants can take seconds to compute."""
+
+
+def prepare(config: TheoryConfig, loader: Loader = FOR_ONE_RUN) -> Calculation:
     clock, config = Clock(), sized(config)
-    formula = {"glm": _glm, "extensive": _extensive, "committee": _committee}[config.model](config)
+    if config.model == "committee":
+        return Calculation(config, {}, clock, _committee)
+    if config.model == "extensive":
+        assert config.width_ratio is not None
+        phi, gain, noise = loader.activation(config.activation), config.gain, config.noise
+        activations.constants(phi, gain)  # It refuses an activation with no finite mean square.
+        channel = loader.channel(config.readout, noise, flips=False)
+        limit = branches.formula(phi, gain, channel, noise, config.width_ratio, config.second_layer)
+        known = own_fingerprints(phi, channel)
+        return Calculation(config, known, clock, partial(_extensive, limit, config.d))
+    law = load_law(config).law
+    model = Model.from_config(config, loader.activation, loader.channel, law.mean_square(config.d))
+    if config.side_information and not summary.has_features_limit(model, law):
+        raise ConfigError(
+            "its formula needs one hidden layer, a Gaussian second layer, isotropic inputs and an "
+            "activation of mean 0; measure it with error",
+            "side_information",
+        )
+    known = model.fingerprints | law.fingerprints
+    return Calculation(config, known, clock, partial(_glm, model, law))
+
+
+def execute(job: Calculation) -> Result:
+    config, clock, formula = job.config, job.clock, job.formula()
     points: list[Values] = []
     failures: dict[str, list[str]] = {}
-    with running("theory", config, formula.fingerprints, clock) as run:
+    with running("theory", config, job.fingerprints, clock) as run:
         run.earlier()
         for alpha in config.ratios:
             signals.check()
@@ -75,13 +103,13 @@ def run(config: TheoryConfig) -> Result:
         columns = {key: [point.get(key) for point in points] for key in keys}
         numbers = {key: column for key, column in columns.items() if key not in _NO_NUMBERS}
         return run.finish(
-            [*alarms, *_doubts(points, config), *formula.findings],
+            [*alarms, *_open_ranges(points, config), *formula.findings],
             theory=formula.constants | (columns if config.several else points[0]),
             records=pd.DataFrame(numbers, dtype=float).rename_axis("point"),
         )
 
 
-def _doubts(points: list[Values], config: TheoryConfig) -> list[Finding]:
+def _open_ranges(points: list[Values], config: TheoryConfig) -> list[Finding]:
     """Raise an alarm where the artefact leaves the range of an error too wide."""
     shares = [
         (x[config.axis], (x[f"{key}_upper"] - x[key]) / (x[key] - config.noise))
@@ -101,24 +129,12 @@ def _doubts(points: list[Values], config: TheoryConfig) -> list[Finding]:
     ]
 
 
-def vet(config: TheoryConfig, loader: Loader) -> Fingerprints:
-    activation = loader.activation(config.activation)
-    activations.constants(activation, config.gain)
-    channel = loader.channel(config.readout, config.noise, flips=config.flip > 0)
-    if config.model == "extensive" and config.noise == 0:
-        _extensive_formula(config, activation, channel)
-    return own_fingerprints(activation, channel) | load_law(config).law.fingerprints
-
-
-def _committee(_: TheoryConfig) -> Formula:
+def _committee() -> Formula:
     coarse, fine = ({"specialisation_alpha": specialisation_alpha(order)} for order in ORDERS)
-    return Formula(supported(coarse, fine), committee, lambda *_: {}, [], {})
+    return Formula(supported(coarse, fine), committee, lambda *_: {}, [])
 
 
-def _extensive(config: TheoryConfig) -> Formula:
-    activation = activations.get_activation(config.activation)
-    channel = get_channel(config.readout, config.noise, flips=False)
-    formula = _extensive_formula(config, activation, channel)
+def _extensive(formula: Extensive, d: int) -> Formula:
     thresholds, failure = summary.attempt(lambda _: formula.thresholds(), 0)
     constants: Values = {f"mu_{k}": mu for k, mu in enumerate(formula.expansion.mu)}
     constants |= {
@@ -130,38 +146,22 @@ def _extensive(config: TheoryConfig) -> Formula:
     return Formula(
         constants,
         formula.solve,
-        lambda alpha, _: {"alpha": alpha * config.d},
+        lambda alpha, _: {"alpha": alpha * d},
         [alarm(f"The spinodal and the transition are left out: {failure}.")] if failure else [],
-        own_fingerprints(activation, channel),
     )
 
 
-def _extensive_formula(config: TheoryConfig, activation: Activation, channel: Channel) -> Extensive:
-    assert config.width_ratio is not None
-    return branches.formula(
-        activation, config.gain, channel, config.noise, config.width_ratio, config.second_layer
+def _glm(model: Model, law: Inputs) -> Formula:
+    rho, epsilon = layered_constants(
+        model.activation, model.network.gains, law.mean_square(model.d)
     )
-
-
-def _glm(config: TheoryConfig) -> Formula:
-    law = load_law(config).law
-    mean_square = law.mean_square(config.d)
-    model = Model.from_config(config, mean_square=mean_square)
-    rho, epsilon = layered_constants(model.activation, model.network.gains, mean_square)
     model = replace(model, glm=replace(model.glm, rho=rho, epsilon=epsilon))
-    if config.side_information and not summary.has_features_limit(model, law):
-        raise ConfigError(
-            "its formula needs one hidden layer, a Gaussian second layer, isotropic inputs and an "
-            "activation of mean 0; measure it with error",
-            "side_information",
-        )
     constants = {"rho": rho, "epsilon": epsilon} | summary.broken_assumptions(model, law)
     note = summary.outside_both(constants)
     gaps = FirstOrder(model, law, summary.equivalent_glm(model, law))
     return Formula(
         constants,
         summary.solver(model, law),
-        lambda alpha, limit: summary.proved_rates(model, alpha * config.d) | gaps.at(alpha, limit),
+        lambda alpha, limit: summary.proved_rates(model, alpha * model.d) | gaps.at(alpha, limit),
         [Finding(f"{note} {_OF_GLM}")] if note else [],
-        model.fingerprints | law.fingerprints,
     )

@@ -1,24 +1,28 @@
-"""The registry of commands, and their signatures as Python functions. The command line, sweeps
-and the page of options all read it.
+"""The registry of the commands that make a result, and the options of `report`, which reads one.
+
+The command line, sweeps and the page of options all read the registry.
 """
 
-import inspect
-import keyword
 import os
-import textwrap
-from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple, get_args
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-from pydantic.fields import FieldInfo
+from pydantic import PlainValidator
 
-from bnn_equiv.config.options import Options
-from bnn_equiv.config.sample import SampleConfig
+from bnn_equiv.config.errors import NOT_BOTH, refuse
+from bnn_equiv.config.options import (
+    Folder,
+    Options,
+    Switch,
+    one_of,
+    option,
+)
+from bnn_equiv.config.sample import SampleConfig, TrainConfig
 from bnn_equiv.config.sampling import CompareConfig, StartsConfig
 from bnn_equiv.config.theory import GepConfig, TheoryConfig
-from bnn_equiv.config.train import TrainConfig
 
 if TYPE_CHECKING:
+    from bnn_equiv.commands.preparation import Job
     from bnn_equiv.results.result import Result
 
 
@@ -29,13 +33,13 @@ _first_process: list[int] = []
 class Command(NamedTuple):
     options: type[Options]
     module: str
-    """It has `run(config)` and `vet(config, loader)`. It is imported only when it is needed, since
-    start-up is much of a short run."""
+    """It has `prepare(config, loader)` and `execute(job)`. It is imported only when it is needed,
+    since start-up is much of a short run."""
     help: str
     compiles: bool = True
     """Whether it has compiled programs that are worth keeping between runs."""
     splits: bool = False
-    """Whether its datasets can be run in parts, whose records `run` then takes as a head start."""
+    """Whether its datasets can be run in parts, whose records `execute` takes as a head start."""
 
     def run(self, config: Any, *head_start: Any) -> "Result":
         if self.compiles and not _first_process:
@@ -45,11 +49,10 @@ class Command(NamedTuple):
                 "JAX would hang in this process, which was forked after a run. Spawn your workers "
                 'instead: multiprocessing.get_context("spawn").Pool()'
             )
-        return import_module(self.module).run(config, *head_start)
+        return import_module(self.module).execute(self.prepare(config), *head_start)
 
-    def vet(self, config: Any, loader: Any) -> dict[str, list[float]]:
-        """Refuse what `run` would refuse, and fingerprint the user's functions and files."""
-        return import_module(self.module).vet(config, loader)
+    def prepare(self, config: Any, *loader: Any) -> "Job":
+        return import_module(self.module).prepare(config, *loader)
 
 
 _PILOT = "in about a minute at most. A pilot chooses the sampling options that are not given."
@@ -82,7 +85,7 @@ COMMANDS = {
     ),
     "train": Command(
         TrainConfig,
-        "bnn_equiv.commands.train.command",
+        "bnn_equiv.commands.train",
         "Measure how far practical learners are from the Bayes error, on your data or a teacher's.",
     ),
     "gep": Command(
@@ -93,55 +96,51 @@ COMMANDS = {
 }
 
 
-_POSITIONAL = {
-    "config": "config : str | PathLike\n    A TOML file of options. Those given here win over it.",
-    "results": "*results : Result | str | PathLike\n    Results, sweeps, or their folders.",
-}
-_SECTIONS = """Parameters
-----------
-{}
+FIGURES = (
+    *("error", "gap", "error_gap", "gap_times_d", "path", "terms", "learning_curve"),
+    *("diagnostics", "learners", "curves", "trace", "gep", "misclassification", "evidence"),
+)
+IMAGE_FORMATS, TABLE_FORMATS = ("pdf", "svg", "png"), ("md", "csv", "tex")
+_OF_ONE_RESULT = "path", "terms", "learning_curve", "curves", "trace"
+"""These figures show what changes within a result, and are not drawn against an option."""
 
-Raises
-------
-ConfigError
-    If an option is unknown or its value is bad. An option that is None counts as not given."""
+Scale = Annotated[str | None, one_of(("linear", "log"))]
 
 
-def takes(*configs: Mapping[str, FieldInfo]) -> Callable[[Any], Any]:
-    """Show these options in place of a function's `**options` and its docstring's `{parameters}`.
-
-    An option of several configs has the first one's description and default, and all their types.
-    """
-
-    def decorate(function: Any) -> Any:
-        signature = inspect.signature(function)
-        *parameters, _ = signature.parameters.values()
-        entries = [_POSITIONAL[each.name] for each in parameters]
-        for name in dict.fromkeys(name for config in configs for name in config):
-            first, *_ = fields = [config[name] for config in configs if name in config]
-            hint = " | ".join(dict.fromkeys(x for each in fields for x in _hint(each).split(" | ")))
-            defaults = {f"{name}_" if keyword.iskeyword(name) else name: first.default}
-            if "bool" in hint:
-                defaults[f"no_{name}"] = None
-            parameters += [
-                inspect.Parameter(k, inspect.Parameter.KEYWORD_ONLY, default=x, annotation=hint)
-                for k, x in defaults.items()
-            ]
-            text = textwrap.indent(textwrap.fill(first.description or "", 76), "    ")
-            entries.append(f"{', '.join(defaults)} : {hint}\n{text}")
-        function.__signature__ = signature.replace(parameters=parameters)
-        sections = _SECTIONS.format("\n".join(entries))
-        function.__doc__ = (inspect.getdoc(function) or "").replace("{parameters}", sections)
-        return function
-
-    return decorate
+def _keys(value: object) -> str:
+    """Accept one key, or several as a list or with commas between them."""
+    keys: Any = value if isinstance(value, list | tuple) else [value]
+    if not keys or not all(isinstance(key, str) and key.strip() for key in keys):
+        raise ValueError(f"expected a name, such as d or error_gap; got {value!r}")
+    return ",".join(keys)
 
 
-def _hint(field: FieldInfo) -> str:
-    """Give the string among the field's annotations, or else the name of its type."""
-    parts = [*_leaves(field.annotation), *field.metadata]
-    return next((x for x in parts if isinstance(x, str)), None) or parts[0].__name__
+class ReportConfig(Options):
+    figure: Annotated[str | None, one_of(FIGURES)] = option(
+        None, f"{', '.join(FIGURES)}; if not given, all that the results allow."
+    )
+    y: Annotated[str | None, PlainValidator(_keys), "str | Sequence[str]"] = option(
+        None, "The estimates to draw and tabulate, such as error_gap; in place of a figure."
+    )
+    x: Annotated[str | None, PlainValidator(_keys), "str | Sequence[str]"] = option(
+        None, "The option on the x axis; if not given, one that was swept."
+    )
+    group_by: Annotated[str | None, PlainValidator(_keys), "str | Sequence[str]"] = option(
+        None, "The options that make a series; if not given, all others that vary."
+    )
+    xscale: Scale = option(None, "linear or log; log for a fit or a wide range if not given.")
+    yscale: Scale = option(None, "linear, which keeps signs, or log; log for a power law.")
+    fit: Switch | None = option(None, "Fit power laws; by default, to a gap against a size.")
+    out: Folder | None = option(
+        None, "A figure (.pdf, .svg, .png), a table (.md, .csv, .tex), or a folder for all."
+    )
+    overwrite: Switch = option(False, "Replace files that no report wrote.")
 
-
-def _leaves(annotation: Any) -> list[Any]:
-    return [x for each in get_args(annotation) for x in _leaves(each)] or [annotation]
+    def _check(self) -> None:
+        refuse(self.y and self.figure, NOT_BOTH, "y", "figure")
+        axes = self.departures("xscale", "yscale", "fit")
+        reason = "this figure has axes of its own; leave it out"
+        refuse(self.figure in _OF_ONE_RESULT and axes, reason, "figure")
+        unfitted = self.figure in ("error", "learners", "diagnostics", "gap_times_d")
+        reason = "this figure has no fit; name the estimate with y"
+        refuse(self.fit and unfitted, reason, "fit", "figure")

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
 
+NOT_BOTH = "give one of the two, not both"
+
 
 class ConfigError(ValueError):
     """The input is bad: an option, a file or a function of the user's.
@@ -51,6 +53,15 @@ class SaveError(OSError):
     def __init__(self, message: str, result: Any = None) -> None:
         super().__init__(message)
         self.result = result
+
+
+def refuse(broken: object, reason: str, *options: str) -> None:
+    """State one row of a table of constraints: when it is broken, why, and the options at fault.
+
+    `broken` may be a list of the options that break it. The first is then named before the others.
+    """
+    if broken:
+        raise ConfigError(reason, *(broken[:1] if isinstance(broken, list) else ()), *options)
 
 
 def suggestion(word: str, valid: Iterable[str]) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import PlainValidator
 
-from bnn_equiv.config.errors import ConfigError, suggestion
+from bnn_equiv.config.errors import ConfigError, refuse, suggestion
 from bnn_equiv.config.options import (
     RATIOS,
     Count,
@@ -47,11 +47,11 @@ def hermite_coefficients(spec: object) -> tuple[float, ...] | None:
     series = isinstance(spec, str) and spec.strip().lower().startswith(HERMITE)
     if not series or is_reference(spec):
         return None
-    given = [_COEFFICIENT(each) + 0.0 for each in str(spec).partition(":")[2].split(",")]
-    degree = max((k for k, each in enumerate(given) if each), default=0)
+    terms = [_COEFFICIENT(each) + 0.0 for each in str(spec).partition(":")[2].split(",")]
+    degree = max((k for k, each in enumerate(terms) if each), default=0)
     if not 1 <= degree <= MAX_DEGREE:
         raise ValueError(f"expected a series of degree 1 to {MAX_DEGREE}, got degree {degree}")
-    return tuple(given[: degree + 1])
+    return tuple(terms[: degree + 1])
 
 
 def is_built_in(activation: str) -> bool:
@@ -127,12 +127,12 @@ class ModelOptions(Options):
     @property
     def widths(self) -> tuple[int, ...]:
         """These are the hidden layers' widths, however they were given."""
-        given = self.p if isinstance(self.p, tuple) else (self.p or self._rounded("p", self.d),)
-        if len(given) == 1:
-            return given * self.depth
-        if "depth" in self.model_fields_set and self.depth != len(given):
-            raise ConfigError(f"{len(given)} widths do not make {self.depth} layers", "p", "depth")
-        return given
+        listed = self.p if isinstance(self.p, tuple) else (self.p or self._rounded("p", self.d),)
+        if len(listed) == 1:
+            return listed * self.depth
+        if "depth" in self.model_fields_set and self.depth != len(listed):
+            raise ConfigError(f"{len(listed)} widths do not make {self.depth} layers", "p", "depth")
+        return listed
 
     @property
     def prior_variances(self) -> tuple[float, ...]:
@@ -168,9 +168,10 @@ class ModelOptions(Options):
         return default
 
     def completed(self) -> Self:
-        self._check_inputs()
-        if self.awaits_d:
-            return self
+        self._check()
+        return self if self.awaits_d else self._with_sizes()
+
+    def _with_sizes(self) -> Self:
         config = self.model_copy(update=self._sizes())
         config._check_sized()
         return config
@@ -181,26 +182,17 @@ class ModelOptions(Options):
         deep = {"depth": len(widths)} if len(widths) > 1 else {}
         return sizes | deep | dict.fromkeys(RATIOS)
 
-    def _check_inputs(self) -> None:
-        if self.covariance is not None and self.input_kind in ("orthogonal", "rows"):
-            whose = (
-                "your rows have their own" if self.input_kind == "rows" else "it would bend them"
-            )
-            raise ConfigError(f"these inputs take no covariance: {whose}", "covariance", "inputs")
-        for name in self.departures("components", "separation"):
-            if self.input_kind != "mixture":
-                raise ConfigError("this is for mixture inputs", name, "inputs")
+    def _check(self) -> None:
+        kind, shaped = self.input_kind, self.covariance is not None
+        why = {"rows": "your rows have their own", "orthogonal": "it would bend them"}.get(kind)
+        refuse(shaped and why, f"these inputs take no covariance: {why}", "covariance", "inputs")
+        of_mixture = self.departures("components", "separation")
+        refuse(kind != "mixture" and of_mixture, "this is for mixture inputs", "inputs")
 
     def _check_sized(self) -> None:
-        """Refuse what has no meaning at these sizes."""
-        if self.input_kind == "orthogonal" and self.samples > self.d:
-            reason = f"at most d = {self.d} inputs can be orthogonal, and n is {self.samples}"
-            raise ConfigError(reason, "inputs", "n")
-
-    def departures(self, *names: str) -> list[str]:
-        """List those of these options that differ from their defaults."""
-        pairs = ((k, getattr(self, k), type(self).model_fields[k].default) for k in names)
-        return [k for k, x, usual in pairs if type(x) is not type(usual) or x != usual]
+        """These constraints hold once the sizes are filled in."""
+        reason = f"at most d = {self.d} inputs can be orthogonal, and n is {self.samples}"
+        refuse(self.input_kind == "orthogonal" and self.samples > self.d, reason, "inputs", "n")
 
 
 MODELS = ("network", "glm")
@@ -225,6 +217,10 @@ class ProblemOptions(ModelOptions):
         return self.teacher_p or self.widths
 
     @property
+    def other_widths(self) -> bool:
+        return self.teacher_widths != self.widths
+
+    @property
     def crossed(self) -> bool:
         """Tell whether one of the two is a network and the other a GLM."""
         return self.teacher_model not in (None, self.student_model)
@@ -233,7 +229,7 @@ class ProblemOptions(ModelOptions):
     def mismatched(self) -> bool:
         names = "activation", "readout", "noise"
         differs = any(getattr(self, f"teacher_{k}") not in (None, getattr(self, k)) for k in names)
-        return differs or self.crossed or self.teacher_widths != self.widths
+        return differs or self.crossed or self.other_widths
 
     @property
     def of_teacher(self) -> ModelOptions:
@@ -245,16 +241,11 @@ class ProblemOptions(ModelOptions):
 
     def _check_sized(self) -> None:
         super()._check_sized()
-        if not self.side_information:
-            return
         for name in "teacher_model", "student_model":
-            if getattr(self, name) == "glm":
-                raise ConfigError(
-                    "a GLM has no hidden weights to know of", "side_information", name
-                )
-        if self.teacher_widths != self.widths:
-            reason = "the teacher's weights say nothing of a student of other widths"
-            raise ConfigError(reason, "side_information", "teacher_p")
+            of_glm = self.side_information and getattr(self, name) == "glm"
+            refuse(of_glm, "a GLM has no hidden weights to know of", "side_information", name)
+        reason = "the teacher's weights say nothing of a student of other widths"
+        refuse(self.side_information and self.other_widths, reason, "side_information", "teacher_p")
 
 
 class ProblemConfig(ProblemOptions):

@@ -68,9 +68,9 @@ def unwrapped(value: Any) -> Any:
     return value.item() if getattr(value, "shape", None) == () else value
 
 
-def _number(given: object) -> int | float:
+def _number(written: object) -> int | float:
     """Read any spelling of a number, such as 1e3. A seed may have more digits than a float."""
-    if isinstance(value := unwrapped(given), bool) or not isinstance(value, Real | str):
+    if isinstance(value := unwrapped(written), bool) or not isinstance(value, Real | str):
         raise ValueError(f"expected a number, got {value!r}")
     try:
         text = str(value if isinstance(value, Integral | str) else float(value))
@@ -257,6 +257,15 @@ class Options(BaseModel):
     def offered(cls) -> dict[str, FieldInfo]:
         return {name: field for name, field in cls.by_name().items() if name not in cls.refused}
 
+    def departures(self, *names: str) -> list[str]:
+        """List those of these options that differ from their defaults."""
+        pairs = ((k, getattr(self, k), type(self).model_fields[k].default) for k in names)
+        return [k for k, x, usual in pairs if type(x) is not type(usual) or x != usual]
+
     def completed(self) -> Self:
-        """Fill in what follows from the options, and refuse a meaningless combination."""
+        """Refuse a meaningless combination, and fill in what follows from the options."""
+        self._check()
         return self
+
+    def _check(self) -> None:
+        """Each class lists its constraints here, with one `refuse` for each."""

@@ -1,8 +1,13 @@
-"""From a file and options to one valid config, and from there to plain data."""
+"""From a TOML file and options to one valid config, and from there to plain data. The files and
+functions that the options name are found here too.
+"""
 
+import codecs
 import math
 import os
+import re
 import sys
+import tomllib
 from collections.abc import Mapping
 from functools import reduce
 from importlib import import_module
@@ -12,87 +17,25 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from bnn_equiv.config.errors import ConfigError, suggestion
-from bnn_equiv.config.files import read_options
+from bnn_equiv.config.errors import NOT_BOTH, ConfigError, suggestion
+from bnn_equiv.config.model import INPUTS
 from bnn_equiv.config.options import (
     FORMS,
+    FUNCTIONS,
     TABLES,
     Function,
     Options,
     is_own,
+    is_reference,
     is_switch,
     reason,
     unwrapped,
 )
 from bnn_equiv.config.sampling import CompareConfig
 
-
-def name_of(function: Function) -> str:
-    """Give the name that a result stores in place of the function."""
-    if isinstance(function, str):
-        return function
-    name = getattr(function, "__qualname__", type(function).__qualname__)
-    return f"{getattr(function, '__module__', type(function).__module__)}:{name}"
-
-
-def find(function: Function, option: str) -> Any:
-    """Give the function itself, importing `file.py:name` or `module:name` if need be."""
-    if not isinstance(function, str):
-        return function
-    source, _, name = function.rpartition(":")
-    try:
-        module = _run_file(Path(source)) if source.endswith(".py") else _import(source)
-        found: Any = reduce(getattr, name.split("."), module)
-    except (Exception, SystemExit) as error:
-        reason = f"cannot load {function}: {type(error).__name__}: {error}"
-        raise ConfigError(reason, option) from error
-    if not is_own(found):
-        raise ConfigError(f"{function} is not a function", option)
-    return found
-
-
-def check_travels(function: Function, option: str) -> None:
-    """Refuse an object that another process could not find by its name."""
-    if isinstance(function, str):
-        return
-    module, _, name = name_of(function).partition(":")
-    found: Any = None if module.startswith(("__main__", "_bnn_equiv")) else sys.modules.get(module)
-    for word in name.split("."):
-        found = getattr(found, word, None)
-    if found is not function:
-        raise ConfigError(
-            f"{name} exists only in this process, and cannot travel to Slurm. Define it with def "
-            'at the top level of a file, and name it as "file.py:name"',
-            option,
-        )
-
-
-def _run_file(file: Path) -> ModuleType:
-    """Run the file afresh, so that an edit between two calls in a notebook takes effect."""
-    file = file.expanduser().resolve()
-    module = ModuleType(f"_bnn_equiv_user_{file.stem}")
-    module.__file__ = str(file)
-    sys.modules[module.__name__] = module
-    sys.path.insert(0, str(file.parent))
-    try:
-        exec(compile(file.read_bytes(), file, "exec"), module.__dict__)
-    finally:
-        sys.path.remove(str(file.parent))
-    return module
-
-
-def _import(name: str) -> ModuleType:
-    """Unlike `python -m`, a console script does not look in the current folder by itself."""
-    here = str(Path.cwd())
-    sys.path.append(here)
-    try:
-        return import_module(name)
-    finally:
-        # The folder may have been on the path already, and that entry must keep its place.
-        last = len(sys.path) - 1 - sys.path[::-1].index(here)
-        del sys.path[last]
-
-
+UNICODE = ["utf_8", "utf_16", "utf_32"]
+"""The last two need a byte-order mark."""
+MAX_BYTES = 2**20
 Kind = TypeVar("Kind", bound=Options)
 File = str | os.PathLike[str] | None
 
@@ -129,7 +72,7 @@ def _canonical(options: Mapping[str, Any], kind: type[Options]) -> dict[str, Any
         if value is None:
             continue
         if name != key and options.get(name) is not None:
-            raise ConfigError("give one of the two, not both", key, name)
+            raise ConfigError(NOT_BOTH, key, name)
         given[name] = value
     return given
 
@@ -157,7 +100,7 @@ def _plain(value: Any) -> Any:
 def _validate(options: Mapping[str, Any], kind: type[Kind]) -> Kind:
     for forms in FORMS:
         if len(given := [form for form in forms if form in options]) > 1:
-            raise ConfigError("give one of the two, not both", *given[:2])
+            raise ConfigError(NOT_BOTH, *given[:2])
     try:
         return kind.model_validate(options)
     except ValidationError as error:
@@ -169,3 +112,153 @@ def json_data(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: json_data(each) for key, each in value.items() if each is not None}
     return list(map(json_data, value)) if isinstance(value, list | tuple) else value
+
+
+def read_bytes(file: str | os.PathLike[str], most: int) -> bytes:
+    """Read one byte more than `most`, so that the caller can tell a file that is too large."""
+    try:
+        with Path(file).expanduser().open("rb") as stream:
+            return stream.read(most + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read this file: {error.strerror}") from None
+    except RuntimeError:
+        raise ConfigError("cannot read this file: its home folder is unknown") from None
+
+
+def decode(raw: bytes, encodings: list[str]) -> str | None:
+    """Give the text, with \\n for every line ending, or None if it is in none of the encodings."""
+    from charset_normalizer import CharsetMatch, from_bytes  # Most runs read no file.
+
+    # The library's own threshold and ranking are for prose, and misjudge a table of numbers. The
+    # right reading is the one whose beginning is densest in digits and line ends.
+    def rank(match: CharsetMatch) -> tuple[float, int]:
+        head = raw[: 2**20].decode(match.encoding, "replace")
+        density = sum(map(head.count, "0123456789\r\n")) / max(len(head), 1)
+        return density, -encodings.index(match.encoding)
+
+    raw = raw.removeprefix(codecs.BOM_UTF8)
+    matches = from_bytes(
+        raw, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False
+    )
+    # The library can take a Latin-1 reading for a copy of the UTF-16 one, and file it under that.
+    readings = [each for match in matches for each in (match, *match.submatch)]
+    if not readings or "\0" in (text := str(max(readings, key=rank))):
+        return None
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_options(file: str | os.PathLike[str]) -> dict[str, Any]:
+    """Read the options of a flat file, without validating them."""
+    options = read_tables(file)
+    for key, value in options.items():
+        if key in ("grid", "points", "job"):
+            raise ConfigError(f"{file}: {key}: this is a sweep's file; run it with sweep")
+        if isinstance(value, dict) and key != "observables":
+            raise ConfigError(f"{file}: [{key}]: the file is flat; remove this heading")
+    return anchored(options, Path(file).expanduser().parent)
+
+
+def read_tables(file: str | os.PathLike[str]) -> dict[str, Any]:
+    if not isinstance(file, str | os.PathLike):
+        raise ConfigError(f"expected the path of a TOML file, got {file!r}; pass options by name")
+    try:
+        return _parse(read_bytes(file, MAX_BYTES))
+    except ConfigError as error:
+        raise ConfigError(f"{file}: {error}") from None
+
+
+def anchored(options: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """A file that these options name is looked for in `folder` first."""
+    options = dict(options)
+    for key in options.keys() & {*FUNCTIONS, "observables", "method"}:
+        options[key] = _anchored(options[key], folder)
+    for key in options.keys() & {*TABLES, "from"}:
+        if isinstance(value := options[key], str) and value.strip():
+            built_in = key == "inputs" and value.strip().lower() in INPUTS
+            if not built_in and os.path.exists(folder / value):  # noqa: PTH110
+                options[key] = str(folder / value)
+    return options
+
+
+def _parse(raw: bytes) -> dict[str, Any]:
+    if len(raw) > MAX_BYTES:
+        raise ConfigError("a config file may have 1 MiB at most")
+    # A wrong guess at a code page would change a path in silence.
+    if (text := decode(raw, UNICODE)) is None:
+        line = re.split("[\0\ufffd]", raw.decode(errors="replace"))[0].count("\n") + 1
+        raise ConfigError(f"line {line} is not UTF-8; save the file as UTF-8")
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"not valid TOML: {error}{_quoted_line(text, error)}") from None
+
+
+def _quoted_line(text: str, error: Exception) -> str:
+    found = re.search(r"line (\d+)", str(error))
+    if not found:
+        return ""
+    line = text.split("\n")[int(found[1]) - 1]
+    hint = "" if line.partition("#")[0].isascii() else " (retype its quotes, spaces and signs)"
+    return f": {line[:80]!r}{hint}"
+
+
+def _anchored(value: Any, folder: Path) -> Any:
+    if isinstance(value, list):
+        return [_anchored(item, folder) for item in value]
+    if isinstance(value, dict):
+        return {name: _anchored(item, folder) for name, item in value.items()}
+    if is_reference(value):
+        source, _, name = value.rpartition(":")
+        if source.endswith(".py") and (folder / source).is_file():
+            return f"{folder / source}:{name}"
+    return value
+
+
+def name_of(function: Function) -> str:
+    """Give the name that a result stores in place of the function."""
+    if isinstance(function, str):
+        return function
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    return f"{getattr(function, '__module__', type(function).__module__)}:{name}"
+
+
+def find(function: Function, option: str) -> Any:
+    """Give the function itself, importing `file.py:name` or `module:name` if need be."""
+    if not isinstance(function, str):
+        return function
+    source, _, name = function.rpartition(":")
+    try:
+        module = _run_file(Path(source)) if source.endswith(".py") else _import(source)
+        found: Any = reduce(getattr, name.split("."), module)
+    except (Exception, SystemExit) as error:
+        reason = f"cannot load {function}: {type(error).__name__}: {error}"
+        raise ConfigError(reason, option) from error
+    if not is_own(found):
+        raise ConfigError(f"{function} is not a function", option)
+    return found
+
+
+def _run_file(file: Path) -> ModuleType:
+    """Run the file afresh, so that an edit between two calls in a notebook takes effect."""
+    file = file.expanduser().resolve()
+    module = ModuleType(f"_bnn_equiv_user_{file.stem}")
+    module.__file__ = str(file)
+    sys.modules[module.__name__] = module
+    sys.path.insert(0, str(file.parent))
+    try:
+        exec(compile(file.read_bytes(), file, "exec"), module.__dict__)
+    finally:
+        sys.path.remove(str(file.parent))
+    return module
+
+
+def _import(name: str) -> ModuleType:
+    """Unlike `python -m`, a console script does not look in the current folder by itself."""
+    here = str(Path.cwd())
+    sys.path.append(here)
+    try:
+        return import_module(name)
+    finally:
+        # The folder may have been on the path already, and that entry must keep its place.
+        last = len(sys.path) - 1 - sys.path[::-1].index(here)
+        del sys.path[last]

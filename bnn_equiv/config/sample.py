@@ -1,30 +1,46 @@
-"""The options of `sample`. `train` shares those for the user's tables."""
+"""The options of `sample` and `train`, which work on the user's tables or on a teacher's data."""
 
+import re
 from typing import Annotated, Any, Self
 
 from pydantic import PlainValidator
 
-from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.errors import NOT_BOTH, ConfigError, refuse
 from bnn_equiv.config.model import MAX_DEPTH
 from bnn_equiv.config.options import (
+    BUDGET,
     FORMS,
+    Count,
+    Float,
     Folder,
+    Function,
     Int,
     Noise,
     Options,
     Positive,
     Switch,
     Table,
+    is_list,
+    is_reference,
+    one_of,
     one_or_several,
     option,
+    own_name,
     parser,
+    split_names,
     unwrapped,
 )
-from bnn_equiv.config.sampling import TEACHER, Chains, SamplingOptions, StartOptions
+from bnn_equiv.config.sampling import (
+    TEACHER,
+    ChainCount,
+    Datasets,
+    ErrorConfig,
+    SamplingOptions,
+    StartOptions,
+)
 
 MEAN_FIELD = "1/p"
 """As a prior variance, this is one over the width of the last hidden layer."""
-MOST_COLUMNS = 10**5
 OF_TABLES = "data", "predict", "target", "columns", "drop", "standardize", "common_scale"
 
 _VARIANCE = parser(Noise)
@@ -42,15 +58,15 @@ def _variance_or(word: str) -> Any:
     return parse
 
 
-def _column(given: object) -> str | int:
-    value = unwrapped(given)
+def _column(written: object) -> str | int:
+    value = unwrapped(written)
     if isinstance(value, bool) or not isinstance(value, str | int) or not str(value).strip():
         raise ValueError(f"expected a column's name or number, got {value!r}")
     return value
 
 
 def _columns(value: object) -> tuple[str | int, ...]:
-    found = one_or_several(_column, MOST_COLUMNS).func(value)  # type: ignore[call-arg]
+    found = one_or_several(_column, most=10**5).func(value)  # type: ignore[call-arg]
     return found if isinstance(found, tuple) else (found,)
 
 
@@ -81,38 +97,37 @@ class OwnDataOptions(SamplingOptions):
         False, "Standardize with one scale for all inputs, as suits the pixels of an image."
     )
 
-    @property
-    def prior_variances(self) -> tuple[float, ...]:
-        given, depth = self.prior_variance, len(self.widths)
-        if not isinstance(given, tuple):
-            given = (given,) * depth + (given if self.second_layer == "gaussian" else 1.0,)
-        if len(given) != depth + 1:
-            reason = f"give one number, or {depth + 1}: one for each hidden layer, then the last"
-            raise ConfigError(reason, "prior_variance")
-        return tuple(1 / self.widths[-1] if each == MEAN_FIELD else each for each in given)
-
-    def completed(self) -> Self:
-        """With data the sizes are left open, for `sized` to fill in."""
-        if self.data is None:
-            for name in self.departures(*OF_TABLES[2:]) + ["noise"] * (self.noise == "auto"):
-                raise ConfigError("this needs data of your own", name, "data")
-            return super().completed()
-        if self.columns and self.drop:
-            raise ConfigError("give one of the two, not both", "columns", "drop")
-        if self.test_points:
-            raise ConfigError("these are a teacher's test inputs; leave it out", "test_points")
-        self._needs_identity("sampler", "collapsed")
-        for name in self.departures(*_OF_TEACHER):
-            raise ConfigError("your data has no teacher and its own inputs", name, "data")
-        return self
+    def _check(self) -> None:
+        own, needs_own = self.data is not None, "this needs data of your own"
+        refuse(not own and self.departures(*OF_TABLES[2:]), needs_own, "data")
+        refuse(not own and self.noise == "auto", needs_own, "noise", "data")
+        refuse(self.columns and self.drop, NOT_BOTH, "columns", "drop")
+        reason = "these are a teacher's test inputs; leave it out"
+        refuse(self.test_points and (own or self.predict is not None), reason, "test_points")
+        reason = "your data has no teacher and its own inputs"
+        refuse(own and self.departures(*_OF_TEACHER), reason, "data")
+        super()._check()
 
     def _check_sized(self) -> None:
         super()._check_sized()
-        if len(self.teacher_widths) + 1 != len(self.prior_variances) and isinstance(
-            self.prior_variance, tuple
-        ):
-            reason = "the teacher has the student's prior, so its depth must be the same"
-            raise ConfigError(reason, "prior_variance", "teacher_p")
+        unlike = len(self.teacher_widths) + 1 != len(self.prior_variances)
+        reason = "the teacher has the student's prior, so its depth must be the same"
+        by_layer = isinstance(self.prior_variance, tuple)
+        refuse(by_layer and unlike, reason, "prior_variance", "teacher_p")
+
+    @property
+    def prior_variances(self) -> tuple[float, ...]:
+        listed, depth = self.prior_variance, len(self.widths)
+        if not isinstance(listed, tuple):
+            listed = (listed,) * depth + (listed if self.second_layer == "gaussian" else 1.0,)
+        if len(listed) != depth + 1:
+            reason = f"give one number, or {depth + 1}: one for each hidden layer, then the last"
+            raise ConfigError(reason, "prior_variance")
+        return tuple(1 / self.widths[-1] if each == MEAN_FIELD else each for each in listed)
+
+    def completed(self) -> Self:
+        """With data the sizes are left open, for `sized` to fill in."""
+        return super().completed() if self.data is None else Options.completed(self)
 
     def sized(self, n: int, d: int) -> Self:
         """Fill in the sizes of the data, which no option may contradict."""
@@ -122,9 +137,7 @@ class OwnDataOptions(SamplingOptions):
             if stated[name][0] != stated[name][1]:
                 reason = f"the data has {n} rows of {d} inputs; leave this option out"
                 raise ConfigError(reason, name, "data")
-        return SamplingOptions.completed(
-            config.model_copy(update=dict.fromkeys(FORMS[0]) | {"n": n})
-        )
+        return config.model_copy(update=dict.fromkeys(FORMS[0]) | {"n": n})._with_sizes()
 
     def with_first_noise(self) -> Self:
         """Fill in a number for the noise: `auto` starts from the default."""
@@ -132,7 +145,7 @@ class OwnDataOptions(SamplingOptions):
 
 
 class SampleConfig(OwnDataOptions, StartOptions):
-    chains: Chains | None = option(None, "Number of chains; 8 if not given.")
+    chains: ChainCount | None = option(None, "Number of chains; 8 if not given.")
     evidence: Switch = option(True, "Estimate both evidences.")
     keep_weights: Int = option(
         0, "Store this many draws of the weights, to predict from later.", ge=0, le=10**7
@@ -147,23 +160,141 @@ class SampleConfig(OwnDataOptions, StartOptions):
         None, "Draw until each prediction's is this share of the labels' spread; 0.02 if not given."
     )
 
-    def completed(self) -> Self:
-        if self.keep_weights == 1:
-            raise ConfigError("one draw gives no error bar; keep at least 2", "keep_weights")
-        if self.stored is not None:
-            return self._for_stored_weights()
-        if self.test_points and self.predict is not None:
-            raise ConfigError("these are a teacher's test inputs; leave it out", "test_points")
-        if self.start == "both" and self.chains in (2, 3):
-            raise ConfigError("both starts need two chains each; give 4 or more", "chains", "start")
-        if self.data is not None and TEACHER in self.starts:
-            raise ConfigError("your data has no teacher to start from", "start", "data")
-        return super().completed()
+    def _check(self) -> None:
+        reason = "both starts need two chains each; give 4 or more"
+        refuse(self.start == "both" and self.chains in (2, 3), reason, "chains", "start")
+        reason = "your data has no teacher to start from"
+        refuse(self.data is not None and TEACHER in self.starts, reason, "start", "data")
+        super()._check()
 
-    def _for_stored_weights(self) -> Self:
-        if self.predict is None:
-            raise ConfigError("give the inputs to predict on", "predict", "from")
+    def completed(self) -> Self:
+        reason = "one draw gives no error bar; keep at least 2"
+        refuse(self.keep_weights == 1, reason, "keep_weights")
+        if self.stored is None:
+            return super().completed()
+        refuse(self.predict is None, "give the inputs to predict on", "predict", "from")
         allowed = {"stored", "predict", "activation", "readout", *Options.model_fields}
-        for name in sorted(self.model_fields_set - allowed):
-            raise ConfigError("the stored result settles this; leave it out", name, "from")
+        reason = "the stored result settles this; leave it out"
+        refuse(sorted(self.model_fields_set - allowed), reason, "from")
         return self
+
+    def _is_taken(self, name: str) -> bool:
+        in_draws = "chain|draw|row|dataset|column|loss|weight_norm|prediction"
+        estimated = r"noise|log_bayes_factor|test_\w+|(glm_)?log_evidence\w*"
+        return bool(re.fullmatch(f"{in_draws}|{estimated}", name)) or super()._is_taken(name)
+
+
+METHODS = (
+    *("ridge", "gamp", "gamp-rie", "random-features", "nngp", "ntk", "renormalised-kernel"),
+    *("erm", "sgd", "mean-field"),
+)
+DATASETS = 24
+_USERS = {
+    "penalty": ("ridge", "random-features", "nngp", "ntk", "erm", "sgd"),
+    "learning_rate": ("sgd", "mean-field"),
+    "steps": ("gamp", "gamp-rie", "erm", "sgd", "mean-field"),
+    "minibatch": ("sgd",),
+    "optimizer": ("sgd",),
+    "damping": ("gamp", "gamp-rie"),
+}
+"""Each setting is for these methods only."""
+_OF_CHAINS = (
+    *("sampler", "tempering", "chains", "draws", "warmup", "rungs"),
+    *("step_size", "leapfrog_steps"),
+)
+_TAKEN = ("test", "excess", "network", "glm", "student", "zero")
+_METHOD: Any = one_of(METHODS, or_function=True).func
+
+
+def key_of(method: Function) -> str:
+    """Give the prefix of the names of this method's estimates."""
+    return str(method).replace("-", "_") if method in METHODS else own_name(method, "learner")
+
+
+def _methods(value: Any) -> Function | tuple[Function, ...]:
+    """One stays one, and several become a tuple."""
+    items = [x for item in (value if is_list(value) else [value]) for x in _split(item)]
+    methods = tuple(map(_METHOD, items))
+    keys = list(map(key_of, methods))
+    if not methods:
+        raise ValueError("expected at least one method")
+    for method, key in zip(methods, keys, strict=True):
+        if keys.count(key) > 1:
+            raise ValueError(f"two of them are named {key!r}")
+        if method not in METHODS and (
+            key in (*_TAKEN, *map(key_of, METHODS)) or not key.isidentifier()
+        ):
+            raise ValueError(f"the name {key!r} cannot be a learner's; rename the function")
+    return methods[0] if len(methods) == 1 else methods
+
+
+def _split(item: Any) -> list[Any]:
+    """A path may hold commas, but does not begin with a method's name and one."""
+    if not isinstance(item, str):
+        return [item]
+    first, comma, rest = item.partition(",")
+    if comma and (first.strip().lower() in METHODS or ":" not in item):
+        return [first, *_split(rest)]
+    first, *others = split_names(item)
+    return [first, *_split(",".join(others))] if others and is_reference(first) else [item.strip()]
+
+
+class TrainConfig(OwnDataOptions, ErrorConfig):
+    refused = "estimator", "t_nodes", "student_model"
+
+    method: Annotated[Any, PlainValidator(_methods), "str | Callable | Iterable"] = option(
+        "ridge", f"{', '.join(METHODS)}, or your own as file.py:name; commas for several."
+    )
+    bayes: Switch = option(True, "Sample the Bayes predictor on the same datasets.")
+    penalty: Float | None = option(
+        None, "The ridge penalty or weight decay; optimal or tuned if not given.", ge=0, le=1e12
+    )
+    learning_rate: Positive | None = option(
+        None, "For sgd and mean-field; tuned if not given.", ge=1e-12, le=1e12
+    )
+    steps: Count | None = option(None, "Iterations; for erm, the most.")
+    minibatch: Count = option(16, "Samples in one step of sgd.")
+    optimizer: Annotated[str, one_of(("sgd", "adam"))] = option("sgd", "For sgd: sgd or adam.")
+    damping: Float = option(0.5, "The share of its last estimate that GAMP keeps.", ge=0, le=0.999)
+    datasets: Datasets | None = option(
+        None, f"Stop after this many datasets; {DATASETS} if no limit is given."
+    )
+    target_se: Positive | None = option(
+        None, "Stop when the first method's excess (with no Bayes, error) has this standard error."
+    )
+
+    def _check(self) -> None:
+        own, tested = self.data is not None, self.predict is not None
+        reason = "train follows no path and has one estimator; leave it out"
+        refuse(self.departures("estimator", "t_nodes"), reason)
+        refuse(self.departures("student_model"), "the GLM's own learners are ridge and gamp")
+        reason = "these are read from the posterior's draws"
+        refuse(not self.bayes and self.departures("observables", "overlaps"), reason, "bayes")
+        refuse(tested and not own, "test rows need training rows of your own", "predict", "data")
+        refuse(own and not tested, "give the test rows, with their labels", "predict", "data")
+        reason = "your data is one dataset; leave this out"
+        refuse(own and self.departures("datasets", "first_dataset", "target_se"), reason, "data")
+        reason = "with your data, read them with sample"
+        refuse(own and self.departures("observables"), reason, "data")
+        super()._check()
+
+    @property
+    def methods(self) -> dict[str, Function]:
+        """These are the methods, by the prefix of their estimates' names."""
+        listed = self.method if isinstance(self.method, tuple) else (self.method,)
+        return {key_of(each): each for each in listed}
+
+    def completed(self) -> Self:
+        config = super().completed()
+        limited = self.departures("data", *BUDGET)
+        return config if limited else config.model_copy(update={"datasets": DATASETS})
+
+    def _is_taken(self, name: str) -> bool:
+        key, _, kind = name.rpartition("_")
+        of_method = key in (*self.methods, *_TAKEN) and kind in ("error", "excess", "distance")
+        return of_method or super()._is_taken(name)
+
+    def _idle(self) -> list[str]:
+        run = {each for each in self.methods.values() if isinstance(each, str)}
+        idle = [name for name, users in _USERS.items() if run.isdisjoint(users)]
+        return [*idle, *(() if self.bayes else _OF_CHAINS)]

@@ -1,13 +1,14 @@
 """The options of `compare` and `error`, with those that every command that samples shares."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from itertools import count, pairwise, takewhile
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, PlainValidator
 
-from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.errors import ConfigError, refuse
 from bnn_equiv.config.model import ProblemOptions
 from bnn_equiv.config.options import (
     MAX_STEPS,
@@ -36,7 +37,7 @@ ESTIMATORS = {
 """The registry of estimators: where the class of each is found. `auto` tries them in this order."""
 OVERLAPS = ("overlap_self", "overlap_cross", "overlap_self_upper", "overlap_cross_lower")
 """The option `overlaps` adds these estimates."""
-Chains = Annotated[Int, Field(ge=2, le=1024)]
+ChainCount = Annotated[Int, Field(ge=2, le=1024)]
 Datasets = Annotated[Int, Field(ge=2, le=10**9)]
 Observables = Annotated[
     dict[str, Function], PlainValidator(named_functions), "str | Callable | Sequence | Mapping"
@@ -52,7 +53,7 @@ class SamplingOptions(ProblemOptions):
     tempering: Annotated[str, one_of(("auto", "on", "off"))] = option(
         "auto", "Cross between modes by tempered transitions: auto, on or off."
     )
-    chains: Chains | None = option(
+    chains: ChainCount | None = option(
         None, "Chains on each posterior; on some datasets, as many again start from the prior."
     )
     draws: Int | None = option(None, "Draws kept from each chain.", ge=1, le=10**7)
@@ -84,26 +85,29 @@ class SamplingOptions(ProblemOptions):
         None, "Seconds between checkpoints in the result's folder; 30 if not given."
     )
 
-    def completed(self) -> Self:
-        self._needs_identity("sampler", "collapsed")
-        return super().completed()
+    def _check(self) -> None:
+        reason = "collapsed needs the identity readout without flips; use auto"
+        unfit = self.departures("flip", "readout")[:1]
+        refuse(self.sampler == "collapsed" and bool(unfit), reason, "sampler", *unfit)
+        super()._check()
 
     def _check_sized(self) -> None:
         super()._check_sized()
         if self.overlaps and (reason := self._against_overlaps()):
             raise ConfigError(reason, "overlaps")
+        for name in self.observables:
+            refuse(self._is_taken(name), f"the name {name!r} is taken; rename it", "observables")
+
+    def _is_taken(self, name: str) -> bool:
+        """Tell whether the result has something else under this observable's name."""
+        return self.overlaps and name in OVERLAPS
 
     def _against_overlaps(self) -> str | None:
         if self.depth > 1 or self.d < 2:
             return "they need one hidden layer and two inputs or more"
-        if "glm" in (self.student_model, self.teacher_model) or self.teacher_widths != self.widths:
+        if "glm" in (self.student_model, self.teacher_model) or self.other_widths:
             return "they need a teacher and a student that are networks of one width"
         return None
-
-    def _needs_identity(self, name: str, value: str) -> None:
-        if getattr(self, name) == value and (self.readout != "identity" or self.flip):
-            reason = f"{value} needs the identity readout without flips; use auto"
-            raise ConfigError(reason, name, "flip" if self.flip else "readout")
 
 
 class CompareConfig(SamplingOptions):
@@ -125,9 +129,23 @@ class CompareConfig(SamplingOptions):
 
     def _check_sized(self) -> None:
         super()._check_sized()
-        if self.observables and self.student_model == "glm":
-            reason = "here they are read from the network's draws; sample reads the GLM's"
-            raise ConfigError(reason, "observables", "student_model")
+        reason = "here they are read from the network's draws; sample reads the GLM's"
+        of_glm = self.student_model == "glm"
+        refuse(self.observables and of_glm, reason, "observables", "student_model")
+
+    def _is_taken(self, name: str) -> bool:
+        kinds = "(error|gibbs_error|misclassification|mutual_information|free_entropy)"
+        sided = f"(network|glm)_{kinds}(_lower|_upper|_variance)?|{kinds}_gap"
+        in_records = re.fullmatch(f"audited|dataset|student_error|{sided}", name)
+        return bool(in_records) or super()._is_taken(name)
+
+    def unused(self) -> list[str]:
+        """Give a caution for each option that was given to no purpose."""
+        idle = self.departures(*self._idle())
+        return [f"{name} is for nothing that was run, and is unused." for name in idle]
+
+    def _idle(self) -> list[str]:
+        return [] if self.with_path else ["t_nodes"]
 
 
 class ErrorConfig(CompareConfig):
@@ -138,10 +156,7 @@ class ErrorConfig(CompareConfig):
 
 TEACHER, PRIOR, GIVEN = "teacher", "prior", "given"
 STARTS = {"auto": (), TEACHER: (TEACHER,), PRIOR: (PRIOR,), "both": (TEACHER, PRIOR)}
-CHAINS = 4
-"""From each start, in `error`. Its tests rest on their spread, which two would hardly show."""
 HERMITE_OVERLAPS = tuple(f"hermite_overlap_{order}" for order in range(1, 6))
-_TAKEN = "start", "transition", "error", "gibbs_error", "misclassification", *HERMITE_OVERLAPS
 _NAME: Any = one_of(tuple(STARTS)).func
 
 
@@ -161,9 +176,9 @@ class GivenWeights(str):
             raise ValueError("the weights must be finite real numbers")
         arrays = tuple(x.astype(float) for x in arrays)
         content = b"".join(repr(x.shape).encode() + x.tobytes() for x in arrays)
-        given = cls(f"weights:{hashlib.sha256(content).hexdigest()[:16]}")
-        given.layers = arrays
-        return given
+        weights = cls(f"weights:{hashlib.sha256(content).hexdigest()[:16]}")
+        weights.layers = arrays
+        return weights
 
 
 def _start(value: Any) -> str:
@@ -198,32 +213,26 @@ class StartOptions(SamplingOptions):
 
     def _check_sized(self) -> None:
         super()._check_sized()
-        if not self.starts:
-            return
-        if self.tempering == "on":
-            raise ConfigError("a named start takes no tempered transitions", "start", "tempering")
-        if self.student_model == "glm":
-            raise ConfigError("a named start is for a network's chains", "start", "student_model")
-        for name in filter(_TAKEN.__contains__, self.observables):
-            raise ConfigError(f"the name {name!r} is taken; rename it", "observables")
-        if TEACHER in self.starts and self.teacher_model == "glm":
-            reason = "the teacher is a GLM, and has no weights for a network to start from"
-            raise ConfigError(reason, "start", "teacher_model")
-        if TEACHER in self.starts and self.teacher_widths != self.widths:
-            reason = "the student cannot start from a teacher of other widths; use prior"
-            raise ConfigError(reason, "start", "teacher_p")
-        if self.given_layers:
-            self._check_given()
+        named, taught = self.starts, TEACHER in self.starts
+        reason = "a named start takes no tempered transitions"
+        refuse(named and self.tempering == "on", reason, "start", "tempering")
+        reason = "a named start is for a network's chains"
+        refuse(named and self.student_model == "glm", reason, "start", "student_model")
+        reason = "the teacher is a GLM, and has no weights for a network to start from"
+        refuse(taught and self.teacher_model == "glm", reason, "start", "teacher_model")
+        reason = "the student cannot start from a teacher of other widths; use prior"
+        refuse(taught and self.other_widths, reason, "start", "teacher_p")
 
-    def _check_given(self) -> None:
         hidden = [(width, fan_in) for fan_in, width in pairwise((self.d, *self.widths))]
         expected, found = [*hidden, self.widths[-1:]], [x.shape for x in self.given_layers]
-        if found != expected:
-            reason = f"the student's layers have the shapes {expected}, and these have {found}"
-            raise ConfigError(reason, "start")
-        if self.side_information:
-            reason = "given weights would ignore it; start from the teacher or the prior"
-            raise ConfigError(reason, "start", "side_information")
+        reason = f"the student's layers have the shapes {expected}, and these have {found}"
+        refuse(found and found != expected, reason, "start")
+        reason = "given weights would ignore it; start from the teacher or the prior"
+        refuse(found and self.side_information, reason, "start", "side_information")
+
+    def _is_taken(self, name: str) -> bool:
+        own = "start", "transition", "error", "gibbs_error", "misclassification", *HERMITE_OVERLAPS
+        return bool(self.starts and name in own) or super()._is_taken(name)
 
 
 class StartsConfig(StartOptions, ErrorConfig):
@@ -233,16 +242,18 @@ class StartsConfig(StartOptions, ErrorConfig):
         False, "With a named start, store the error and the overlaps against the transition."
     )
 
+    def _check(self) -> None:
+        reason = "it follows chains from a named start; give teacher, prior or both"
+        refuse(self.trace and not self.starts, reason, "trace", "start")
+        reason = "a named start has one estimator and no annealing; leave this out"
+        refuse(self.starts and self.departures("estimator", "rungs"), reason, "start")
+        super()._check()
+
     def completed(self) -> Self:
-        if self.trace and not self.starts:
-            reason = "it follows chains from a named start; give teacher, prior or both"
-            raise ConfigError(reason, "trace", "start")
-        for name in self.departures("estimator", "rungs") if self.starts else ():
-            reason = "a named start has one estimator and no annealing; leave this out"
-            raise ConfigError(reason, name, "start")
         config = super().completed()
         if self.starts and self.chains is None:
-            config = config.model_copy(update={"chains": CHAINS})
+            # Its tests rest on the spread of each start's chains, which two would hardly show.
+            config = config.model_copy(update={"chains": 4})
         unsaid = "overlaps" not in self.model_fields_set and not config.awaits_d
         if self.trace and unsaid and not config._against_overlaps():
             return config.model_copy(update={"overlaps": True})

@@ -13,24 +13,26 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BaseModel
 
 from bnn_equiv.config.commands import COMMANDS
-from bnn_equiv.config.errors import ConfigError, suggestion
-from bnn_equiv.config.files import anchored, read_tables
+from bnn_equiv.config.errors import NOT_BOTH, ConfigError, suggestion
 from bnn_equiv.config.options import Int, Options, Switch, is_list, one_of, option, parser
-from bnn_equiv.config.resolve import File, layered, resolve
+from bnn_equiv.config.resolve import File, anchored, layered, read_tables, resolve
 
 _COUNTS = {"points_per_task": 1, "datasets_per_task": 2, "max_tasks": 1, "max_running": 1}
 """Each count is listed with its least value."""
 _ALIASES = {"memory": "mem", "cpus": "cpus-per-task"}
 _GPU = re.compile(r"(gres[/:])?(gpu|shard|mps)\b")
 """A resource that is a GPU, or a share of one."""
-_RESERVED = {
+_SET_BY_SCRIPT = {
     "array": "use max_tasks, points_per_task and max_running",
-    "chdir": "tasks run in the folder that you submit from",
     "output": "the logs go beside the script",
-    "error": "the logs go beside the script",
     "open-mode": "a task that is requeued adds to its log",
     "signal": "the script asks for the one that it needs",
     "requeue": "every task is requeued",
+}
+"""`false` leaves any other option of sbatch out, but cannot turn these off."""
+_RESERVED = _SET_BY_SCRIPT | {
+    "chdir": "tasks run in the folder that you submit from",
+    "error": "the logs go beside the script",
     "no-requeue": "every task is requeued",
     "wrap": "the script is written for you",
     "wait": "use --status to follow the sweep",
@@ -66,7 +68,7 @@ class SlurmOptions:
                     own[name] = _lines(value)
                 elif name == "python":
                     own[name] = _text(value)
-                elif value is not False or name == "requeue":
+                elif value is not False or name.replace("_", "-") in _SET_BY_SCRIPT:
                     option = _long_option(name, sbatch)
                     sbatch[option] = None if value is True else _text(value)
             except ValueError as error:
@@ -194,7 +196,7 @@ def read_request(file: File, options: Mapping[str, Any]) -> Request:
         raise ConfigError(f"{source}{key} is for the command line, not for the file")
     config = resolve(None, {k: x for k, x in (stored | given).items() if k in own}, SweepConfig)
     if config.status and config.dry_run:
-        raise ConfigError("give one of the two, not both", "status", "dry_run")
+        raise ConfigError(NOT_BOTH, "status", "dry_run")
     if (config.status or (config.slurm and not config.dry_run)) and config.out is None:
         raise ConfigError("name the sweep's folder", "out")
 

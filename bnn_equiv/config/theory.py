@@ -1,9 +1,9 @@
 """The options of `theory` and `gep`, which study a model without sampling it."""
 
 import math
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
-from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.errors import refuse
 from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.config.options import (
     FORMS,
@@ -17,10 +17,8 @@ from bnn_equiv.config.options import (
     parser,
 )
 
-MAX_POINTS = 10_000
 MAX_SPECTRUM = 10**6
-LEAST_NOISE = 1e-12
-_ALPHAS = one_or_several(parser(Float, ge=0, le=1e9), MAX_POINTS)
+_ALPHAS = one_or_several(parser(Float, ge=0, le=1e9), most=10_000)
 
 COMMITTEE = {
     "p": 2,
@@ -33,6 +31,7 @@ COMMITTEE = {
     "second_layer": "ones",
 }
 """`model = "committee"` fixes these options."""
+_EXTRAS = "side_information", "inputs", "covariance"
 
 
 class TheoryConfig(ModelOptions):
@@ -60,9 +59,9 @@ class TheoryConfig(ModelOptions):
     def ratios(self) -> tuple[float, ...]:
         """These are the values along `axis`, however they were given."""
         for name in FORMS[0]:
-            if (given := getattr(self, name)) is not None:
+            if (value := getattr(self, name)) is not None:
                 power = (RATIOS[name].power if name in RATIOS else 0) - RATIOS[self.axis].power
-                values = given if isinstance(given, tuple) else (given,)
+                values = value if isinstance(value, tuple) else (value,)
                 return tuple(
                     x * self.d**power if power >= 0 else x / self.d**-power for x in values
                 )
@@ -71,22 +70,6 @@ class TheoryConfig(ModelOptions):
     @property
     def several(self) -> bool:
         return isinstance(self.alpha, tuple) or isinstance(self.quadratic_alpha, tuple)
-
-    def completed(self) -> Self:
-        if 0 < self.noise < LEAST_NOISE:
-            raise ConfigError(f"expected 0 or at least {LEAST_NOISE:g}, got {self.noise}", "noise")
-        if self.input_kind in ("mixture", "rows"):
-            raise ConfigError(
-                "no formula is known for these inputs; measure it with error", "inputs"
-            )
-        if 0 < self.side_information < math.inf:
-            reason = "a formula is known only at 0 and inf; measure it with error"
-            raise ConfigError(reason, "side_information")
-        if self.model == "committee":
-            self._check_committee()
-        if self.model == "extensive":
-            self._check_extensive()
-        return super().completed()
 
     def _sizes(self) -> dict[str, Any]:
         sizes: dict[str, Any] = dict.fromkeys(("n", *RATIOS))
@@ -98,39 +81,46 @@ class TheoryConfig(ModelOptions):
         widths = self.widths
         return sizes | {"p": widths[0] if len(set(widths)) == 1 else widths, "depth": len(widths)}
 
+    def _check(self) -> None:
+        refuse(0 < self.noise < 1e-12, f"expected 0 or at least 1e-12, got {self.noise}", "noise")
+        reason = "no formula is known for these inputs; measure it with error"
+        refuse(self.input_kind in ("mixture", "rows"), reason, "inputs")
+        reason = "a formula is known only at 0 and inf; measure it with error"
+        refuse(0 < self.side_information < math.inf, reason, "side_information")
+        if self.model == "committee":
+            self._check_committee()
+        if self.model == "extensive":
+            self._check_extensive()
+        super()._check()
+
     def _check_sized(self) -> None:
-        if self.input_kind == "orthogonal" and max(self.ratios) > 1:
-            raise ConfigError("orthogonal inputs need alpha of at most 1", "inputs", "alpha")
-        if self.covariance is not None and self.d > MAX_SPECTRUM:
-            raise ConfigError(f"a spectrum may have {MAX_SPECTRUM:,} entries", "d", "covariance")
+        crowded = self.input_kind == "orthogonal" and max(self.ratios) > 1
+        refuse(crowded, "orthogonal inputs need alpha of at most 1", "inputs", "alpha")
+        reason = f"a spectrum may have {MAX_SPECTRUM:,} entries"
+        refuse(self.covariance is not None and self.d > MAX_SPECTRUM, reason, "d", "covariance")
 
     def _check_extensive(self) -> None:
-        if self.depth > 1 or (isinstance(self.p, tuple) and len(self.p) > 1):
-            raise ConfigError("the theory at n ~ d² is for one hidden layer", "depth", "p")
-        for name in self.departures("flip", "side_information", "inputs", "covariance"):
-            raise ConfigError("the theory at n ~ d² is solved without it", name, "model")
+        deep = self.depth > 1 or (isinstance(self.p, tuple) and len(self.p) > 1)
+        refuse(deep, "the theory at n ~ d² is for one hidden layer", "depth", "p")
+        reason = "the theory at n ~ d² is solved without it"
+        refuse(self.departures("flip", *_EXTRAS), reason, "model")
         signs = self.activation == self.readout == "sign" and self.second_layer in ("ones", "signs")
-        if self.readout != "identity" and not (signs and self.noise == 0):
-            raise ConfigError(
-                "at n ~ d² the readout is the identity, except in the committee machine, which has "
-                "the activation and the readout sign, a second layer of ones and noise 0",
-                "readout",
-                "model",
-            )
+        reason = (
+            "at n ~ d² the readout is the identity, except in the committee machine, which has "
+            "the activation and the readout sign, a second layer of ones and noise 0"
+        )
+        refuse(not (signs and self.noise == 0) and self.departures("readout"), reason, "model")
 
     def _check_committee(self) -> None:
-        if self.width_ratio is not None:
-            raise ConfigError(
-                "a committee's size does not grow with d; leave it out", "width_ratio"
-            )
-        if self.p not in (None, 2, (2,)):
-            raise ConfigError("the committee machine is solved for K = 2 units only", "p", "model")
+        reason = "a committee's size does not grow with d; leave it out"
+        refuse(self.departures("width_ratio"), reason)
+        reason = "the committee machine is solved for K = 2 units only"
+        refuse(self.p not in (None, 2, (2,)), reason, "p", "model")
         for name, fixed in COMMITTEE.items():
-            if name != "p" and name in self.model_fields_set and getattr(self, name) != fixed:
-                reason = f"the committee machine has {name} = {fixed}; leave it out"
-                raise ConfigError(reason, name, "model")
-        for name in self.departures("side_information", "inputs", "covariance"):
-            raise ConfigError("the committee machine is solved without it", name, "model")
+            differs = name != "p" and name in self.model_fields_set and getattr(self, name) != fixed
+            reason = f"the committee machine has {name} = {fixed}; leave it out"
+            refuse(differs, reason, name, "model")
+        refuse(self.departures(*_EXTRAS), "the committee machine is solved without it", "model")
 
 
 _OF_LABELS = "noise", "readout", "flip", "side_information"
@@ -148,14 +138,12 @@ class GepConfig(ModelOptions):
     @property
     def samples(self) -> int:
         """This is the number of inputs on which the three errors are taken."""
-        given = self.n or self.alpha or self.quadratic_alpha
-        return super().samples if given else max(self.d, 2)
+        stated = self.n or self.alpha or self.quadratic_alpha
+        return super().samples if stated else max(self.d, 2)
 
     def _check_sized(self) -> None:
         super()._check_sized()
-        for name in self.departures(*_OF_LABELS):
-            raise ConfigError("gep draws no labels and learns nothing; leave this out", name)
-        if self.depth > 1:
-            raise ConfigError("the principle is stated for one hidden layer", "depth", "p")
-        if self.samples < 2:
-            raise ConfigError("a covariance needs two inputs", "n")
+        reason = "gep draws no labels and learns nothing; leave this out"
+        refuse(self.departures(*_OF_LABELS), reason)
+        refuse(self.depth > 1, "the principle is stated for one hidden layer", "depth", "p")
+        refuse(self.samples < 2, "a covariance needs two inputs", "n")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bnn_equiv.commands.preparation import Loader
+from bnn_equiv.commands.preparation import SweepLoader
 from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError, SaveError
 from bnn_equiv.config.resolve import File
@@ -59,14 +59,14 @@ def folder_status(folder: Path) -> SweepResult:
 
 def _vetted(request: Request, points: list[Point], configs: list[Any]) -> Manifest:
     config, fingerprints = request.config, {}
-    loader = Loader(here=not (config.slurm or config.status))
+    loader = SweepLoader(here=not (config.slurm or config.status))
     for point, own in zip(points, configs, strict=True):
         with naming_the_point(request.source, point.label):
             if config.slurm:
                 slurm.check_can_travel(own)
                 if request.cluster.datasets_per_task:
                     check_splits(config.job, point)
-            fingerprints[point.name] = COMMANDS[config.job].vet(own, loader)
+            fingerprints[point.name] = COMMANDS[config.job].prepare(own, loader).fingerprints
     return Manifest(config.job, points, fingerprints)
 
 

@@ -32,8 +32,8 @@ from bnn_equiv.config.options import (
     is_own,
 )
 from bnn_equiv.config.resolve import describe, resolve
+from bnn_equiv.config.sample import key_of
 from bnn_equiv.config.sweep import Draft, Request
-from bnn_equiv.config.train import key_of
 from bnn_equiv.problems.building import sized
 from bnn_equiv.results.folder import RESULT, load, load_json
 from bnn_equiv.results.identity import changed

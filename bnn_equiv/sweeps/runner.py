@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bnn_equiv.commands.preparation import Loader
+from bnn_equiv.commands.preparation import SweepLoader
 from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError, SaveError
 from bnn_equiv.execution.executor import forget_programs
@@ -189,7 +189,8 @@ class Runner:
         return standing(folder, point)
 
     def _check_unchanged(self, config: Any, fingerprints: Fingerprints) -> None:
-        if edited := changed(COMMANDS[self.job].vet(config, Loader(here=False)), fingerprints):
+        job = COMMANDS[self.job].prepare(config, SweepLoader(here=False))
+        if edited := changed(job.fingerprints, fingerprints):
             raise ConfigError(f"your {', '.join(sorted(edited))} changed after the sweep began")
 
     def _run_part(self, folder: Path, config: Any, part: points.Part) -> None:

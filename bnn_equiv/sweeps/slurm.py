@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import bnn_equiv
 from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.options import FUNCTIONS, TABLES
-from bnn_equiv.config.resolve import check_travels, resolve
+from bnn_equiv.config.options import FUNCTIONS, TABLES, Function
+from bnn_equiv.config.resolve import name_of, resolve
 from bnn_equiv.config.sweep import SlurmOptions, minutes
 from bnn_equiv.results.files import (
     VERSION,
@@ -188,15 +188,31 @@ Queued = dict[str, set[int | None]]
 def check_can_travel(config: Any) -> None:
     """Refuse functions and tables that a task could not find by name."""
     for option in FUNCTIONS:
-        check_travels(getattr(config, option, None) or "", option)
+        _check_travels(getattr(config, option, None) or "", option)
     for option, field in ("observables", "observables"), ("method", "methods"):
         for function in getattr(config, field, {}).values():
-            check_travels(function, option)
+            _check_travels(function, option)
     for option in TABLES:
         if not isinstance(getattr(config, option, None), str | None):
             raise ConfigError("a table in memory cannot travel to Slurm; save it as CSV", option)
     if getattr(config, "given_layers", None):
         raise ConfigError("weights in memory cannot travel to Slurm; run the sweep here", "start")
+
+
+def _check_travels(function: Function, option: str) -> None:
+    """Refuse an object that another process could not find by its name."""
+    if isinstance(function, str):
+        return
+    module, _, name = name_of(function).partition(":")
+    found: Any = None if module.startswith(("__main__", "_bnn_equiv")) else sys.modules.get(module)
+    for word in name.split("."):
+        found = getattr(found, word, None)
+    if found is not function:
+        raise ConfigError(
+            f"{name} exists only in this process, and cannot travel to Slurm. Define it with def "
+            'at the top level of a file, and name it as "file.py:name"',
+            option,
+        )
 
 
 def queued(folder: Path, manifest: Manifest) -> Queued:

@@ -6,6 +6,7 @@ from click.testing import CliRunner
 
 from bnn_equiv.cli.main import main
 from bnn_equiv.commands import doctor
+from bnn_equiv.config.commands import Command
 from bnn_equiv.execution.hardware import Hardware
 from bnn_equiv.model.network import Network
 from bnn_equiv.records.averaging import normal
@@ -21,14 +22,14 @@ def invoke(*arguments):
 def sampled_once():
     """All verdicts are on the same runs."""
     with pytest.MonkeyPatch.context() as patch:
-        results, run = {}, doctor.run
+        results, run = {}, Command.run
 
-        def once(config):
+        def once(command, config):
             if config.d not in results:
-                results[config.d] = run(config)
+                results[config.d] = run(command, config)
             return results[config.d]
 
-        patch.setattr(doctor, "run", once)
+        patch.setattr(Command, "run", once)
         yield
 
 

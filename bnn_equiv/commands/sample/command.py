@@ -1,87 +1,104 @@
-"""The command `sample`."""
+"""The command `sample`: on one dataset, or from the weights that an earlier run stored."""
 
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import jax
+import numpy as np
 import pandas as pd
 
-from bnn_equiv.commands.preparation import Loader
-from bnn_equiv.commands.sample import draws, fitting, starts
-from bnn_equiv.commands.sample.dataset import Dataset, load_dataset, vet_tables
-from bnn_equiv.commands.sample.inference import time_limit
-from bnn_equiv.commands.sample.replay import replay
+from bnn_equiv.commands.preparation import FOR_ONE_RUN, Job, Loader
+from bnn_equiv.commands.sample import draws, fitting
+from bnn_equiv.commands.sample.chains import Sampled, chains_by_start, of_chains
+from bnn_equiv.commands.sample.dataset import load_dataset
+from bnn_equiv.commands.sample.fitting import Fitting
+from bnn_equiv.commands.sample.inference import OF_ROWS, time_limit
+from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.resolve import describe, json_data
 from bnn_equiv.config.sample import SampleConfig
-from bnn_equiv.diagnostics.findings import Finding, alarm
-from bnn_equiv.problems.building import load_law
+from bnn_equiv.config.sampling import PRIOR, TEACHER
+from bnn_equiv.diagnostics import branches
+from bnn_equiv.diagnostics.branches import ChainMean
+from bnn_equiv.diagnostics.findings import Finding, alarm, sound
+from bnn_equiv.estimators.mismatch import distance
+from bnn_equiv.estimators.plan import Conclusion
+from bnn_equiv.numerics.arrays import aside
+from bnn_equiv.numerics.host import on_host
+from bnn_equiv.problems.cases import Source
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.records.averaging import Estimate
-from bnn_equiv.results.forecast import with_functions
-from bnn_equiv.results.identity import Fingerprints, Identity
+from bnn_equiv.records.averaging import Estimate, average, widened
+from bnn_equiv.records.columns import of_start
+from bnn_equiv.results import migrations
+from bnn_equiv.results.folder import load, store
+from bnn_equiv.results.forecast import OF_STUDENT, digest, forecast_from, with_functions
 from bnn_equiv.results.result import Result
 from bnn_equiv.runs.context import running
 from bnn_equiv.runs.progress import Clock
 
 
-def run(config: SampleConfig) -> Result:
-    if config.stored is not None:
-        return replay(config)
-    clock = Clock()
-    config, problem, dataset = load_dataset(config)
-    known, chosen = _fingerprints(config, problem, dataset), dict[str, Estimate]()
-    with running("sample", config, known, clock, time_limit=time_limit(config)) as run:
-        notes = [*dataset.warnings(problem.student), *load_law(config).notes]
-        # Data of the wrong scale makes a slow run, which the user may want to stop.
-        for text in notes:
-            run.progress.warn(text)
-        dataset = fitting.prepared(run, config, problem.student, dataset)
-        if config.noise == "auto":
-            problem, chosen, more = fitting.with_best_noise(run, config, problem, dataset)
-            config, notes = config.model_copy(update={"noise": problem.student.noise}), notes + more
-            # The result is that of this noise, though the checkpoint stays that of `auto`.
-            known = _fingerprints(config, problem, dataset)
-            run.identity = Identity("sample", describe(config), known)
-        earlier = run.earlier()
-        fitted = fitting.fit(run, config, problem, dataset, earlier.plan if earlier else {})
+@dataclass(frozen=True)
+class Replay(Job):
+    config: SampleConfig
+    stored: Result
 
-        (sampled, forecast, inference, _), model = fitted, problem.student
-        observables, scores = fitted.observables, forecast.scores
-        findings, averages, verdicts = starts.conclude(
-            config, problem, dataset, sampled, observables, inference.findings
-        )
+
+def prepare(config: SampleConfig, loader: Loader = FOR_ONE_RUN) -> Fitting | Replay:
+    clock = Clock()
+    if config.stored is not None:
+        return Replay(config, {}, clock, _stored(config.stored, config.out))
+    config, problem, dataset, digests = load_dataset(config, loader)
+    job = Fitting(config, digests, clock, problem, dataset)
+    if config.data is not None:
+        fitting.check_table_chains(job, loader)
+    return fitting.observing(job, loader)
+
+
+def execute(job: Fitting | Replay) -> Result:
+    if isinstance(job, Replay):
+        return _replay(job)
+    if job.config.data is None:
+        job = replace(job, dataset=job.dataset.drawn(job.config, job.problem))
+    limit = time_limit(job.config)
+    with running("sample", job.config, job.fingerprints, job.clock, time_limit=limit) as run:
+        job, chosen, notes = fitting.begin(run, job)
+        earlier = run.earlier()
+        fitted = fitting.fit(run, job, earlier.plan if earlier else {})
+        (sampled, forecast, inference), model = fitted, job.problem.student
+        scores = forecast.scores
+        judged, averages, verdicts = _conclude(job, sampled, inference.findings)
         estimates = inference.estimates | scores.estimates | dict(averages) | chosen
-        named = {"starts": starts.labels(config) or None, "inputs": dataset.training.columns}
+        cautions = [*map(Finding, notes), *(Finding(x, code=OF_ROWS) for x in scores.cautions)]
+        findings = [*cautions, *judged, *map(alarm, forecast.alarms)]
+        named = {
+            "starts": _start_labels(job.config) or None,
+            "inputs": job.dataset.training.columns,
+            "warnings_of_rows": [each.text for each in findings if each.code == OF_ROWS],
+        }
         result = run.finish(
-            [*map(Finding, notes + scores.cautions), *findings, *map(alarm, forecast.alarms)],
+            findings,
             inference.sampler.executor.hardware.device,
             keep=True,
             estimates=estimates,
             theory={"rho": model.rho, "epsilon": model.epsilon},
-            records=pd.DataFrame([{k: e.value for k, e in estimates.items()}]).rename_axis(
-                "dataset"
-            ),
+            records=_record(estimates),
             plan=json_data(fitted.plan | named),
             diagnostics={"network": sampled.diagnostics, **verdicts},
             monte_carlo_se=scores.monte_carlo,
             predictions=forecast.entries,
-            draws=draws.tree(_groups(config, problem, dataset, fitted)),
+            draws=draws.tree(_groups(job, fitted)),
         )
-    return with_functions(result, config)
+    return with_functions(result, job.config)
 
 
-def vet(config: SampleConfig, loader: Loader) -> Fingerprints:
-    config, digests = vet_tables(config, loader)
-    return digests | loader.problem(config).fingerprints | loader.observables(config)
+def _record(estimates: dict[str, Estimate]) -> pd.DataFrame:
+    return pd.DataFrame([{k: each.value for k, each in estimates.items()}]).rename_axis("dataset")
 
 
-def _fingerprints(config: SampleConfig, problem: Problem, dataset: Dataset) -> Fingerprints:
-    return fitting.experiment_of(config, problem, dataset).fingerprints | dataset.digests(config)
-
-
-def _groups(
-    config: SampleConfig, problem: Problem, dataset: Dataset, fitted: fitting.Fitted
-) -> draws.Groups:
-    sampled, observables = fitted.sampled, fitted.observables
-    groups = draws.chain_groups(sampled.draws, dataset.units, observables)
+def _groups(job: Fitting, fitted: fitting.Fitted) -> draws.Groups:
+    config, problem, dataset, sampled = job.config, job.problem, job.dataset, fitted.sampled
+    groups = draws.chain_groups(sampled.draws, dataset.units, job.observables)
     groups |= draws.observation_groups(sampled.pointwise, problem.student, dataset, config.seed)
-    if labels := starts.labels(config):
+    if labels := _start_labels(config):
         chains = {name: each for name, each in groups.items() if "chain" in each.dims}
         groups |= {name: x.assign_coords(start=("chain", labels)) for name, x in chains.items()}
     if sampled.weights:
@@ -91,3 +108,101 @@ def _groups(
             sampled.weights, dataset.training, dataset.units, teacher, of_glm=of_glm
         )
     return groups | fitted.forecast.groups
+
+
+def _start_labels(config: SampleConfig) -> list[str]:
+    """Give each chain's start, if the starts are named."""
+    return [name for name, x in chains_by_start(config).items() for _ in range(x.start, x.stop)]
+
+
+def _conclude(job: Fitting, sampled: Sampled, findings: list[Finding]) -> Conclusion:
+    """Average the observables, for each start if they are named, and add to the `findings`."""
+    dataset, observables = job.dataset, job.observables
+    groups, estimates = chains_by_start(job.config), dict[str, Estimate]()
+    if not groups:
+        return Conclusion(findings, draws.averages(sampled.draws, observables))
+    for start, chains in groups.items():
+        own = draws.averages(of_chains(sampled.draws, chains), observables)
+        estimates |= {of_start(start, name): each for name, each in own.items()}
+    if dataset.teacher is None or not np.isfinite(sampled.means).all():
+        return Conclusion(findings, estimates)
+
+    truth, floor = _answers(job)
+    errors = {
+        of_start(k, "error"): _error(sampled.means[x], truth, floor) for k, x in groups.items()
+    }
+    estimates = errors | estimates
+    if len(groups) == 1:
+        return Conclusion(findings, estimates)
+    misses = np.mean((sampled.means - truth) ** 2, axis=1)[None]
+    teacher, prior = (ChainMean.of(misses[:, groups[start]]) for start in (TEACHER, PRIOR))
+    settled, remark = sound(findings), " The predictions are those from the prior."
+    verdict = branches.compare(teacher, prior, estimates, settled=settled, remark=remark)
+    return Conclusion(
+        findings + verdict.findings, estimates, verdict.diagnostics if settled else {}
+    )
+
+
+def _answers(job: Fitting) -> tuple[np.ndarray, float]:
+    """Give the teacher's mean label at each row to predict on, and the labels' variance."""
+    problem, dataset = job.problem, job.dataset
+    with on_host():
+        key = aside(Source(job.config.seed).keys(problem.student, 0)[-1])
+        X = dataset.inputs(dataset.queries.x)
+        truth, floor = jax.jit(Problem.answers)(problem, key, dataset.teacher, X)
+    return np.asarray(truth, float), float(floor)
+
+
+def _error(means: np.ndarray, truth: np.ndarray, floor: float) -> Estimate:
+    """`means` has the shape (chain, row). The error bar has the spread between rows, and the
+    chains' noise to first order, which the rows may have in common."""
+    over_rows = average(floor + distance(truth[:, None], means.T[..., None]))
+    slopes = 2 * means @ (means.mean(axis=0) - truth) / len(truth)
+    return widened(over_rows, ChainMean.of(slopes[None]).se)
+
+
+def _stored(folder: str, out: str | None) -> Result:
+    try:
+        stored = load(folder)
+    except ConfigError as error:
+        raise ConfigError(error.reason, "from") from None
+    if out is not None and _folder(out) == _folder(folder):
+        raise ConfigError("this would replace the stored weights; choose another", "out", "from")
+    return stored
+
+
+def _replay(job: Replay) -> Result:
+    """The stored run's evidences, status and draws carry over; its weights do not."""
+    config, stored = job.config, job.stored
+    own = {name: getattr(config, name) for name in config.model_fields_set & {*OF_STUDENT}}
+    forecast = forecast_from(stored, config.predict, **own)
+    assert stored.draws is not None
+    kept = {name: each for name, each in stored.estimates.items() if not name.startswith("test_")}
+    scores, given = forecast.scores, describe(config)
+    estimates = kept | scores.estimates
+    groups = "posterior", "sample_stats", "observed_data", "log_likelihood", "posterior_predictive"
+    chains = {name: stored.draws[name].to_dataset() for name in groups if name in stored.draws}
+    chains["posterior"] = chains["posterior"].drop_dims("row")
+    stale = migrations.of_rows(stored.plan, stored.warnings)
+    inherited = [text for text in stored.warnings if text not in stale]
+    notes = *forecast.queries.notes, *scores.cautions
+    result = replace(
+        stored,
+        status="unreliable" if forecast.alarms else stored.status,
+        warnings=list(dict.fromkeys([*forecast.alarms, *inherited, *notes])),
+        estimates=estimates,
+        monte_carlo_se=scores.monte_carlo,
+        records=_record(estimates),
+        config={k: v for k, v in stored.config.items() if k != "out"}
+        | {k: given[k] for k in given.keys() & {"from", "predict", "out"}},
+        timing={"compile_s": 0.0, "run_s": job.clock.run_s()},
+        fingerprints=stored.fingerprints | {"predict": digest(forecast.queries)},
+        predictions=forecast.entries,
+        draws=draws.tree(chains | forecast.groups),
+    )
+    return store(result, config)
+
+
+def _folder(name: str) -> Path:
+    path = Path(name).expanduser().resolve()
+    return path.parent if path.is_file() else path

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -11,29 +12,22 @@ from bnn_equiv.commands.preparation import Loader
 from bnn_equiv.config.sample import OF_TABLES, OwnDataOptions
 from bnn_equiv.data.read import Table, read_inputs, read_training
 from bnn_equiv.data.units import Units, check_table, scale_warnings
-from bnn_equiv.execution.resources import allocate
 from bnn_equiv.model.channels import coded_with_zero
 from bnn_equiv.model.network import Model, Weights
 from bnn_equiv.numerics.arrays import aside, normals
 from bnn_equiv.numerics.host import evaluate, on_host
 from bnn_equiv.numerics.quadrature import fine_rule
-from bnn_equiv.problems.building import build_problem, check_zero_rows, sized
+from bnn_equiv.problems.building import check_zero_rows, sized
 from bnn_equiv.problems.cases import Source
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.results.forecast import digest
 from bnn_equiv.results.identity import Fingerprints
 from bnn_equiv.sampling.summary import Statistics
 
-# A table with more columns than rows is sampled in the span of its rows.
-#
-# The labels see the first layer's weights only along the training inputs, and the prior has no
-# favoured direction. So we rotate the inputs and drop the directions that no row has. The weights
-# along those keep their prior, and are drawn afresh for whatever is stored.
-
 LEAST_WEIGHTS, LEAST_SAVING = 10**5, 2
-"""The span is used if the first layer has so many weights, and shrinks by this factor."""
+"""The span is used if the first layer has LEAST_WEIGHTS, and shrinks by LEAST_SAVING."""
 SPARE = 16
-"""So many further coordinates stand for all directions outside the span."""
+"""These further coordinates stand for all directions outside the span."""
 
 
 def pays(model: Model, rows: int) -> bool:
@@ -41,7 +35,20 @@ def pays(model: Model, rows: int) -> bool:
     return large and model.prior.gaussian and model.prior.rotation_invariant
 
 
+def narrowed(model: Model, rank: int) -> Model:
+    """Give the model that sees the inputs in a span of this `rank`."""
+    first, *later = model.network.layers
+    return model.with_layers([replace(first, shape=(model.widths[0], rank + SPARE)), *later])
+
+
 class Span(NamedTuple):
+    """A table with more columns than rows is sampled in the span of its rows.
+
+    The labels see the first layer's weights only along the training inputs, and the prior has no
+    favoured direction. So we rotate the inputs and drop the directions that no row has. The weights
+    along those keep their prior, and are drawn afresh for whatever is stored.
+    """
+
     basis: np.ndarray
     """Its orthonormal columns, of shape (d, r), span the rows."""
 
@@ -50,8 +57,7 @@ class Span(NamedTuple):
         return cls(np.linalg.qr(X.T)[0])
 
     def reduced(self, model: Model) -> Model:
-        (first, *later), d = model.network.layers, self.basis.shape[1] + SPARE
-        return model.with_layers([replace(first, shape=(model.widths[0], d)), *later])
+        return narrowed(model, self.basis.shape[1])
 
     def inputs(self, X: np.ndarray) -> np.ndarray:
         """Give each row's r coordinates, and then a short vector as long as the rest of the row.
@@ -115,7 +121,14 @@ class Dataset:
         return cls(table, queries, units, common_scale=config.common_scale)
 
     @classmethod
-    def of_teacher(cls, config: OwnDataOptions, problem: Problem) -> "Dataset":
+    def undrawn(cls, config: OwnDataOptions, model: Model) -> "Dataset":
+        """A teacher's has no rows yet, other than the user's to predict on."""
+        empty, units = _unnamed(np.empty((0, model.d)), np.empty(0)), Units.plain(model.d)
+        queries = _queries(config, empty) or empty
+        check_table(queries, units, model.channel.outcomes, "predict")
+        return cls(empty, queries, units)
+
+    def drawn(self, config: OwnDataOptions, problem: Problem) -> "Dataset":
         model, master = problem.student, problem.teacher
         assert master is not None
 
@@ -128,10 +141,9 @@ class Dataset:
 
         with on_host():
             (X, y, X_test), y_test, teacher, hints = jax.tree.map(np.asarray, jax.jit(draw)())
-        training, units = _unnamed(X, y), Units.plain(model.d)
-        queries = _queries(config, training) or _unnamed(X_test, y_test)
-        check_table(queries, units, model.channel.outcomes, "predict")
-        return cls(training, queries, units, teacher, hints)
+        queries = _unnamed(X_test, y_test) if config.predict is None else self.queries
+        check_table(queries, self.units, model.channel.outcomes, "predict")
+        return Dataset(_unnamed(X, y), queries, self.units, teacher, hints)
 
     def inputs(self, x: np.ndarray) -> np.ndarray:
         """Give rows of the user's as the chains see them."""
@@ -151,11 +163,6 @@ class Dataset:
         """These are the labels of the rows to predict on, as the model sees them."""
         return None if self.queries.y is None else self.units.labels(self.queries.y)
 
-    def digests(self, config: OwnDataOptions) -> dict[str, list[float]]:
-        """Of the tables that the user gave."""
-        tables = {"data": self.training, "predict": self.queries}
-        return {k: digest(table) for k, table in tables.items() if getattr(config, k) is not None}
-
     def warnings(self, model: Model) -> list[str]:
         """Call this before the noise is chosen: one fitted to the labels hides any scale."""
         if self.teacher is not None:
@@ -172,34 +179,28 @@ class Dataset:
         return [*found, *dict.fromkeys(self.training.notes + self.queries.notes)]
 
 
-def load_dataset(config: Kind) -> tuple[Kind, Problem, Dataset]:
-    """Read or draw the dataset, and give the config its sizes."""
-    table = None
+def load_dataset(config: Kind, loader: Loader) -> tuple[Kind, Problem, Dataset, Fingerprints]:
+    """Read and fingerprint the user's tables, and give the config its sizes."""
+    key, table = [getattr(config, name) for name in OF_TABLES], None
     if config.data is not None:
-        table = read_training(config.data, config.target, columns=config.columns, drop=config.drop)
+        chosen = {"columns": config.columns, "drop": config.drop}
+        table = loader.once(partial(read_training, config.data, config.target, **chosen), *key)
     config = sized(config) if table is None else config.sized(*table.x.shape)
-    problem = build_problem(config.with_first_noise(), config.test_points)
-    if table is not None:
-        dataset = Dataset.of_table(config, problem.student, table)
-        check_zero_rows(problem.student, dataset.X, "data")
-        return config, replace(problem, teacher=None), dataset
-    allocate(config, problem)  # Sizes past the memory must be refused before anything is drawn.
-    return config, problem, Dataset.of_teacher(config, problem)
+    problem = loader.problem(config.with_first_noise())
+    if table is None:
+        loader.check_chains(config, problem)  # Sizes past the memory must not be drawn.
 
+    def read() -> tuple[Dataset, Fingerprints]:
+        if table is None:
+            dataset = Dataset.undrawn(config, problem.student)
+        else:
+            dataset = Dataset.of_table(config, problem.student, table)
+            check_zero_rows(problem.student, dataset.X, "data")
+        tables = {"data": dataset.training, "predict": dataset.queries}
+        return dataset, {k: digest(x) for k, x in tables.items() if getattr(config, k) is not None}
 
-def vet_tables(config: Kind, loader: Loader) -> tuple[Kind, Fingerprints]:
-    """Give the config its sizes and a number for the noise, and fingerprint its tables."""
-
-    def read() -> tuple[tuple[int, ...], Fingerprints]:
-        dataset = load_dataset(config)[2]
-        return dataset.training.x.shape, dataset.digests(config)
-
-    digests: Fingerprints = {}
-    if config.data is not None or config.predict is not None:
-        tables = (getattr(config, name) for name in OF_TABLES)
-        shape, digests = loader.once(read, "tables", *tables, config.readout, config.d)
-        config = config if config.data is None else config.sized(*shape)
-    return config.with_first_noise(), digests
+    found = loader.once(read, "dataset", *key, config.readout, config.d)
+    return config, problem if table is None else replace(problem, teacher=None), *found
 
 
 def _unnamed(X: np.ndarray, y: np.ndarray) -> Table:

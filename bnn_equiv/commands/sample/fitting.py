@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from bnn_equiv.commands.preparation import complete
+from bnn_equiv.commands.preparation import FOR_ONE_RUN, Job, Loader, complete, fingerprints_of
 from bnn_equiv.commands.sample import annealing
 from bnn_equiv.commands.sample.chains import CHAINS, FEWEST_POINTWISE, Sampled
-from bnn_equiv.commands.sample.dataset import Dataset, Span, pays
+from bnn_equiv.commands.sample.dataset import Dataset, Span, narrowed, pays
 from bnn_equiv.commands.sample.inference import Inference
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.sample import SampleConfig
@@ -27,6 +27,7 @@ from bnn_equiv.model.inputs import Inputs
 from bnn_equiv.model.network import Data, Model
 from bnn_equiv.numerics.arrays import STATIC
 from bnn_equiv.posteriors.posterior import Posterior
+from bnn_equiv.problems.building import load_law
 from bnn_equiv.problems.cases import Cases
 from bnn_equiv.problems.observables import Observable
 from bnn_equiv.problems.problem import Problem
@@ -81,7 +82,6 @@ class Fitted(NamedTuple):
     sampled: Sampled
     forecast: Forecast
     inference: Inference
-    observables: tuple[Observable, ...]
 
     @property
     def plan(self) -> dict[str, Any]:
@@ -93,59 +93,95 @@ class Fitted(NamedTuple):
         } | self.inference.plan
 
 
-def prepared(run: Run, config: SampleConfig, model: Model, dataset: Dataset) -> Dataset:
-    """Give the dataset as the chains will see it, if the memory can hold their draws."""
-    dataset = _spanned(run, config, model, dataset)
-    _check_room(config, model, dataset)
-    return dataset
+@dataclass(frozen=True)
+class Fitting(Job):
+    config: SampleConfig
+    problem: Problem
+    dataset: Dataset
+    observables: tuple[Observable, ...] = ()
 
 
-def with_best_noise(
-    run: Run, config: SampleConfig, problem: Problem, dataset: Dataset
-) -> tuple[Problem, dict[str, Estimate], list[str]]:
-    """Give the problem the noise with the largest evidence of the GLM. Also give that noise in the
-    user's units, and any warning about it."""
-    lowest = LEAST_NOISE * problem.student.signal
-
-    def best() -> float:
-        if problem.student.linear:
-            return GaussianEvidence(problem.student, dataset.X, dataset.y).best_noise(lowest)
-        sampler = _sampler(run, config, experiment_of(config, problem, dataset), dataset)
-        sampler.prepare_for(annealing.TRIED_RUNS // sampler.costs.chains)
-        return annealing.best_noise(run, sampler, config, lowest)
-
-    earlier_result(config.out, run.identity, overwrite=True)
-    noise = run.checkpointer.once("noise", best)
-    note = (
-        f"The GLM's evidence favours less noise than auto allows, {noise:.2g}. "
-        "That is used; give noise yourself to go lower."
-    )
-    unit = dataset.units.noise_unit(problem.student.channel.outcomes)
-    problem = replace(problem, student=problem.student.with_noise(noise))
-    return problem, {"noise": normal(noise * unit, 0.0)}, [note] if noise == lowest else []
+def check_table_chains(job: Fitting, loader: Loader) -> None:
+    """Refuse the chains on the user's table, in the span of its rows if they will move there."""
+    problem, rows = _watching(job.problem, job.dataset), _rows_to_span(job)
+    if rows is not None:
+        problem = replace(problem, student=narrowed(problem.student, len(rows)))
+    loader.check_chains(_in_pairs(job.config), problem)
 
 
-def fit(
-    run: Run, config: SampleConfig, problem: Problem, dataset: Dataset, earlier: Mapping[str, Any]
-) -> Fitted:
+def observing(job: Fitting, loader: Loader) -> Fitting:
+    """Give the job its observables, with their fingerprints."""
+    observables = loader.observables(job.config, _watching(job.problem, job.dataset))
+    known = job.fingerprints | fingerprints_of(job.problem, observables)
+    return replace(job, observables=observables, fingerprints=known)
+
+
+def begin(
+    run: Run, job: Fitting, *, samples: bool = True
+) -> tuple[Fitting, dict[str, Estimate], list[str]]:
+    """Give the job with the dataset as its chains will see it, and with a number for the noise.
+    Also give that noise in the user's units if `auto` chose it, and all cautions so far."""
+    notes = [*job.dataset.warnings(job.problem.student), *load_law(job.config).notes]
+    # Data of the wrong scale makes a slow run, which the user may want to stop.
+    for text in notes:
+        run.progress.warn(text)
+    if samples:
+        job = replace(job, dataset=_spanned(run, job))
+        _check_room(job.config, job.problem.student, job.dataset)
+    if job.config.noise != "auto":
+        return job, {}, notes
+
+    model, lowest = job.problem.student, LEAST_NOISE * job.problem.student.signal
+    earlier_result(job.config.out, run.identity, overwrite=True)
+    noise = run.checkpointer.once("noise", lambda: _best_noise(run, job, lowest))
+    if noise == lowest:
+        notes.append(
+            f"The GLM's evidence favours less noise than auto allows, {noise:.2g}. "
+            "That is used; give noise yourself to go lower."
+        )
+    config = job.config.model_copy(update={"noise": noise})
+    problem = replace(job.problem, student=model.with_noise(noise))
+    job = observing(replace(job, config=config, problem=problem), FOR_ONE_RUN)
+    # The result is that of this noise, though the checkpoint stays that of `auto`.
+    described = run.identity.config | {"noise": noise}
+    run.identity = run.identity._replace(config=described, fingerprints=job.fingerprints)
+    unit = job.dataset.units.noise_unit(model.channel.outcomes)
+    return job, {"noise": normal(noise * unit, 0.0)}, notes
+
+
+def _best_noise(run: Run, job: Fitting, lowest: float) -> float:
+    """Find the noise with the largest evidence of the GLM."""
+    model, dataset = job.problem.student, job.dataset
+    if model.linear:
+        return GaussianEvidence(model, dataset.X, dataset.y).best_noise(lowest)
+    sampler = _sampler(run, job)
+    sampler.prepare_for(annealing.TRIED_RUNS // sampler.costs.chains)
+    return annealing.best_noise(run, sampler, job.config, lowest)
+
+
+def fit(run: Run, job: Fitting, earlier: Mapping[str, Any]) -> Fitted:
     """Sample the posterior. `earlier` is the plan of any stored run that this one goes on from."""
-    experiment = experiment_of(config, problem, dataset)
-    sampler = _sampler(run, config, experiment, dataset)
-    inference, model = Inference(run, sampler, config, dataset, earlier), problem.student
+    config, model, dataset = job.config, job.problem.student, job.dataset
+    inference = Inference(run, _sampler(run, job), config, dataset, earlier)
     sampled = _in_all_inputs(inference.infer(), config, model, dataset)
     forecast = Forecast(model, dataset.units, dataset.queries, sampled.predictions, sampled.tallies)
-    return Fitted(sampled, forecast, inference, experiment.observables)
+    return Fitted(sampled, forecast, inference)
 
 
-def experiment_of(config: SampleConfig, problem: Problem, dataset: Dataset) -> GivenDataset:
-    watched = dataset.inputs(dataset.queries.x[:WATCHED_ROWS])
+def _watching(problem: Problem, dataset: Dataset) -> Problem:
+    """The chains draw no inputs, and their test inputs are the first rows to predict on."""
+    rows = min(len(dataset.queries.x) or problem.test_points, WATCHED_ROWS)
+    return replace(problem, test_points=rows, law=Inputs(digests=problem.law.digests))
+
+
+def _experiment(job: Fitting) -> GivenDataset:
+    config, dataset, problem = job.config, job.dataset, _watching(job.problem, job.dataset)
     if dataset.span:
         problem = replace(problem, student=dataset.span.reduced(problem.student))
-    # The dataset is drawn already.
-    problem = replace(problem, test_points=len(watched), law=Inputs(digests=problem.law.digests))
+    watched = dataset.inputs(dataset.queries.x[:WATCHED_ROWS])
     given = Labelled(Data._make([dataset.X, dataset.y, watched]), dataset.teacher, dataset.hints)
-    layers = _first_layers(config, problem, dataset)
-    return complete(config, GivenDataset(problem, given, config.student_model == "glm", layers))
+    layers, of_glm = _first_layers(config, problem, dataset), config.student_model == "glm"
+    return complete(config, GivenDataset(problem, given, of_glm, layers), job.observables)
 
 
 def _first_layers(config: SampleConfig, problem: Problem, dataset: Dataset) -> tuple[Array, ...]:
@@ -155,13 +191,18 @@ def _first_layers(config: SampleConfig, problem: Problem, dataset: Dataset) -> t
     return config.given_layers
 
 
-def _sampler(run: Run, config: SampleConfig, experiment: Experiment, dataset: Dataset) -> Sampler:
-    model, chains = experiment.problem.student, config.chains or CHAINS
+def _sampler(run: Run, job: Fitting) -> Sampler:
+    experiment, dataset = _experiment(job), job.dataset
+    model, cases = experiment.problem.student, math.ceil((job.config.chains or CHAINS) / 2)
     # The data may be far from the Gaussian inputs and the labels that the model expects.
     largest = max(model.rho**2 * np.linalg.norm(dataset.X, 2) ** 2, np.mean(dataset.y**2))
-    in_pairs = config.model_copy(update={"chains": None})
-    resources = allocate(in_pairs, experiment.problem, largest=largest, cases=math.ceil(chains / 2))
+    resources = allocate(_in_pairs(job.config), experiment.problem, largest=largest, cases=cases)
     return Sampler(experiment, resources, run)
+
+
+def _in_pairs(config: SampleConfig) -> SampleConfig:
+    """A case has two chains, however many the run has."""
+    return config.model_copy(update={"chains": None})
 
 
 def _check_room(config: SampleConfig, model: Model, dataset: Dataset) -> None:
@@ -174,17 +215,23 @@ def _check_room(config: SampleConfig, model: Model, dataset: Dataset) -> None:
         raise ConfigError(reason, "keep_weights", "chains", "p")
 
 
-def _spanned(run: Run, config: SampleConfig, model: Model, dataset: Dataset) -> Dataset:
-    """Move a wide table to the span of its rows and of the watched ones, whose draws are stored
-    together. Observables and a given start need all weights, and a run keeps the basis that it
-    began with."""
-    state, rows = run.checkpointer.state, dataset.training.x
-    whole = config.observables or config.given_layers
-    if config.data is not None and not (whole or state.keys() - {"stamp"} or run.journal):
-        if config.predict is not None:
-            rows = np.vstack([rows, dataset.queries.x[:WATCHED_ROWS]])
-        if pays(model, len(rows)):
-            state["span"] = Span.of(dataset.inputs(rows)).basis
+def _rows_to_span(job: Fitting) -> np.ndarray | None:
+    """Give a wide table's rows, and the watched ones, whose draws are stored together. Observables
+    and a given start need all weights."""
+    config, dataset = job.config, job.dataset
+    if config.data is None or config.observables or config.given_layers:
+        return None
+    parts = [dataset.training.x]
+    if config.predict is not None:
+        parts.append(dataset.queries.x[:WATCHED_ROWS])
+    return np.vstack(parts) if pays(job.problem.student, sum(map(len, parts))) else None
+
+
+def _spanned(run: Run, job: Fitting) -> Dataset:
+    """A run keeps the basis that it began with."""
+    state, dataset = run.checkpointer.state, job.dataset
+    if not run.checkpointer.resumed and (rows := _rows_to_span(job)) is not None:
+        state["span"] = Span.of(dataset.inputs(rows)).basis
     return replace(dataset, span=Span(state["span"])) if "span" in state else dataset
 
 

@@ -31,8 +31,8 @@ DRAWS_PER_TAU = 32, 32
 MOST_HALVINGS = 2
 """Of the pilot's step, with a fresh start each time."""
 EVIDENCE_SE, PREDICTION_SE = 0.05, 0.02
-EACH_PREDICTION = "each prediction"
-"""Marks a warning that holds for this run's rows only."""
+OF_ROWS = "rows"
+"""The code of a finding that holds for this run's rows to predict on, and for no others."""
 
 
 def time_limit(config: SampleConfig) -> float:
@@ -145,8 +145,9 @@ class Inference:
         if (worst := sampled.predictions.se.max()) > target and not config.draws:
             self._caution(
                 f"Target missed: a standard error of {100 * relative:g}% of the labels' spread on "
-                f"{EACH_PREDICTION}; the largest is {100 * relative * worst / target:.2g}%. "
-                "Raise time_limit."
+                f"each prediction; the largest is {100 * relative * worst / target:.2g}%. "
+                "Raise time_limit.",
+                OF_ROWS,
             )
         if 0 < config.keep_weights < mixing.FEW_RUNS:
             self._caution(
@@ -198,11 +199,11 @@ class Inference:
                 "certified upper bound: a mode that no annealing run finds would make it too low."
             )
 
-    def _caution(self, text: str) -> None:
-        self.findings.append(Finding(text))
+    def _caution(self, text: str, code: str = "") -> None:
+        self.findings.append(Finding(text, code=code))
 
     def _timer(self, phase: str, share: float, spared: float = 0.0) -> Callable[[str, float], bool]:
-        """Give a function that shows a phase's progress, and says whether so many more seconds fit
+        """Give a function that shows a phase's progress, and says whether `seconds` more fit
         in its share of the time left. It leaves `spared` seconds at least to the later phases."""
         limit, now = self.run.time_limit, self.run.clock.run_s()
         # An interruption gives a phase no second share; a longer limit does.

@@ -1,1 +1,0 @@
-"""The command `train`: on a teacher's datasets, or on the user's table."""
