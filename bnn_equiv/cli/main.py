@@ -14,9 +14,15 @@ import click
 from pydantic.fields import FieldInfo
 
 from bnn_equiv import __version__, api
-from bnn_equiv.cli import process
 from bnn_equiv.cli.cache import use_cache
-from bnn_equiv.cli.process import BAD_INPUT, FAILED, UNRELIABLE, fail, interruptible
+from bnn_equiv.cli.process import (
+    BAD_INPUT,
+    FAILED,
+    UNRELIABLE,
+    fail,
+    interruptible,
+    require_room_for_jax,
+)
 from bnn_equiv.config.commands import COMMANDS, ReportConfig
 from bnn_equiv.config.errors import ConfigError, SaveError
 from bnn_equiv.config.options import Options, is_switch
@@ -31,7 +37,6 @@ if TYPE_CHECKING:
 
 CODES = {"ok": 0, "failed": FAILED, "unreliable": UNRELIABLE, "incomplete": INTERRUPTED}
 RESUME = "The same command goes on from the checkpoint."
-NO_FOLDER = "Nothing is stored without --out."
 
 
 def flag(name: str) -> str:
@@ -78,9 +83,6 @@ def warn(warnings: list[str]) -> None:
         tell(f"warning: {warning}")
 
 
-MOST_RESTARTS = 100
-"""A task whose time limit is too short for any progress must not come back for ever."""
-
 _EPILOG = """FILE is a flat TOML file of these options, with _ for -. Options win over the file.
 
 Exit codes: 0 done, 1 done but not saved, 2 bad input, 3 done but unreliable, 75 interrupted (the
@@ -107,30 +109,26 @@ def _given(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _prepare_jax() -> None:
-    process.require_room_for_jax()
+    require_room_for_jax()
     use_cache()
-
-
-def _keep_to_the_cpu() -> None:
-    """A command that samples nothing must not claim a GPU's memory. Setting JAX_PLATFORMS would
-    pass this on to the tasks that it submits."""
-    import jax
-
-    jax.config.update("jax_platforms", "cpu")
 
 
 def _conclude(
     work: Callable[[], Any], config: Options, *, compiles: bool, on_cpu: bool = True
 ) -> int:
-    def cached() -> Any:
+    def with_jax() -> Any:
         if compiles:
             _prepare_jax()
         elif on_cpu:
-            _keep_to_the_cpu()
+            import jax
+
+            # A command that samples nothing must not claim a GPU's memory. Setting JAX_PLATFORMS
+            # would pass this on to the tasks that it submits.
+            jax.config.update("jax_platforms", "cpu")
         return work()
 
-    advice = RESUME if config.out else NO_FOLDER
-    return conclude(cached, as_json=config.as_json, advice=advice)
+    advice = RESUME if config.out else "Nothing is stored without --out."
+    return conclude(with_jax, as_json=config.as_json, advice=advice)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -206,7 +204,7 @@ def report(paths: tuple[str, ...], **options: Any) -> None:
 @click.option("--quiet", is_flag=True, help="Show no progress.")
 def doctor(as_json: bool, **options: Any) -> None:
     """Check a device against known answers, and time one step."""
-    with refusing(), process.interruptible(lambda _: ""):
+    with refusing(), interruptible(lambda _: ""):
         resolve(None, options)
         _prepare_jax()
         from bnn_equiv.commands.doctor import doctor as examine
@@ -222,22 +220,21 @@ def doctor(as_json: bool, **options: Any) -> None:
 @click.argument("index", type=int)
 def task(file: Path, index: int) -> None:
     """Run one task of the array that `sweep --slurm` submitted."""
-    with refusing(), process.interruptible(_requeue):
+    with refusing(), interruptible(_requeue):
         _prepare_jax()
-        from bnn_equiv.sweeps.slurm import run_task
-
-        states = run_task(file, index)
+        states = slurm.run_task(file, index)
     # An unreliable point is a result, which the summary shows; the task did its job.
-    sys.exit(process.FAILED if "failed" in states else 0)
+    sys.exit(FAILED if "failed" in states else 0)
 
 
-def _requeue(number: signal.Signals) -> str:
+def _requeue(number: signal.Signals, most_restarts: int = 100) -> str:
     """USR1 means that the time is nearly up. TERM means pre-emption, after which Slurm requeues
-    the task by itself, or `scancel`, after which it must stay away."""
+    the task by itself, or `scancel`, after which it must stay away. A task whose time
+    limit is too short for any progress gives up after `most_restarts`."""
     if number.name != "SIGUSR1" or "SLURM_ARRAY_TASK_ID" not in os.environ:
         return ""
-    if int(os.environ.get("SLURM_RESTART_COUNT", 0)) >= MOST_RESTARTS:
-        return f"After {MOST_RESTARTS} restarts, submit with a longer time."
+    if int(os.environ.get("SLURM_RESTART_COUNT", 0)) >= most_restarts:
+        return f"After {most_restarts} restarts, submit with a longer time."
     # Slurm answers a requeue with TERM.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     try:

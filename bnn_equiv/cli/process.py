@@ -17,8 +17,6 @@ from bnn_equiv.runs.signals import INTERRUPTED, ending_with
 FAILED, BAD_INPUT, UNRELIABLE = 1, 2, 3
 TIGHT_LIMIT = 8e9
 """Under a lower `ulimit -v`, in bytes, the libraries and their threads may not fit."""
-LEAST_LIMIT = 1.8e9
-"""Under a lower one JAX aborts the process as it starts, and leaves no error to catch."""
 
 
 def fail(message: str, code: int) -> NoReturn:
@@ -39,8 +37,9 @@ def interruptible(advice: Callable[[signal.Signals], str]) -> Iterator[None]:
         yield
 
 
-def require_room_for_jax() -> None:
-    if 0 < (limit := _address_limit()) < LEAST_LIMIT:
+def require_room_for_jax(least: float = 1.8e9) -> None:
+    """With fewer than `least` bytes JAX aborts the process, and leaves no error to catch."""
+    if 0 < (limit := _address_limit()) < least:
         fail(f"JAX needs 2 GB or more to start, and {_allowed(limit)}", BAD_INPUT)
 
 

@@ -35,10 +35,6 @@ from bnn_equiv.runs.budget import Budget, Need, Rounds, gather
 from bnn_equiv.runs.context import Run, Work, running
 from bnn_equiv.runs.progress import Clock
 
-RECORD_BYTES = 4000
-TINY = 8
-"""If every size is larger, two records that tie do so by chance."""
-
 
 @dataclass(frozen=True)
 class Comparison(Job):
@@ -59,7 +55,7 @@ def prepare(config: CompareConfig, loader: Loader = FOR_ONE_RUN) -> Comparison:
     elif config.estimator != "auto":
         named = next(candidates(config, problem))
     only_limit = not (config.time_limit or config.target_se or config.target_rel_se)
-    room = hardware.host_memory() // RECORD_BYTES
+    room = hardware.host_memory() // 4000  # A record takes about 4 kB.
     if loader.here and only_limit and (config.datasets or 0) > room:
         raise ConfigError(f"the memory holds the records of about {room:,} at most", "datasets")
     observables = loader.observables(config, problem)
@@ -203,7 +199,8 @@ def _safeguards(
     rounding = 0.1 * float(np.finfo(plan.precision).eps) * problem.condition()
     # A GLM with ρ = 0 learns nothing, and so has the same error on every dataset.
     exact_glm = not layout.glm or abs(model.rho) < 1e-6
-    tiny = min(model.d, *model.widths, problem.n) <= TINY
+    # If every size is larger, two records that tie do so by chance.
+    tiny = min(model.d, *model.widths, problem.n) <= 8
     discrete = tiny and (model.classifies or not model.has_gradient)
     tied = set(checks.lumpy(records, more, exact_glm=exact_glm)) if discrete else set()
     return Safeguards(plan.spreads, rounding, tied)

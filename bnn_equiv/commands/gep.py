@@ -24,9 +24,6 @@ from bnn_equiv.runs.budget import Budget, Rounds, gather
 from bnn_equiv.runs.context import running
 from bnn_equiv.runs.progress import Clock
 
-ROUND = 8
-"""Networks from one checkpoint to the next."""
-
 
 @dataclass(frozen=True)
 class Equivalence(Job):
@@ -73,7 +70,8 @@ def execute(job: Equivalence) -> Result:
     with running("gep", config, job.fingerprints, job.clock) as run:
         run.resume()
         budget = Budget(("preoutput_distance",), config.datasets)
-        records = gather(run, budget, lambda _: Rounds.equal(1, ROUND), make)
+        # Eight networks are measured from one checkpoint to the next.
+        records = gather(run, budget, lambda _: Rounds.equal(1, 8), make)
         findings = list(map(Finding, load_law(config).notes))
         if averaging.failed(records).any():
             findings.append(alarm("Some values are not finite; check your own activation."))

@@ -4,6 +4,7 @@ Each has `prepare(config, loader)`, which makes every refusal that needs JAX and
 `execute(job)`, which does the work. A sweep checks its points by preparing them.
 """
 
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -47,8 +48,8 @@ class Loader:
     here = True
     """Whether the job is for this machine, whose devices and memory can then be checked."""
 
-    def once(self, load: Callable[[], Loaded], *key: Any) -> Loaded:
-        """Call `load`, whose outcome depends on `key` alone."""
+    def once(self, load: Callable[[], Loaded], *key: Any, large: bool = False) -> Loaded:
+        """Call `load`, whose outcome depends on `key` alone, and may be as `large` as a table."""
         return load()
 
     def activation(self, spec: Function) -> Activation:
@@ -83,13 +84,19 @@ class SweepLoader(Loader):
     Its trials are on stand-ins that many points share, so its jobs are not to be executed.
     """
 
-    def __init__(self, *, here: bool) -> None:
-        self.here = here
+    def __init__(self, *, here: bool, most_large: int = 32) -> None:
+        """It holds the last `most_large` tables only, so that a sweep over files fits in memory."""
+        self.here, self._most_large = here, most_large
         self._known: dict[Hashable, Any] = {}
+        self._large: deque[Hashable] = deque()
 
-    def once(self, load: Callable[[], Loaded], *key: Any) -> Loaded:
+    def once(self, load: Callable[[], Loaded], *key: Any, large: bool = False) -> Loaded:
         if (name := _key(key)) not in self._known:
             self._known[name] = load()
+            if large:
+                self._large.append(name)
+            if len(self._large) > self._most_large:
+                del self._known[self._large.popleft()]
         return self._known[name]
 
     def channel(self, spec: Function, noise: float, *, flips: bool) -> Channel:

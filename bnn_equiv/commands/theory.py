@@ -28,7 +28,6 @@ from bnn_equiv.runs import signals
 from bnn_equiv.runs.context import running
 from bnn_equiv.runs.progress import Clock
 
-SILENT_SECONDS = 3.0
 _OF_GLM = "The values are the GLM's, and the network need not share them."
 _NO_NUMBERS = "branches", PATH, PROFILE, REASON
 
@@ -60,9 +59,12 @@ def prepare(config: TheoryConfig, loader: Loader = FOR_ONE_RUN) -> Calculation:
         phi, gain, noise = loader.activation(config.activation), config.gain, config.noise
         activations.constants(phi, gain)  # It refuses an activation with no finite mean square.
         channel = loader.channel(config.readout, noise, flips=False)
-        limit = branches.formula(phi, gain, channel, noise, config.width_ratio, config.second_layer)
+        network = phi, gain, channel, noise, config.width_ratio, config.second_layer
+        limit = partial(branches.formula, *network)
+        if noise == 0:  # Only then can the formula refuse, and it is slow to make.
+            limit()
         known = own_fingerprints(phi, channel)
-        return Calculation(config, known, clock, partial(_extensive, limit, config.d))
+        return Calculation(config, known, clock, lambda: _extensive(limit(), config.d))
     law = load_law(config).law
     model = Model.from_config(config, loader.activation, loader.channel, law.mean_square(config.d))
     if config.side_information and not summary.has_features_limit(model, law):
@@ -83,7 +85,7 @@ def execute(job: Calculation) -> Result:
         run.earlier()
         for alpha in config.ratios:
             signals.check()
-            if clock.run_s() > SILENT_SECONDS:
+            if clock.run_s() > 3:  # A quick run stays silent.
                 run.progress.show("solving", f"point {len(points) + 1} of {len(config.ratios)}")
             values, failure = summary.attempt(formula.solve, alpha)
             finite_size = formula.finite_size(alpha, {} if failure else values)

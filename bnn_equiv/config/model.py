@@ -28,7 +28,6 @@ from bnn_equiv.config.options import (
 ACTIVATIONS = ("tanh", "erf", "linear", "relu", "sin", "sign")
 READOUTS = ("identity", "tanh", "abs", "sign", "probit")
 INPUTS = ("gaussian", "rademacher", "orthogonal", "mixture")
-LAST_LAYERS = ("gaussian", "ones", "signs", "known")
 POWER, HERMITE = "power:", "hermite:"
 MAX_DEPTH, MAX_DEGREE = 100, 10
 
@@ -104,7 +103,7 @@ class ModelOptions(Options):
     gain: Positive = option(1.0, "Scales the activation's argument.", ge=1e-6, le=1e6)
     readout: Readout = option("identity", f"{', '.join(READOUTS)}, {_OWN}")
     flip: Float = option(0.0, "The chance that a label is negated.", ge=0, le=1)
-    second_layer: Annotated[str, one_of(LAST_LAYERS)] = option(
+    second_layer: Annotated[str, one_of(("gaussian", "ones", "signs", "known"))] = option(
         "gaussian", "The last layer: gaussian is learnt; ones, signs and known are fixed."
     )
     side_information: FloatOrInf = option(

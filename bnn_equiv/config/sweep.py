@@ -13,7 +13,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BaseModel
 
 from bnn_equiv.config.commands import COMMANDS
-from bnn_equiv.config.errors import NOT_BOTH, ConfigError, suggestion
+from bnn_equiv.config.errors import NOT_BOTH, ConfigError, refuse, suggestion
 from bnn_equiv.config.options import Int, Options, Switch, is_list, one_of, option, parser
 from bnn_equiv.config.resolve import File, anchored, layered, read_tables, resolve
 
@@ -195,10 +195,9 @@ def read_request(file: File, options: Mapping[str, Any]) -> Request:
     for key in stored.keys() & {"status", "dry_run"}:
         raise ConfigError(f"{source}{key} is for the command line, not for the file")
     config = resolve(None, {k: x for k, x in (stored | given).items() if k in own}, SweepConfig)
-    if config.status and config.dry_run:
-        raise ConfigError(NOT_BOTH, "status", "dry_run")
-    if (config.status or (config.slurm and not config.dry_run)) and config.out is None:
-        raise ConfigError("name the sweep's folder", "out")
+    refuse(config.status and config.dry_run, NOT_BOTH, "status", "dry_run")
+    needs_folder = config.status or (config.slurm and not config.dry_run)
+    refuse(needs_folder and config.out is None, "name the sweep's folder", "out")
 
     of_sweep = {*own, *HEADINGS}
     base = {key: value for key, value in stored.items() if key not in of_sweep}

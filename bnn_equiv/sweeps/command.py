@@ -18,8 +18,6 @@ from bnn_equiv.sweeps import slurm
 from bnn_equiv.sweeps.points import check_splits, naming_the_point, plan_points, with_stored_names
 from bnn_equiv.sweeps.runner import Runner, by_shape, claimed, reconcile, shape
 
-SUMMARY_SECONDS = 30.0
-
 
 def sweep(config: File = None, **options: Any) -> SweepResult:
     path = Path(config).expanduser() if isinstance(config, str | os.PathLike) else None
@@ -71,8 +69,9 @@ def _vetted(request: Request, points: list[Point], configs: list[Any]) -> Manife
 
 
 def _run_here(
-    request: Request, configs: list[Any], manifest: Manifest, folder: Path | None
+    request: Request, configs: list[Any], manifest: Manifest, folder: Path | None, every: float = 30
 ) -> SweepResult:
+    """The summary is written anew after `every` seconds."""
     runner = Runner(manifest.job, folder, request.config.quiet)
     by_name = {point.name: x for point, x in zip(manifest.points, configs, strict=True)}
     found = {each.point.name: each for each in manifest.standings(folder)}
@@ -90,7 +89,7 @@ def _run_here(
             runner.announce(number, len(found), point.label)
             name = point.name
             found[name] = runner.run(point, by_name[name], manifest.fingerprints[name])
-            if time.monotonic() - written > SUMMARY_SECONDS:
+            if time.monotonic() - written > every:
                 with suppress(SaveError):
                     summary()
                 written = time.monotonic()

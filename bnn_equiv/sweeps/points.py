@@ -41,12 +41,9 @@ from bnn_equiv.results.migrations import STAMP
 from bnn_equiv.results.sweep import FINISHED, PARTS, Manifest, Point, Standing, standing
 from bnn_equiv.runs.context import Work
 
-# A point's datasets cut into parts that run apart, and joined again.
-#
-# A record depends on its number and not on who made it, so the parts' records are the whole run's.
-
 Part = tuple[int, int]
-"""Its first dataset, and how many it has."""
+"""Its first dataset, and how many it has. A record depends on its number and not on who made it,
+so the records of a point's parts are those of the whole run."""
 
 
 def part_folder(folder: Path, part: Part) -> Path:

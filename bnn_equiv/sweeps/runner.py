@@ -127,10 +127,6 @@ _TRACED = {"noise", "gain", "seed", "datasets", "target_se", "target_rel_se", "t
 _TRACED |= {"penalty", "learning_rate", "damping"}
 _TRACED |= {"draws", "warmup", "rungs", "step_size", "leapfrog_steps", "t_nodes", "first_dataset"}
 """The options that change no compiled program."""
-JOIN_ATTEMPTS = 1000
-"""Each waits half a second for the folder."""
-MOST_SHAPES = 8
-"""Whose programs are held at once."""
 
 
 def shape(point: Point) -> str:
@@ -153,6 +149,8 @@ class Runner:
     quiet: bool
     results: dict[str, Result] = field(default_factory=dict)
     """Kept only if there is no folder."""
+    most_shapes: int = 8
+    """The programs of this many shapes are held at once."""
     _shapes: set[str] = field(default_factory=set)
 
     def announce(self, number: int, count: int, text: str) -> None:
@@ -168,7 +166,7 @@ class Runner:
         if folder and (found := standing(folder, point)).state in FINISHED:
             return found
         self._shapes.add(shape(point))
-        if len(self._shapes) > MOST_SHAPES:
+        if len(self._shapes) > self.most_shapes:
             forget_programs()
             self._shapes = {shape(point)}
         try:
@@ -193,12 +191,12 @@ class Runner:
         if edited := changed(job.fingerprints, fingerprints):
             raise ConfigError(f"your {', '.join(sorted(edited))} changed after the sweep began")
 
-    def _run_part(self, folder: Path, config: Any, part: points.Part) -> None:
-        """The last to finish joins them all."""
+    def _run_part(self, folder: Path, config: Any, part: points.Part, attempts: int = 1000) -> None:
+        """The last to finish joins them all. Each of its `attempts` waits half a second."""
         own = points.part_options(part) | {"out": str(points.part_folder(folder, part))}
         COMMANDS[self.job].run(config.model_copy(update=own), points.stored_plan(folder))
         # Whoever holds the folder now may have looked before this part was there.
-        for _ in range(JOIN_ATTEMPTS):
+        for _ in range(attempts):
             signals.check()
             with suppress(Busy), held(folder):
                 work = points.joined(folder, config.first_dataset)

@@ -45,20 +45,18 @@ from bnn_equiv.sweeps import points
 from bnn_equiv.sweeps.runner import Runner, by_shape
 
 SCRIPT, TASKS = "sweep.sbatch", "tasks.json"
-DEFAULT_ARRAY_SIZE = 1001
-TIMEOUT_SECONDS = 120
 _UNHEEDED = re.compile(r"SQUEUE_.*|SBATCH_(WAIT|ERROR)")
 """These variables of the user's could hide tasks or their logs, or hold up the submission."""
 
 
-def array_limit() -> int:
-    """The most tasks in one array."""
+def array_limit(usual: int = 1001) -> int:
+    """The most tasks in one array, or Slurm's `usual` limit if the cluster does not say."""
     try:
         settings = _call("scontrol", "show", "config")
     except ConfigError:
-        return DEFAULT_ARRAY_SIZE
+        return usual
     found = re.findall(r"(?:^MaxArraySize\s*=\s*|\bmax_array_tasks=)(\d+)", settings, re.MULTILINE)
-    return min(map(int, found), default=DEFAULT_ARRAY_SIZE)
+    return min(map(int, found), default=usual)
 
 
 def _queue(script: Path) -> str:
@@ -99,7 +97,7 @@ def requeue_this_task() -> None:
     _call("scontrol", "requeue", "{SLURM_ARRAY_JOB_ID}_{SLURM_ARRAY_TASK_ID}".format(**os.environ))
 
 
-def _call(*command: str, cwd: Path | None = None, stdin: str = "") -> str:
+def _call(*command: str, cwd: Path | None = None, stdin: str = "", seconds: int = 120) -> str:
     environment = {k: x for k, x in os.environ.items() if not _UNHEEDED.fullmatch(k)}
     try:
         done = subprocess.run(
@@ -110,13 +108,13 @@ def _call(*command: str, cwd: Path | None = None, stdin: str = "") -> str:
             capture_output=True,
             text=True,
             errors="surrogateescape",
-            timeout=TIMEOUT_SECONDS,
+            timeout=seconds,
         )
     except FileNotFoundError:
         reason = f"{command[0]} is not on the PATH; run this on a cluster's login node"
         raise ConfigError(reason, "slurm") from None
     except subprocess.TimeoutExpired:
-        raise ConfigError(f"{command[0]} gave no answer in {TIMEOUT_SECONDS} s", "slurm") from None
+        raise ConfigError(f"{command[0]} gave no answer in {seconds} s", "slurm") from None
     if done.returncode:
         raise ConfigError(f"{command[0]} failed: {' '.join(done.stderr.split())}", "slurm")
     return done.stdout

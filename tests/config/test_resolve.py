@@ -5,6 +5,7 @@ from bnn_equiv import ConfigError, sweep
 from bnn_equiv.config.resolve import describe, find, resolve
 from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.config.sampling import StartsConfig
+from bnn_equiv.records.columns import CHECKED
 from tests.helpers import ROOT
 
 
@@ -79,6 +80,9 @@ def test_a_long_seed_keeps_every_digit():
         ({"observables": ["norm"]}, "observables: expected a function"),
         ({"observables": ["a.py:f", "b.py:f"]}, "observables: two of them"),
         ({"observables": {"a/b": len}}, "observables: 'a/b' is no name"),
+        ({"observables": {CHECKED: len}}, "observables: .* is taken"),
+        ({"observables": {"glm_error_upper": len}}, "observables: .* is taken"),
+        ({"observables": {"overlap_self": len}, "overlaps": True}, "observables: .* is taken"),
     ],
 )
 def test_bad_values_are_named(options, message):
@@ -169,3 +173,9 @@ def test_the_shipped_configs_are_valid():
     assert sizes == {5000, 10_000, 11_250, 45_000}
     configs = {name: resolve(file, {}) for name, file in files.items()}
     assert configs["nuts"].sampler == "nuts"
+
+
+def test_error_says_that_it_has_no_use_for_the_points_of_the_path():
+    (caution,) = resolve(None, {"t_nodes": 5}, StartsConfig).unused()
+    assert caution == "t_nodes is for nothing that was run, and is unused."
+    assert resolve(None, {"t_nodes": 5}).unused() == []

@@ -141,6 +141,18 @@ def test_stored_weights_predict_with_no_sampling(tables, fitted, tmp_path, monke
     assert stored.draws["weights"]["W"].shape == (1600, 3, 3)
 
 
+@pytest.mark.parametrize("listed", [True, False], ids=["listed", "older result"])
+def test_stored_weights_drop_the_warnings_about_the_rows_of_their_run(tables, tmp_path, listed):
+    hurried = {"keep_weights": 8, "target_rel_se": 1e-6, "time_limit": 0.01}
+    stored = bnn_equiv.sample(**tables, **QUICK, **hurried)
+    assert any("Target missed" in text for text in stored.plan["warnings_of_rows"])
+    if not listed:
+        del stored.plan["warnings_of_rows"]
+    stored.save(tmp_path)
+    warnings = "".join(bnn_equiv.sample(from_=tmp_path, predict=tables["predict"]).warnings)
+    assert ("Only 8 draws" in warnings, "Target missed" in warnings) == (True, False)
+
+
 def test_stored_weights_refuse_what_they_cannot_do(tables, fitted, plain):
     source = {"from_": fitted.config["out"], "predict": tables["predict"]}
     with pytest.raises(ConfigError, match="replace the stored weights"):

@@ -119,6 +119,8 @@ def test_points_that_round_to_one_are_run_once_and_budgets_are_kept_apart():
         ("[grid]\nactivation = ['tanh', 'gone.py:f']", "cannot load gone.py:f"),
         ("job = 'sample'\n[grid]\ndata = ['gone.csv']", "gone.csv"),
         ("job = 'theory'\nalpha = [1, 2]\n[grid]\nd = [4]", "list the values in [grid]"),
+        ("job = 'theory'\nside_information = inf\n[grid]\ndepth = [1, 2]", "one hidden layer"),
+        ("[grid]\ndatasets = [4, 1e9]", "the memory holds the records"),
         (f"[grid]\nd = {[*range(1, 400)]}\nn = {[*range(1, 400)]}", "159,201 points"),
         ("[grid]\nd = [4]\n[slurm]\ntime = '2h'", "[slurm] time: expected minutes"),
         ("[grid]\nd = [4]\n[slurm]\narray = '0-9'", "leave this out"),
@@ -132,6 +134,13 @@ def test_one_bad_point_stops_all_before_anything_is_run_or_written(tmp_path, ran
     assert (done.exit_code, done.stdout, ran) == (2, "", [])
     assert message in done.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_a_users_file_is_loaded_once_for_all_points(tmp_path):
+    log = tmp_path / "log"
+    mine = write(tmp_path, f"open({str(log)!r}, 'a').write('x')\ndef f(x): return x", "mine.py")
+    assert len(plan(d=2, activation=f"{mine}:f", grid={"noise": [0.1, 0.2, 0.3]})) == 3
+    assert log.read_text() == "x"
 
 
 def test_a_grid_grows_and_its_summary_holds_each_points_own_numbers(tmp_path, ran):

@@ -33,11 +33,8 @@ ENDLESS = 10**8
 MOST_STORED_DRAWS = 2048
 """Of each chain. More are thinned."""
 MOST_POINTWISE, FEWEST_POINTWISE = 2**21, 8
-"""The pre-outputs on the training rows are thinned to so many numbers, or else draws a chain."""
-GROWTH = 1.25
-"""The target is checked each time that the chains have grown by this factor."""
-PATIENCE = 16
-"""Chains may grow to this many times their planned length for R-hat to settle."""
+"""The pre-outputs on the training rows are thinned to MOST_POINTWISE numbers in all, but to no
+fewer than FEWEST_POINTWISE draws a chain."""
 _PREDICTORS = "predictor", "second_predictor"
 
 
@@ -131,7 +128,7 @@ class Chains:
         self._pointwise = Thinned(int(np.clip(room, FEWEST_POINTWISE, MOST_STORED_DRAWS)))
         self._length, self._check = 0, tuning.draws
         self._origin = 0
-        """So many draws are from chains that an upgrade has ended. Fresh chains follow them."""
+        """The draws before this one are from chains that an upgrade has ended."""
         self._snapshots: dict[str, Any] = {}
         self._streams: dict[str, ChainStream] = {}
 
@@ -189,17 +186,21 @@ class Chains:
             self._weights.add(self._length, parts[0].named())
         self._length += 1
 
-    def _settled(self, target: float) -> bool:
-        """Whether a check is due and finds the target met, or out of reach."""
+    def _settled(self, target: float, growth: float = 1.25, patience: int = 16) -> bool:
+        """Whether a check is due and finds the target met, or out of reach.
+
+        A check is due each time that the chains have grown by the factor `growth`. They may grow
+        to `patience` times their planned length for R-hat to settle.
+        """
         if self._length < self._check:
             return False
         found = self._diagnose(self._draws.stacked())
         precise = self._predictors[0].result().se.max() <= target
-        patient = self._length < PATIENCE * self.tuning.draws
+        patient = self._length < patience * self.tuning.draws
         hopeless = found["frozen"] or (found["rhat"] > mixing.BAD_RHAT and not patient)
         if hopeless or (precise and (found["rhat"] <= mixing.GOOD_RHAT or not patient)):
             return True
-        self._check = math.ceil(GROWTH * self._length)
+        self._check = math.ceil(growth * self._length)
         return False
 
     def _next_draws(self) -> Iterator[Statistics]:

@@ -24,14 +24,14 @@ from bnn_equiv.results.forecast import digest
 from bnn_equiv.results.identity import Fingerprints
 from bnn_equiv.sampling.summary import Statistics
 
-LEAST_WEIGHTS, LEAST_SAVING = 10**5, 2
-"""The span is used if the first layer has LEAST_WEIGHTS, and shrinks by LEAST_SAVING."""
+LEAST_WEIGHTS = 10**5
 SPARE = 16
 """These further coordinates stand for all directions outside the span."""
 
 
 def pays(model: Model, rows: int) -> bool:
-    large = model.d * model.widths[0] >= LEAST_WEIGHTS and model.d >= LEAST_SAVING * (rows + SPARE)
+    """The span is used if the first layer has LEAST_WEIGHTS, and at least half of them go."""
+    large = model.d * model.widths[0] >= LEAST_WEIGHTS and model.d >= 2 * (rows + SPARE)
     return large and model.prior.gaussian and model.prior.rotation_invariant
 
 
@@ -184,7 +184,8 @@ def load_dataset(config: Kind, loader: Loader) -> tuple[Kind, Problem, Dataset, 
     key, table = [getattr(config, name) for name in OF_TABLES], None
     if config.data is not None:
         chosen = {"columns": config.columns, "drop": config.drop}
-        table = loader.once(partial(read_training, config.data, config.target, **chosen), *key)
+        read_table = partial(read_training, config.data, config.target, **chosen)
+        table = loader.once(read_table, "table", *key, large=True)
     config = sized(config) if table is None else config.sized(*table.x.shape)
     problem = loader.problem(config.with_first_noise())
     if table is None:
@@ -199,7 +200,7 @@ def load_dataset(config: Kind, loader: Loader) -> tuple[Kind, Problem, Dataset, 
         tables = {"data": dataset.training, "predict": dataset.queries}
         return dataset, {k: digest(x) for k, x in tables.items() if getattr(config, k) is not None}
 
-    found = loader.once(read, "dataset", *key, config.readout, config.d)
+    found = loader.once(read, "dataset", *key, config.readout, config.d, large=True)
     return config, problem if table is None else replace(problem, teacher=None), *found
 
 

@@ -25,9 +25,6 @@ from bnn_equiv.problems.observables import Observable
 from bnn_equiv.records.averaging import Estimate, normal, widened
 from bnn_equiv.sampling.summary import Statistics
 
-PLOTTED_ROWS = 4
-"""`posterior` has few variables, so that ArviZ can plot all of it at once."""
-
 Groups = dict[str, xr.Dataset]
 _DRAW = ("chain", "draw")
 _POINTWISE = (*_DRAW, "observation")
@@ -39,7 +36,11 @@ def tree(groups: Mapping[str, xr.Dataset]) -> xr.DataTree:
     return xr.DataTree.from_dict(dict(groups))
 
 
-def chain_groups(draws: Statistics, units: Units, observables: Sequence[Observable]) -> Groups:
+def chain_groups(
+    draws: Statistics, units: Units, observables: Sequence[Observable], plotted: int = 4
+) -> Groups:
+    """`posterior` has only the `plotted` first rows, so that ArviZ can plot all of it at once."""
+
     def group(**variables: Any) -> xr.Dataset:
         """Some of ArviZ's plots need a coordinate on every axis."""
         stored = xr.Dataset(variables)
@@ -50,7 +51,7 @@ def chain_groups(draws: Statistics, units: Units, observables: Sequence[Observab
     posterior = {
         "loss": (_DRAW, draws["loss"]),
         "weight_norm": (_DRAW, draws["norm"]),
-        "prediction": ((*_DRAW, "row"), predictions[..., :PLOTTED_ROWS]),
+        "prediction": ((*_DRAW, "row"), predictions[..., :plotted]),
     }
     for observable, values in zip(observables, _split(draws, observables), strict=True):
         axes = [f"{observable.name}_dim_{k}" for k in range(len(observable.shape))]
