@@ -30,7 +30,7 @@ from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sweep import JOB_OPTIONS, SweepConfig, read_request
 from bnn_equiv.runs.progress import tell
 from bnn_equiv.runs.signals import INTERRUPTED
-from bnn_equiv.sweeps import slurm
+from bnn_equiv.sweeps.slurm import requeue_this_task
 
 if TYPE_CHECKING:
     from bnn_equiv.results.result import Result
@@ -222,7 +222,9 @@ def task(file: Path, index: int) -> None:
     """Run one task of the array that `sweep --slurm` submitted."""
     with refusing(), interruptible(_requeue):
         _prepare_jax()
-        states = slurm.run_task(file, index)
+        from bnn_equiv.sweeps.submission import run_task
+
+        states = run_task(file, index)
     # An unreliable point is a result, which the summary shows; the task did its job.
     sys.exit(FAILED if "failed" in states else 0)
 
@@ -238,7 +240,7 @@ def _requeue(number: signal.Signals, most_restarts: int = 100) -> str:
     # Slurm answers a requeue with TERM.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     try:
-        slurm.requeue_this_task()
+        requeue_this_task()
     except ConfigError as error:
         return f"It is not requeued: {error.reason}. Submit the sweep again."
     return "The task is requeued."

@@ -14,7 +14,7 @@ from bnn_equiv.config.resolve import File
 from bnn_equiv.config.sweep import Request, read_request
 from bnn_equiv.results.sweep import FINISHED, SLURM, Manifest, Point, Standing, SweepResult
 from bnn_equiv.runs import signals
-from bnn_equiv.sweeps import slurm
+from bnn_equiv.sweeps import slurm, submission
 from bnn_equiv.sweeps.points import check_splits, naming_the_point, plan_points, with_stored_names
 from bnn_equiv.sweeps.runner import Runner, by_shape, claimed, reconcile, shape
 
@@ -61,7 +61,7 @@ def _vetted(request: Request, points: list[Point], configs: list[Any]) -> Manife
     for point, own in zip(points, configs, strict=True):
         with naming_the_point(request.source, point.label):
             if config.slurm:
-                slurm.check_can_travel(own)
+                submission.check_can_travel(own)
                 if request.cluster.datasets_per_task:
                     check_splits(config.job, point)
             fingerprints[point.name] = COMMANDS[config.job].prepare(own, loader).fingerprints
@@ -101,9 +101,9 @@ def _run_here(
 
 
 def _status(folder: Path, manifest: Manifest) -> SweepResult:
-    live, notes = slurm.Queued(), []
+    live, notes = submission.Queued(), []
     try:
-        live = slurm.queued(folder, manifest)
+        live = submission.queued(folder, manifest)
     except ConfigError as error:
         notes.append(f"Points in Slurm's queue are shown as pending or partial: {error.reason}.")
     result = SweepResult.of(manifest, manifest.standings(folder, live), folder)
@@ -121,10 +121,10 @@ def _submit(request: Request, wanted: Manifest, folder: Path) -> SweepResult:
     slurm.try_out(slurm.batch_script(request.cluster, 1, folder.resolve()))
     with claimed(folder, wanted, overwrite=request.config.overwrite) as manifest:
         # The queue is read first: a task that leaves it after that has left its results.
-        live = slurm.queued(folder, manifest)
+        live = submission.queued(folder, manifest)
         found = manifest.standings(folder, live)
-        tasks = slurm.plan_tasks(folder, manifest, found, live, request.cluster)
-        plan = slurm.submit(folder, manifest.job, tasks, request.cluster) if tasks else {}
+        tasks = submission.plan_tasks(folder, manifest, found, live, request.cluster)
+        plan = submission.submit(folder, manifest.job, tasks, request.cluster) if tasks else {}
         live |= {unit.point.name: set() for task in tasks for unit in task}
         result = SweepResult.of(manifest, manifest.standings(folder, live), folder)
         result.write_table(folder)
@@ -133,11 +133,11 @@ def _submit(request: Request, wanted: Manifest, folder: Path) -> SweepResult:
 
 def _dry_run(request: Request, manifest: Manifest, folder: Path | None) -> SweepResult:
     stale = reconcile(folder, manifest, overwrite=request.config.overwrite)[1] if folder else []
-    live, notes, place = slurm.Queued(), [], folder or Path("OUT")
+    live, notes, place = submission.Queued(), [], folder or Path("OUT")
     if request.config.slurm:
         try:
             slurm.try_out(slurm.batch_script(request.cluster, 1, place))
-            live = slurm.queued(place, manifest)
+            live = submission.queued(place, manifest)
         except ConfigError as error:
             notes.append(f"It could not be submitted from here: {error.reason}.")
     found = manifest.standings(folder, live)
@@ -146,8 +146,8 @@ def _dry_run(request: Request, manifest: Manifest, folder: Path | None) -> Sweep
     plan: dict[str, Any] = {"to_run": len(waiting), "to_remove": len(stale)}
     plan["shapes"] = len(set(map(shape, waiting))) if COMMANDS[manifest.job].compiles else 0
     if request.config.slurm:
-        tasks = len(slurm.plan_tasks(place, manifest, found, live, request.cluster))
-        script = slurm.batch_script(request.cluster, tasks, slurm.next_submission(place))
+        tasks = len(submission.plan_tasks(place, manifest, found, live, request.cluster))
+        script = slurm.batch_script(request.cluster, tasks, submission.next_submission(place))
         plan |= {"tasks": tasks} | ({"script_text": script} if tasks else {})
     result = SweepResult.of(manifest, found, folder)
     return replace(result, plan=plan, warnings=[*result.warnings, *notes])

@@ -138,7 +138,8 @@ def test_one_bad_point_stops_all_before_anything_is_run_or_written(tmp_path, ran
 
 def test_a_users_file_is_loaded_once_for_all_points(tmp_path):
     log = tmp_path / "log"
-    mine = write(tmp_path, f"open({str(log)!r}, 'a').write('x')\ndef f(x): return x", "mine.py")
+    logging = f"with open({str(log)!r}, 'a') as log: log.write('x')"
+    mine = write(tmp_path, f"{logging}\ndef f(x): return x", "mine.py")
     assert len(plan(d=2, activation=f"{mine}:f", grid={"noise": [0.1, 0.2, 0.3]})) == 3
     assert log.read_text() == "x"
 
