@@ -15,8 +15,8 @@ import bnn_equiv
 from bnn_equiv import api
 from bnn_equiv.cli.main import flag
 from bnn_equiv.config.commands import COMMANDS as JOBS
+from bnn_equiv.config.commands import ReportConfig
 from bnn_equiv.config.options import is_switch
-from bnn_equiv.config.report import ReportConfig
 from bnn_equiv.config.sweep import SweepConfig
 
 COMMANDS = {name: job.options for name, job in JOBS.items()}

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from bnn_equiv.execution import hardware
 from bnn_equiv.execution.resources import Resources, allocate
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.summary import predicted_gaps, summarise
-from bnn_equiv.pilot.planning import OutdoneError, make_plan, pilot_for, with_spreads
+from bnn_equiv.pilot.planning import OutdoneError, make_plan, mended, pilot_for, with_spreads
 from bnn_equiv.problems.building import load_law, sized
 from bnn_equiv.problems.cases import Source
 from bnn_equiv.problems.observables import Observable
@@ -77,12 +76,20 @@ def execute(job: Comparison, head_start: Work | None = None) -> Result:
         source, layout = Source(config.seed), estimator.layout(plan.t_nodes)
 
         def make(numbers: np.ndarray) -> pd.DataFrame:
-            outputs = estimator.run_chains(sampler, plan, source, config.first_dataset + numbers)
+            indices = config.first_dataset + numbers
+            outputs = estimator.run_chains(sampler, plan.latest(), source, indices)
             return estimator.records(outputs, sampler)
 
-        rounds = partial(next_round, estimator, sampler, plan)
+        def rounds(need: Need) -> Rounds:
+            return next_round(estimator, sampler, plan.latest(), need)
+
+        def review(records: pd.DataFrame) -> None:
+            nonlocal plan
+            plan = mended(plan, records, config, budget.targets, run.inherited["datasets"])
+            run.checkpointer.state["plan"] = plan.to_dict()
+
         problem, tails = estimator.problem, _tails(estimator)
-        records = gather(run, budget, rounds, make, "sampling")
+        records = gather(run, budget, rounds, make, "sampling", review)
         known = biases.of_chains(records, problem.n)
         safeguards = _safeguards(estimator, layout, plan, records)
         safeguards = safeguards._replace(tails=tails, biases=biases.combined(known))
@@ -90,7 +97,7 @@ def execute(job: Comparison, head_start: Work | None = None) -> Result:
         floor = problem.student.noise * (problem.matched and problem.student.additive)
         findings, concluded, verdicts = estimator.conclude(records, plan, estimates)
         estimates |= concluded
-        findings += biases.findings(known, records)
+        findings += [*biases.findings(known, records), *checks.hurry(plan.cut_to)]
         findings += checks.impossible(estimates, floor)
         findings += checks.heavy_tails(records, estimator.errors_in_place)
         diagnostics = checks.mean_diagnostics(records) | dict(verdicts)

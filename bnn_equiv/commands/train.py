@@ -40,7 +40,7 @@ from bnn_equiv.learners.trainer import (
 )
 from bnn_equiv.model.network import Data, Model
 from bnn_equiv.numerics.host import on_host
-from bnn_equiv.pilot.planning import make_plan, pilot_for
+from bnn_equiv.pilot.planning import make_plan, mended, pilot_for
 from bnn_equiv.problems.building import load_law, sized
 from bnn_equiv.problems.cases import NETWORK, Source, Stage
 from bnn_equiv.problems.observables import Observable
@@ -150,7 +150,8 @@ def _on_datasets(job: Training) -> Result:
             fits = trainer.train(source.cases(problem.student, NETWORK, indices, 0.0))
             if sampler is None:
                 return excess_risk.make_records(indices, *fits, None)
-            outputs = bayes.run_chains(sampler, Plan.from_dict(plan["bayes"]), source, indices)
+            latest = Plan.from_dict(plan["bayes"]).latest()
+            outputs = bayes.run_chains(sampler, latest, source, indices)
             predictions = chain_predictions(outputs.chains[NETWORK], problem.student)
             return excess_risk.make_records(indices, *fits, predictions).join(
                 bayes.records(outputs, sampler)
@@ -169,8 +170,13 @@ def _on_datasets(job: Training) -> Result:
                 run.progress.show("training")
             return rounds
 
+        def review(records: pd.DataFrame) -> None:
+            if sampler:
+                own, since = Plan.from_dict(plan["bayes"]), run.inherited["datasets"]
+                plan["bayes"] = mended(own, records, config, (), since).to_dict()
+
         plan = run.tuned("plan", pilot)
-        records = gather(run, budget, next_round, make)
+        records = gather(run, budget, next_round, make, review=review)
         notes = map(Finding, [*load_law(config).notes, *theory_notes])
         finite = [x for x in select(records, ESTIMATE) if np.isfinite(records[x]).all()]
         summaries = {name: excess_risk.summarise(records, name) for name in plan["methods"]}
@@ -195,6 +201,7 @@ def _review(records: pd.DataFrame, plan: dict[str, Any]) -> Iterator[Finding]:
     if "bayes" in plan:
         sampled = records.drop(columns=excess_risk.of_learners(records, plan["methods"]))
         yield from checks.review(sampled, Plan.from_dict(plan["bayes"]).stages)
+        yield from checks.hurry(plan["bayes"].get("cut_to"))
     elif len(records) < checks.FEW_DATASETS:
         yield Finding(f"Only {len(records)} datasets: the standard errors are rough.")
     for name in plan["methods"]:

@@ -16,7 +16,7 @@ import pandas as pd
 from numpy.lib.npyio import NpzFile
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.files import UNICODE, decode, read_bytes
+from bnn_equiv.config.resolve import UNICODE, decode, read_bytes
 from bnn_equiv.data.arrays import from_arrays, from_frame, from_named
 from bnn_equiv.data.formats import from_arff, from_parquet, from_workbook, is_arff, reading
 from bnn_equiv.data.records import from_text

@@ -184,6 +184,11 @@ def _tolerated(name: str) -> float:
     return 0.01 if name == "frozen" else 0.05
 
 
+def last_review(done: int) -> int:
+    """A run reviews its plan after 128, 256, 512, ... datasets. Give the last such count, or 0."""
+    return SHORT_RUN * 2 ** int(math.log2(done / SHORT_RUN)) if done >= SHORT_RUN else 0
+
+
 def too_long_steps(records: pd.DataFrame, tunings: Mapping[str, Tuning]) -> set[str]:
     """Name the stages at which a shorter step would help, and over half of what is tolerated is
     used up. A single dataset proves nothing."""

@@ -18,7 +18,6 @@ from bnn_equiv.pilot.trials import Pilot, Trials
 from bnn_equiv.pilot.tuner import Tuner
 from bnn_equiv.problems.cases import NETWORK, Source, Stage
 from bnn_equiv.records.averaging import SHORT_RUN, spreads_of
-from bnn_equiv.runs.budget import last_review
 from bnn_equiv.sampling.samplers import choose_sampler
 from bnn_equiv.sampling.summary import Replicas
 
@@ -117,7 +116,7 @@ def mended(
     A stage whose chains stall gets half the step. One whose bias in a target has come to matter
     gets twice the draws. Only later datasets get these, so none is chosen by its own outcome.
     """
-    count, earlier = last_review(len(records)), plan.mended or []
+    count, earlier = checks.last_review(len(records)), plan.mended or []
     since = max([since, *(each["datasets"] for each in earlier)])
     if count <= since:
         return plan

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
+from bnn_equiv.config.commands import ReportConfig
 from bnn_equiv.config.errors import ConfigError, suggestion
 from bnn_equiv.config.options import RATIOS
-from bnn_equiv.config.report import ReportConfig
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.data.sheet import listed
 from bnn_equiv.records.averaging import Estimate

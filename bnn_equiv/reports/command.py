@@ -7,8 +7,8 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
+from bnn_equiv.config.commands import ReportConfig
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.report import ReportConfig
 from bnn_equiv.config.resolve import describe, resolve
 from bnn_equiv.reports import chart, marks, pairs, paths, series, trends
 from bnn_equiv.reports.chart import Chart, one_a_point, quantities

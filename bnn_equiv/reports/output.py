@@ -13,8 +13,8 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bnn_equiv.config.commands import IMAGE_FORMATS, TABLE_FORMATS
 from bnn_equiv.config.errors import ConfigError, SaveError
-from bnn_equiv.config.report import IMAGE_FORMATS, TABLE_FORMATS
 from bnn_equiv.reports import marks, markup
 from bnn_equiv.reports.pairs import Difference, paired_table
 from bnn_equiv.reports.scaling import Scaling

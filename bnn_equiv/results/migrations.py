@@ -67,3 +67,10 @@ def earlier_alarms(plan: Mapping[str, Any], records: pd.DataFrame) -> Iterator[s
         tunings = {name: Tuning.from_dict(x) for name, x in stages.items()}
         for text in plan_alarms(records.iloc[: earlier["datasets"]], tunings):
             yield f"The first {earlier['datasets']} datasets follow an earlier plan. {text}"
+
+
+def of_rows(plan: Mapping[str, Any], warnings: list[str]) -> list[str]:
+    """Give the warnings of a stored `sample` that are about its own rows to predict on. An older
+    result does not list them, and they are known by their words."""
+    worded = [text for text in warnings if "each prediction" in text or "held-out rows" in text]
+    return plan.get("warnings_of_rows", worded)

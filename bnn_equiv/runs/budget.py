@@ -12,7 +12,7 @@ import pandas as pd
 
 from bnn_equiv.config.options import BUDGET
 from bnn_equiv.config.sampling import CompareConfig
-from bnn_equiv.diagnostics.checks import MOST_SHARE
+from bnn_equiv.diagnostics.checks import MOST_SHARE, last_review
 from bnn_equiv.diagnostics.findings import Finding
 from bnn_equiv.execution.executor import ROUND_SECONDS, Executor
 from bnn_equiv.records.averaging import SHORT_RUN, Estimate, failed
@@ -128,11 +128,6 @@ class Budget:
         return np.fmin.reduce([np.full(len(se), np.inf), *ratios])
 
 
-def last_review(done: int) -> int:
-    """A run reviews its plan after 128, 256, 512, ... datasets. Give the last such count, or 0."""
-    return SHORT_RUN << (done // SHORT_RUN).bit_length() >> 1 if done >= SHORT_RUN else 0
-
-
 class Need(NamedTuple):
     """How many datasets are done, how many the run will probably want, and the time left."""
 
@@ -223,13 +218,16 @@ def gather(
     schedule: Callable[[Need], Rounds],
     make: Callable[[np.ndarray], pd.DataFrame],
     phase: str = "measuring",
+    review: Callable[[pd.DataFrame], None] = lambda _: None,
 ) -> pd.DataFrame:
     """Add rounds to the run's records until the budget is spent. An incomplete round may be made
     again, and the last is trimmed to the count at which a limit was reached. `make` is given the
     numbers of a round's datasets, counted from 0. `schedule` is asked anew for each round, since
     batches may change their size, and it compiles for them. The first round is always made: fewer
-    datasets would take about as long, and give no error bar to trust."""
+    datasets would take about as long, and give no error bar to trust. `review` is shown the records
+    each time that their number has doubled, if the run goes on."""
     records, pace, durations, operations = run.records, None, list[float](), 1.0
+    reviewed = 0
 
     def seconds_left() -> float:
         return (budget.time_limit or math.inf) - run.clock.run_s()
@@ -247,6 +245,9 @@ def gather(
         run.poll()
         done, wanted = 0 if records is None else len(records), budget.wanted(records)
         resumed = bool(run.journal)
+        if records is not None and last_review(done) > reviewed:
+            review(records)
+            reviewed = done
         rounds = schedule(Need(done, wanted, seconds_left(), pace, min(durations, default=0.0)))
         left = math.inf if rounds.whole else seconds_left()
         pace, operations = pace and pace * rounds.operations / operations, rounds.operations

@@ -55,7 +55,9 @@ class Checkpointer:
         self._every = getattr(config, "checkpoint_every", None) or CHECKPOINT_SECONDS
         self._written, self._warned = time.monotonic(), False
         self.state: State = {"stamp": STAMP}
-        if stored := self._stored():
+        stored = self._stored()
+        self.resumed = stored is not None
+        if stored:
             self.state, clock.earlier_s = migrated(stored.state), stored.run_s
         self.journal: dict[str, Any] = self.state.pop("journal", {})
         self.accelerated = False

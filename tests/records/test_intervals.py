@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from bnn_equiv import Result
-from bnn_equiv.commands import compare
+from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.diagnostics.checks import heavy_tails, impossible, lumpy
 from bnn_equiv.estimators.conditioning import glm_error_moments
@@ -135,7 +135,7 @@ def test_records_that_differ_by_rounding_have_no_tail():
 def test_a_run_whose_error_is_below_the_noise_is_unreliable(stored):
     config = resolve(None, TINY | {"datasets": len(stored.records)})
     records = stored.records.assign(network_error=stored.records["network_error"] / 100)
-    result = compare.run(config, Work(stored.plan, records, 0.0))
+    result = COMMANDS["compare"].run(config, Work(stored.plan, records, 0.0))
     assert result.status == "unreliable"
     assert any(f"cannot be below {config.noise:g}" in text for text in result.warnings)
 

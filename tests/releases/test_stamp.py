@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import bnn_equiv
-from bnn_equiv.commands import compare
+from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.results.checkpoint import read_checkpoint, write_checkpoint
@@ -98,9 +98,11 @@ def test_the_parts_of_a_point_may_have_different_stamps(whole, tmp_path, old, ne
     kept.save(points.part_folder(tmp_path, old))
     options = TINY | {"t_nodes": 2}
     own = points.part_options(new) | {"out": points.part_folder(tmp_path, new)}
-    part = compare.run(resolve(None, options | own), points.stored_plan(tmp_path))
+    part = COMMANDS["compare"].run(resolve(None, options | own), points.stored_plan(tmp_path))
     assert "earlier" not in part.plan
-    joined = compare.run(resolve(None, options | {"datasets": 40}), points.joined(tmp_path, 0))
+    joined = COMMANDS["compare"].run(
+        resolve(None, options | {"datasets": 40}), points.joined(tmp_path, 0)
+    )
     assert (joined.status, joined.plan["earlier"][0]["stamp"]) == ("ok", "0.1.9")
     both = pd.concat([kept.records, part.records]).sort_index()
     pd.testing.assert_frame_equal(joined.records, both, check_exact=True)

@@ -16,8 +16,8 @@ import bnn_equiv
 from benchmarks.cards import CARDS, Card, Count
 from bnn_equiv.commands.compare import next_round, set_up
 from bnn_equiv.config.resolve import resolve
+from bnn_equiv.config.sample import TrainConfig
 from bnn_equiv.config.sampling import ErrorConfig
-from bnn_equiv.config.train import TrainConfig
 from bnn_equiv.execution import hardware
 from bnn_equiv.execution.costs import Costs
 from bnn_equiv.execution.executor import ROUND_SECONDS, Executor

@@ -6,6 +6,7 @@ from pandas.testing import assert_frame_equal
 
 import bnn_equiv
 from bnn_equiv.commands import compare
+from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sampling import ErrorConfig
 from bnn_equiv.estimators.surrogate.estimator import Surrogate
@@ -93,7 +94,7 @@ def test_a_stored_plan_keeps_its_estimator_in_a_longer_run_and_in_a_new_part(tmp
 
     options = SMALL | points.part_options((8, 4)) | {"out": points.part_folder(tmp_path, (8, 4))}
     config = resolve(None, options, ErrorConfig)
-    compare.run(config, points.stored_plan(tmp_path))
+    COMMANDS["compare"].run(config, points.stored_plan(tmp_path))
     assert_frame_equal(points.joined(tmp_path, 0).records, whole.records)
 
     assert bnn_equiv.error(**options, overwrite=True).plan["estimator"] == "surrogate"

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 import bnn_equiv
 from bnn_equiv.cli.main import main
-from bnn_equiv.config.train import METHODS
+from bnn_equiv.config.sample import METHODS
 from bnn_equiv.execution.executor import Executor
 from bnn_equiv.runs import signals
 from tests.helpers import TINY
