@@ -85,7 +85,7 @@ def execute(job: Comparison, head_start: Work | None = None) -> Result:
 
         def review(records: pd.DataFrame) -> None:
             nonlocal plan
-            plan = mended(plan, records, config, budget.targets, run.inherited["datasets"])
+            plan = mended(plan, records, config, run.inherited["datasets"])
             run.checkpointer.state["plan"] = plan.to_dict()
 
         problem, tails = estimator.problem, _tails(estimator)

@@ -173,7 +173,7 @@ def _on_datasets(job: Training) -> Result:
         def review(records: pd.DataFrame) -> None:
             if sampler:
                 own, since = Plan.from_dict(plan["bayes"]), run.inherited["datasets"]
-                plan["bayes"] = mended(own, records, config, (), since).to_dict()
+                plan["bayes"] = mended(own, records, config, since).to_dict()
 
         plan = run.tuned("plan", pilot)
         records = gather(run, budget, next_round, make, review=review)

@@ -45,8 +45,9 @@ class Bias(NamedTuple):
     datasets, and its size is known only roughly."""
     always_told: bool = False
     """Whether even a small one gets a warning, because some work did not converge."""
-    short_stage: str | None = None
-    """The stage whose chains would end it, if they were longer."""
+    setting: str | None = None
+    """The option with which a run can mend it at these `stages`: step_size or draws."""
+    stages: tuple[str, ...] = ()
 
 
 def of_chains(records: pd.DataFrame, n: int) -> list[Bias]:
@@ -64,7 +65,7 @@ def combined(biases: Iterable[Bias], *more: Sizes) -> Sizes:
 def findings(biases: Iterable[Bias], records: pd.DataFrame) -> Iterator[Finding]:
     """For each bias, name the estimate that it moves by the most standard errors."""
     reported = records[select(records, ESTIMATE) + select(records, DETAIL)]
-    for sizes, cause, remedy, alarming, always_told, _ in biases:
+    for sizes, cause, remedy, alarming, always_told, *_ in biases:
         multiples = in_errors(sizes, reported)
         if multiples.max() > LIMIT:
             name = multiples.idxmax()
@@ -96,9 +97,11 @@ def in_overlaps(means: Mapping[str, float]) -> Sizes:
 
 def _splits(records: pd.DataFrame, n: int) -> Iterator[Bias]:
     """Find datasets whose chains sit in different modes. A few can bias an estimate by more than a
-    test over all datasets would notice."""
+    test over all datasets would notice. A chain that never moved shows no mode, and has its own
+    rule."""
+    moving = ~at_any_stage(records, "frozen")
     for column in select(records, DIAGNOSTIC, "split"):
-        (_, stage, _, name), shifts = parse(column), records[column].dropna()
+        (_, stage, _, name), shifts = parse(column), records[column][moving].dropna()
         if not len(split := shifts.index[shifts != 0]):
             continue
         sizes = {name: abs(shifts.mean())}
@@ -123,7 +126,9 @@ def _frozen(records: pd.DataFrame) -> Iterator[Bias]:
     if 0 < len(frozen) < len(records):
         sizes = without(records.join(variance_terms(records)), frozen)
         cause = f"A chain never moved in {listed(frozen)}"
-        yield Bias(sizes, cause, SMALLER_STEP, always_told=True)
+        found = records[select(records, DIAGNOSTIC, "frozen")].max()
+        stages = tuple(parse(column).owner for column in found.index[found > 0])
+        yield Bias(sizes, cause, SMALLER_STEP, always_told=True, setting="step_size", stages=stages)
 
 
 def _wide_bounds(records: pd.DataFrame) -> Iterator[Bias]:
@@ -169,7 +174,7 @@ def _curved_divergences(records: pd.DataFrame) -> Iterator[Bias]:
             stage = parse(column).owner
             sizes = _at_stage(records, stage.removesuffix("_chain_rule"), size)
             cause = "The chains are too short for this precision"
-            yield Bias(sizes, cause, "Raise draws.", short_stage=stage)
+            yield Bias(sizes, cause, "Raise draws.", setting="draws", stages=(stage,))
 
 
 def _unsure_matches(records: pd.DataFrame) -> Iterator[Bias]:

@@ -2,7 +2,6 @@
 mends it."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -18,6 +17,7 @@ from bnn_equiv.pilot.trials import Pilot, Trials
 from bnn_equiv.pilot.tuner import Tuner
 from bnn_equiv.problems.cases import NETWORK, Source, Stage
 from bnn_equiv.records.averaging import SHORT_RUN, spreads_of
+from bnn_equiv.records.columns import ESTIMATE, select
 from bnn_equiv.sampling.samplers import choose_sampler
 from bnn_equiv.sampling.summary import Replicas
 
@@ -107,14 +107,12 @@ def _first_round_seconds(
     return sampler.seconds_for(jobs.values()) + count * max(rest, 0) / rate
 
 
-def mended(
-    plan: Plan, records: pd.DataFrame, config: CompareConfig, targets: Sequence[str], since: int = 0
-) -> Plan:
+def mended(plan: Plan, records: pd.DataFrame, config: CompareConfig, since: int = 0) -> Plan:
     """Mend the pilot's own settings, where a run has met faults that the trials were too few to
     show. The first records, up to `since`, were made by another plan.
 
-    A stage whose chains stall gets half the step. One whose bias in a target has come to matter
-    gets twice the draws. Only later datasets get these, so none is chosen by its own outcome.
+    Where a bias in an estimate has come to matter, or too many chains stall, a stage gets half the
+    step or twice the draws. Only later datasets get these, so none is chosen by its own outcome.
     """
     count, earlier = checks.last_review(len(records)), plan.mended or []
     since = max([since, *(each["datasets"] for each in earlier)])
@@ -122,13 +120,16 @@ def mended(
         return plan
     # Rounds on different machines end at different counts, but the reviews do not.
     reviewed, tunings = records.iloc[:count], plan.latest().stages
+    watched = reviewed[select(reviewed, ESTIMATE)]
+    stages = {"step_size": checks.too_long_steps(reviewed.iloc[since:], tunings), "draws": set()}
+    for bias in biases.of_chains(reviewed.iloc[since:], config.samples):
+        if bias.setting and biases.in_errors(bias.sizes, watched).max() > biases.LIMIT:
+            stages[bias.setting] |= tunings.keys() & bias.stages
     new = {}
-    for name in () if config.step_size else checks.too_long_steps(reviewed.iloc[since:], tunings):
+    for name in () if config.step_size else stages["step_size"]:
         new[name] = tunings[name].refined(2, config.leapfrog_steps)
-    for bias in () if config.draws else biases.of_chains(reviewed.iloc[since:], config.samples):
-        multiples = biases.in_errors(bias.sizes, reviewed.filter(targets))
-        if (stage := bias.short_stage) in tunings and multiples.max() > biases.LIMIT:
-            new[stage] = replace(new.get(stage, tunings[stage]), draws=2 * tunings[stage].draws)
+    for name in () if config.draws else stages["draws"]:
+        new[name] = replace(new.get(name, tunings[name]), draws=2 * tunings[name].draws)
     if not new:
         return plan
     entry = {"datasets": len(records), "stages": {k: new[k].to_dict() for k in sorted(new)}}

@@ -11,7 +11,7 @@ from bnn_equiv.diagnostics.branches import ChainMean, drift
 from bnn_equiv.execution.sampler import Job
 from bnn_equiv.pilot.trials import CasesOf, Pilot, Trial
 from bnn_equiv.sampling import adaptation
-from bnn_equiv.sampling.adaptation import MIN_DRAWS, DualAveraging, Tuning, warmup_for
+from bnn_equiv.sampling.adaptation import DualAveraging, Tuning, warmup_for
 from bnn_equiv.sampling.schedule import Schedule, Temperatures
 from bnn_equiv.sampling.summary import Replicas
 
@@ -46,7 +46,7 @@ class Spacing:
             job = job._replace(schedule=Schedule(1, 0, 0, forward=coarse))
         if self._settled or self._trials > 14 or (self._respacings and pilot.over_ceiling(job)):
             return None
-        return Trial(job, needed=not self._trials)
+        return Trial(job, None if self._trials else job)
 
     def update(self, outcome: Replicas) -> None:
         summary, tried, kernel = (
@@ -123,7 +123,10 @@ class StepSize:
         trial = job(4 if pilot.multiple(job(4)) >= 1 or self._forward else 1)
         if search.settled or (search.bracketed and self._forward and pilot.multiple(trial) < 1):
             return None
-        return Trial(trial, needed=not (search.bracketed or self._forward))
+        if search.bracketed or self._forward:
+            return Trial(trial)
+        cases = self._cases(np.arange(2), pilot.sampler.kernel.length / search.steps)
+        return Trial(trial, Job(cases, Schedule(min(steps, 8), 1, 0)))
 
     def update(self, outcome: Replicas) -> None:
         self._search.update(adaptation.shortfall(outcome, self._pilot.sampler.kernel.acceptance))
@@ -196,11 +199,6 @@ class Autocorrelation:
 
     def final(self) -> Mixing | None:
         return self._found
-
-    def least(self) -> Trial:
-        """With no time for any other, the estimators still need one trial to calibrate on."""
-        schedule = Schedule(self._schedule.steps, 0, MIN_DRAWS, quench=self._schedule.from_prior)
-        return Trial(Job(self._cases(np.arange(2), self._step_size), schedule), needed=True)
 
 
 class Arrival:

@@ -34,8 +34,8 @@ CasesOf = Callable[[np.ndarray, float], Cases]
 
 class Trial(NamedTuple):
     job: Job
-    needed: bool = False
-    """Whether it must be run even when the time is up, as no chain could be planned without it."""
+    least: Job | None = None
+    """What is run in its place when the time is up, if no chain could be planned without it."""
 
 
 Trials = Generator[Trial, Replicas | None, Outcome]
@@ -116,7 +116,7 @@ class Pilot:
         self.share = share_of(sampler.costs, time_limit, stages, sampler.executor.hardware.speed)
         self._stages, self._ceiling = stages, ceiling
         self.hurried = False
-        """Whether a trial was left out for lack of time."""
+        """Whether a trial was cut or left out for lack of time."""
 
     def job(self, cases: CasesOf, step_size: float, schedule: Schedule, fewest: int = 2) -> Job:
         """Give a trial as many datasets as it needs and can afford. A batch takes as long part
@@ -166,8 +166,8 @@ class Pilot:
             elif math.isfinite(reserve):
                 late = sampler.seconds_for(jobs.values()) > monitor.seconds_left() - reserve
                 if monitor.recall(f"trial {turn} is late", late):
-                    jobs = {key: job for key, job in jobs.items() if trials[key].needed}
-                    self.hurried |= len(jobs) < len(trials)
+                    jobs = {key: trial.least for key, trial in trials.items() if trial.least}
+                    self.hurried = True
             outcomes, waiting, trials = sampler.sample(jobs) if jobs else {}, list(trials), {}
             for key in waiting:
                 try:

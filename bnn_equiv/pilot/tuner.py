@@ -13,7 +13,7 @@ from bnn_equiv.execution.sampler import Job
 from bnn_equiv.pilot import rules
 from bnn_equiv.pilot.rules import ROUGH_VARIANCE, Mixing
 from bnn_equiv.pilot.trials import CasesOf, Pilot, Trial, Trials, adapted
-from bnn_equiv.sampling.adaptation import Tuning, warmup_for
+from bnn_equiv.sampling.adaptation import MIN_DRAWS, Tuning, warmup_for
 from bnn_equiv.sampling.schedule import Schedule, Temperatures
 
 CHEAP_TEMPERING = 1e8
@@ -60,7 +60,7 @@ class Tuner:
         local = Schedule(fixed.leapfrog_steps or steps, 0, 0, forward=forward)
         crossing = local._replace(tempered=tempered, draws=12)
         mixing = yield from self._mixing(size, local, crossing, tempering, temperatures)
-        tuning = self._lengths(size, mixing, draws_per_tau)
+        tuning = self._lengths(size, local.steps, mixing, draws_per_tau)
         if not self.starts:
             return Tuned(replace(tuning, temperatures=temperatures), mixing.trial)
 
@@ -104,10 +104,12 @@ class Tuner:
             # An accepted tempered transition has passed through the prior, so its chance gives τ.
             chance = max(trial.summary.tempered_acceptance.mean() / crossing.draws, 1e-3)
             return Mixing(trial, rules.coarse((2 - chance) / chance), bool(chance > 0.04))
-        if found is None:
-            trial = yield rule.least()
+        if found is None:  # The estimators still need one trial to calibrate on.
+            brief = Schedule(min(local.steps, 8), 0, MIN_DRAWS, quench=local.from_prior)
+            least = Job(self.cases(np.arange(2), step_size), brief)
+            trial = yield Trial(least, least)
             assert trial is not None
-            return Mixing(trial, trial.schedule.draws, resolved=False)
+            return Mixing(trial, MIN_DRAWS, resolved=False)
         return found._replace(resolved=False) if tempers else found
 
     def _stuck(
@@ -123,7 +125,7 @@ class Tuner:
         return not prior or bool(contrasts.split_in_error(local.trial, prior, local.tau).any())
 
     def _lengths(
-        self, step_size: float, mixing: Mixing, draws_per_tau: tuple[float, float]
+        self, step_size: float, steps: int, mixing: Mixing, draws_per_tau: tuple[float, float]
     ) -> Tuning:
         """The warm-up bounds the bias. Expensive chains from the teacher get fewer draws than the
         estimator would like, so that the pilot's share would pay for 32 of them."""
@@ -131,14 +133,14 @@ class Tuner:
         # Chains that failed their trial will fail the checks, so no more is spent on them.
         tau = mixing.tau if mixing.resolved else 2.0
         per_tau, warmup = draws_per_tau[bool(tried.tempered)], warmup_for(tau)
-        spare = self.pilot.share / (tried.steps * sampler.costs.step)
+        spare = self.pilot.share / (steps * sampler.costs.step)
         if not self._from_teacher:
             spare = math.inf
         if not sampler.problem.student.classifies:
             per_tau = min(per_tau, max(spare / 32 / tau, FEWEST_DRAWS_PER_TAU))
         return Tuning(
             step_size=step_size,
-            leapfrog_steps=tried.steps,
+            leapfrog_steps=steps,
             warmup=warmup if fixed.warmup is None else fixed.warmup,
             draws=fixed.draws or math.ceil(per_tau * tau),
             annealed_burn_in=warmup + int(min(16 + warmup, spare)),
