@@ -69,9 +69,9 @@ class Count:
     def add(self, sampler: Sampler, jobs: Iterable[Job]) -> None:
         work, costs = [(job.schedule, len(job.cases.t)) for job in jobs], sampler.costs
         self.real += sum(count * costs.chains_of(schedule) for schedule, count in work)
-        for lineup in sampler.lineups(work):
-            self.done += sum(lineup.counts) * costs.chains_of(lineup)
-            self.steps, self.batches = self.steps + lineup.all_steps, self.batches + 1
+        for packed in sampler.packed(work):
+            self.done += sum(packed.counts) * costs.chains_of(packed)
+            self.steps, self.batches = self.steps + packed.all_steps, self.batches + 1
 
 
 class _NoCompiler(Monitor):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
-from bnn_equiv.sampling.schedule import Lineup, Schedule
+from bnn_equiv.sampling.schedule import PackedBatch, Schedule
 
 OVERHEAD = 3e4
 """Any step has this fixed cost, in operations."""
@@ -60,7 +60,7 @@ class Costs:
         """Give the operations a second of a typical core, which is faster on larger products."""
         return 1e10 * min(max(self.step / 1e6, 1) ** 0.25, 5)
 
-    def chains_of(self, schedule: Schedule | Lineup) -> float:
+    def chains_of(self, schedule: Schedule | PackedBatch) -> float:
         """Count the operations for all chains of a case, from start to end."""
         return schedule.all_steps * self.step + schedule.draws * self.draw
 
@@ -71,7 +71,8 @@ class Costs:
         return 4 * large * small**2 + 4 * small**3 + (n > p) * 2 * n * p * min(n, 2 * self.d)
 
     def case_bytes(self, copies: int, itemsize: int) -> int:
-        """Give a generous bound on the memory of one case."""
+        """Give a generous bound on the memory of one case, by which a problem is refused before
+        anything is compiled. The executor then checks the compiler's own count."""
         d, p, n, rows = self.d, self.p, self.n, self.n + self.test_points
         weights, units = self._hidden
         chain = copies * (weights + p + d + n) + 8 * rows * units + 60 * rows

@@ -21,7 +21,7 @@ import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.execution.hardware import Hardware, out_of_memory
-from bnn_equiv.execution.resources import Batching
+from bnn_equiv.execution.resources import MEMORY_SHARE, Batching
 from bnn_equiv.sampling import driver, stepper
 from bnn_equiv.sampling.driver import Call, Spread
 
@@ -55,7 +55,7 @@ def make_room(most: int = MOST_MAPPINGS) -> None:
 
 
 def compiler_options(device: Any, step: float) -> dict[str, Any]:
-    """Give the options for a program whose steps take so many operations."""
+    """Give the options for a program in which one `step` takes that many operations."""
     return _known_options(device, step < SMALL_STEP, step <= LARGE_STEP)
 
 
@@ -155,7 +155,7 @@ class Executor:
         self.retrying_in_less_memory(lambda: None, compiles=True)
 
     def resize(self, rows: int, *, exactly: bool = False) -> None:
-        """Make an accelerator's batches hold about so many rows. A new size needs compiling."""
+        """Make an accelerator's batches hold about `rows` cases. A new size needs compiling."""
         (size, _, most), devices = self.batching, len(self.hardware.devices)
         if not most:
             return
@@ -167,9 +167,10 @@ class Executor:
             self.batching, self.programs = self.batching._replace(size=wanted), {}
 
     def rows_a_round(self, core_seconds: float, allowed: float) -> int:
-        """Count the most rows that an accelerator should take at once, if each would take a core
-        so long, and if so many seconds are `allowed`. Batches that were too small to keep it busy
-        understate its speed, so the assumed one is a floor, and the caller must mind the time."""
+        """Count the most rows that an accelerator should take at once, if each would take
+        `core_seconds`, in the seconds that are `allowed`. Batches that were too small to keep it
+        busy understate its speed, so the assumed one is a floor, and the caller must mind the time.
+        """
         if not self.batching.most:
             return 1
         timely = min(ROUND_SECONDS, allowed) * max(self.speed, self.hardware.speed) / core_seconds
@@ -259,7 +260,19 @@ class Executor:
 
         (calls,) = self.map([lambda _: self.calls()])
         built = self.map([partial(build, call) for call in calls.values()])
+        # A CPU that runs out is killed without a word, so the compiler's own count is checked.
+        needed = self.batching.workers * max(map(planned_bytes, built))
+        if needed > (MEMORY_SHARE * self.hardware.memory or math.inf):
+            raise MemoryError
         self.programs = dict(zip(calls, built, strict=True))
+
+
+def planned_bytes(program: Any) -> int:
+    """Give what one call needs on each device, or 0 if the back end does not say."""
+    if (plan := program.memory_analysis()) is None:
+        return 0
+    held = plan.argument_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes
+    return held + plan.temp_size_in_bytes
 
 
 @partial(jax.jit, static_argnums=(0, 1))

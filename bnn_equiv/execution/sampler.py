@@ -29,7 +29,7 @@ from bnn_equiv.execution.resources import Resources
 from bnn_equiv.problems.cases import NETWORK, Cases, Source, Stage
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.sampling.driver import Call, Driver, Snapshot, Spread, Start
-from bnn_equiv.sampling.schedule import Lineup, Schedule, pack
+from bnn_equiv.sampling.schedule import PackedBatch, Schedule, pack
 from bnn_equiv.sampling.stepper import Stepper
 from bnn_equiv.sampling.stream import ChainStream, joined
 from bnn_equiv.sampling.summary import ChainSummary, Replicas, Statistics
@@ -98,7 +98,7 @@ class Sampler:
         return Stepper if self.executor.hardware.accelerated else Driver
 
     def prepare_for(self, cases: int, *, exactly: bool = False) -> None:
-        """Size an accelerator's batches for about so many cases at a time, and compile."""
+        """Size an accelerator's batches for about this number of `cases`, and compile."""
         self.executor.resize(cases, exactly=exactly)
         self.executor.monitor.compile(self.executor)
 
@@ -119,14 +119,14 @@ class Sampler:
         largest, devices = max(count for _, count in work), len(self.executor.hardware.devices)
 
         def share(size: int) -> float:
-            done = size * sum(costs.chains_of(x.plainest) for x in self.lineups(work, size))
+            done = size * sum(costs.chains_of(x) for x in self.packed(work, size))
             return min(real / done, FULL)
 
         sizes = (devices * math.ceil(largest * k / 16 / devices) for k in range(16, 7, -1))
         return max(sizes, key=share)
 
-    def lineups(self, work: Iterable[tuple[Schedule, int]], size: int = 0) -> list[Lineup]:
-        """Give the batches for so many cases of each schedule. The longest go first, so that
+    def packed(self, work: Iterable[tuple[Schedule, int]], size: int = 0) -> list[PackedBatch]:
+        """Pack the `work`, a count of cases for each schedule. The longest go first, so that
         schedules in one batch are alike, and a CPU's workers finish together."""
         cases, executor = Counter[Schedule](), self.executor
         for schedule, count in work:
@@ -135,9 +135,9 @@ class Sampler:
         return pack(ordered, size or executor.batching.size, mix=executor.hardware.accelerated)
 
     def seconds(self, work: Iterable[tuple[Schedule, int]]) -> float:
-        """Forecast the time for so many cases of each schedule, at the pace of the jobs so far."""
+        """Forecast the time of the `work`, as `packed` takes it, at the pace of the jobs so far."""
         size, workers, _ = self.executor.batching
-        batches = [self.costs.chains_of(each.plainest) * size for each in self.lineups(work)]
+        batches = [self.costs.chains_of(each) * size for each in self.packed(work)]
         return max([sum(batches) / workers, *batches]) / (self.executor.speed * self.costs.rate)
 
     def seconds_for(self, jobs: Iterable[Job]) -> float:
@@ -148,18 +148,18 @@ class Sampler:
         for key, job in jobs.items():
             groups[job.schedule][key] = job.cases
         waiting, batches = {k: join(each.values()) for k, each in groups.items()}, []
-        lineups = self.lineups((k, length(cases)) for k, cases in waiting.items())
-        for lineup in lineups:
+        packs = self.packed((k, length(cases)) for k, cases in waiting.items())
+        for packed in packs:
             parts = []
-            for schedule, count in zip(lineup.schedules, lineup.counts, strict=True):
+            for schedule, count in zip(packed.schedules, packed.counts, strict=True):
                 parts.append(_cut(waiting[schedule], slice(count)))
                 waiting[schedule] = _cut(waiting[schedule], slice(count, None))
             (padded,) = self.executor.batches(join(parts))
-            batches.append((padded, lineup.plainest))
+            batches.append((padded, packed))
 
         pieces, replicas = defaultdict(list), {}
-        for lineup, outcome in zip(lineups, self._run(batches), strict=True):
-            for schedule, rows in lineup.parts():
+        for packed, outcome in zip(packs, self._run(batches), strict=True):
+            for schedule, rows in packed.parts():
                 summary, reference = _cut(outcome, rows)
                 pieces[schedule].append((summary.trimmed(schedule.draws), reference))
         for schedule, outcomes in pieces.items():
@@ -167,25 +167,25 @@ class Sampler:
                 replicas[key] = Replicas(summary, reference, schedule)
         return replicas
 
-    def _run(self, batches: list[tuple[Cases, Schedule | Lineup]]) -> list[Any]:
+    def _run(self, batches: list[tuple[Cases, PackedBatch]]) -> list[Any]:
         """Give each batch's summary and reference, from the journal if they are there."""
         executor, monitor, driver = self.executor, self.executor.monitor, self._driver
-        total = sum(self.costs.chains_of(schedule) for _, schedule in batches)
+        total = sum(self.costs.chains_of(packed) for _, packed in batches)
         done, lock, journal = 0.0, threading.Lock(), monitor.journal
         monitor.report_progress(0.0)
 
-        def run(cases: Cases, schedule: Schedule | Lineup, abandoned: threading.Event) -> Any:
+        def run(cases: Cases, packed: PackedBatch, abandoned: threading.Event) -> Any:
             nonlocal done
-            name = self._key(cases, schedule)
+            name = self._key(cases, packed)
             entry = (journal or {}).get(name)
             if entry and "summary" in entry:
                 with lock:
-                    done += self.costs.chains_of(schedule)
+                    done += self.costs.chains_of(packed)
                 return ChainSummary(*entry["summary"]), entry["reference"]
-            each, before = self.costs.chains_of(schedule) / schedule.transitions, 0
-            chunk, started = self._chunk(schedule), time.monotonic()
-            fresh = schedule.transitions - (entry["done"] if entry else 0)
-            for batch in driver.sample(self._shared, cases, schedule, chunk, entry):
+            each, before = self.costs.chains_of(packed) / packed.transitions, 0
+            chunk, started = self._chunk(packed), time.monotonic()
+            fresh = packed.transitions - (entry["done"] if entry else 0)
+            for batch in driver.sample(self._shared, cases, packed, chunk, entry):
                 if abandoned.is_set():
                     return None
                 if journal is not None:
@@ -216,8 +216,9 @@ class Sampler:
         self, job: Job, first: int, snapshots: Mapping[str, Snapshot | None]
     ) -> dict[str, ChainStream]:
         """Make a stream of each batch of the job, named by the key of its snapshot."""
-        way = job.schedule, self._chunk(job.schedule), first
-        named = {self._key(x, job.schedule): x for x in self.executor.batches(job.cases)}
+        packed = PackedBatch.of(job.schedule, self.executor.batching.size)
+        way = job.schedule, self._chunk(packed), first
+        named = {self._key(x, packed): x for x in self.executor.batches(job.cases)}
         return {
             name: ChainStream(self._driver, self._shared, cases, *way, snapshots.get(name))
             for name, cases in named.items()
@@ -240,12 +241,12 @@ class Sampler:
             draws = zip(*taken, strict=True)
             return [joined(draw, rows, on_device=hardware.accelerated) for draw in draws]
 
-    def _key(self, cases: Cases, schedule: Schedule | Lineup) -> str:
-        return journal_key(f"{self._name} {schedule}", cases)
+    def _key(self, cases: Cases, packed: PackedBatch) -> str:
+        return journal_key(f"{self._name} {packed}", cases)
 
-    def _chunk(self, schedule: Schedule | Lineup) -> int:
+    def _chunk(self, packed: PackedBatch) -> int:
         """Choose the number of transitions in one call."""
-        each = self.costs.chains_of(schedule) / schedule.transitions * self.executor.batching.size
+        each = self.costs.chains_of(packed) / packed.transitions * self.executor.batching.size
         return max(1, int(self.executor.speed * CHUNK_OPERATIONS / each))
 
 

@@ -109,13 +109,14 @@ class DualAveraging:
     As in Stan, they first double until they are enough. Their logarithm then follows Nesterov's
     dual averaging (Hoffman and Gelman 2014), until its mean stands still. A shortfall is pooled
     over many chains, so a few trials do. Near the aim it changes by about 0.7 for each unit of that
-    logarithm, and a gain of half the inverse keeps the search from leaping over the edge past which
-    the integrator is unstable.
+    logarithm, and the gain is half the inverse. The integrator turns unstable at a sharp edge, so
+    the answer is never below the fewest steps that were seen to come near the aim.
     """
 
     def __init__(self, steps: float) -> None:
         self.steps, self.trials, self.settled = steps, 0, False
         self._shortfall, self._logs = 0.0, list[float]()
+        self._stable: list[float] = []
 
     @property
     def bracketed(self) -> bool:
@@ -123,13 +124,14 @@ class DualAveraging:
         return bool(self._logs)
 
     def update(self, shortfall: float) -> None:
-        self.trials, before = self.trials + 1, self.final()
+        self.trials, before = self.trials + 1, self._mean
+        self._stable += [self.steps] * (shortfall < 0.15)
         if self.bracketed:
             self._shortfall += shortfall
             self._logs.append(self._logs[0] + 0.7 * self._shortfall / math.sqrt(len(self._logs)))
             self.steps = min(max(math.exp(self._logs[-1]), 1), MAX_STEPS)
             self.settled = (
-                abs(self.final() - before) < max(0.05 * before, 0.3) or self._logs[4:] != []
+                abs(self._mean - before) < max(0.05 * before, 0.3) or self._logs[4:] != []
             )
         elif shortfall > 0:
             self.steps, self.settled = min(2 * self.steps, MAX_STEPS), self.steps == MAX_STEPS
@@ -141,6 +143,10 @@ class DualAveraging:
             self._logs = [math.log(self.steps)]
 
     def final(self) -> float:
+        return max(self._mean, min(self._stable, default=1))
+
+    @property
+    def _mean(self) -> float:
         return math.exp(np.mean(self._logs[1:])) if self._logs[1:] else self.steps
 
 

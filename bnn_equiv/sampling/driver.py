@@ -18,7 +18,15 @@ from bnn_equiv.numerics import shortcuts
 from bnn_equiv.numerics.arrays import aside, normals
 from bnn_equiv.numerics.precision import precise
 from bnn_equiv.sampling.kernel import Info, Kernel, State, Tempered
-from bnn_equiv.sampling.schedule import MOVE, NO_DRAW, SLOTS, TEMPERED, Lineup, Schedule, columns
+from bnn_equiv.sampling.schedule import (
+    MOVE,
+    NO_DRAW,
+    SLOTS,
+    TEMPERED,
+    PackedBatch,
+    Schedule,
+    columns,
+)
 from bnn_equiv.sampling.summary import ChainSummary, Running, Statistics
 
 # The rows of a batch are shared among devices. They are independent, so devices never talk.
@@ -135,14 +143,14 @@ class Batch(NamedTuple):
 
     chains: Chain
     reference: Statistics
-    schedule: Schedule | Lineup
+    packed: PackedBatch
     done: int
 
     def collect(self) -> tuple[ChainSummary, Statistics]:
         reference = {name: np.asarray(x) for name, x in self.reference.items()}
         summary = ChainSummary.collect(self.chains.moments, self.chains.counts, reference)
-        alike = isinstance(self.schedule, Schedule)
-        return summary.trimmed(self.schedule.draws) if alike else summary, reference
+        first, *others = self.packed.schedules
+        return summary if others else summary.trimmed(first.draws), reference
 
     def snapshot(self) -> Snapshot:
         """Give the chains' state without the random keys, which follow from the cases."""
@@ -159,7 +167,7 @@ class Batch(NamedTuple):
 class Driver:
     """A driver holds the programs for one shape of batch. All numbers are their arguments.
 
-    This one suits a CPU: a single call makes a whole chunk of transitions.
+    This one suits a CPU: a batch has one schedule, and one call makes a chunk of its transitions.
     """
 
     def __init__(self, programs: Mapping[str, Any]) -> None:
@@ -185,40 +193,41 @@ class Driver:
         advance = spread, kernel, targets, states, cases.step_size, chunk
         return {"begin": (begin, first), "advance": (_advance, advance)}
 
-    def _from_prior(self, schedule: Any, rows: int) -> Any:
-        return np.bool_(schedule.from_prior)
+    def _from_prior(self, packed: PackedBatch) -> Any:
+        return packed.from_prior[0]
 
     def _advanced(self, targets: Target, batch: Batch, sizes: np.ndarray, stop: int) -> Chain:
-        assert isinstance(batch.schedule, Schedule)
-        chunk = Chunk.of(batch.schedule, batch.done, stop, sizes.dtype)
+        (schedule,) = batch.packed.schedules
+        chunk = Chunk.of(schedule, batch.done, stop, sizes.dtype)
         return self._programs["advance"](targets, batch.chains, sizes, chunk)
 
     def sample(
         self,
         shared: Any,
         cases: Any,
-        schedule: Schedule | Lineup,
+        packed: PackedBatch,
         chunk: int,
         snapshot: Snapshot | None = None,
     ) -> Iterator[Batch]:
         """Yield after every `chunk` transitions, or more often."""
-        total, chunk = schedule.transitions, min(chunk, ROWS)
+        total, chunk = packed.transitions, min(chunk, ROWS)
         stops = (min(first + chunk, total) for first in range(0, total, chunk))
-        return self.sample_to(shared, cases, schedule, stops, snapshot)
+        return self.sample_to(shared, cases, packed, stops, snapshot)
 
     def sample_to(
         self,
         shared: Any,
         cases: Any,
-        schedule: Schedule | Lineup,
+        packed: PackedBatch,
         stops: Iterable[int],
         snapshot: Snapshot | None = None,
     ) -> Iterator[Batch]:
         """Yield after each of these numbers of transitions, which are at most ROWS apart. Those
         before the snapshot are skipped."""
-        from_prior = self._from_prior(schedule, len(cases.step_size))
-        targets, chains, reference = self._programs["begin"](shared, cases, from_prior)
-        batch, sizes = Batch(chains, reference, schedule, 0).at(snapshot), cases.step_size
+        targets, chains, reference = self._programs["begin"](
+            shared, cases, self._from_prior(packed)
+        )
+        batch, sizes = Batch(chains, reference, packed, 0).at(snapshot), cases.step_size
         del chains
         for stop in stops:
             if stop > batch.done:

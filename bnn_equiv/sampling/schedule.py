@@ -239,20 +239,15 @@ TABLE = np.dtype([*MOVE.descr, ("number", np.int32), ("draws", np.int32)])
 
 
 @dataclass(frozen=True)
-class Lineup:
+class PackedBatch:
     """The first `counts[0]` rows of a batch follow the first schedule, and so on."""
 
     schedules: tuple[Schedule, ...]
     counts: tuple[int, ...]
 
     @classmethod
-    def of(cls, schedule: "Schedule | Lineup", rows: int) -> "Lineup":
-        return schedule if isinstance(schedule, Lineup) else cls((schedule,), (rows,))
-
-    @property
-    def plainest(self) -> "Schedule | Lineup":
-        """Its schedule, if it has only one."""
-        return self if self.schedules[1:] else self.schedules[0]
+    def of(cls, schedule: Schedule, rows: int) -> "PackedBatch":
+        return cls((schedule,), (rows,))
 
     def parts(self) -> Iterator[tuple[Schedule, slice]]:
         """Give each schedule with its rows."""
@@ -270,11 +265,15 @@ class Lineup:
     @cached_property
     def all_steps(self) -> int:
         """Count the steps that the batch takes, one after another."""
+        if not self.schedules[1:]:
+            return self.schedules[0].all_steps
         return int(self.table(0, self.transitions)["steps"].max(axis=1).sum())
 
     @cached_property
     def draws(self) -> int:
         """Count the transitions after which any row has a draw."""
+        if not self.schedules[1:]:
+            return self.schedules[0].draws
         return int((self.table(0, self.transitions)["draw"] >= 0).any(axis=1).sum())
 
     def table(self, first: int, last: int) -> np.ndarray:
@@ -290,7 +289,7 @@ class Lineup:
         return table
 
 
-def pack(cases: Mapping[Schedule, int], size: int, *, mix: bool) -> list[Lineup]:
+def pack(cases: Mapping[Schedule, int], size: int, *, mix: bool) -> list[PackedBatch]:
     """Share so many cases of each schedule among batches of this size.
 
     With `mix`, those that fill no batch of their own are packed together in the order given, so
@@ -300,12 +299,12 @@ def pack(cases: Mapping[Schedule, int], size: int, *, mix: bool) -> list[Lineup]
 
     def close() -> None:
         *counts, _ = open_batch.values()
-        batches.append(Lineup(tuple(open_batch), (*counts, size - sum(counts))))
+        batches.append(PackedBatch(tuple(open_batch), (*counts, size - sum(counts))))
         open_batch.clear()
 
     for schedule, count in cases.items():
         whole, left = divmod(count, size)
-        batches += [Lineup((schedule,), (size,))] * whole
+        batches += [PackedBatch((schedule,), (size,))] * whole
         while left:
             open_batch[schedule] = min(left, room := size - sum(open_batch.values()))
             left -= open_batch[schedule]

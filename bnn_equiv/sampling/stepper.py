@@ -17,7 +17,7 @@ from jax import Array
 from bnn_equiv.sampling import driver
 from bnn_equiv.sampling.driver import Batch, Call, Chain, Driver, Move, Spread, Start, Target
 from bnn_equiv.sampling.kernel import Kernel, Tempered, Trajectory
-from bnn_equiv.sampling.schedule import NO_DRAW, Lineup, Schedule, columns
+from bnn_equiv.sampling.schedule import NO_DRAW, PackedBatch, Schedule, columns
 from bnn_equiv.sampling.summary import Running
 
 
@@ -47,10 +47,10 @@ class Stepper(Driver):
         spread: Spread,
     ) -> dict[str, Call]:
         sizes = cases.step_size
-        lineup = Lineup.of(Schedule(1, 0, 1), len(sizes))
-        first = spread, prepare, chains, shared, cases, lineup.from_prior
+        packed = PackedBatch.of(Schedule(1, 0, 1), len(sizes))
+        first = spread, prepare, chains, shared, cases, packed.from_prior
         targets, states, _ = driver.begin.trace(*first).out_info
-        move = _by_row(lineup, lineup.table(0, 1)[0], sizes.dtype)
+        move = _by_row(packed, packed.table(0, 1)[0], sizes.dtype)
         departure = spread, kernel, targets, states, sizes, move
         _, flights, progress = _depart.trace(*departure).out_info
         step = {"step": (_step, (spread, targets, flights, progress))} if kernel.stepwise else {}
@@ -62,14 +62,14 @@ class Stepper(Driver):
             "read": (_read, (spread, targets, states, flights.move)),
         }
 
-    def _from_prior(self, schedule: Schedule | Lineup, rows: int) -> np.ndarray:
-        return Lineup.of(schedule, rows).from_prior
+    def _from_prior(self, packed: PackedBatch) -> np.ndarray:
+        return packed.from_prior
 
     def _advanced(self, targets: Target, batch: Batch, sizes: np.ndarray, stop: int) -> Chain:
-        lineup, chains = Lineup.of(batch.schedule, len(sizes)), batch.chains
+        packed, chains = batch.packed, batch.chains
         programs = self._programs
-        for moves in lineup.table(batch.done, stop):
-            move = _by_row(lineup, moves, sizes.dtype)
+        for moves in packed.table(batch.done, stop):
+            move = _by_row(packed, moves, sizes.dtype)
             chains, flights, progress = programs["depart"](targets, chains, sizes, move)
             for _ in range(moves["steps"].max() if "step" in programs else 0):
                 progress = programs["step"](targets, flights, progress)
@@ -81,8 +81,8 @@ class Stepper(Driver):
         return chains
 
 
-def _by_row(lineup: Lineup, moves: np.ndarray, dtype: np.dtype) -> Move:
-    return columns(np.repeat(moves, lineup.counts), dtype)
+def _by_row(packed: PackedBatch, moves: np.ndarray, dtype: np.dtype) -> Move:
+    return columns(np.repeat(moves, packed.counts), dtype)
 
 
 def _over_chains(spread: Spread, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -10,7 +10,6 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from bnn_equiv.pilot.effort import Allowance
 
 import bnn_equiv
 from benchmarks.cards import CARDS, Card, Count
@@ -25,7 +24,7 @@ from bnn_equiv.execution.resources import allocate, case_bytes
 from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.learners.learner import OwnLearner
 from bnn_equiv.learners.trainer import allocate_training, prepare_methods
-from bnn_equiv.pilot.trials import Pilot
+from bnn_equiv.pilot.trials import Pilot, share_of
 from bnn_equiv.problems.building import sized
 from bnn_equiv.problems.cases import NETWORK, Source
 from bnn_equiv.runs.budget import Budget, Need, Rounds, gather
@@ -304,7 +303,7 @@ def test_a_cards_pilot_follows_neither_its_memory_nor_the_clock():
     def allowance(memory, measured):
         sampler = Sampler(*Card(memory).set_up({"d": 400}))
         sampler.executor.speed = measured
-        return Pilot(sampler, resolve(None, {}), None).allowance
+        return Pilot(sampler, resolve(None, {}), None).share
 
     assert allowance(4e9, 64) == allowance(512e9, 64) == allowance(512e9, 1)
 
@@ -326,12 +325,12 @@ def test_stages_and_checks_of_many_lengths_fill_a_few_batches(card):
 
 def test_the_pilots_limits_grow_with_the_time_limit_and_the_device():
     costs = Costs(400, (400,), 800, 256, 2, "collapsed")
-    laptop = np.array(Allowance.of(costs, None, 1))
+    laptop = share_of(costs, None, 1)
     for limit, speed, factor in (math.inf, 1, 1), (600, 1, 1), (6000, 1, 10), (None, 256, 256):
-        np.testing.assert_allclose(Allowance.of(costs, limit, 1, speed), factor * laptop)
+        assert share_of(costs, limit, 1, speed) == pytest.approx(factor * laptop)
     # A card is no faster at steps that are too small to keep it busy.
     tiny = Costs(2, (2,), 2, 32, 2, "collapsed")
-    assert Allowance.of(tiny, 10, 1, 256) <= Allowance.of(tiny, 20, 1)
+    assert share_of(tiny, 10, 1, 256) <= share_of(tiny, 20, 1)
 
 
 def test_the_clock_cuts_a_cards_round_in_whole_batches_and_no_round_is_less_than_one():

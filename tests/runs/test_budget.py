@@ -69,7 +69,7 @@ def test_a_target_is_met():
 
 
 def test_a_missed_target_and_few_datasets_are_warnings_only():
-    result = bnn_equiv.compare(**TINY, time_limit=1e-3, target_se=1e-6, batch_size=1)
+    result = bnn_equiv.compare(**TINY, datasets=2, target_se=1e-6, batch_size=1)
     assert (len(result.records), result.status) == (2, "ok")
     assert [warning.split(":")[0] for warning in result.warnings] == [
         "Only 2 datasets",

@@ -142,9 +142,16 @@ def test_the_memory_estimate_bounds_what_the_compiler_plans():
     made = make_sampler(d=48, p=40, n=150)
     estimate = made.executor.batching.size * made.costs.case_bytes(made.kernel.copies, itemsize=4)
     for program in made.executor.programs.values():
-        plan = program.memory_analysis()
-        used = plan.argument_size_in_bytes + plan.output_size_in_bytes + plan.temp_size_in_bytes
-        assert used < estimate < 20 * used
+        assert executor.planned_bytes(program) < estimate < 20 * executor.planned_bytes(program)
+
+
+@pytest.mark.thorough
+def test_batches_are_halved_until_the_compilers_own_count_fits_the_memory():
+    made = make_sampler(**TINY, batch_size=8).executor
+    needed = made.batching.workers * max(map(executor.planned_bytes, made.programs.values()))
+    made.hardware = made.hardware._replace(memory=needed)
+    made.compile()
+    assert made.batching.size == 4
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")

@@ -72,7 +72,7 @@ def test_packed_chains_are_those_of_the_cpu(options, as_accelerator):
     expected = plain.sample(jobs_for(plain))
     as_accelerator()
     packed = make_sampler(**options)
-    assert len(packed.lineups(SCHEDULES.items())) == 4
+    assert len(packed.packed(SCHEDULES.items())) == 4
     assert_alike(packed.sample(jobs_for(packed)), expected)
 
 
@@ -93,11 +93,11 @@ def test_a_packed_batch_takes_the_steps_that_are_counted_and_resumes(as_accelera
     step = programs["step"]
     programs["step"] = lambda *arguments: steps.append(1) or step(*arguments)
     expected = sampler.sample(jobs_for(sampler))
-    (lineup,) = sampler.lineups(SCHEDULES.items())
-    assert len(steps) == lineup.all_steps
+    (packed,) = sampler.packed(SCHEDULES.items())
+    assert len(steps) == packed.all_steps
     steps.clear()
     assert_alike(sampler.sample(jobs_for(sampler)), expected)
-    assert len(steps) == lineup.all_steps - 9 * 3
+    assert len(steps) == packed.all_steps - 9 * 3
 
 
 @pytest.mark.parametrize(

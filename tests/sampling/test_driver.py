@@ -12,7 +12,7 @@ from bnn_equiv.diagnostics import mixing
 from bnn_equiv.sampling import adaptation
 from bnn_equiv.sampling.driver import Driver, Spread, Start
 from bnn_equiv.sampling.numpyro_kernels import NUTS
-from bnn_equiv.sampling.schedule import Schedule
+from bnn_equiv.sampling.schedule import PackedBatch, Schedule
 from bnn_equiv.sampling.split_hmc import SPLIT_HMC
 from bnn_equiv.sampling.summary import TRACE_LENGTH
 from tests.oracles import Known, assert_agrees, mean_of
@@ -58,7 +58,9 @@ def driver(kernel):
 
 
 def sample(schedule, *, kernel=SPLIT_HMC, stiffness=8, step_size=0.2, chunk=1000):
-    *_, batch = driver(kernel).sample(np.float32(stiffness), rows(step_size), schedule, chunk)
+    cases = rows(step_size)
+    packed = PackedBatch.of(schedule, len(cases.index))
+    *_, batch = driver(kernel).sample(np.float32(stiffness), cases, packed, chunk)
     return batch.collect()[0]
 
 
@@ -119,15 +121,3 @@ def test_a_chain_that_never_moves_has_no_effective_draws():
     found = mixing.mixing((summary,))
     assert (found["ess"] == 0).all()
     assert (found["rhat"] == mixing.WORST_RHAT).all()
-
-
-@pytest.mark.parametrize("needed", [1, 2, 3, 7, 50, 700, 5000])
-def test_the_search_ends_within_a_fifth_of_the_steps_needed(needed):
-    search = adaptation.search_refinement()
-    steps = next(search)
-    try:
-        while True:
-            steps = search.send(steps >= needed)
-    except StopIteration as end:
-        found = end.value
-    assert min(needed, 1024) <= found <= 1.25 * needed

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from bnn_equiv.sampling.schedule import MOVE, Lineup, Schedule, Temperatures, pack
+from bnn_equiv.sampling.schedule import MOVE, PackedBatch, Schedule, Temperatures, pack
 
 
 def random_schedule(rng):
@@ -33,11 +33,11 @@ def test_every_case_gets_a_row_and_mixing_leaves_less_than_one_batch_of_padding(
 @pytest.mark.parametrize("seed", range(10))
 def test_each_column_idles_and_then_follows_its_own_schedule_to_the_common_end(seed):
     rng = np.random.default_rng(seed)
-    lineup = Lineup(tuple(random_schedule(rng) for _ in range(4)), (1, 1, 1, 1))
-    cut = int(rng.integers(lineup.transitions))
-    table = np.concatenate([lineup.table(0, cut), lineup.table(cut, lineup.transitions)])
-    for column, schedule in zip(table.T, lineup.schedules, strict=True):
-        idle, own = np.split(column, [lineup.transitions - schedule.transitions])
+    packed = PackedBatch(tuple(random_schedule(rng) for _ in range(4)), (1, 1, 1, 1))
+    cut = int(rng.integers(packed.transitions))
+    table = np.concatenate([packed.table(0, cut), packed.table(cut, packed.transitions)])
+    for column, schedule in zip(table.T, packed.schedules, strict=True):
+        idle, own = np.split(column, [packed.transitions - schedule.transitions])
         numbers = np.arange(schedule.transitions)
         assert not idle["steps"].any()
         assert (idle["draw"] < 0).all()
@@ -47,5 +47,5 @@ def test_each_column_idles_and_then_follows_its_own_schedule_to_the_common_end(s
 
 
 def test_a_batch_waits_for_its_longest_trajectory():
-    lineup = Lineup((Schedule(2, 3, 7), Schedule(5, 1, 3)), (1, 1))
-    assert (lineup.transitions, lineup.all_steps, lineup.draws) == (10, 6 * 2 + 4 * 5, 7)
+    packed = PackedBatch((Schedule(2, 3, 7), Schedule(5, 1, 3)), (1, 1))
+    assert (packed.transitions, packed.all_steps, packed.draws) == (10, 6 * 2 + 4 * 5, 7)
