@@ -13,7 +13,7 @@ from bnn_equiv.diagnostics import biases, checks
 from bnn_equiv.estimators.estimator import Estimator
 from bnn_equiv.estimators.plan import Plan, Tuned
 from bnn_equiv.execution.sampler import Sampler
-from bnn_equiv.pilot.trials import Pilot, Trials
+from bnn_equiv.pilot.trials import FIRST_WORK, Pilot, Trials
 from bnn_equiv.pilot.tuner import Tuner
 from bnn_equiv.problems.cases import NETWORK, Source, Stage
 from bnn_equiv.records.averaging import SHORT_RUN, spreads_of
@@ -90,7 +90,7 @@ def _in_time(plan: Plan, estimator: Estimator, pilot: Pilot, config: CompareConf
         allowed, factor = max(monitor.seconds_left(), 1.5 * seconds(cut(1e-3))), 1.0
         while seconds(chosen) > allowed:
             chosen = cut(factor := max(0.8 * factor, 1e-3))
-    monitor.foresee("the pilot and the first datasets", seconds(chosen))
+    monitor.foresee(FIRST_WORK, seconds(chosen))
     return chosen
 
 

@@ -27,6 +27,8 @@ first. This grows in proportion to a longer limit and to a faster device."""
 LAUNCH_SECONDS = 1e-4
 """A guess at the least time for one step on an accelerator, however small the step."""
 
+FIRST_WORK = "the pilot and the first datasets"
+
 Setting_co = TypeVar("Setting_co", covariant=True)
 CasesOf = Callable[[np.ndarray, float], Cases]
 """It gives one stage's cases, from the indices of their datasets and a step size."""
@@ -43,7 +45,7 @@ Trials = Generator[Trial, Replicas | None, Outcome]
 stages share the device."""
 
 
-class Rule(Protocol[Setting_co]):
+class Adaptation(Protocol[Setting_co]):
     """A rule adapts one setting. Its constructor makes a first guess."""
 
     def trial(self) -> Trial | None:
@@ -56,7 +58,7 @@ class Rule(Protocol[Setting_co]):
         """Give the best setting so far."""
 
 
-def adapted(rule: Rule[Outcome]) -> Trials[Outcome]:
+def adapted(rule: Adaptation[Outcome]) -> Trials[Outcome]:
     while (trial := rule.trial()) and (outcome := (yield trial)):
         rule.update(outcome)
     return rule.final()
@@ -127,7 +129,7 @@ class Pilot:
         return Job(cases(np.arange(count), step_size), schedule)
 
     def datasets(self, schedule: Schedule) -> int:
-        return trial_datasets(self.sampler.costs.step * schedule.all_steps)
+        return trial_datasets(self._operations(schedule))
 
     def multiple(self, job: Job) -> float:
         """Say how many times this job one trial may cost."""
@@ -136,7 +138,11 @@ class Pilot:
 
     def _affordable(self, schedule: Schedule) -> float:
         """A stage's trials grow geometrically, and together cost about six times the largest."""
-        return self.share / (6 * self._stages * self.sampler.costs.step * schedule.all_steps)
+        return self.share / (6 * self._stages * self._operations(schedule))
+
+    def _operations(self, schedule: Schedule) -> float:
+        """Drawing a case's teacher and data takes about as long as 16 steps."""
+        return self.sampler.costs.step * (16 + schedule.all_steps)
 
     def over_ceiling(self, job: Job) -> bool:
         operations = len(job.cases.t) * self.sampler.costs.chains_of(job.schedule)
@@ -167,6 +173,8 @@ class Pilot:
                 late = sampler.seconds_for(jobs.values()) > monitor.seconds_left() - reserve
                 if monitor.recall(f"trial {turn} is late", late):
                     jobs = {key: trial.least for key, trial in trials.items() if trial.least}
+                    if not self.hurried:  # The least pilot and round are some eight such trials.
+                        monitor.foresee(FIRST_WORK, 8 * sampler.seconds_for(jobs.values()))
                     self.hurried = True
             outcomes, waiting, trials = sampler.sample(jobs) if jobs else {}, list(trials), {}
             for key in waiting:

@@ -142,7 +142,7 @@ class Checkpointer:
 
 LEEWAY = 1.2
 """A run may take this many times its time limit without saying so."""
-SURPRISE = 3
+SURPRISE = 2
 """A forecast is given anew once it has grown by this factor."""
 
 

@@ -125,7 +125,8 @@ class DualAveraging:
 
     def update(self, shortfall: float) -> None:
         self.trials, before = self.trials + 1, self._mean
-        self._stable += [self.steps] * (shortfall < 0.15)
+        if shortfall < 0.15:
+            self._stable.append(self.steps)
         if self.bracketed:
             self._shortfall += shortfall
             self._logs.append(self._logs[0] + 0.7 * self._shortfall / math.sqrt(len(self._logs)))
