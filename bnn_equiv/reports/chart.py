@@ -18,18 +18,8 @@ from bnn_equiv.config.resolve import resolve
 from bnn_equiv.data.sheet import listed
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.reports import marks
+from bnn_equiv.reports.comparisons import Scaling
 from bnn_equiv.reports.marks import THEORY
-from bnn_equiv.reports.scaling import (
-    GAP_AXES,
-    MOST_CURVES,
-    SIZES,
-    Scaling,
-    curve,
-    follows_a_law,
-    is_positive,
-    proved_rates,
-    stored_value,
-)
 from bnn_equiv.reports.series import (
     Entry,
     Keys,
@@ -40,14 +30,14 @@ from bnn_equiv.reports.series import (
     names_in,
     split,
     usable,
+    varying,
 )
-from bnn_equiv.reports.text import GEP_LABELS, ends, joined
+from bnn_equiv.reports.text import DISTANCES, ends, joined, label_of
+from bnn_equiv.reports.theory import MOST_CURVES, curve
 
+GAP_AXES = "d", "p", "alpha", "n"
+"""A gap is drawn against the first of these that varies."""
 _SIDES = {"network": "network", "glm": "GLM", "test": "", "theory": ""}
-_WORDS = {"error": "test error", "gibbs_error": "Gibbs test error", "log_evidence": "ln Z"}
-_WORDS |= {"log_likelihood": "test log-likelihood", "log_bayes_factor": "ln Bayes factor"}
-_MAIN = "free_entropy_gap", "error_gap", "test_error", "log_evidence", *GEP_LABELS, "error"
-"""With no key given, the first of these that the results have is drawn."""
 
 
 class Quantity(NamedTuple):
@@ -68,23 +58,19 @@ class Quantity(NamedTuple):
         return self.name.endswith("_gap")
 
     @property
-    def falls_with_size(self) -> bool:
-        return self.is_gap or self.name in GEP_LABELS
-
-    @property
     def words(self) -> str:
-        plain = self.name.replace("_", " ")
-        gap = f"gap in {plain.removesuffix(' gap')}" if self.is_gap else None
-        return gap or (_WORDS | GEP_LABELS).get(self.name, plain)
+        return label_of(self.name).axis
 
 
 def quantities(entries: Sequence[Entry], y: Keys) -> list[Quantity]:
-    """Look the keys up. One without a side, such as `error`, stands for each side that has it."""
+    """Look the keys up. One without a side, such as `error`, stands for each side that has it.
+    With no key, the main estimate is taken."""
     measured = dict.fromkeys(name for each in entries for name in each.estimates)
-    numbers = {k for each in entries for k, x in each.theory.items() if isinstance(x, int | float)}
+    numbers = {k for each in entries for k in each.theory if each.predicted(k) is not None}
     known = {*measured, *numbers, *(f"theory_{name}" for name in numbers)}
+    main = "free_entropy_gap", "error_gap", "test_error", "log_evidence", *DISTANCES, "error"
     found: list[str] = []
-    for key in names_in(y) or [name for name in _MAIN if name in known][:1] or [*measured][:1]:
+    for key in names_in(y) or [name for name in main if name in known][:1] or [*measured][:1]:
         sides = [name for side in _SIDES if (name := f"{side}_{key}") in measured]
         if key not in known and not sides:
             hint = suggestion(key, known) or f" They have: {listed(measured or sorted(numbers))}."
@@ -163,16 +149,15 @@ class Chart:
         entries = one_a_point(entries)
         shown = quantities(entries, y)
         entries = [each for each in entries if any(_has(each, q) for q in shown)]
-        falling = named or all(each.falls_with_size for each in shown)
+        falling = named or all(each.is_gap or each.name in DISTANCES for each in shown)
         x = choose_x(entries, config.x, GAP_AXES if falling else ("alpha", "p"))
         found = split(entries, x, config.group_by)
         lines = [(q, s) for s, q in product(found, shown) if any(_has(e, q) for e in s.entries)]
-        law = (
-            falling and not times_d and follows_a_law(x, found, chosen=bool(config.x), named=named)
-        )
+        positive = all(each.is_numeric and each.x.min() > 0 for each in found)
+        law = falling and positive and not times_d and _follows_a_law(x, found, config, named=named)
         fit = not times_d and (law if config.fit is None else config.fit)
         xscale = config.xscale or ("log" if fit else None)
-        if (fit or xscale == "log") and not all(map(is_positive, found)):
+        if (fit or xscale == "log") and not positive:
             reason = "a power law or a logarithmic axis needs numbers above 0"
             raise ConfigError(f"{reason}, and {x} is not", "x")
         yscale = config.yscale or ("log" if fit or law else "linear")
@@ -199,13 +184,11 @@ class Chart:
                 drawn.add((series.label, quantity.name))
                 self._theory(ax, quantity, series, colour, None if measured else label or "theory")
         (first, *others), logarithmic = self._quantities, self.yscale == "log"
-        if first.is_gap and not others and self.fit and logarithmic and self.x in SIZES:
-            proved_rates(ax, max((s for _, s in self.lines), key=lambda s: len(s.x)), first.key)
+        if first.is_gap and not others and self.fit and logarithmic and self.x in ("d", "p", "n"):
+            _proved_rates(ax, max((s for _, s in self.lines), key=lambda s: len(s.x)), first.key)
         if first.is_gap and not (logarithmic or self.times_d):
             ax.axhline(0, color=THEORY, linewidth=0.5, zorder=0)
         ax.set_yscale(self.yscale)
-        if not logarithmic:
-            ax.ticklabel_format(axis="y", useOffset=False)
         places = [place for _, series in self.lines for place in series.x]
         marks.label_x(ax, self.x, places, log=self.xscale == "log" if self.xscale else None)
         ax.set_ylabel(self._ylabel, parse_math=False)
@@ -239,22 +222,18 @@ class Chart:
             sizes = (each.config["d"] for each in series.entries if quantity.key in each.estimates)
             pairs = zip(rows, sizes, strict=True)
             rows = [(x, Estimate(d * e.value, d * e.se), ok) for (x, e, ok), d in pairs]
-        sign, other = 1, []
+        sign, other = 1, list[Any]()
         if self.yscale == "log":
             sign = np.sign(law.amplitude if law else sum(e.value for _, e, _ in rows)) or 1
-            other = [
-                (x, Estimate(abs(e.value), e.se), ok) for x, e, ok in rows if sign * e.value < 0
-            ]
-            rows = [
-                (x, Estimate(abs(e.value), e.se), ok) for x, e, ok in rows if sign * e.value >= 0
-            ]
+            sized = [(sign * e.value < 0, (x, Estimate(abs(e.value), e.se), k)) for x, e, k in rows]
+            rows, other = ([row for apart, row in sized if apart == side] for side in (False, True))
         label = joined(label, "negative" if sign < 0 else "")
         label = joined(label, scaling.summary if scaling else "", by=": ")
-        beside_theory = any(stored_value(x, quantity.name) for x in series.entries)
+        beside_theory = any(each.predicted(quantity.name) for each in series.entries)
         marks.points(ax, rows, label=label or "measured" * beside_theory, **style)
         if other:
             marks.points(ax, other, fillstyle="none", **style)
-            ax.plot([], [], "o", color=THEORY, fillstyle="none", label="open: the other sign")
+            marks.explain(ax, "open: the other sign", "o", fillstyle="none")
         if law:
             x = np.geomspace(series.x.min(), series.x.max())
             ax.plot(x, sign * law(x), color=style["color"], linewidth=1)
@@ -278,31 +257,44 @@ class Chart:
         style = dict(marks.PREDICTED if quantity.is_gap else marks.LIMIT)
         if len(x) == 1 or x.dtype.kind != "f":
             style |= {"marker": "_", "markersize": 14, "linestyle": "none"}
-        heights = abs(values) if self.yscale == "log" else values
-        ax.plot(
-            marks.as_text(x),
-            heights,
-            color=THEORY if shared else colour,
-            label=label,
-            **style,
-        )
-        stored = np.array([stored_value(each, name) for each in series.entries], float)
+        style |= {"color": THEORY if shared else colour, "label": label}
+        ax.plot(marks.as_text(x), abs(values) if self.yscale == "log" else values, **style)
         ranges = np.array([ends(each.theory, name) for each in series.entries])
-        marks.band(ax, marks.as_text(series.x), stored, ranges, colour)
+        marks.band(ax, marks.as_text(series.x), series.theory(name), ranges, colour)
         if quantity.is_gap:
             marks.name_prediction(ax)
         elif label is None:
-            ax.plot([], [], color=THEORY, label="replica formula", **marks.LIMIT)
+            marks.explain(ax, "replica formula", **marks.LIMIT)
 
 
 def _has(entry: Entry, quantity: Quantity) -> bool:
     """A result that measured other things counts only if the theory alone was asked for."""
-    of_theory = entry.command == "theory" or quantity.key in (
-        quantity.name,
-        f"theory_{quantity.name}",
-    )
-    stored = stored_value(entry, quantity.name) is not None
+    of_theory = entry.command == "theory" or quantity.key.removeprefix("theory_") == quantity.name
+    stored = entry.predicted(quantity.name) is not None
     return quantity.key in entry.estimates or (of_theory and stored)
+
+
+def _follows_a_law(x: str, found: Sequence[Series], config: ReportConfig, *, named: bool) -> bool:
+    """Tell whether to fit a power law along x. A size gets one, and in a figure that the user has
+    `named` so does any option but α. If n alone changes then α does, unless the user chose n."""
+    if x == "n":
+        return bool(config.x) or any("d" in varying(series.entries) for series in found)
+    return x in ("d", "p", "width_ratio") or (named and x not in ("alpha", "quadratic_alpha"))
+
+
+def _proved_rates(ax: Axes, series: Series, quantity: str) -> None:
+    """Draw both rates from the series' first point, since their constants are unknown."""
+    first = series.entries[0]
+    if quantity not in first.estimates or any("rate_2023" not in x.theory for x in series.entries):
+        return
+    start = max(abs(first.estimates[quantity].value), first.estimates[quantity].se)
+    for year, dashes in ((2023, ":"), (2025, "--")) if np.ptp(series.x) > 0 else ():
+        rates = np.array([each.theory[f"rate_{year}"] for each in series.entries])
+        slope = np.polyfit(np.log(series.x), np.log(rates), 1)[0]
+        name = f"rate proved in {year}, slope {slope:.2f}"
+        if quantity != "free_entropy_gap" or first.theory[f"outside_{year}"]:
+            name += " (not for this case)"
+        ax.plot(series.x, start * rates / rates[0], dashes, color=THEORY, linewidth=1, label=name)
 
 
 @marks.documented('sweep(job="gep", grid={"d": [4, 8, 16]}, datasets=4)')
@@ -345,7 +337,7 @@ def gap_chart(
 
 def gep_chart(entries: Sequence[Entry], config: ReportConfig, *, named: bool) -> Chart:
     entries = usable(entries, "gep")
-    measured = [name for name in GEP_LABELS if any(name in each.estimates for each in entries)]
+    measured = [name for name in DISTANCES if any(name in each.estimates for each in entries)]
     return Chart.of(entries, measured, config, named=named)
 
 

@@ -1,8 +1,8 @@
-"""What the figures of several results share: axes, markers with error bars, and legends."""
+"""What all figures share: axes, markers with error bars, the theory's lines, and legends."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import count
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import cycle
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,17 +11,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from bnn_equiv.records.averaging import Estimate
+from bnn_equiv.reports.text import ends
 
 NETWORK, GLM, GAMP, THEORY = "#0072B2", "#D55E00", "#009E73", "#555555"
-SERIES = NETWORK, GLM, GAMP, "#CC79A7", "#E69F00", "#56B4E9", "#000000"
-MOST_IN_LEGEND = 14
 LINES: dict[str, Any] = {"linestyle": "-", "linewidth": 1}
 LIMIT: dict[str, Any] = {"linestyle": "--", "linewidth": 1}
 PREDICTED: dict[str, Any] = {"linestyle": "-.", "linewidth": 1}
 ABOVE: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.2}
 """A wide legend goes here, where it covers no point."""
-_POINTS: dict[str, Any] = {"linestyle": "none", "markersize": 5, "capsize": 2, "elinewidth": 1}
-_MARKERS = "osD^vP<>"
 _AXES = {"alpha": "α = n/d", "quadratic_alpha": "n/d²", "width_ratio": "p/d", "noise": "noise Δ"}
 _AXES |= {"d": "inputs d", "p": "width p", "n": "samples n"}
 _PARAMETERS = {
@@ -66,7 +63,8 @@ def axes(ax: Axes | Figure | None) -> Axes:
 
 def styles() -> Iterator[tuple[str, str]]:
     """Pair colours with markers, so that series differ in grey too."""
-    return ((SERIES[k % len(SERIES)], _MARKERS[k % len(_MARKERS)]) for k in count())
+    colours = NETWORK, GLM, GAMP, "#CC79A7", "#E69F00", "#56B4E9", "#000000"
+    return zip(cycle(colours), cycle("osD^vP<>"))
 
 
 def points(ax: Axes, rows: Sequence[tuple[Any, Estimate, bool]], **style: Any) -> None:
@@ -75,7 +73,8 @@ def points(ax: Axes, rows: Sequence[tuple[Any, Estimate, bool]], **style: Any) -
         return
     places = as_text([x for x, _, _ in rows])
     values, errors, reliable = np.array([(e.value, e.se, ok) for _, e, ok in rows]).T
-    ax.errorbar(places, values, errors, **_POINTS | style)
+    usual: dict[str, Any] = {"linestyle": "none", "markersize": 5, "capsize": 2, "elinewidth": 1}
+    ax.errorbar(places, values, errors, **usual | style)
     if (bad := reliable == 0).any():
         ax.plot(places[bad], values[bad], "kx", markersize=12, zorder=5, label="unreliable")
 
@@ -95,13 +94,36 @@ def band(ax: Axes, x: np.ndarray, values: np.ndarray, ranges: np.ndarray, colour
     ax.vlines(x[lone], low[lone], high[lone], linewidth=6, **style)
 
 
+def branches(ax: Axes, x: Any, theory: Sequence[Mapping[str, Any]], colour: Any) -> None:
+    """Draw the theory at n ~ d²: the equilibrium, and each branch where it is not the equilibrium,
+    with their ranges."""
+    places, ordered = np.sort(x), [theory[k] for k in np.argsort(x)]
+    equilibrium = np.array([each.get("error") for each in ordered], float)
+    for key, dashes, label in (
+        ("error", "-", "n ~ d² theory: equilibrium"),
+        ("universal_error", ":", "universal branch"),
+        ("specialised_error", "-.", "specialised branch"),
+    ):
+        values = np.array([each.get(key) for each in ordered], float)
+        apart = np.where((values != equilibrium) | (key == "error"), values, np.nan)
+        if count := np.isfinite(apart).sum():
+            marker = "_" if count == 1 else None
+            ax.plot(places, apart, ls=dashes, color=colour, lw=1.2, marker=marker, label=label)
+            band(ax, places, apart, np.array([ends(each, key) for each in ordered]), colour)
+
+
+def explain(ax: Axes, label: str, *shape: str, **style: Any) -> None:
+    """Explain a kind of line or marker in the legend, in grey."""
+    ax.plot([], [], *shape, color=THEORY, label=label, **style)
+
+
 def as_text(places: Iterable[Any]) -> np.ndarray:
     """A place may be the user's text, where a $ must not start mathematics."""
     return np.array([x.replace("$", r"\$") if isinstance(x, str) else x for x in places])
 
 
 def name_prediction(ax: Axes) -> None:
-    ax.plot([], [], color=THEORY, label="predicted to first order in 1/d (heuristic)", **PREDICTED)
+    explain(ax, "predicted to first order in 1/d (heuristic)", **PREDICTED)
 
 
 def label_x(ax: Axes, key: str, values: Sequence[Any], *, log: bool | None = None) -> None:
@@ -120,27 +142,20 @@ def label_x(ax: Axes, key: str, values: Sequence[Any], *, log: bool | None = Non
             ax.xaxis.set_minor_locator(NullLocator())
 
 
-def rescaled(ax: Axes, xscale: str | None, yscale: str | None) -> Axes:
-    """Give a figure of positive values the scales that the user chose, if any."""
-    if xscale and xscale != ax.get_xscale() and not ax.xaxis.have_units():
-        ax.set_xscale(xscale)
-    if yscale:
-        ax.set_yscale(yscale)
-    return ax
-
-
-def finish(ax: Axes, **legend: Any) -> Axes:
-    """Add the legend. Labels may hold the user's text, where a $ must not start mathematics."""
+def finish(ax: Axes, most: int = 14, **legend: Any) -> Axes:
+    """Add the legend. One with more than `most` entries leaves the measurements out."""
     ax.spines[["top", "right"]].set_visible(False)
+    if ax.get_yscale() == "linear" and not ax.yaxis.have_units():
+        ax.ticklabel_format(axis="y", useOffset=False)
     handles, names = ax.get_legend_handles_labels()
     # Measurements come first, and each label once.
     entries = dict(
         sorted(zip(names, handles, strict=True), key=lambda x: not isinstance(x[1], tuple))
     )
-    if len(entries) > MOST_IN_LEGEND:
+    if len(entries) > most:
         entries = {name: each for name, each in entries.items() if not isinstance(each, tuple)}
     if entries:
         drawn = ax.legend(entries.values(), entries, frameon=False, fontsize="small", **legend)
         for text in drawn.get_texts():
-            text.set_parse_math(False)
+            text.set_parse_math(False)  # A $ in the user's text must not start mathematics.
     return ax

@@ -1,11 +1,11 @@
-"""What `report` returns, and the writing of its files. A user's own file is never replaced."""
+"""The command `report`: which figures it draws, what it returns, and the writing of its files."""
 
 import io
 import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bnn_equiv.config.errors import ConfigError, SaveError
-from bnn_equiv.config.report import IMAGE_FORMATS, TABLE_FORMATS
-from bnn_equiv.reports import marks, markup
-from bnn_equiv.reports.pairs import Difference, paired_table
-from bnn_equiv.reports.scaling import Scaling
-from bnn_equiv.reports.text import columns, paragraphs
-from bnn_equiv.results.files import check_writable, replace, to_csv
+from bnn_equiv.config.report import IMAGE_FORMATS, TABLE_FORMATS, ReportConfig
+from bnn_equiv.config.resolve import describe, resolve
+from bnn_equiv.reports import chart, marks, panels, series, text, trends
+from bnn_equiv.reports.chart import GAP_AXES, Chart
+from bnn_equiv.reports.comparisons import Difference, Scaling, differences, paired_table
+from bnn_equiv.reports.series import NEEDS, Entry, Source
+from bnn_equiv.results import files
 from bnn_equiv.results.result import Result
 
 Panel = Callable[[Axes], Axes]
@@ -31,7 +32,7 @@ class Report(Result):
     """What `report` returns. Its `records` has one row a result, and `files` what was written."""
 
     keys: list[str]
-    shown: list[str] | None = None
+    shown: Sequence[str] = ()
     """These are the columns of the rounded tables, if the user has chosen them."""
     drawings: dict[str, list[Panel]]
     scalings: list[Scaling]
@@ -60,12 +61,12 @@ class Report(Result):
 
     def figure(self, *names: str) -> Figure:
         """Draw these figures, or all, as the panels of one."""
-        panels = [panel for name in names or self.drawings for panel in self.drawings[name]]
-        across = 2 if len(panels) == 4 else min(len(panels), 3)
-        down = math.ceil(len(panels) / across)
+        drawn = [panel for name in names or self.drawings for panel in self.drawings[name]]
+        across = 2 if len(drawn) == 4 else min(len(drawn), 3)
+        down = math.ceil(len(drawn) / across)
         width, height = (6.4, 4.2) if across == 1 else (5, 3.8)
         canvas = Figure(figsize=(width * across, height * down), layout="constrained")
-        for k, panel in enumerate(panels, start=1):
+        for k, panel in enumerate(drawn, start=1):
             panel(canvas.add_subplot(down, across, k))
         return canvas
 
@@ -77,53 +78,187 @@ class Report(Result):
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a file or a folder, as `out` would have."""
-        write(self, folder, overwrite=overwrite)
+        _write(self, folder, overwrite=overwrite)
 
     def text(self) -> str:
         fits = [f"{each.name} against {each.x}: {each.summary}" for each in self.scalings]
         offer = f"figures: {', '.join(self.drawings) or 'none'}; give --out to write them"
         written = [f"wrote {file}" for file in self.files] or [offer]
-        table = columns(markup.cells(self.records, self.keys, self.shown))
-        return paragraphs([table, fits, paired_table(self.pairs), written])
+        table = text.columns(text.cells(self.records, self.keys, self.shown))
+        return text.paragraphs([table, fits, paired_table(self.pairs), written])
 
 
-def write(report: Report, out: str | os.PathLike[str], *, overwrite: bool) -> list[str]:
+def report(*results: Source, **options: Any) -> Report:
+    config = resolve(None, options, ReportConfig)
+    entries, notes = series.collect(results)
+    for key in series.names_in(config.group_by):
+        series.check_key(entries, key, "group_by")
+    if config.x:
+        series.check_key(entries, config.x, "x")
+    drawings = _drawings(entries, config, notes)
+    charts = [each for drawn in drawings.values() for each in drawn if isinstance(each, Chart)]
+    scalings = [each for drawn in charts for each in drawn.scalings]
+    if unreliable := sum(not entry.reliable for entry in entries):
+        notes.append(f"{unreliable:,} of the results are unreliable: marked, and in no fit.")
+    notes += [f"{each.name}: {note}" for each in scalings for note in each.notes]
+    points = chart.one_a_point(entries) if config.y else entries
+    varied = [key for key in series.varying(points) if key not in ("d", "p", "n", "seed")]
+    keys = [k for k in ("d", "p", "n", *varied) if any(k in entry.keys for entry in points)]
+    rows = [
+        {key: entry.keys.get(key) for key in (*keys, "seed")}
+        | files.flat_row(vars(entry))
+        | {"status": entry.status, "source": entry.source}
+        for entry in points
+    ]
+    records = files.frame(rows, ("status", "source"))
+    chosen = chart.quantities(points, config.y) if config.y else []
+    shown = [*(each.key for each in chosen), *(f"theory_{each.name}" for each in chosen)]
+    asked = {config.x, *(key for each in points for key in each.swept)}
+    made = Report(
+        command="report",
+        status="ok",
+        warnings=notes,
+        records=records,
+        config=describe(config),
+        keys=[key for key in keys if key not in ("quadratic_alpha", "width_ratio") or key in asked],
+        shown=[name for name in dict.fromkeys(shown) if name in records and name not in keys],
+        drawings=drawings,
+        scalings=[each for each in scalings if each.law],
+        pairs=differences(entries, config.x, config.group_by),
+    )
+    if config.out is None:
+        return made
+    return replace(made, files=_write(made, config.out, overwrite=config.overwrite))
+
+
+def _drawings(
+    entries: list[Entry], config: ReportConfig, notes: list[str]
+) -> dict[str, list[Panel]]:
+    if config.y:
+        return {"figure": [Chart.of(entries, config.y, config)]}
+    if config.figure:
+        return {config.figure: _panels(config.figure, entries, config)}
+    drawings = {}
+    for name in _allowed(entries, config.x):
+        try:
+            drawings[name] = _panels(name, entries, config)
+        except ConfigError as error:  # Its results may lack a key that the others have.
+            notes.append(f"The figure {name} is left out: {error.reason}")
+    return drawings
+
+
+def _allowed(entries: list[Entry], x: str | None) -> list[str]:
+    """Name the figures to draw if none is asked for. Those that the results were made for come
+    first, and the diagnostics last."""
+    counts = {name: len(list(filter(need.met_by, entries))) for name, need in NEEDS.items()}
+    names = [name for name, need in NEEDS.items() if 0 < counts[name] <= need.most]
+    with_gaps = [each for each in entries if "error_gap" in each.estimates]
+    x = x or series.choose_x(with_gaps, None, GAP_AXES)
+    if x in series.varying(with_gaps):
+        with_path = chart.main_gap(entries) != "error_gap"
+        gaps = ["gap", "error_gap"] if with_path else ["gap"]
+        predicted = any("error_gap" in each.theory for each in with_gaps)
+        gaps += ["gap_times_d"] * (predicted and "d" in series.varying(with_gaps))
+        first = len({"learners", "curves"}.intersection(names))
+        at = first if with_path or x in ("d", "p", "n") else names.index("error") + 1
+        names[at:at] = gaps
+    return names
+
+
+def _panels(figure: str, entries: list[Entry], config: ReportConfig) -> list[Panel]:
+    entries = series.usable(entries, figure) if figure in NEEDS else entries
+    measured = {name for each in entries for name in each.estimates}
+    named, of_sample = figure == config.figure, all(each.command == "sample" for each in entries)
+
+    def against_x(plot: Callable[..., Axes], **options: Any) -> Panel:
+        drawn = partial(plot, entries, x=config.x, group_by=config.group_by, **options)
+        return lambda ax: _rescaled(drawn(ax), config)
+
+    def charts(*names: str) -> list[Panel]:
+        return [Chart.of(entries, name, config) for name in names if name in measured]
+
+    match figure:
+        case "gap" | "error_gap":
+            quantity = None if figure == "gap" else figure
+            return [chart.gap_chart(entries, config, quantity, named=named)]
+        case "gap_times_d":
+            names = dict.fromkeys([chart.main_gap(entries), "error_gap"])
+            return [chart.gap_chart(entries, config, name, times_d=True) for name in names]
+        case "gep":
+            return [chart.gep_chart(entries, config, named=named)]
+        case "misclassification":
+            unfitted = config.model_copy(update={"fit": None})
+            return [Chart.of(entries, figure, unfitted), *charts("misclassification_gap")]
+        case "evidence":
+            both = [name for name in ("log_evidence", "glm_log_evidence") if name in measured]
+            return [Chart.of(entries, both, config)]
+        case "error":
+            return [
+                against_x(trends.plot_error),
+                *(charts("test_gibbs_error") if of_sample else []),
+            ]
+        case "learners":
+            scores = trends.learner_scores(entries)
+            return [against_x(trends.plot_learners, score=each) for each in scores]
+        case "diagnostics":
+            return [against_x(trends.plot_diagnostics, metric=each) for each in trends.METRICS]
+        case "learning_curve":
+            return [partial(panels.plot_learning_curve, entries, key=x) for x in panels.CURVES]
+        case "trace":
+            held = panels.traced_in(*entries)
+            return [partial(panels.plot_trace, entries, traced=name) for name in held]
+    plots = {"curves": panels.plot_curves, "path": panels.plot_path, "terms": panels.plot_terms}
+    return [partial(plots[figure], entries)]
+
+
+def _rescaled(ax: Axes, config: ReportConfig) -> Axes:
+    """Give a figure of positive values the scales that the user chose, if any."""
+    if config.xscale and config.xscale != ax.get_xscale() and not ax.xaxis.have_units():
+        ax.set_xscale(config.xscale)
+    if config.yscale:
+        ax.set_yscale(config.yscale)
+    return ax
+
+
+def _write(report: Report, out: str | os.PathLike[str], *, overwrite: bool) -> list[str]:
+    """Write a figure, a table or a folder of both. A file of the user's is never replaced."""
     path = Path(out).expanduser()
     if (kind := path.suffix[1:].lower()) in _OTHER_FORMATS and not path.is_dir():
         kinds = ", ".join(f".{each}" for each in (*IMAGE_FORMATS, *TABLE_FORMATS))
         raise ConfigError(f"a report is written as {kinds}, or into a folder", "out")
     if kind in (*IMAGE_FORMATS, *TABLE_FORMATS) and not path.is_dir():
-        files = {path: tuple(report.drawings)}
+        names = {path: tuple(report.drawings)}
     else:
-        files = {
+        names = {
             path / f"{name}.{kind}": (name,) for name in report.drawings for kind in IMAGE_FORMATS
         }
-        files |= {path / f"table.{kind}": () for kind in TABLE_FORMATS}
-    for file in files:
-        check_writable(file.parent)
+        names |= {path / f"table.{kind}": () for kind in TABLE_FORMATS}
+    for file in names:
+        files.check_writable(file.parent)
         if file.exists() and not (file.is_file() and (overwrite or _is_ours(file))):
             reason = f"{file} is there already, and no report wrote it"
             raise ConfigError(reason, "out", "overwrite")
     if kind in IMAGE_FORMATS and not report.drawings:
         raise ConfigError("these results allow no figure; write a table", "out")
 
-    figure, rows = cache(report.figure), markup.cells(report.records, report.keys, report.shown)
-    tables = {"md": markup.markdown(rows), "csv": to_csv(report.records), "tex": markup.latex(rows)}
+    figure, rows = cache(report.figure), text.cells(report.records, report.keys, report.shown)
+    csv = files.to_csv(report.records)
+    tables = {"md": text.markdown(rows), "csv": csv, "tex": text.latex(rows)}
     contents = {}
-    for file, names in files.items():
+    for file, figures in names.items():
         kind = file.suffix[1:].lower()
-        contents[file] = tables.get(kind) or _image(figure(*names), kind)
+        contents[file] = tables.get(kind) or _image(figure(*figures), kind)
     try:
         for file, content in contents.items():
             file.parent.mkdir(parents=True, exist_ok=True)
-            replace(file, content)  # type: ignore[arg-type]
+            files.replace(file, content)  # type: ignore[arg-type]
     except OSError as error:
         raise SaveError(f"cannot write to {path}: {error.strerror or error}", report) from error
-    return list(map(str, files))
+    return list(map(str, names))
 
 
 def _image(figure: Figure, kind: str) -> bytes:
-    metadata = {"Software" if kind == "png" else "Creator": markup.MARK}
+    metadata = {"Software" if kind == "png" else "Creator": text.MARK}
     # Journals ask for embedded TrueType fonts.
     with matplotlib.rc_context({"pdf.fonttype": 42}):
         figure.savefig(image := io.BytesIO(), format=kind, dpi=200, metadata=metadata)
@@ -132,7 +267,7 @@ def _image(figure: Figure, kind: str) -> bytes:
 
 def _is_ours(file: Path) -> bool:
     """Tell whether a report wrote it. A table with the user's text around it is the user's."""
-    content, mark, kind = file.read_bytes(), markup.MARK.encode(), file.suffix[1:].lower()
+    content, mark, kind = file.read_bytes(), text.MARK.encode(), file.suffix[1:].lower()
     if kind == "csv":
         return content.partition(b"\n")[0].endswith(b",status,source\r")
     if kind == "md":

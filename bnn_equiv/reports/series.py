@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError, suggestion
 from bnn_equiv.config.model import ProblemOptions
 from bnn_equiv.config.options import BUDGET, CIRCUMSTANCES, FUNCTIONS, RATIOS, TABLES
@@ -23,8 +22,7 @@ from bnn_equiv.records.averaging import Estimate, average
 from bnn_equiv.records.columns import diagnostic
 from bnn_equiv.results.checkpoint import CHECKPOINT
 from bnn_equiv.results.folder import RESULT, SUMMARY, load, load_json
-from bnn_equiv.results.identity import same_values
-from bnn_equiv.results.result import Result
+from bnn_equiv.results.result import Result, same_values, with_defaults
 from bnn_equiv.results.sweep import FINISHED, MANIFEST, TABLE, SweepResult, point_folder
 
 Source = Any
@@ -53,10 +51,7 @@ class Entry(Result):
         swept: Iterable[str] = (),
     ) -> "Entry":
         """Read a result's JSON object. `given` has a sweep's values, with unrounded ratios."""
-        # A result that is older than an option was made with that option's default.
-        options = COMMANDS[data["command"]].options.by_name().items()
-        defaults = {name: each.default for name, each in options if each.default is not None}
-        config = data["config"] | {k: x for k, x in defaults.items() if k not in data["config"]}
+        config = with_defaults(data["command"], data["config"])
         keys = {k: x for k, x in config.items() if k not in (*CIRCUMSTANCES, "observables")}
         for name, (size, power) in RATIOS.items():
             if isinstance(config.get(name), float):  # `theory` stores a ratio unrounded.
@@ -75,6 +70,10 @@ class Entry(Result):
         if (ratio := RATIOS.get(key)) and isinstance(self.config.get(ratio.size), int):
             return self.keys[ratio.size] / self.keys["d"] ** ratio.power
         return self.keys[key]
+
+    def predicted(self, name: str) -> float | None:
+        value = self.theory.get(name)
+        return value if isinstance(value, int | float) else None
 
     @property
     def reliable(self) -> bool:
@@ -95,7 +94,7 @@ class Entry(Result):
         }
 
 
-class Want(NamedTuple):
+class Need(NamedTuple):
     """Which results a figure can be drawn from."""
 
     words: str
@@ -120,19 +119,21 @@ def _classifies(entry: Entry) -> bool:
 
 
 NEEDS = {
-    "learners": Want("of train", lambda x: x.command == "train"),
-    "curves": Want("of train with gamp, sgd or mean-field", lambda x: x.curves, most=4),
-    "error": Want("of compare, error or theory, or of sample with held-out labels", _has_error),
-    "misclassification": Want("with sign labels", _classifies),
-    "evidence": Want("of sample with its evidence", lambda x: "log_evidence" in x.estimates),
-    "path": Want("of compare", lambda x: x.path, most=12),
-    "terms": Want(
+    "learners": Need("of train", lambda x: x.command == "train"),
+    "curves": Need("of train with gamp, sgd or mean-field", lambda x: x.curves, most=4),
+    "error": Need("of compare, error or theory, or of sample with held-out labels", _has_error),
+    "misclassification": Need("with sign labels", _classifies),
+    "evidence": Need("of sample with its evidence", lambda x: "log_evidence" in x.estimates),
+    "path": Need("of compare", lambda x: x.path, most=12),
+    "terms": Need(
         "of compare that did not use annealing", lambda x: any("A1" in p for p in x.path), most=4
     ),
-    "learning_curve": Want("of compare by the surrogate estimator", lambda x: x.learning_curve, 4),
-    "gep": Want("of gep", lambda x: x.command == "gep"),
-    "diagnostics": Want("that were sampled", lambda x: "network" in x.diagnostics),
+    "learning_curve": Need("of compare by the surrogate estimator", lambda x: x.learning_curve, 4),
+    "gep": Need("of gep", lambda x: x.command == "gep"),
+    "trace": Need("of error with a named start and trace", lambda x: x.trace, most=3),
+    "diagnostics": Need("that were sampled", lambda x: "network" in x.diagnostics),
 }
+"""A report draws its figures in this order, and adds those of the gaps."""
 
 
 def usable(results: Source, figure: str) -> list[Entry]:
@@ -234,7 +235,7 @@ def _of_sweep(sweep: SweepResult, notes: list[str]) -> Iterator[Entry]:
         notes.append(f"Not all points of {sweep.folder or 'the sweep'} are finished: {states}.")
 
 
-SIZES = {
+_SIZES = {
     "d": (1, 0, 0),
     "alpha": (-1, 0, 1),
     "width_ratio": (-1, 1, 0),
@@ -262,6 +263,14 @@ class Series(NamedTuple):
         """Return the position, the estimate and its reliability, for each result that has it."""
         pairs = zip(self.x, self.entries, strict=True)
         return [(x, e.estimates[name], e.reliable) for x, e in pairs if name in e.estimates]
+
+    def theory(self, name: str) -> np.ndarray:
+        """Return the theory's value that each result has stored, or NaN."""
+        return np.array([each.predicted(name) for each in self.entries], float)
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.x.dtype.kind == "f"
 
 
 def names_in(keys: Keys) -> list[str]:
@@ -318,20 +327,20 @@ def split(entries: Sequence[Entry], x: str, group_by: Keys = None) -> list[Serie
     for entry in sorted(entries, key=lambda e: [_order(e.keys.get(key)) for key in (*keys, x)]):
         groups.setdefault(tuple(entry.keys.get(key) for key in keys), []).append(entry)
     return [
-        Series(label(dict(zip(keys, values, strict=True))), _axis([e.place(x) for e in own]), own)
-        for values, own in groups.items()
+        Series(_label(own[0], keys), _axis([each.place(x) for each in own]), own)
+        for own in groups.values()
     ]
 
 
 def labels(entries: Sequence[Entry]) -> list[str]:
     """Label each result by what tells it from the others."""
     keys = _other_keys(entries, None) or [k for k in varying(entries) if k in _NEVER_SPLIT]
-    return [label({key: entry.keys.get(key) for key in keys}) for entry in entries]
+    return [_label(entry, keys) for entry in entries]
 
 
-def label(values: dict[str, Any]) -> str:
-    shown = {k: f"{x:g}" if isinstance(x, float) else x for k, x in values.items() if x is not None}
-    return ", ".join(f"{key} = {value}" for key, value in shown.items())
+def _label(entry: Entry, keys: Sequence[str]) -> str:
+    values = ((key, value) for key in keys if (value := entry.keys.get(key)) is not None)
+    return ", ".join(f"{k} = {x:g}" if isinstance(x, float) else f"{k} = {x}" for k, x in values)
 
 
 def without_method(entries: list[Entry]) -> list[Entry]:
@@ -356,16 +365,16 @@ def _other_keys(entries: Sequence[Entry], x: str | None) -> list[str]:
         groups = {tuple(entry.keys.get(key) for key in keys) for entry in entries}
         return len(groups), sum(key in found for key in keys)
 
-    own = [x] if x in SIZES else []
+    own = [x] if x in _SIZES else []
     bases = [
         keys
-        for keys in combinations([key for key in SIZES if key != x], 3 - len(own))
-        if np.linalg.matrix_rank([SIZES[key] for key in (*keys, *own)]) == 3
+        for keys in combinations([key for key in _SIZES if key != x], 3 - len(own))
+        if np.linalg.matrix_rank([_SIZES[key] for key in (*keys, *own)]) == 3
     ]
     sizes = [key for key in min(bases, key=clutter) if key in found]
     # A noise that each run chose follows from its other options.
     chosen = ["noise"] * all("noise" in entry.estimates for entry in entries)
-    return sizes + [key for key in found if key not in {*SIZES, *_NEVER_SPLIT, *chosen, x}]
+    return sizes + [key for key in found if key not in {*_SIZES, *_NEVER_SPLIT, *chosen, x}]
 
 
 def _order(value: Any) -> tuple[bool, Any]:

@@ -1,71 +1,116 @@
-"""The pieces that every table and heading is made of."""
+"""What tables and headings are made of: the labels of quantities, cells, and their layout in plain
+text, Markdown or LaTeX. Users' text stays text."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from bnn_equiv.config.sample import OwnDataOptions
+import pandas as pd
+
+from bnn_equiv.config.model import ProblemOptions
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.results.result import Result
 
-GEP_LABELS = {
-    "preoutput_distance": "distance of the pre-output",
-    "remainder_distance": "distance of its nonlinear part",
-    "derivative_error": "error in E φ′",
-    "square_error": "error in E φ²",
-    "covariance_error": "error in E φφ",
-}
-_LAST_LAYERS = {
-    "ones": "second layer of ones",
-    "signs": "second layer of signs",
-    "known": "known second layer",
-}
-_UNUSUAL = (
-    *("side_information", "inputs", "covariance", "components", "separation", "student_model"),
-    "prior_variance",
+MARK = "bnn_equiv report"
+"""Every file of a report says this, and so may be replaced by the next."""
+DISTANCES = (
+    *("preoutput_distance", "remainder_distance"),
+    *("derivative_error", "square_error", "covariance_error"),
 )
+"""These are the estimates of `gep`."""
 
 
-def title(result: Result) -> str:
-    """Describe the problem in a line, and in a second what is unusual about it."""
-    config = result.config
-    sizes = f"d = {config['d']}, p = {listed_widths(config['p'])}"
-    text = f"{sizes}, {_activation(config)}"
-    if result.command != "gep":
-        text = f"{sizes}, n = {config['n']}, {_functions(config)}"
-    return joined(
-        joined(text, _LAST_LAYERS.get(config["second_layer"], "")), _unusual(config), by="\n"
-    )
+class Label(NamedTuple):
+    """What a quantity is called in a `row` of one result's table, over a `column` of a table of
+    several results, and on an `axis`."""
+
+    row: str = ""
+    column: str = ""
+    axis: str = ""
 
 
-def theory_title(result: Result) -> str:
-    if result.config["model"] == "committee":
-        return "committee machine, K = 2"
-    if (config := result.config)["model"] == "extensive":
-        limit = f"limit at n ~ d²: p/d = {config['width_ratio']:g}, {_functions(config)}"
-        return joined(limit, _LAST_LAYERS.get(config["second_layer"], ""))
-    return joined(f"GLM limit: {_functions(result.config)}", _unusual(result.config))
+# A label that is not given here is made from the key.
+_LABELS = {
+    "error": Label("Bayes error", axis="test error"),
+    "gibbs_error": Label("Gibbs error", axis="Gibbs test error"),
+    "network_free_entropy": Label(column="network f"),
+    "free_entropy_gap": Label(column="f gap"),
+    "free_entropy_lower": Label("  lower bound"),
+    "free_entropy_upper": Label("  upper bound"),
+    "free_entropy_variance": Label("  Var(ln Z/n)"),
+    "teacher_start_error": Label("from the teacher", "from the teacher"),
+    "prior_start_error": Label("from the prior", "from the prior"),
+    "given_start_error": Label("from given weights", "from given weights"),
+    "log_evidence": Label("ln Z of the network", "ln Z", "ln Z"),
+    "log_evidence_lower": Label("  lower bound"),
+    "log_evidence_upper": Label("  upper bound"),
+    "glm_log_evidence": Label("ln Z of the GLM"),
+    "glm_log_evidence_lower": Label("  lower bound"),
+    "log_bayes_factor": Label("ln Bayes factor", "ln Bayes factor", "ln Bayes factor"),
+    "log_likelihood": Label(axis="test log-likelihood"),
+    "noise": Label("chosen noise, in your units"),
+    "test_error": Label("held-out squared error"),
+    "test_misclassification": Label("held-out misclassification", "misclassification"),
+    "test_coverage": Label("held-out coverage of 95% intervals"),
+    "test_gibbs_error": Label("held-out Gibbs error", "Gibbs error"),
+    "test_bias": Label("  its bias", "bias"),
+    "test_variance": Label("  its variance"),
+    "test_log_likelihood": Label("held-out log-likelihood per row", "log-likelihood"),
+    "preoutput_distance": Label("distance of the pre-output", "distance"),
+    "remainder_distance": Label("distance of its nonlinear part", "of the remainder"),
+    "derivative_error": Label("error in E φ′"),
+    "square_error": Label("error in E φ²"),
+    "covariance_error": Label("error in E φφ"),
+    "overlap_self": Label("self overlap"),
+    "overlap_cross": Label("cross overlap"),
+    "gamp_overlap": Label("GAMP overlap"),
+    "gamp_error": Label("GAMP error"),
+    "random_features_error": Label("error of random features"),
+    "random_features_free_entropy": Label("their free entropy"),
+    "specialised_unit_overlap": Label("its overlap"),
+    "specialised_artefact": Label("its artefact"),
+    "rhat": Label(axis="R-hat"),
+    "ess": Label(axis="effective draws"),
+}
 
 
-def _activation(config: Mapping[str, Any]) -> str:
-    gain = f" at gain {config['gain']:g}" if config["gain"] != 1 else ""
-    return f"{config['activation']} activation{gain}"
+def label_of(key: str) -> Label:
+    given, plain = _LABELS.get(key, Label()), key.replace("_", " ")
+    source = "predicted " if "_gap" in key else "replica "
+    column = re.sub("^theory ", source, plain).replace("glm ", "GLM ")
+    axis = f"gap in {plain.removesuffix(' gap')}" if key.endswith("_gap") else plain
+    axis = given.row if key in DISTANCES else axis
+    return Label(given.row or plain, given.column or column, given.axis or axis)
 
 
-def _functions(config: Mapping[str, Any]) -> str:
-    flip = f", flip {config['flip']:g}" if config.get("flip") else ""
-    return f"noise {config['noise']:g}, {_activation(config)}, {config['readout']} readout{flip}"
+def is_matched(result: Result) -> bool:
+    """Tell whether the teacher was like the student, so that the student's error is Bayes'."""
+    # Two functions of the user's may share a name, but only a different teacher has fingerprints.
+    if any(name.startswith("teacher_") for name in result.fingerprints):
+        return False
+    options: Any = {k: tuple(x) if isinstance(x, list) else x for k, x in result.config.items()}
+    teachers = any(name.startswith("teacher_") for name in options)
+    return not (teachers and ProblemOptions.model_construct(**options).mismatched)
 
 
-def _unusual(config: Mapping[str, Any]) -> str:
-    """List what sets the problem apart from the plain one, besides its sizes and functions."""
-    found = [f"{config['depth']} hidden layers"] if config.get("depth", 1) > 1 else []
-    for name, field in OwnDataOptions.by_name().items():
-        extra = name in _UNUSUAL or name.startswith("teacher_")
-        if extra and (value := config.get(name, field.default)) != field.default:
-            shown = f"{value:g}" if isinstance(value, float) else listed_widths(value)
-            found.append(f"{name.replace('_', ' ')} {shown}")
-    return ", ".join(found)
+def error_name(*results: Result) -> str:
+    return "Bayes error" if all(map(is_matched, results)) else "test error"
+
+
+def predictors(result: Result) -> dict[str, str]:
+    """Label each predictor of `train`, by the beginning of its estimates' names."""
+    labels = {name: name.replace("_", " ") for name in (*result.plan["methods"], "zero")}
+    if "bayes" not in result.plan:
+        return labels
+    if "data" in result.config:  # The user's data has no teacher to be optimal for.
+        return {"network": "network"} | labels
+    return {"network": "Bayes" if is_matched(result) else "posterior mean"} | labels
+
+
+def learner_heading(key: str) -> str:
+    """Head the column of one of `train`'s errors."""
+    return key.removesuffix("_error").replace("_", " ").replace("gibbs", "Gibbs")
 
 
 def listed_widths(widths: Any) -> str:
@@ -74,30 +119,6 @@ def listed_widths(widths: Any) -> str:
 
 def joined(*parts: str, by: str = ", ") -> str:
     return by.join(filter(None, parts))
-
-
-def is_matched(plan: Mapping[str, Any]) -> bool:
-    """Tell whether the teacher was like the student. A stored plan shows that by this key alone."""
-    return plan.get("estimator") != "mismatch"
-
-
-def predictors(plan: Mapping[str, Any]) -> dict[str, str]:
-    """Label each predictor of `train`, by the beginning of its estimates' names."""
-    labels = {name: name.replace("_", " ") for name in (*plan["methods"], "zero")}
-    if "bayes" not in plan:
-        return labels
-    if "estimator" not in plan["bayes"]:  # The user's data has no teacher to be optimal for.
-        return {"network": "network"} | labels
-    return {"network": "Bayes" if is_matched(plan["bayes"]) else "posterior mean"} | labels
-
-
-def learner_heading(key: str) -> str:
-    """Head the column of one of `train`'s errors."""
-    return key.removesuffix("_error").replace("_", " ").replace("gibbs", "Gibbs")
-
-
-def error_name(*plans: Mapping[str, Any]) -> str:
-    return "Bayes error" if all(map(is_matched, plans)) else "test error"
 
 
 def with_error(estimate: Estimate | None) -> str:
@@ -119,13 +140,6 @@ def span(values: Mapping[str, Any], key: str, digits: int = 6) -> str:
     return " to ".join(dict.fromkeys(f"{x:.{digits}g}" for x in known or [values[key]]))
 
 
-def interval(estimate: Estimate) -> str:
-    """Show the 95% interval to as many places as the value."""
-    if not (estimate.se and estimate.interval):
-        return "exact"
-    return " to ".join(str(Estimate(x, estimate.se)).partition(" ")[0] for x in estimate.interval)
-
-
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     """Align cells to the left, with a space in place of a plus sign so that numbers line up."""
     cells = [[row[0], *(c if c.startswith("-") else f" {c}" for c in row[1:])] for row in rows]
@@ -136,3 +150,79 @@ def columns(rows: Sequence[Sequence[str]]) -> list[str]:
 def paragraphs(blocks: Iterable[Sequence[str]]) -> str:
     """Join blocks of lines, with an empty line between those that have any."""
     return "\n\n".join("\n".join(lines) for lines in blocks if lines)
+
+
+_HEADLINES = (
+    *("network_error", "teacher_start_error", "prior_start_error", "given_start_error"),
+    *("glm_error", "error_gap"),
+    *("network_misclassification", "glm_misclassification", "misclassification_gap"),
+    *("network_free_entropy", "free_entropy_gap", "log_evidence", "log_bayes_factor"),
+    *("test_error", "test_gibbs_error", "test_misclassification"),
+    *("preoutput_distance", "remainder_distance", "covariance_error"),
+    *("theory_error", "theory_misclassification"),
+)
+
+
+class NumberCell(str):
+    """A cell that we formatted, and which so needs no escaping."""
+
+
+def cells(table: pd.DataFrame, keys: Sequence[str], chosen: Sequence[str] = ()) -> list[list[str]]:
+    """Return a heading, then for each row its keys, its main or `chosen` columns and its status."""
+    shown = {name: label_of(name).column for name in chosen} or _headlines(table)
+    names = *keys, *shown, "status"
+    rows = [[_cell(row, name) for name in names] for row in table.to_dict("records")]
+    return [[*keys, *shown.values(), "status"], *rows]
+
+
+def _headlines(table: pd.DataFrame) -> dict[str, str]:
+    shown = {name: label_of(name).column for name in _HEADLINES if name in table}
+    if "zero_error" in table:  # Of train, where each method has a column.
+        own = [x for x in table if x.endswith("_error") and x not in (*shown, "excess_error")]
+        own = [name for name in own if not name.startswith("theory_")]
+        own.sort(key=lambda name: (name == "zero_error", not name.startswith("network_")))
+        shown |= {name: learner_heading(name) for name in own}
+        shown.pop("test_error", None)
+    if all(name.startswith("theory_") for name in shown):
+        more = {"theory_overlap": "overlap", "theory_free_entropy": "replica f"}
+        shown |= {name: title for name, title in more.items() if name in table}
+    return shown
+
+
+def _cell(row: dict[Any, Any], name: str) -> str:
+    if pd.isna(value := row.get(name)):
+        return ""
+    if not pd.isna(row.get(f"{name}_se")):
+        return NumberCell(Estimate(row[name], row[f"{name}_se"]))
+    if name.startswith("theory_"):
+        return NumberCell(span(row, name))
+    if isinstance(value, float):
+        return NumberCell(f"{value:.6g}")
+    return "".join(x if x.isprintable() else " " for x in str(value))
+
+
+def markdown(rows: list[list[str]]) -> str:
+    def text(cell: str) -> str:
+        return (
+            cell if isinstance(cell, NumberCell) else re.sub(r"([\\`*_\[\]<>|&~$!])", r"\\\1", cell)
+        )
+
+    lines = [[*map(text, rows[0])], ["---"] * len(rows[0]), *([*map(text, x)] for x in rows[1:])]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n<!-- {MARK} -->\n"
+
+
+def latex(rows: list[list[str]]) -> str:
+    """Return a tabular that needs no LaTeX package."""
+    signs = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    signs |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    signs |= {"[": "{[}", "*": "{*}"} | {each: f"\\{each}" for each in "&%$#_{}"}
+
+    def text(cell: str) -> str:
+        if not isinstance(cell, NumberCell):
+            return cell.translate(str.maketrans(signs))
+        powers = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", cell)
+        return "${}$".format(powers.replace("±", r"\pm").replace(" to ", "$ to $"))
+
+    head, *body = (" & ".join(map(text, row)) + r" \\" for row in rows)
+    lines = [f"% {MARK}", rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}", r"\hline", head, r"\hline"]
+    return "\n".join([*lines, *body, r"\hline", r"\end{tabular}", ""])

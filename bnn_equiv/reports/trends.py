@@ -9,7 +9,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.reports import extensive, marks, scaling
+from bnn_equiv.config.model import is_built_in
+from bnn_equiv.reports import marks, theory
 from bnn_equiv.reports.chart import plot
 from bnn_equiv.reports.marks import GLM, THEORY
 from bnn_equiv.reports.series import (
@@ -23,20 +24,11 @@ from bnn_equiv.reports.series import (
     usable,
     without_method,
 )
-from bnn_equiv.reports.text import error_name, joined, predictors
+from bnn_equiv.reports.text import error_name, joined, label_of, predictors
 
-METRICS = {"acceptance": "acceptance", "rhat": "R-hat", "ess": "effective draws"}
-_SCORES = {
-    "error": "test error",
-    "gibbs_error": "Gibbs test error",
-    "misclassification": "misclassification",
-}
+METRICS = "acceptance", "rhat", "ess"
 _SAMPLES = "alpha", "quadratic_alpha"
-_STARTS = {
-    "teacher_start_error": ("v", "from the teacher"),
-    "prior_start_error": ("^", "from the prior"),
-    "given_start_error": ("D", "from given weights"),
-}
+_STARTS = {"teacher_start_error": "v", "prior_start_error": "^", "given_start_error": "D"}
 
 
 @marks.documented('sweep(job="error", grid={"alpha": [1, 2]}, d=4, datasets=8)')
@@ -57,34 +49,34 @@ def plot_error(
         raise ConfigError("a theory result of several α can be drawn only against alpha", "x")
     found = split(single, x, group_by) if single else []
     xs, alone = [value for series in found for value in series.x], len(found) == 1
-    dense = x == "alpha" and len(set(map(scaling.glm_of, single))) <= scaling.MOST_CURVES
-    shared = x == "alpha" and len(set(map(scaling.glm_of, entries))) == 1
+    dense = x == "alpha" and len(set(map(theory.glm_of, single))) <= theory.MOST_CURVES
+    shared = x == "alpha" and len(set(map(theory.glm_of, entries))) == 1
     for series, (colour, marker) in zip(found, marks.styles(), strict=False):
         measured, style = series.rows("network_error"), {"color": colour, "marker": marker}
         marks.points(ax, measured, label="network" if alone else series.label, **style)
         style |= {"color": GLM, "marker": "s", "label": "GLM"} if alone else {}
         marks.points(ax, series.rows("glm_error"), fillstyle="none", **style)
-        started = _draw_starts(ax, series, colour)
-        name = None if measured or started else series.label or None
-        if series.x.dtype.kind == "f" and any(map(_has_replica, series.entries)):
-            curve = scaling.curve(series, "error", xs if dense else [])
+        for key, marker in _STARTS.items():
+            label = joined(label_of(key).row, series.label)
+            marks.points(ax, series.rows(key), color=colour, marker=marker, label=label)
+        name = None if measured or _any_named(series.entries) else series.label or None
+        if series.is_numeric and any(map(_has_replica, series.entries)):
+            curve = theory.curve(series, "error", xs if dense else [])
             ax.plot(*curve, color=THEORY if shared or alone else colour, label=name, **marks.LIMIT)
         _draw_extensive(ax, series, x, colour)
     for entry in tables:
         alphas, errors = (np.array(entry.theory[key], float) for key in (x, "error"))
         if entry.config["model"] == "extensive":
-            extensive.draw(ax, entry.theory[x], entry.whole().records.to_dict("records"), THEORY)
+            marks.branches(ax, entry.theory[x], entry.whole().records.to_dict("records"), THEORY)
         else:
             ax.plot(np.sort(alphas), errors[np.argsort(alphas)], color=THEORY, **marks.LIMIT)
         xs += list(alphas)
     if any(map(_has_replica, entries)) and not isinstance(xs[0], str):
-        ax.plot([], [], color=THEORY, label="replica formula", **marks.LIMIT)
+        marks.explain(ax, "replica formula", **marks.LIMIT)
     if len(found) > 1 and any("glm_error" in each.estimates for each in entries):
-        ax.plot([], [], "o", color=THEORY, fillstyle="none", label="open: the GLM")
+        marks.explain(ax, "open: the GLM", "o", fillstyle="none")
     marks.label_x(ax, x, xs)
-    ax.set_ylabel(
-        "test error" if _any_named(entries) else error_name(*(each.plan for each in entries))
-    )
+    ax.set_ylabel("test error" if _any_named(entries) else error_name(*entries))
     return marks.finish(ax)
 
 
@@ -92,34 +84,26 @@ def _any_named(entries: Sequence[Entry]) -> bool:
     return any(each.estimates.keys() & _STARTS.keys() for each in entries)
 
 
-def _draw_starts(ax: Axes, series: Series, colour: Any) -> bool:
-    """Draw the errors of chains from named starts, and say whether there were any."""
-    found = {key: rows for key in _STARTS if (rows := series.rows(key))}
-    for key, rows in found.items():
-        marker, name = _STARTS[key]
-        marks.points(ax, rows, color=colour, marker=marker, label=joined(name, series.label))
-    return bool(found)
-
-
 def _has_replica(entry: Entry) -> bool:
     return entry.config.get("model") != "extensive" and "error" in entry.theory
 
 
-def _draw_extensive(ax: Axes, series: Series, x: str, colour: Any) -> None:
-    """Draw the theory at n ~ d²: as a curve if only n varies, and else at the stored points."""
-    points: Sequence[extensive.Values] = [
-        each.theory if each.config.get("model") == "extensive" else extensive.stored(each.theory)
-        for each in series.entries
-    ]
+def _draw_extensive(ax: Axes, series: Series, x: str, colour: Any, count: int = 97) -> None:
+    """Draw the theory at n ~ d²: as a curve through `count` points if only n varies, and else at
+    the stored points."""
     known = [each for each in series.entries if "extensive_error" in each.theory]
-    if series.x.dtype.kind != "f":
-        return
-    places = series.x
-    if x in _SAMPLES and len(known) > 1 and not mixes_problems(series, x):
+    solvable = len(known) > 1 and is_built_in(known[0].config["activation"])
+    if solvable and x in _SAMPLES and not mixes_problems(series, x):
         low, high = (known[k].place("quadratic_alpha") for k in (0, -1))
-        if curve := extensive.solved(known[0].config, low, high):
-            places, points = curve[0] * known[0].place(x) / low, curve[1]
-    extensive.draw(ax, places.tolist(), points, colour)
+        ratios = np.geomspace(low, high, count)
+        solved = theory.extensive_curve(known[0].config, ratios)
+        marks.branches(ax, ratios * known[0].place(x) / low, solved, colour)
+    elif series.is_numeric:
+        stored = [
+            e.theory if e.config.get("model") == "extensive" else theory.extensive_values(e.theory)
+            for e in series.entries
+        ]
+        marks.branches(ax, series.x, stored, colour)
 
 
 @marks.documented('sweep(job="train", grid={"alpha": [1, 2]}, d=4, method="ridge", datasets=4)')
@@ -138,7 +122,7 @@ def plot_learners(
     ax, x, styles = marks.axes(ax), choose_x(entries, x, ["alpha", "p"]), marks.styles()
     found = split(entries, x, group_by)
     for series in found:
-        names = {k: name for each in series.entries for k, name in predictors(each.plan).items()}
+        names = {k: name for each in series.entries for k, name in predictors(each).items()}
         del names["zero"]
         for name, label in names.items():
             # Runs of several methods repeat the Bayes error of their datasets.
@@ -153,20 +137,15 @@ def plot_learners(
             marks.points(ax, [*rows.values()], label=joined(label, series.label), **style)
         _draw_extensive(ax, series, x, THEORY)
     marks.label_x(ax, x, [place for series in found for place in series.x])
-    ax.set_ylabel(_SCORES[score])
+    ax.set_ylabel(label_of(score).axis)
     return marks.finish(ax, ncols=3, **marks.ABOVE)
 
 
 def learner_scores(entries: Sequence[Entry]) -> list[str]:
     """List the scores that some learner has. All have the error, unless they diverged."""
-    found = {
-        score
-        for each in entries
-        for name in each.plan.get("methods", ())
-        for score in _SCORES
-        if f"{name}_{score}" in each.estimates
-    }
-    return [score for score in _SCORES if score in {"error", *found}]
+    names = [(each, name) for each in entries for name in each.plan.get("methods", ())]
+    others = "gibbs_error", "misclassification"
+    return ["error", *(k for k in others if any(f"{x}_{k}" in e.estimates for e, x in names))]
 
 
 @marks.documented("compare(d=4, datasets=8)")
@@ -196,6 +175,5 @@ def plot_diagnostics(
         mixing_of = [replace(each, estimates=each.mixing["network"]) for each in entries]
         x = choose_x(entries, x, ["d", "alpha"])
         plot(mixing_of, ax, y=metric, x=x, group_by=group_by).margins(y=0.25)
-    ax.set_ylabel(METRICS[metric])
-    ax.ticklabel_format(axis="y", useOffset=False)
+    ax.set_ylabel(label_of(metric).axis)
     return marks.finish(ax)

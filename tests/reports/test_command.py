@@ -105,8 +105,25 @@ def test_d_times_the_gap_is_not_predicted_where_only_the_coefficient_is_known(si
 )
 def test_the_table_names_the_estimator_that_ran(stored, asked, planned, named):
     config = stored.config | {"estimator": asked, "student_model": "network"}
+    config |= {"teacher_p": stored.config["p"] + (planned == "mismatch")}
     result = replace(stored, config=config, plan=stored.plan | {"estimator": planned})
     assert f"{named} estimator" in result.text()
+
+
+@pytest.mark.parametrize(
+    ("teacher", "fingerprints", "name"),
+    [
+        ({}, {}, "Bayes error"),
+        ({"p": [3, 3], "depth": 2, "teacher_p": 3, "teacher_model": "network"}, {}, "Bayes error"),
+        ({"p": [3, 4], "depth": 2, "teacher_p": [3, 4]}, {}, "Bayes error"),
+        ({"teacher_noise": 7.0}, {}, "test error"),
+        ({"teacher_model": "glm"}, {}, "test error"),
+        ({"activation": "f", "teacher_activation": "f"}, {"teacher_activation": [1]}, "test error"),
+    ],
+)
+def test_only_a_teacher_like_the_student_gives_a_bayes_error(stored, teacher, fingerprints, name):
+    result = replace(stored, config=stored.config | teacher, fingerprints=fingerprints, path=[])
+    assert result.plot(Figure()).get_ylabel() == name
 
 
 def test_other_problems_get_fits_of_their_own_and_a_repeat_does_not_count_twice(stored, sizes):

@@ -1,0 +1,254 @@
+"""The theory in tables, and solved between the points of a figure."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from bnn_equiv.config.model import READOUTS, is_built_in
+from bnn_equiv.reports.series import Entry, Series, mixes_problems
+from bnn_equiv.reports.text import columns, label_of, listed_widths, span
+from bnn_equiv.results.result import Result
+
+Values = Mapping[str, Any]
+_RANGES = "each range holds the artefact of the specialised branch"
+_LIMITS = (
+    *("overlap", "overlap_self", "overlap_cross", "error", "misclassification", "training_error"),
+    *("free_entropy", "mutual_information"),
+    *("random_features_error", "random_features_free_entropy"),
+)
+
+
+def table(result: Result) -> Iterator[list[str]]:
+    """Give the blocks of the table of `theory`."""
+    values, config, points = result.theory, result.config, [result.theory]
+    if isinstance(values["alpha"], list):
+        keys = values.keys() & {*result.records.columns, "branches", "gaps_left_out"}
+        points = [
+            {key: values[key][k] for key in keys if values[key][k] is not None}
+            for k in range(len(values["alpha"]))
+        ]
+    if config["model"] == "extensive":
+        shown = ["error", "misclassification", "free_entropy", "universal_error"]
+        shown += ["specialised_error", "specialised_unit_overlap", "specialised_artefact"]
+        yield _by_alpha(points, _present(shown, points), "quadratic_alpha")
+        notes = list(_thresholds(values))
+    else:
+        apart = any(point.get("gamp_overlap") != point.get("overlap") for point in points)
+        heads = _present(_LIMITS + ("gamp_overlap", "gamp_error") * apart, points)
+        yield _branches(points[0]) if len(points) == 1 else _by_alpha(points, heads)
+        yield from _predicted_gaps(points)
+        notes = list(_constants(result, points))
+    if accuracies := [point["accuracy"] for point in points if "accuracy" in point]:
+        notes.append(f"two quadratures agree to {max(*accuracies, 1e-12):.0e}")
+    yield notes
+
+
+def cell(values: Values, key: str) -> str:
+    """A predicted gap is shown to fewer digits than a limit, as it is only the first order."""
+    if "artefact" in key and key in values:
+        return f"{values[key]:.1%}"
+    return span(values, key, 4 if "_gap" in key else 6)
+
+
+def _present(keys: Iterable[str], points: Sequence[Values], ending: str = "") -> dict[str, str]:
+    """Label the keys that some point has, with this `ending`."""
+    return {key: label_of(key).row for key in keys if any(key + ending in x for x in points)}
+
+
+def _by_alpha(points: Sequence[Values], heads: dict[str, str], ratio: str = "alpha") -> list[str]:
+    rows = [[f"{point[ratio]:.12g}", *(cell(point, key) for key in heads)] for point in points]
+    return columns(rows and [["alpha" if ratio == "alpha" else "n/d²", *heads.values()], *rows])
+
+
+def _branches(point: dict[str, Any]) -> list[str]:
+    """Give each branch a column. Only the Bayes-optimal branch's error is a Bayes error."""
+    features = {k: x for k, x in point.items() if "features" in k}
+    branches = [features | each for each in point.get("branches", [point])]
+    labels, heads = _present(_LIMITS, branches), ["limit"]
+    if len(branches) > 1:
+        labels["error"], heads = "error", ["GAMP", *("other" for _ in branches[1:])]
+        best = [branch["overlap"] for branch in branches].index(point["overlap"])
+        heads[best] = "Bayes-optimal" if best else "Bayes-optimal and GAMP"
+    rows = [[label, *(cell(branch, key) for branch in branches)] for key, label in labels.items()]
+    return columns([[f"alpha = {point['alpha']:.12g}", *heads], *rows])
+
+
+def _predicted_gaps(points: Sequence[Values]) -> Iterator[list[str]]:
+    """Give one point's terms, or several points' gaps. A point that has no gap at these sizes
+    still shows its coefficients."""
+    names = "error", "gibbs_error", "misclassification", "free_entropy", "mutual_information"
+    labels = {f"{k}_gap": x for k, x in _present(names, points, "_gap_coefficient").items()}
+    if len(points) == 1:
+        heads = {"": "predicted gap*", "_coefficient": "times d"}
+        heads = heads if "error_gap" in points[0] else {"_coefficient": "coefficient of 1/d"}
+        heads |= {f"_{k}": k for k in ("lengths", "cubic", "kurtosis", "scale")}
+        rows = [[x, *(cell(points[0], k + end) for end in heads)] for k, x in labels.items()]
+        yield columns(rows and [["", *heads.values()], *rows]) + about_gaps(points)
+        return
+    predicted = [p for p in points if "error_gap" in p]
+    yield _by_alpha(predicted, {k: f"gap* in {x}" for k, x in labels.items()}) + about_gaps(points)
+    beyond = [p for p in points if "error_gap_coefficient" in p and "error_gap" not in p]
+    heads = {f"{k}_coefficient": f"coefficient of 1/d in {x}" for k, x in labels.items()}
+    yield _by_alpha(beyond, heads)
+
+
+def about_gaps(points: Sequence[Values]) -> list[str]:
+    """Mark the predicted gaps as what they are, and say why any are missing."""
+    reasons = dict.fromkeys(x["gaps_left_out"] for x in points if "gaps_left_out" in x)
+    if not any("error_gap" in point for point in points):
+        return [f"No gap is predicted: {reason}." for reason in reasons]
+    missing = [f"Some gaps are not predicted: {reason}." for reason in reasons]
+    return ["* to first order in 1/d, from a heuristic formula", *missing]
+
+
+def _constants(result: Result, points: Sequence[Values]) -> Iterator[str]:
+    values, config = result.theory, result.config
+    if "specialisation_alpha" in values:
+        yield f"the units specialise above alpha = {values['specialisation_alpha']:.6g}"
+        return
+    yield f"rho = {values['rho']:.6g}, epsilon = {values['epsilon']:.6g}"
+    if bounds := _bounds(values, points):
+        yield f"proved at d = {config['d']}, p = {listed_widths(config['p'])}: {bounds}"
+
+
+def _thresholds(values: Values) -> Iterator[str]:
+    phrases = {
+        "onset": "the artefact makes the overlap grow from 0 at",
+        "spinodal": "the specialised branch exists from",
+        "transition": "it is the equilibrium from",
+        "recovery": "the error is 0 from",
+    }
+    if values.get("onset_quadratic_alpha", math.inf) < values.get("spinodal_quadratic_alpha", 0):
+        phrases["spinodal"] = "a second specialised branch, with a larger overlap, exists from"
+    for name, words in phrases.items():
+        if alpha := span(values, f"{name}_quadratic_alpha"):
+            yield f"{words} n/d² = {alpha}"
+    if "specialised_error_upper" in values:
+        yield _RANGES
+    yield values["proof"]
+
+
+def _bounds(theory: Values, points: Sequence[Values]) -> str:
+    """State the proved rates that apply, over these points."""
+    found = []
+    for year in (year for year in (2023, 2025) if not theory[f"outside_{year}"]):
+        rates = [point[f"rate_{year}"] for point in points]
+        sizes = " to ".join(dict.fromkeys(f"{rate:.3g}" for rate in (min(rates), max(rates))))
+        found.append(f"C * {sizes} (bound of {year})")
+    return f"|gap in f| <= {' and '.join(found)}" if found else ""
+
+
+def limits(theory: Values) -> Iterator[str]:
+    """Give the lines on the theory that stand under the table of `compare`."""
+    known = [f"{k} = {theory[k]:.6g}" for k in ("rho", "epsilon", "overlap") if k in theory]
+    yield f"theory: {', '.join(known)}"
+    if theory.get("gamp_overlap", theory.get("overlap")) != theory.get("overlap"):
+        yield f"  GAMP stops at another branch, with the error {theory['gamp_error']:.6g}"
+    if "random_features_error" in theory:
+        yield f"  limit of the network's error: {theory['random_features_error']:.6g}"
+    if "noiseless_overlap_self" in theory:
+        own, cross = theory["noiseless_overlap_self"], theory["noiseless_overlap_cross"]
+        yield f"  limit of the noiseless committee: overlaps {own:.4f} and {cross:.4f}"
+    yield from extensive_limits(theory)
+    if bounds := _bounds(theory, [theory]):
+        yield f"  proved: {bounds}"
+
+
+def extensive_limits(theory: Values) -> Iterator[str]:
+    """Give the lines that follow the GLM's limit under a table of measurements."""
+    own = extensive_values(theory)
+    if "error" in own:
+        error, f = cell(own, "error"), cell(own, "free_entropy")
+        yield f"  the network's limit at n ~ d²: Bayes error {error}, free entropy {f}"
+    if "specialised_error" in own:
+        universal, specialised = cell(own, "universal_error"), cell(own, "specialised_error")
+        yield f"  errors of its branches: universal {universal}, specialised {specialised}"
+    if "specialised_error_upper" in own:
+        yield f"  {_RANGES}"
+
+
+def extensive_values(theory: Values) -> dict[str, Any]:
+    """Give the values at n ~ d² that a result holds beside its measurements."""
+    own = (key for key in theory if key.startswith("extensive_"))
+    return {key.removeprefix("extensive_"): theory[key] for key in own}
+
+
+# The theory along a series. Against α it is solved between the points, where that needs no code of
+# the user's. Otherwise the values that were stored with the results are joined. The formulas are
+# imported late, as a table needs no JAX.
+
+MOST_CURVES = 8
+"""With more models than this, only the stored values are drawn."""
+
+
+def curve(
+    series: Series, name: str, alphas: Sequence[float] = (), count: int = 33
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give the theory's value of this name: at `count` points that cover the `alphas`, if x is α
+    and they are given, and otherwise at the series' own points."""
+    stored, (model, *others) = series.theory(name), set(map(glm_of, series.entries))
+    known, config = np.isfinite(stored), series.entries[0].config
+    if len(alphas) and known.any() and not others and model[0] in READOUTS:
+        low, high = min(alphas), max(alphas)
+        low, high = (low, high) if low < high else (low / 2, 1.5 * low)
+        x = (np.geomspace if low > 0 else np.linspace)(low, high, count)
+        if name in ("error", "misclassification", "free_entropy", "mutual_information", "overlap"):
+            return x, np.array([each.get(name) for each in _replica(tuple(x), *model)], float)
+        plain = config["inputs"] == "gaussian" and not config["side_information"]
+        solvable = plain and is_built_in(config["activation"])
+        if "_gap" in name and solvable and not mixes_problems(series, "alpha"):
+            names = "d", "p", "depth", "noise", "activation", "gain", "readout", "flip"
+            options = {k: str(config[k]).strip("[]") for k in (*names, "second_layer")}
+            return x, np.array(_gaps(tuple(x), **options).get(name, [None] * count), float)
+    return series.x[known], stored[known]
+
+
+def glm_of(entry: Entry) -> tuple[Any, ...]:
+    """Return all that the replica formula depends on, besides α."""
+    config, theory = entry.config, entry.theory
+    readout = config["readout"] if config.get("model", "glm") == "glm" else None
+    # For inputs that are not isotropic, the formula is drawn only at the stored points.
+    if config.get("covariance") or config["inputs"] not in ("gaussian", "rademacher"):
+        readout = f"{readout} on {config['inputs']} with {config.get('covariance')}"
+    return readout, theory.get("rho"), theory.get("epsilon"), config["noise"], config["flip"]
+
+
+@lru_cache(maxsize=MOST_CURVES)
+def _replica(
+    alphas: tuple[float, ...], readout: str, rho: float, epsilon: float, noise: float, flip: float
+) -> list[Values]:
+    """Solve the replica formula at each α. This needs ρ and ε, but not the activation."""
+    from bnn_equiv.formulas.law import GLMLaw
+    from bnn_equiv.formulas.replica import Replica
+    from bnn_equiv.model.readouts import get_channel
+
+    channel = get_channel(readout, noise, flips=flip > 0)
+    return _solved(Replica(GLMLaw(channel, rho, epsilon, noise, flip)).solve, alphas)
+
+
+@lru_cache(maxsize=MOST_CURVES)
+def _gaps(alphas: tuple[float, ...], **options: Any) -> Values:
+    from bnn_equiv.api import theory
+
+    return theory(alpha=alphas, **options, quiet=True).theory
+
+
+def extensive_curve(config: Values, ratios: Iterable[float]) -> list[Values]:
+    """Solve the theory at these values of n/d², for a built-in activation."""
+    from bnn_equiv.formulas.extensive.branches import formula
+    from bnn_equiv.model.activations import get_activation
+    from bnn_equiv.model.channels import IDENTITY
+
+    model = config["gain"], IDENTITY, config["noise"], config["p"] / config["d"]
+    activation = get_activation(config["activation"])
+    return _solved(formula(activation, *model, config["second_layer"]).solve, ratios)
+
+
+def _solved(solve: Callable[[float], Any], ratios: Iterable[float]) -> list[Values]:
+    from bnn_equiv.formulas.summary import attempt
+
+    found = (attempt(solve, float(ratio)) for ratio in ratios)
+    return [{} if failure else values for values, failure in found]
