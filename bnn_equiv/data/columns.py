@@ -1,7 +1,7 @@
 """The role of each column: an index, the labels, an input, or one that the user leaves out."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from numbers import Integral
 from typing import NamedTuple
@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bnn_equiv.config.errors import ConfigError, suggestion
-from bnn_equiv.data.cells import is_number
-from bnn_equiv.data.records import open_quote
-from bnn_equiv.data.sheet import Cells, Sheet, listed, name_key
+from bnn_equiv.data.rows import open_quote
+from bnn_equiv.data.sheet import Cells, Sheet, is_number, is_worded, listed, name_key
 
 # What pandas and readr call a column that had no name.
 _UNNAMED = re.compile(r"|unnamed: 0(\.\d+)?|\.\.\.1")
@@ -19,8 +18,7 @@ _INDEX = re.compile(r"idx|index|level_0|row[ _.]?(id|names?)")
 # These may name a measurement too (NO is a gas), so they are an index only if they count.
 _COUNTER = re.compile(rf"#|n[or]\.?|obs|row|{_INDEX.pattern}")
 _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average)?:?", re.I)
-_FEWEST_COUNTED = 3
-LABEL_NAMES = {"y", "target", "label", "labels", "response", "outcome", "class"}
+_LABEL_NAMES = {"y", "target", "label", "labels", "response", "outcome", "class"}
 
 
 def without_row_names(sheet: Sheet, keep: set[str]) -> list[Cells]:
@@ -43,7 +41,7 @@ def check_data(sheet: Sheet, columns: list[Cells], keep: set[str]) -> None:
     if not sheet.has_header:
         # Of two columns, the first can only be the input.
         if sheet.separator and len(columns) > 2 and not keep:
-            check_no_count(columns[0])
+            _check_no_count(columns[0])
         return
     for column in columns:
         if not column.name:
@@ -55,14 +53,7 @@ def check_data(sheet: Sheet, columns: list[Cells], keep: set[str]) -> None:
             sheet.notes.append(f"The {column} looks like an index, but is read as data.")
 
 
-def check_no_total(sheet: Sheet, first: Cells) -> None:
-    """Refuse a last row that this column, which is left out, marks as a summary."""
-    *others, last = map(str, first.cells.tolist())
-    if last and last not in others and _SUMMARY.fullmatch(last):
-        raise _summary(sheet, first)
-
-
-def check_no_count(column: Cells) -> None:
+def _check_no_count(column: Cells) -> None:
     if _counts_rows(column):
         raise ConfigError(
             f"{column} counts the rows, and may be an index or an input; "
@@ -88,9 +79,10 @@ def _summary(sheet: Sheet, index: Cells) -> ConfigError:
     )
 
 
-def _counts_rows(column: Cells) -> bool:
+def _counts_rows(column: Cells, fewest: int = 3) -> bool:
+    """Tell whether it counts up from 0 or 1, over at least `fewest` rows."""
     rows = len(column.cells)
-    if rows < _FEWEST_COUNTED or _printed(column.cells[:2]) not in (["0", "1"], ["1", "2"]):
+    if rows < fewest or _printed(column.cells[:2]) not in (["0", "1"], ["1", "2"]):
         return False
     cells = _printed(column.cells)
     return cells == [str(int(cells[0]) + row) for row in range(rows)]
@@ -108,7 +100,7 @@ def find_labels(sheet: Sheet, columns: list[Cells], target: str | int | None) ->
         return _beside_inputs(sheet, target)
     found = [_last(columns)] if target is None else named(columns, target, "target")
     (labels,) = by_key(found).values()
-    if labels.name and labels.key not in {name_key(str(target)), *LABEL_NAMES}:
+    if labels.name and labels.key not in {name_key(str(target)), *_LABEL_NAMES}:
         sheet.notes.append(f"The labels are taken from {labels}.")
     return labels
 
@@ -127,8 +119,8 @@ def _beside_inputs(sheet: Sheet, target: str | int | None) -> Cells:
 
 def _last(columns: list[Cells]) -> Cells:
     last = columns[-1]
-    rival = next((column for column in columns if column.key in LABEL_NAMES), None)
-    if rival and last.key not in LABEL_NAMES:
+    rival = next((column for column in columns if column.key in _LABEL_NAMES), None)
+    if rival and last.key not in _LABEL_NAMES:
         raise ConfigError(
             f"the labels may be in {rival}, by its name, or in {last}, which is the last; "
             "say which is the target, or leave a column out with drop",
@@ -227,10 +219,126 @@ def without(columns: list[Cells], others: list[Cells]) -> list[Cells]:
 def check_left_out(sheet: Sheet, left_out: list[Cells]) -> None:
     """Make sure that the left-out columns hide neither a row of totals nor a stray quote."""
     positions = {column.position for column in left_out}
-    if sheet.columns[0].position in positions:
-        check_no_total(sheet, sheet.columns[0])
+    if (first := sheet.columns[0]).position in positions:
+        *others, last = map(str, first.cells.tolist())
+        if last and last not in others and _SUMMARY.fullmatch(last):
+            raise _summary(sheet, first)
     for row, position in sheet.wrapped:
         if position not in positions:
             raise open_quote(row)
     if rows := dict.fromkeys(row for row, _ in sheet.wrapped):
         sheet.notes.append(f"A quoted cell spans several lines, in the row(s) {listed(rows)}.")
+
+
+# A table to predict on has the training table's columns, found by their names or their places.
+
+
+def left_out_by_name(sheet: Sheet, left_out: Sequence[LeftOut], used: set[str]) -> list[Cells]:
+    """Find the left-out columns. One that shares a name in `used` must stand where it stood."""
+    names = {name_key(each.name or "") for each in left_out} - used
+    twins = {(name_key(each.name or ""), each.position) for each in left_out}
+    counts = Counter(column.key for column in sheet.columns)
+    return [
+        column
+        for column in sheet.columns
+        if column.key in names
+        or (counts[column.key] > 1 and (column.key, column.position) in twins)
+    ]
+
+
+def left_out_by_place(
+    sheet: Sheet,
+    columns: list[Cells],
+    left_out: Sequence[LeftOut],
+    file_order: Sequence[int | None],
+    *,
+    worded_labels: bool,
+) -> list[Cells]:
+    """Find the left-out columns, if they are there, by the number and the kind of the columns."""
+    d = len(file_order) - 1
+    if not left_out or len(columns) == d:
+        return []
+    roles: list[int | LeftOut | None] = list(file_order)
+    for each in left_out:
+        roles.insert(each.place, each)
+    if sheet.is_array or len(columns) != len(roles):
+        roles.remove(None)
+    pairs = zip(columns, roles, strict=False)
+    found = [(column, role) for column, role in pairs if isinstance(role, LeftOut)]
+    alike = all(is_worded(column) == role.worded for column, role in found)
+    present = len(columns) == len(roles) and (alike or None in roles or sheet.is_array)
+    # One column beside the inputs may be the labels, unless an empty one hides a left-out column.
+    labelled = [worded_labels and role is None for role in file_order]
+    absent = not sheet.is_array and labelled == [is_worded(column) for column in columns]
+    if present == absent or (absent and sheet.blank and len(left_out) > 1):
+        raise ConfigError(
+            f"it is not clear which of these {len(columns)} columns are the labels or were left "
+            f"out of the training data; give the {d} input(s) alone, or all the columns as they "
+            "stood there, or name the columns in both tables"
+        )
+    if absent:
+        return []
+    names = listed(column.name or column.position for column, _ in found)
+    sheet.notes.append(f"As in the training data, the column(s) {names} are left out.")
+    return [column for column, _ in found]
+
+
+def match_names(
+    columns: list[Cells], names: Sequence[str], target: str | None
+) -> tuple[list[Cells], Cells | None]:
+    """Find the inputs in the order of `names`, and the labels if they are there."""
+    left = by_key(columns)
+    missing = [name for name in names if name_key(name) not in left]
+    inputs = [left.pop(name_key(name)) for name in names if name_key(name) in left]
+    labels = left.pop(name_key(target), None) if target else None
+    faults = [f"missing {listed(missing)}"] if missing else []
+    if left:
+        faults.append(f"surplus {listed(column.name for column in left.values())}")
+    if faults:
+        raise ConfigError(f"the columns must be those of the training data: {'; '.join(faults)}")
+    return inputs, labels
+
+
+def match_positions(
+    sheet: Sheet,
+    columns: list[Cells],
+    names: Sequence[str] | None,
+    file_order: Sequence[int | None],
+) -> tuple[list[Cells], Cells | None]:
+    """Find the inputs and any labels among columns that stand as in the training data."""
+    input_order = [at for at in file_order if at is not None]
+    d = len(input_order)
+    if len(columns) != d and (len(columns) != d + 1 or sheet.is_array):
+        labelled = "" if sheet.is_array else f", or {d + 1} with the labels"
+        raise ConfigError(
+            f"there are {len(columns)} column(s), but the training data has {d} input(s){labelled}"
+        )
+    roles = dict(zip(input_order if len(columns) == d else file_order, columns, strict=True))
+    inputs, labels = [roles[at] for at in range(d)], roles.get(None)
+    if names or sheet.has_header:
+        order = f": {listed(names[at] for at in input_order)}" if names else ""
+        sheet.notes.append(f"The inputs are taken in the training data's order{order}.")
+    if labels:
+        _check_labelled(sheet, inputs, labels)
+        sheet.notes.append(f"The labels are taken from {labels}.")
+    return inputs, labels
+
+
+def _check_labelled(sheet: Sheet, inputs: list[Cells], labels: Cells) -> None:
+    """Refuse a column more than the inputs if it may be something other than the labels."""
+    rival = next((column for column in inputs if column.key in _LABEL_NAMES), None)
+    if rival and labels.key not in _LABEL_NAMES:
+        raise ConfigError(
+            f"the training data has no names, and its labels stand where {labels} does; "
+            f"move {rival} there, or rename it if it is an input"
+        )
+    if sheet.has_header or not sheet.separator or len(inputs) > 1:
+        return
+    _check_no_count(sheet.columns[0])
+    left, right = (column.cells for column in sheet.columns)
+    whole = np.strings.isdecimal(np.strings.lstrip(left, "+-−")) & np.strings.isdecimal(right)
+    if sheet.separator == "," and whole.all():
+        raise ConfigError(
+            f"row {sheet.rows[0]}: '{left[0]},{right[0]}' may be one number or an input and "
+            "its label; write decimal points, or add a header that names both columns"
+        )

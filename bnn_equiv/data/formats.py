@@ -14,13 +14,11 @@ import numpy as np
 import pandas as pd
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.data.arrays import from_frame
-from bnn_equiv.data.cells import is_value
-from bnn_equiv.data.records import Record, from_records
-from bnn_equiv.data.sheet import Cells, Sheet, check_bytes, check_rows, check_size, listed
+from bnn_equiv.data.rows import TextRow, from_rows
+from bnn_equiv.data.sheet import Cells, Sheet, check_bytes, check_rows, check_size, is_value, listed
 
 
-def library(module: str, extra: str) -> ModuleType:
+def _library(module: str, extra: str) -> ModuleType:
     """Import a module that comes with one of the package's extras."""
     try:
         return import_module(module)
@@ -42,8 +40,8 @@ def reading(what: str) -> Iterator[None]:
         raise ConfigError(f"{what} is damaged ({error}); save or copy it again") from None
 
 
-def from_parquet(raw: bytes) -> Sheet:
-    parquet = library("pyarrow.parquet", "parquet")
+def read_parquet(raw: bytes) -> pd.DataFrame:
+    parquet = _library("pyarrow.parquet", "parquet")
     with reading("this Parquet file"):
         about = parquet.read_metadata(io.BytesIO(raw))
         check_size(about.num_rows, about.num_columns)
@@ -56,14 +54,15 @@ def from_parquet(raw: bytes) -> Sheet:
         frame = file.read().to_pandas()
     counts = (texts.value_counts() for _, texts in frame.select_dtypes("category").items())
     check_bytes(sum(len(str(text)) * times for each in counts for text, times in each.items()))
-    return from_frame(frame)
+    return frame
 
 
 def is_arff(text: str) -> bool:
     return bool(re.match(r"(?:\s|%.*)*+@relation\s", text, re.I))
 
 
-def from_arff(text: str) -> Sheet:
+def read_arff(text: str) -> tuple[pd.DataFrame, list[int]]:
+    """Give the table, and the line of each row."""
     from scipy.io.arff import loadarff  # Most runs read no such file.
 
     rows = _arff_rows(text)
@@ -82,8 +81,7 @@ def from_arff(text: str) -> Sheet:
             f"this is not read as ARFF near line {line} ({error}); correct it, or save it as CSV"
         ) from None
     cells = {n: data[n].astype(str) if data[n].dtype.kind == "S" else data[n] for n in about}
-    frame = pd.DataFrame(cells).rename(columns=lambda name: name.strip("'\""))
-    return from_frame(frame)._replace(rows=rows)
+    return pd.DataFrame(cells).rename(columns=lambda name: name.strip("'\"")), rows
 
 
 def _arff_rows(text: str) -> list[int]:
@@ -136,13 +134,11 @@ def from_workbook(archive: zipfile.ZipFile, raw: bytes) -> Sheet:
     width = max(map(max, grid.values()))
     check_size(columns=width, cells=len(grid) * width)
     check_bytes(sum(len(v) for row in grid.values() for v in row.values() if isinstance(v, str)))
-    records = (
-        Record(row, [_printed(grid.get(row, {}).get(at, "")) for at in range(1, width + 1)])
-        if row in grid
-        else Record(row, [])
+    rows = (
+        TextRow(row, [_printed(grid[row].get(at + 1, "")) for at in range(width * (row in grid))])
         for row in range(1, max(grid) + 1)
     )
-    sheet = from_records(records, len(grid), "\t")
+    sheet = from_rows(rows, len(grid), "\t")
     columns = [_typed(column, sheet, grid) for column in sheet.columns]
     return sheet._replace(columns=columns, notes=notes + sheet.notes)
 
@@ -156,7 +152,7 @@ def _check_markup(xml: bytes) -> None:
 
 def _grids(raw: bytes, *, stored: bool) -> dict[str, Grid]:
     """Read the visible sheets, with each formula's stored value or else with its text."""
-    openpyxl = library("openpyxl", "xlsx")
+    openpyxl = _library("openpyxl", "xlsx")
     # Its warnings are about styles and extensions, which hold no data.
     with reading("this workbook"), warnings.catch_warnings(action="ignore"):
         book = openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=stored)

@@ -1,139 +1,41 @@
-"""The user's data to train on, and the same columns in a table to predict on."""
+"""The user's tables: data to train on, the same columns in a table to predict on, and the rows of
+inputs and the covariances, which have no labels."""
 
-from collections import Counter
-from collections.abc import Sequence
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.data.cells import coded, find_classes, is_blank, is_worded, to_numbers
 from bnn_equiv.data.columns import (
-    LABEL_NAMES,
     LeftOut,
     by_key,
     check_data,
     check_left_out,
-    check_no_count,
     find_columns,
     find_labels,
+    left_out_by_name,
+    left_out_by_place,
+    match_names,
+    match_positions,
     natural_order,
     without,
     without_row_names,
 )
-from bnn_equiv.data.files import naming_errors, to_sheet
-from bnn_equiv.data.sheet import Cells, Sheet, listed, name_key
-
-
-def left_out_by_name(sheet: Sheet, left_out: Sequence[LeftOut], used: set[str]) -> list[Cells]:
-    """Find the left-out columns. One that shares a name in `used` must stand where it stood."""
-    names = {name_key(each.name or "") for each in left_out} - used
-    twins = {(name_key(each.name or ""), each.position) for each in left_out}
-    counts = Counter(column.key for column in sheet.columns)
-    return [
-        column
-        for column in sheet.columns
-        if column.key in names
-        or (counts[column.key] > 1 and (column.key, column.position) in twins)
-    ]
-
-
-def left_out_by_place(
-    sheet: Sheet,
-    columns: list[Cells],
-    left_out: Sequence[LeftOut],
-    file_order: Sequence[int | None],
-    *,
-    worded_labels: bool,
-) -> list[Cells]:
-    """Find the left-out columns, if they are there, by the number and the kind of the columns."""
-    d = len(file_order) - 1
-    if not left_out or len(columns) == d:
-        return []
-    roles: list[int | LeftOut | None] = list(file_order)
-    for each in left_out:
-        roles.insert(each.place, each)
-    if sheet.is_array or len(columns) != len(roles):
-        roles.remove(None)
-    pairs = zip(columns, roles, strict=False)
-    found = [(column, role) for column, role in pairs if isinstance(role, LeftOut)]
-    alike = all(is_worded(column) == role.worded for column, role in found)
-    present = len(columns) == len(roles) and (alike or None in roles or sheet.is_array)
-    # One column beside the inputs may be the labels, unless an empty one hides a left-out column.
-    labelled = [worded_labels and role is None for role in file_order]
-    absent = not sheet.is_array and labelled == [is_worded(column) for column in columns]
-    if present == absent or (absent and sheet.blank and len(left_out) > 1):
-        raise ConfigError(
-            f"it is not clear which of these {len(columns)} columns are the labels or were left "
-            f"out of the training data; give the {d} input(s) alone, or all the columns as they "
-            "stood there, or name the columns in both tables"
-        )
-    if absent:
-        return []
-    names = listed(column.name or column.position for column, _ in found)
-    sheet.notes.append(f"As in the training data, the column(s) {names} are left out.")
-    return [column for column, _ in found]
-
-
-def match_names(
-    columns: list[Cells], names: Sequence[str], target: str | None
-) -> tuple[list[Cells], Cells | None]:
-    """Find the inputs in the order of `names`, and the labels if they are there."""
-    left = by_key(columns)
-    missing = [name for name in names if name_key(name) not in left]
-    inputs = [left.pop(name_key(name)) for name in names if name_key(name) in left]
-    labels = left.pop(name_key(target), None) if target else None
-    faults = [f"missing {listed(missing)}"] if missing else []
-    if left:
-        faults.append(f"surplus {listed(column.name for column in left.values())}")
-    if faults:
-        raise ConfigError(f"the columns must be those of the training data: {'; '.join(faults)}")
-    return inputs, labels
-
-
-def match_positions(
-    sheet: Sheet,
-    columns: list[Cells],
-    names: Sequence[str] | None,
-    file_order: Sequence[int | None],
-) -> tuple[list[Cells], Cells | None]:
-    """Find the inputs and any labels among columns that stand as in the training data."""
-    input_order = [at for at in file_order if at is not None]
-    d = len(input_order)
-    if len(columns) != d and (len(columns) != d + 1 or sheet.is_array):
-        labelled = "" if sheet.is_array else f", or {d + 1} with the labels"
-        raise ConfigError(
-            f"there are {len(columns)} column(s), but the training data has {d} input(s){labelled}"
-        )
-    roles = dict(zip(input_order if len(columns) == d else file_order, columns, strict=True))
-    inputs, labels = [roles[at] for at in range(d)], roles.get(None)
-    if names or sheet.has_header:
-        order = f": {listed(names[at] for at in input_order)}" if names else ""
-        sheet.notes.append(f"The inputs are taken in the training data's order{order}.")
-    if labels:
-        _check_labelled(sheet, inputs, labels)
-        sheet.notes.append(f"The labels are taken from {labels}.")
-    return inputs, labels
-
-
-def _check_labelled(sheet: Sheet, inputs: list[Cells], labels: Cells) -> None:
-    """Refuse a column more than the inputs if it may be something other than the labels."""
-    rival = next((column for column in inputs if column.key in LABEL_NAMES), None)
-    if rival and labels.key not in LABEL_NAMES:
-        raise ConfigError(
-            f"the training data has no names, and its labels stand where {labels} does; "
-            f"move {rival} there, or rename it if it is an input"
-        )
-    if sheet.has_header or not sheet.separator or len(inputs) > 1:
-        return
-    check_no_count(sheet.columns[0])
-    left, right = (column.cells for column in sheet.columns)
-    whole = np.strings.isdecimal(np.strings.lstrip(left, "+-−")) & np.strings.isdecimal(right)
-    if sheet.separator == "," and whole.all():
-        raise ConfigError(
-            f"row {sheet.rows[0]}: '{left[0]},{right[0]}' may be one number or an input and "
-            "its label; write decimal points, or add a header that names both columns"
-        )
+from bnn_equiv.data.sheet import (
+    Cells,
+    Sheet,
+    coded,
+    find_classes,
+    is_blank,
+    is_worded,
+    name_key,
+    to_numbers,
+)
+from bnn_equiv.data.sources import to_sheet
 
 
 class Table(NamedTuple):
@@ -156,6 +58,16 @@ class Table(NamedTuple):
         return layout | {key: value for key, value in rare.items() if value}
 
 
+@contextmanager
+def _naming_errors(source: Any, option: str) -> Iterator[None]:
+    """Add the file and the option to an error."""
+    try:
+        yield
+    except ConfigError as error:
+        file = f"{os.fspath(source)}: " if isinstance(source, str | os.PathLike) else ""
+        raise ConfigError(file + error.reason, *(error.options or [option])) from None
+
+
 def read_training(
     source: Any,
     target: str | int | None = None,
@@ -169,7 +81,7 @@ def read_training(
     dropped. `columns` gives the inputs to keep in the same way, and `drop` those to leave out.
     Named inputs are sorted by name, so that their order in the file changes no result.
     """
-    with naming_errors(source, "data"):
+    with _naming_errors(source, "data"):
         # Training needs labels, so a list of two is never two rows.
         whole = to_sheet(tuple(source) if isinstance(source, list) and len(source) == 2 else source)
         sheet, labels, left_out = _select(whole, target, columns, drop)
@@ -239,7 +151,7 @@ def read_inputs(
 
     The keywords are the training table's `layout`. Without a `file_order`, the labels come last.
     """
-    with naming_errors(source, "predict"):
+    with _naming_errors(source, "predict"):
         whole = to_sheet(source)
         known = tuple(LeftOut(*each) for each in left_out)
         used = {name_key(name) for name in (*(columns or ()), target) if name}
@@ -288,3 +200,67 @@ def _table(
         file_order=tuple(file_order),
         classes=tuple(classes) if classes else None,
     )
+
+
+def read_rows(source: Any) -> tuple[np.ndarray, list[str]]:
+    """Read a table whose columns are all inputs, with notes of what the reader decided."""
+    with _naming_errors(source, "inputs"):
+        rows, notes = _numbers(source)
+        _check_scale(np.mean(np.minimum(abs(rows), 1e100) ** 2), "the rows' mean square")
+    return rows, notes
+
+
+def read_covariance(
+    source: Any, d: int | None, rounding: float = 1e-5
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give the numbers as they stand, and the symmetric root. Its shape is (d,) for a spectrum,
+    which is one row or one column, and (d, d) for a matrix. A matrix that was printed may be off
+    by the share `rounding` of its largest entry."""
+    with _naming_errors(source, "covariance"):
+        given = _numbers(source)[0]
+        rows, columns = given.shape
+        if rows != columns and 1 not in given.shape:
+            raise ConfigError(
+                f"it has the wrong size, {rows} × {columns}; give a square matrix, or a spectrum "
+                "as one column"
+            )
+        if d not in (None, max(rows, columns)):
+            raise ConfigError(f"it has the wrong size, {rows} × {columns}, for d = {d}")
+        _check_scale(abs(given).max(), "its largest entry")
+        if 1 in given.shape:
+            return given.ravel(), _roots(given.ravel(), 0.0)
+        slack = rounding * abs(given).max()
+        if (skew := abs(given - given.T)).max() > slack:
+            i, j = np.unravel_index(skew.argmax(), skew.shape)
+            raise ConfigError(
+                f"it is not symmetric: entry ({i + 1}, {j + 1}) is {given[i, j]:g}, and entry "
+                f"({j + 1}, {i + 1}) is {given[j, i]:g}"
+            )
+        values, vectors = np.linalg.eigh((given + given.T) / 2)
+        return given, vectors * _roots(values, slack * np.sqrt(rows)) @ vectors.T
+
+
+def digest(values: np.ndarray) -> list[float]:
+    """Make a fingerprint of these numbers."""
+    content = hashlib.sha256((values + 0.0).tobytes()).digest()
+    return [*map(float, values.shape), *map(float, content[:12])]
+
+
+def _numbers(source: Any) -> tuple[np.ndarray, list[str]]:
+    sheet = to_sheet(source, alone=True)
+    check_left_out(sheet, [])
+    if not (columns := without_row_names(sheet, set())):
+        raise ConfigError("there is no column of data")
+    check_data(sheet, columns, set())
+    return to_numbers(sheet, columns), sheet.notes
+
+
+def _roots(eigenvalues: np.ndarray, slack: float) -> np.ndarray:
+    if (least := eigenvalues.min()) < -max(slack, 1e-12 * eigenvalues.max()):
+        raise ConfigError(f"it is not positive semi-definite: it has the eigenvalue {least:.3g}")
+    return np.sqrt(np.maximum(eigenvalues, 0))
+
+
+def _check_scale(size: float, what: str) -> None:
+    if not 1e-12 <= size <= 1e12:
+        raise ConfigError(f"{what} is {size:.3g}; scale it to about 1")

@@ -9,8 +9,6 @@ import numpy as np
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.data.read import Table
 
-MOST_SIZE = 1e5
-"""No value may be larger than this, in the model's units."""
 _ADVICE = "The model has no bias or scale to learn; set standardize, or rescale the data."
 
 
@@ -63,13 +61,14 @@ class Units(NamedTuple):
 
 
 def check_table(
-    table: Table, units: Units, outcomes: tuple[float, ...] | None, option: str
+    table: Table, units: Units, outcomes: tuple[float, ...] | None, option: str, most: float = 1e5
 ) -> None:
-    """Refuse a value that would overflow, and a label that the channel cannot give."""
+    """Refuse a value above `most` in the model's units, which would overflow, and a label that the
+    channel cannot give."""
     y = np.zeros(len(table.x)) if table.y is None else units.labels(table.y)
     with np.errstate(over="ignore"):
         sizes = abs(np.column_stack([units.inputs(table.x), y])).max(axis=1)
-    for row in np.flatnonzero(sizes > MOST_SIZE):
+    for row in np.flatnonzero(sizes > most):
         reason = f"row {table.rows[row]} has a value far beyond the model's scale, which is 1"
         raise ConfigError(f"{reason}; check it, or set standardize", option)
     if outcomes and table.y is not None:

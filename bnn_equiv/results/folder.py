@@ -6,7 +6,7 @@ import os
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import h5py
 import numpy as np
@@ -16,19 +16,9 @@ import xarray as xr
 from bnn_equiv.config.errors import ConfigError, SaveError
 from bnn_equiv.config.options import Options
 from bnn_equiv.records.columns import CHECKED
+from bnn_equiv.results import files
 from bnn_equiv.results.checkpoint import CHECKPOINT
-from bnn_equiv.results.files import (
-    VERSION,
-    VERSION_KEY,
-    check_version,
-    check_writable,
-    held,
-    reading,
-    replace,
-    replacing,
-)
-from bnn_equiv.results.identity import Identity
-from bnn_equiv.results.result import Result
+from bnn_equiv.results.result import Identity, Result
 
 # The stored form of a result: one netCDF file, with no pickle and no code.
 
@@ -49,7 +39,11 @@ def encode(result: Result) -> bytes:
         if result.draws is None
         else result.draws.assign({RECORDS: xr.DataTree(table)})
     )
-    stored.attrs = {VERSION_KEY: VERSION, "result": text, "crc32": _checksum(text)}
+    stored.attrs = {
+        files.VERSION_KEY: files.VERSION,
+        "result": text,
+        "crc32": zlib.crc32(text.encode()),
+    }
     # The checksums turn damage into an error instead of a wrong number.
     encoding = {
         node.path: {k: {"fletcher32": True} for k, x in node.data_vars.items() if x.ndim and x.size}
@@ -58,25 +52,16 @@ def encode(result: Result) -> bytes:
     return bytes(stored.to_netcdf(engine="h5netcdf", encoding=encoding))
 
 
-def _checksum(text: str) -> int:
-    return zlib.crc32(text.encode())
-
-
 def _json(attributes: Mapping[Any, Any]) -> str:
     # HDF5 holds an attribute as an array, or as bytes.
     version, text, checksum = (
-        np.asarray(attributes[name]).item() for name in (VERSION_KEY, "result", "crc32")
+        np.asarray(attributes[name]).item() for name in (files.VERSION_KEY, "result", "crc32")
     )
-    check_version(version)
+    files.check_version(version)
     text = text.decode() if isinstance(text, bytes) else text
-    if _checksum(text) != checksum:
+    if zlib.crc32(text.encode()) != checksum:
         raise ValueError("the checksum does not match")
     return text
-
-
-def decode_json(stream: BinaryIO) -> str:
-    with h5py.File(stream, "r") as file:
-        return _json(file.attrs)
 
 
 def _refuse_other_files(name: str, node: Any) -> None:
@@ -135,14 +120,15 @@ def load(folder: Folder) -> Result:
         return SweepResult.read(path)
     if not (path / RESULT).exists() and (path / CHECKPOINT).exists():
         raise ConfigError(f"{path} holds no result; its run is unfinished")
-    with reading(path if path.is_file() else path / RESULT, "result") as stream:
+    with files.reading(path if path.is_file() else path / RESULT, "result") as stream:
         return decode(stream.read())
 
 
 def load_json(path: Path) -> str:
     """Read only the text of a result's JSON object, which is many times quicker than `load`."""
-    with reading(path if path.is_file() else path / RESULT, "result") as stream:
-        return decode_json(stream)
+    file = path if path.is_file() else path / RESULT
+    with files.reading(file, "result") as stream, h5py.File(stream, "r") as stored:
+        return _json(stored.attrs)
 
 
 def earlier_result(folder: Folder | None, identity: Identity, *, overwrite: bool) -> Result | None:
@@ -150,7 +136,7 @@ def earlier_result(folder: Folder | None, identity: Identity, *, overwrite: bool
     if folder is None:
         return None
     path = Path(folder).expanduser()
-    check_writable(path)
+    files.check_writable(path)
     present = [name for name in _files(identity.command) if (path / name).exists()]
     if not present:
         return None
@@ -197,7 +183,7 @@ def store(result: Result, config: Options) -> Result:
 
 def save(result: Result, folder: Folder, *, overwrite: bool) -> None:
     path = Path(folder).expanduser()
-    with held(path):
+    with files.held(path):
         stored = earlier_result(path, Identity.of(result), overwrite=overwrite)
         for name, amount in _work(stored).items() if stored else ():
             if amount > _work(result)[name]:
@@ -213,16 +199,18 @@ def _write(result: Result, path: Path, *, overwrite: bool) -> None:
     from matplotlib.figure import Figure  # It is slow to import, and only saving needs it.
 
     stale = overwrite and _has_our_predictions(path)
-    replace(path / RESULT, encode(result))
+    files.replace(path / RESULT, encode(result))
     if result.command == "sample":
-        replace(path / PREDICTIONS, pd.DataFrame(result.predictions).rename_axis("row").to_csv())
+        files.replace(
+            path / PREDICTIONS, pd.DataFrame(result.predictions).rename_axis("row").to_csv()
+        )
     elif stale:
         (path / PREDICTIONS).unlink()
     result.plot(figure := Figure())
-    with replacing(path / FIGURE) as stream:
+    with files.replacing(path / FIGURE) as stream:
         figure.savefig(stream, format="png", dpi=150)
     # A sweep takes a point as finished by this file, so it comes last.
-    replace(path / SUMMARY, f"{result.to_json()}\n")
+    files.replace(path / SUMMARY, f"{result.to_json()}\n")
 
 
 def _has_our_predictions(path: Path) -> bool:

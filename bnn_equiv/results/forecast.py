@@ -13,14 +13,13 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import READOUTS, ModelOptions, is_built_in
 from bnn_equiv.config.options import is_reference
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.data import matrices
+from bnn_equiv.data import read
 from bnn_equiv.data.read import Table, read_inputs
 from bnn_equiv.data.units import Units, check_table
 from bnn_equiv.estimators.held_out import Scores
 from bnn_equiv.estimators.prediction import Networks, Predictions, Predictive, Tallies
 from bnn_equiv.model.network import Model
-from bnn_equiv.results.identity import same_values
-from bnn_equiv.results.result import Result
+from bnn_equiv.results.result import Result, same_values
 
 OF_STUDENT = "activation", "readout"
 _made_with: WeakKeyDictionary[Result, dict[str, Any]] = WeakKeyDictionary()
@@ -68,7 +67,7 @@ class Forecast(NamedTuple):
 
 def digest(table: Table) -> list[float]:
     """A fingerprint of its numbers."""
-    return matrices.digest(np.column_stack([table.x, *([] if table.y is None else [table.y])]))
+    return read.digest(np.column_stack([table.x, *([] if table.y is None else [table.y])]))
 
 
 def with_functions(result: Result, config: ModelOptions) -> Result:

@@ -1,14 +1,18 @@
-"""What a command returns."""
+"""What a command returns, and what makes two runs the same problem."""
 
 import html
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 
+from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.options import BUDGET, CIRCUMSTANCES
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.records.columns import ROW
 
@@ -17,6 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from xarray import DataTree
 
+Fingerprints = dict[str, list[float]]
 _ESTIMATED = "estimates", "path", "learning_curve", "curves", "trace"
 
 
@@ -74,7 +79,7 @@ class Result:
     diagnostics: dict[str, dict[str, float]] = field(default_factory=dict)
     timing: dict[str, float] = field(default_factory=dict)
     environment: dict[str, Any] = field(default_factory=dict)
-    fingerprints: dict[str, list[float]] = field(default_factory=dict)
+    fingerprints: Fingerprints = field(default_factory=dict)
     predictions: list[dict[str, float]] = field(default_factory=list)
     draws: "DataTree | None" = None
     curves: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
@@ -140,9 +145,9 @@ class Result:
         --------
         >>> bnn_equiv.theory(alpha=[1, 2, 4]).plot().figure.savefig("limit.pdf")
         """
-        from bnn_equiv.reports.views import plot
+        from bnn_equiv.reports.panels import plot_result
 
-        return plot(self, ax)
+        return plot_result(self, ax)
 
     def predict(self, inputs: Any, *, activation: Any = None, readout: Any = None) -> pd.DataFrame:
         """Return the `mean`, `se` and `sd` at new inputs, from the weights that `sample` kept.
@@ -189,7 +194,7 @@ class Result:
 
     def text(self) -> str:
         """Return the table that the command line prints."""
-        from bnn_equiv.reports.views import table
+        from bnn_equiv.reports.tables import table
 
         return table(self)
 
@@ -220,3 +225,38 @@ def _revived(tree: Any, intervals: Any) -> Any:
     if tree.keys() == {"value", "se"}:
         return Estimate(**tree, interval=intervals)
     return {key: _revived(each, (intervals or {}).get(key)) for key, each in tree.items()}
+
+
+class Identity(NamedTuple):
+    command: str
+    config: dict[str, Any]
+    fingerprints: Fingerprints
+
+    @classmethod
+    def of(cls, result: Result) -> "Identity":
+        return cls(result.command, result.config, result.fingerprints)
+
+    def differences(self, other: "Identity") -> list[str]:
+        """Name the options that differ. A user's function is judged by its values, not its file."""
+        mine, theirs = self.fingerprints, other.fingerprints
+        ignored = {*BUDGET, *CIRCUMSTANCES, "observables", *(mine.keys() & theirs.keys())}
+        names = {"command"} if self.command != other.command else set()
+        a, b = (with_defaults(self.command, each.config) for each in (self, other))
+        names |= {name for name in (a.keys() | b.keys()) - ignored if a.get(name) != b.get(name)}
+        return sorted(names | changed(mine, theirs))
+
+
+def with_defaults(command: str, config: dict[str, Any]) -> dict[str, Any]:
+    """A result that is older than an option was made with that option's default."""
+    options = COMMANDS[command].options.by_name().items()
+    return config | {k: x.default for k, x in options if k not in config and x.default is not None}
+
+
+def changed(a: Mapping[str, list[float]], b: Mapping[str, list[float]]) -> set[str]:
+    """Name the functions and data whose fingerprints differ."""
+    return {k for k in a.keys() | b.keys() if not same_values(a.get(k, []), b.get(k, []))}
+
+
+def same_values(a: list[float], b: list[float]) -> bool:
+    """Whether two fingerprints agree, up to the rounding of another machine."""
+    return a == b or (len(a) == len(b) and np.allclose(a, b, rtol=1e-6, atol=1e-12))

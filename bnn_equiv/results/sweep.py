@@ -13,18 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from bnn_equiv.config.errors import ConfigError, SaveError
 from bnn_equiv.config.options import BUDGET
 from bnn_equiv.results import files
-from bnn_equiv.results.files import (
-    VERSION,
-    VERSION_KEY,
-    check_version,
-    held,
-    in_use,
-    reading,
-    replace,
-)
 from bnn_equiv.results.folder import RESULT, SUMMARY, load, load_json
-from bnn_equiv.results.identity import Fingerprints
-from bnn_equiv.results.result import Result
+from bnn_equiv.results.result import Fingerprints, Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,8 +23,6 @@ if TYPE_CHECKING:
 MANIFEST, TABLE, FAILURE = "sweep.json", "summary.csv", "failure.txt"
 POINTS, PARTS, SLURM = "points", "parts", "slurm"
 FINISHED = ("ok", "unreliable")
-MOST_NAMED = 10
-"""The warnings name at most this many points of one state."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +49,9 @@ class Manifest:
     """By name, for every point that the sweep has ever had."""
 
     def write(self, folder: Path) -> None:
-        replace(folder / MANIFEST, json.dumps({VERSION_KEY: VERSION} | asdict(self)))
+        files.replace(
+            folder / MANIFEST, json.dumps({files.VERSION_KEY: files.VERSION} | asdict(self))
+        )
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest | None":
@@ -70,9 +60,9 @@ class Manifest:
             if not (folder / MANIFEST).exists():
                 return None
         advice = f"Move it and {TABLE} away, and run the sweep again: its finished points are kept"
-        with reading(folder / MANIFEST, "sweep", advice) as stream:
+        with files.reading(folder / MANIFEST, "sweep", advice) as stream:
             data = json.load(stream)
-            check_version(data[VERSION_KEY])
+            files.check_version(data[files.VERSION_KEY])
             points = [Point(**each) for each in data["points"]]
             names = [*(point.name for point in points), *data["fingerprints"]]
             if not all(name.replace("-", "").replace(".", "").isalnum() for name in names):
@@ -110,7 +100,7 @@ def standing(folder: Path, point: Point, *, queued: bool = False) -> Standing:
     result = None if text is None else json.loads(text)
     if result and _meets(result, point.options) and _text(folder / SUMMARY) == f"{text}\n":
         return Standing(point, result["status"], result)
-    if any(map(in_use, (folder, *(folder / PARTS).glob("*")))):
+    if any(map(files.in_use, (folder, *(folder / PARTS).glob("*")))):
         return Standing(point, "running", result)
     if failure := _text(folder / FAILURE):
         return Standing(point, "failed", result, failure.partition("\n")[0])
@@ -206,14 +196,14 @@ class SweepResult(Result):
 
     def write_table(self, folder: Path) -> None:
         try:
-            replace(folder / TABLE, files.to_csv(self.records))
+            files.replace(folder / TABLE, files.to_csv(self.records))
         except OSError as error:
             raise SaveError(f"cannot write {folder / TABLE}: {error.strerror}", self) from error
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the finished points and the summary, as `out` would have."""
         path = Path(folder).expanduser()
-        with held(path, tidy=False):
+        with files.held(path, tidy=False):
             stored = Manifest.read(path)
             if stored is None and (path / TABLE).exists():
                 raise ConfigError(f"{path / TABLE} is not part of a sweep; move it", "out")
@@ -227,7 +217,7 @@ class SweepResult(Result):
 
     def plot(self, ax: "Axes | Figure | None" = None) -> "Axes":
         """Draw the first figure that `report` would draw."""
-        from bnn_equiv.reports.command import report
+        from bnn_equiv.reports.output import report
 
         return report(self).plot(ax)
 
@@ -245,20 +235,21 @@ def _row(each: Standing) -> dict[str, Any]:
     return row | {"status": each.state, "point": point.name}
 
 
-def _warnings(standings: Sequence[Standing]) -> list[str]:
+def _warnings(standings: Sequence[Standing], most: int = 10) -> list[str]:
+    """Name at most `most` points of one state, and as many cautions."""
     found = []
     for state, verb in ("failed", "failed"), ("unreliable", "is unreliable"):
         own = [each for each in standings if each.state == state]
-        for each in own[:MOST_NAMED]:
+        for each in own[:most]:
             reason = each.failure or (each.result or {})["warnings"][0]
             found.append(f"The point {each.point.label} {verb}: {reason}")
-        if len(own) > MOST_NAMED:
-            found.append(f"{len(own) - MOST_NAMED:,} more points have the status {state}.")
+        if len(own) > most:
+            found.append(f"{len(own) - most:,} more points have the status {state}.")
     cautions = Counter(
         text for x in standings if x.state == "ok" and x.result for text in x.result["warnings"]
     )
-    for text, count in cautions.most_common(MOST_NAMED):
+    for text, count in cautions.most_common(most):
         found.append(f"At {count:,} point{'s' * (count > 1)}: {text}")
-    if len(cautions) > MOST_NAMED:
+    if len(cautions) > most:
         found.append("The points have further warnings, each in its result.json.")
     return found

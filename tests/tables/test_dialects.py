@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.files import decode
-from bnn_equiv.data import files
+from bnn_equiv.data import sources
 from bnn_equiv.data.read import read_inputs, read_training
 
 CLEAN = Path(__file__).parents[1] / "data" / "tables" / "clean.csv"
@@ -58,7 +58,7 @@ def in_a_random_dialect(rows, choose, *, header):
     ],
 )
 def test_a_short_table_is_not_taken_for_another_encoding(text, encoding):
-    assert decode(text.encode(encoding), files.ENCODINGS) == text
+    assert decode(text.encode(encoding), sources.ENCODINGS) == text
 
 
 @pytest.mark.parametrize(

@@ -19,9 +19,9 @@ import pandas as pd
 import pytest
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.data import files, records, sheet
-from bnn_equiv.data.matrices import read_rows
-from bnn_equiv.data.read import read_training
+from bnn_equiv.data import rows as text_rows
+from bnn_equiv.data import sheet, sources
+from bnn_equiv.data.read import read_rows, read_training
 
 ROWS = [["b", "a", "y"], [1.234, 2, 0.5], [-3, 1e-7, 4]]
 FRAME = pd.DataFrame(ROWS[1:], columns=ROWS[0])
@@ -102,7 +102,7 @@ def test_rows_are_numbered_as_the_user_sees_them(saved, name, rows):
     assert read_training(saved(FILES[name])).rows == rows
 
 
-def test_a_workbooks_doubts_are_noted(saved):
+def test_a_workbooks_unclear_points_are_noted(saved):
     notes = read_training(saved(FILES["other sheets"])).notes
     assert notes == ("The sheet 'Sheet' is read, not 'About'.",)
     assert "Every formula gives 0" in read_training(saved(with_stored(0))).notes[0]
@@ -172,7 +172,7 @@ def test_the_limit_on_bytes_holds_for_what_is_packed(saved, monkeypatch):
     packed = [gzip.compress(large), bz2.compress(large), lzma.compress(large), zipped({"t": large})]
     packed += [edited(workbook(ROWS), b"<sheetData>", b"<sheetData>" + b" " * 2**21)]
     packed += [repeated.to_parquet(), distinct.to_parquet(compression="zstd")]
-    for module in sheet, files:
+    for module in sheet, sources:
         monkeypatch.setattr(module, "MAX_BYTES", 2**20)
     for content in packed:
         assert len(content) < 2**20
@@ -224,7 +224,7 @@ OVERSIZED = {
 def test_oversized_rows_are_refused_before_they_are_split(saved, monkeypatch, name):
     """Unpacking may copy the bytes, but a list of the cells alone would take 4 times as many."""
     make, expected = OVERSIZED[name]
-    monkeypatch.setattr(files, "MAX_BYTES", SIZE + 2**10)  # So much is set aside to read a file.
+    monkeypatch.setattr(sources, "MAX_BYTES", SIZE + 2**10)  # So much is set aside to read a file.
     message, peak = refusal_and_peak(saved(make()))
     assert expected in message
     assert peak < 4 * SIZE
@@ -237,7 +237,7 @@ def test_the_rows_that_a_workbook_skips_count_as_rows(saved):
 
 def test_cells_between_spaces_are_counted_before_they_are_kept(saved, monkeypatch):
     monkeypatch.setitem(sheet.LIMITS, "cells", 1000)
-    monkeypatch.setattr(records, "from_records", None)
+    monkeypatch.setattr(text_rows, "from_rows", None)
     with pytest.raises(ConfigError, match="1,000 cells at most"):
         read_training(saved(("11 " * 50 + "\n") * 50))
 
@@ -247,7 +247,7 @@ def test_rows_as_long_as_the_limit_are_read(saved, monkeypatch, line_end):
     """The separator is then found from the first rows alone."""
     values = np.random.default_rng(0).uniform(1, 9, size=(30, 40)).round(4)
     lines = [";".join(f"{x:.4f}".replace(".", ",") for x in row) for row in values]
-    for module in sheet, records:
+    for module in sheet, text_rows:
         monkeypatch.setattr(module, "MAX_ROW_BYTES", len(lines[0]))
     header = ";".join(f"x{k}" for k in range(40))
     file = saved(line_end.join(["A title", header, *lines]))

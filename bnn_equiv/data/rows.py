@@ -10,14 +10,22 @@ from typing import NamedTuple
 import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.data.cells import is_number, is_placeholder, is_value
-from bnn_equiv.data.sheet import MAX_ROW_BYTES, Cells, Sheet, check_size, listed
+from bnn_equiv.data.sheet import (
+    MAX_ROW_BYTES,
+    Cells,
+    Sheet,
+    check_size,
+    is_number,
+    is_placeholder,
+    is_value,
+    listed,
+)
 
-HEAD_RECORDS = 200
-_BATCH_RECORDS = 1000
+_HEAD_ROWS = 200
+"""This many rows at the top show the separator, the title and the header."""
 
 
-class Record(NamedTuple):
+class TextRow(NamedTuple):
     line: int
     cells: list[str]
 
@@ -41,40 +49,42 @@ class Record(NamedTuple):
 class Outline(NamedTuple):
     names: list[str] | None
     width: int
-    start: int  # the index of the first record that is data
+    start: int  # the index of the first row that is data
     spare: int = 0  # the empty cells that end the header, below which remarks may stand
 
 
-def from_records(records: Iterator[Record], count: int, separator: str) -> Sheet:
-    """`count` is the number of records that may be filled, which sizes the table beforehand."""
+def from_rows(
+    found: Iterator[TextRow], count: int, separator: str, batch_rows: int = 1000
+) -> Sheet:
+    """`count` is the number of rows that may be filled, which sizes the table beforehand."""
     empty: list[int] = []
-    filled = _without_empty(records, empty)
-    head = list(islice(filled, HEAD_RECORDS))
+    filled = _without_empty(found, empty)
+    head = list(islice(filled, _HEAD_ROWS))
     if not head:
         raise ConfigError("the file is empty")
     notes: list[str] = []
     layout = _find_layout(head, notes)
     check_size(count - layout.start, layout.width + layout.spare)
 
-    rows: list[int] = []
+    lines: list[int] = []
     wrapped: list[tuple[int, int]] = []
     blocks = []
     data = chain(head[layout.start :], filled)
     # NumPy's strings take a quarter of the memory of Python's.
-    while batch := list(islice(data, _BATCH_RECORDS)):
-        rows += [record.line for record in batch]
-        wrapped += [(record.line, at) for record in batch for at in record.wrapped]
-        cells = [_cells(record, layout, separator) for record in batch]
+    while batch := list(islice(data, batch_rows)):
+        lines += [row.line for row in batch]
+        wrapped += [(row.line, at) for row in batch for at in row.wrapped]
+        cells = [_cells(row, layout, separator) for row in batch]
         blocks.append(np.array(cells, dtype=np.dtypes.StringDType()))
-    if not rows:
+    if not lines:
         raise ConfigError("there are no rows of numbers, only a header or a title")
     if not layout.names and len(head[-1].cells) > layout.width:
         notes.append(f"Column {layout.width + 1} is empty, and is ignored.")
-    if skipped := [line for line in empty if line > rows[0]]:
+    if skipped := [line for line in empty if line > lines[0]]:
         notes.append(f"Empty rows are skipped: {listed(skipped)}.")
     columns = _columns(np.concatenate(blocks), layout, notes)
     blank = set(range(1, len(head[-1].cells) + 1)) - {column.position for column in columns}
-    return Sheet(columns, rows, notes, separator, wrapped=wrapped, blank=sorted(blank))
+    return Sheet(columns, lines, notes, separator, wrapped=wrapped, blank=sorted(blank))
 
 
 def open_quote(row: int) -> ConfigError:
@@ -84,7 +94,7 @@ def open_quote(row: int) -> ConfigError:
     )
 
 
-def _without_empty(rows: Iterator[Record], empty: list[int]) -> Iterator[Record]:
+def _without_empty(rows: Iterator[TextRow], empty: list[int]) -> Iterator[TextRow]:
     for row in rows:
         check_size(columns=len(row.cells))
         if any(row.cells):
@@ -93,7 +103,7 @@ def _without_empty(rows: Iterator[Record], empty: list[int]) -> Iterator[Record]
             empty.append(row.line)
 
 
-def _cells(row: Record, layout: Outline, separator: str) -> list[str]:
+def _cells(row: TextRow, layout: Outline, separator: str) -> list[str]:
     most = layout.width + layout.spare
     if row.width <= most and layout.width <= len(row.cells):
         return row.cells[:most] + [""] * (most - len(row.cells))
@@ -125,8 +135,8 @@ def _columns(cells: np.ndarray, layout: Outline, notes: list[str]) -> list[Cells
     return columns
 
 
-def _find_layout(head: list[Record], notes: list[str]) -> Outline:
-    """Find the layout of a file that begins with these records, none of them empty."""
+def _find_layout(head: list[TextRow], notes: list[str]) -> Outline:
+    """Find the layout of a file that begins with these rows, none of them empty."""
     width = _usual_width(head)
     later = zip(*(row.cells for row in head[len(head) // 2 :][-5:]), strict=False)
     numeric = [at for at, cells in enumerate(later) if all(map(is_number, cells))]
@@ -153,21 +163,21 @@ def _find_layout(head: list[Record], notes: list[str]) -> Outline:
     return Outline(names, len(names), start, len(head[at].cells) - head[at].width)
 
 
-def _usual_width(head: list[Record]) -> int:
+def _usual_width(head: list[TextRow]) -> int:
     """Count the cells of a row of data, without those that are empty at the end of every row."""
     numeric = [row for row in head if not _is_comment(row) and any(map(is_number, row.cells))]
     length = mode(len(row.cells) for row in reversed(numeric or head))
     return max(row.width for row in numeric or head if len(row.cells) == length)
 
 
-def _is_comment(row: Record) -> bool:
+def _is_comment(row: TextRow) -> bool:
     first, *others = row.cells
     if not first.startswith("#") or is_placeholder(first):
         return False
     return bool(re.match("#($|[# ])", first)) or not any(map(is_number, others))
 
 
-def _is_data(row: Record, width: int, numeric: list[int]) -> bool:
+def _is_data(row: TextRow, width: int, numeric: list[int]) -> bool:
     """A damaged row counts as data too, so that it is reported and not taken for a title.
 
     `numeric` lists the cells that are numbers in later rows, whatever words stand beside them.
@@ -181,7 +191,7 @@ def _is_data(row: Record, width: int, numeric: list[int]) -> bool:
     return damaged or numbers > len(row.filled) / 2 or (numbers > 0 and row.width >= width)
 
 
-def _names(row: Record, width: int) -> list[str]:
+def _names(row: TextRow, width: int) -> list[str]:
     """Give the header's cells, without the # that `numpy.savetxt` puts before them."""
     names = [" ".join(cell.split()) for cell in row.cells[: row.width]]
     if names[0] == "#" and len(names) == width + 1:
@@ -189,7 +199,7 @@ def _names(row: Record, width: int) -> list[str]:
     return [names[0].removeprefix("# "), *names[1:]]
 
 
-def _header_among(above: list[Record], data: list[Record], width: int) -> int | None:
+def _header_among(above: list[TextRow], data: list[TextRow], width: int) -> int | None:
     """Find the first row that names every column, or else the last if it is more than a title."""
     used = sorted({at for row in data for at, cell in enumerate(row.cells[:width]) if cell})
     for at, row in enumerate(above):
@@ -202,7 +212,7 @@ def _header_among(above: list[Record], data: list[Record], width: int) -> int | 
     return None
 
 
-def _numbers_the_columns(row: Record, below: list[Record]) -> bool:
+def _numbers_the_columns(row: TextRow, below: list[TextRow]) -> bool:
     """Tell whether the row is pandas' header for an array: 0, 1, 2, ..., and perhaps some names."""
     numbers = [cell for cell in row.cells if is_number(cell)]
     if not numbers or numbers != [str(number) for number in range(len(numbers))]:
@@ -225,7 +235,7 @@ def _numbers_the_columns(row: Record, below: list[Record]) -> bool:
     )
 
 
-def _has_row_names(data: list[Record], width: int) -> bool:
+def _has_row_names(data: list[TextRow], width: int) -> bool:
     """R's `write.table` gives its row names no cell in the header."""
     names = [row.cells[0] for row in data]
     counted = names == [str(number + 1) for number in range(len(names))]
@@ -242,11 +252,11 @@ _QUOTED = re.compile(r'(?<![^\n\t;|, ])"((?:[^"]|"")*+)"')
 
 def from_text(text: str) -> Sheet:
     # Counting characters refuses a huge table long before splitting it would.
-    check_size(rows=text.count("\n") - HEAD_RECORDS)
+    check_size(rows=text.count("\n") - _HEAD_ROWS)
     lines, separator = _split_lines(text)
     gaps = (len(line.split()) - 1 for line in lines if '"' not in line)
     check_size(cells=sum(gaps) if separator == " " else text.count(separator))
-    return from_records(_records(lines, separator), sum(map(bool, lines)), separator)
+    return from_rows(_rows(lines, separator), sum(map(bool, lines)), separator)
 
 
 def _split_lines(text: str) -> tuple[list[str], str]:
@@ -256,7 +266,7 @@ def _split_lines(text: str) -> tuple[list[str], str]:
         lines.pop()
     if lines and (declared := re.fullmatch(r'"?sep=([^"])"?[,;\t]*', lines[0], re.I)):
         return ["", *lines[1:]], declared[1]
-    filled = list(islice((line for line in lines if line.strip(" \t,;|")), HEAD_RECORDS))
+    filled = list(islice((line for line in lines if line.strip(" \t,;|")), _HEAD_ROWS))
     # Of very long lines, a few are enough.
     sizes = accumulate(map(len, filled), initial=0)
     head = "\n".join(compress(filled, (size <= MAX_ROW_BYTES for size in sizes)))
@@ -267,7 +277,7 @@ def _split_lines(text: str) -> tuple[list[str], str]:
     return lines, best if any(fits[best]) else ","
 
 
-def _records(lines: Iterable[str], separator: str) -> Iterator[Record]:
+def _rows(lines: Iterable[str], separator: str) -> Iterator[TextRow]:
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     # Unless it is strict, the reader lets a stray quote swallow the rest of the file.
@@ -280,7 +290,7 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[Record]:
     line = 1
     try:
         for cells in reader:
-            yield Record(line, [cell.strip() for cell in cells])
+            yield TextRow(line, [cell.strip() for cell in cells])
             line = reader.line_num + 1
     except csv.Error as error:
         raise ConfigError(
