@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import NullLocator, ScalarFormatter
 
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.reports.text import ends
@@ -143,10 +143,11 @@ def label_x(ax: Axes, key: str, values: Sequence[Any], *, log: bool | None = Non
 
 
 def finish(ax: Axes, most: int = 14, **legend: Any) -> Axes:
-    """Add the legend. One with more than `most` entries leaves the measurements out."""
+    """Tidy the axes and add the legend, which leaves the measurements out if it would have more
+    than `most` entries."""
     ax.spines[["top", "right"]].set_visible(False)
-    if ax.get_yscale() == "linear" and not ax.yaxis.have_units():
-        ax.ticklabel_format(axis="y", useOffset=False)
+    if isinstance(numbers := ax.yaxis.get_major_formatter(), ScalarFormatter):
+        numbers.set_useOffset(False)
     handles, names = ax.get_legend_handles_labels()
     # Measurements come first, and each label once.
     entries = dict(

@@ -94,7 +94,7 @@ class Entry(Result):
         }
 
 
-class Need(NamedTuple):
+class Want(NamedTuple):
     """Which results a figure can be drawn from."""
 
     words: str
@@ -119,19 +119,19 @@ def _classifies(entry: Entry) -> bool:
 
 
 NEEDS = {
-    "learners": Need("of train", lambda x: x.command == "train"),
-    "curves": Need("of train with gamp, sgd or mean-field", lambda x: x.curves, most=4),
-    "error": Need("of compare, error or theory, or of sample with held-out labels", _has_error),
-    "misclassification": Need("with sign labels", _classifies),
-    "evidence": Need("of sample with its evidence", lambda x: "log_evidence" in x.estimates),
-    "path": Need("of compare", lambda x: x.path, most=12),
-    "terms": Need(
+    "learners": Want("of train", lambda x: x.command == "train"),
+    "curves": Want("of train with gamp, sgd or mean-field", lambda x: x.curves, most=4),
+    "error": Want("of compare, error or theory, or of sample with held-out labels", _has_error),
+    "misclassification": Want("with sign labels", _classifies),
+    "evidence": Want("of sample with its evidence", lambda x: "log_evidence" in x.estimates),
+    "path": Want("of compare", lambda x: x.path, most=12),
+    "terms": Want(
         "of compare that did not use annealing", lambda x: any("A1" in p for p in x.path), most=4
     ),
-    "learning_curve": Need("of compare by the surrogate estimator", lambda x: x.learning_curve, 4),
-    "gep": Need("of gep", lambda x: x.command == "gep"),
-    "trace": Need("of error with a named start and trace", lambda x: x.trace, most=3),
-    "diagnostics": Need("that were sampled", lambda x: "network" in x.diagnostics),
+    "learning_curve": Want("of compare by the surrogate estimator", lambda x: x.learning_curve, 4),
+    "gep": Want("of gep", lambda x: x.command == "gep"),
+    "trace": Want("of error with a named start and trace", lambda x: x.trace, most=3),
+    "diagnostics": Want("that were sampled", lambda x: "network" in x.diagnostics),
 }
 """A report draws its figures in this order, and adds those of the gaps."""
 

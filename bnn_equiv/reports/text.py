@@ -21,7 +21,7 @@ DISTANCES = (
 """These are the estimates of `gep`."""
 
 
-class Label(NamedTuple):
+class Wording(NamedTuple):
     """What a quantity is called in a `row` of one result's table, over a `column` of a table of
     several results, and on an `axis`."""
 
@@ -32,56 +32,56 @@ class Label(NamedTuple):
 
 # A label that is not given here is made from the key.
 _LABELS = {
-    "error": Label("Bayes error", axis="test error"),
-    "gibbs_error": Label("Gibbs error", axis="Gibbs test error"),
-    "network_free_entropy": Label(column="network f"),
-    "free_entropy_gap": Label(column="f gap"),
-    "free_entropy_lower": Label("  lower bound"),
-    "free_entropy_upper": Label("  upper bound"),
-    "free_entropy_variance": Label("  Var(ln Z/n)"),
-    "teacher_start_error": Label("from the teacher", "from the teacher"),
-    "prior_start_error": Label("from the prior", "from the prior"),
-    "given_start_error": Label("from given weights", "from given weights"),
-    "log_evidence": Label("ln Z of the network", "ln Z", "ln Z"),
-    "log_evidence_lower": Label("  lower bound"),
-    "log_evidence_upper": Label("  upper bound"),
-    "glm_log_evidence": Label("ln Z of the GLM"),
-    "glm_log_evidence_lower": Label("  lower bound"),
-    "log_bayes_factor": Label("ln Bayes factor", "ln Bayes factor", "ln Bayes factor"),
-    "log_likelihood": Label(axis="test log-likelihood"),
-    "noise": Label("chosen noise, in your units"),
-    "test_error": Label("held-out squared error"),
-    "test_misclassification": Label("held-out misclassification", "misclassification"),
-    "test_coverage": Label("held-out coverage of 95% intervals"),
-    "test_gibbs_error": Label("held-out Gibbs error", "Gibbs error"),
-    "test_bias": Label("  its bias", "bias"),
-    "test_variance": Label("  its variance"),
-    "test_log_likelihood": Label("held-out log-likelihood per row", "log-likelihood"),
-    "preoutput_distance": Label("distance of the pre-output", "distance"),
-    "remainder_distance": Label("distance of its nonlinear part", "of the remainder"),
-    "derivative_error": Label("error in E φ′"),
-    "square_error": Label("error in E φ²"),
-    "covariance_error": Label("error in E φφ"),
-    "overlap_self": Label("self overlap"),
-    "overlap_cross": Label("cross overlap"),
-    "gamp_overlap": Label("GAMP overlap"),
-    "gamp_error": Label("GAMP error"),
-    "random_features_error": Label("error of random features"),
-    "random_features_free_entropy": Label("their free entropy"),
-    "specialised_unit_overlap": Label("its overlap"),
-    "specialised_artefact": Label("its artefact"),
-    "rhat": Label(axis="R-hat"),
-    "ess": Label(axis="effective draws"),
+    "error": Wording("Bayes error", axis="test error"),
+    "gibbs_error": Wording("Gibbs error", axis="Gibbs test error"),
+    "network_free_entropy": Wording(column="network f"),
+    "free_entropy_gap": Wording(column="f gap"),
+    "free_entropy_lower": Wording("  lower bound"),
+    "free_entropy_upper": Wording("  upper bound"),
+    "free_entropy_variance": Wording("  Var(ln Z/n)"),
+    "teacher_start_error": Wording("from the teacher", "from the teacher"),
+    "prior_start_error": Wording("from the prior", "from the prior"),
+    "given_start_error": Wording("from given weights", "from given weights"),
+    "log_evidence": Wording("ln Z of the network", "ln Z", "ln Z"),
+    "log_evidence_lower": Wording("  lower bound"),
+    "log_evidence_upper": Wording("  upper bound"),
+    "glm_log_evidence": Wording("ln Z of the GLM"),
+    "glm_log_evidence_lower": Wording("  lower bound"),
+    "log_bayes_factor": Wording("ln Bayes factor", "ln Bayes factor", "ln Bayes factor"),
+    "log_likelihood": Wording(axis="test log-likelihood"),
+    "noise": Wording("chosen noise, in your units"),
+    "test_error": Wording("held-out squared error"),
+    "test_misclassification": Wording("held-out misclassification", "misclassification"),
+    "test_coverage": Wording("held-out coverage of 95% intervals"),
+    "test_gibbs_error": Wording("held-out Gibbs error", "Gibbs error"),
+    "test_bias": Wording("  its bias", "bias"),
+    "test_variance": Wording("  its variance"),
+    "test_log_likelihood": Wording("held-out log-likelihood per row", "log-likelihood"),
+    "preoutput_distance": Wording("distance of the pre-output", "distance"),
+    "remainder_distance": Wording("distance of its nonlinear part", "of the remainder"),
+    "derivative_error": Wording("error in E φ′"),
+    "square_error": Wording("error in E φ²"),
+    "covariance_error": Wording("error in E φφ"),
+    "overlap_self": Wording("self overlap"),
+    "overlap_cross": Wording("cross overlap"),
+    "gamp_overlap": Wording("GAMP overlap"),
+    "gamp_error": Wording("GAMP error"),
+    "random_features_error": Wording("error of random features"),
+    "random_features_free_entropy": Wording("their free entropy"),
+    "specialised_unit_overlap": Wording("its overlap"),
+    "specialised_artefact": Wording("its artefact"),
+    "rhat": Wording(axis="R-hat"),
+    "ess": Wording(axis="effective draws"),
 }
 
 
-def label_of(key: str) -> Label:
-    given, plain = _LABELS.get(key, Label()), key.replace("_", " ")
+def label_of(key: str) -> Wording:
+    given, plain = _LABELS.get(key, Wording()), key.replace("_", " ")
     source = "predicted " if "_gap" in key else "replica "
     column = re.sub("^theory ", source, plain).replace("glm ", "GLM ")
     axis = f"gap in {plain.removesuffix(' gap')}" if key.endswith("_gap") else plain
     axis = given.row if key in DISTANCES else axis
-    return Label(given.row or plain, given.column or column, given.axis or axis)
+    return Wording(given.row or plain, given.column or column, given.axis or axis)
 
 
 def is_matched(result: Result) -> bool:
