@@ -4,9 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from jax import Array
 from scipy.special import entr, erfcx, expit, log_ndtr, logit, ndtr
 
 from bnn_equiv.formulas.law import GLMLaw, Integrals, Law, normal_entropy
@@ -89,13 +87,6 @@ class Threshold(Law):
         return self.integrals(self.glm.signal, 0.0).entropy
 
 
-class _Derivative(NamedTuple):
-    channel: Additive
-
-    def function(self, s: Array) -> Array:
-        return jax.grad(lambda s: self.channel.function(s).sum())(s)
-
-
 def relabelled(channel: Additive, glm: GLMLaw, order: int) -> Law | None:
     """Return the law of a noiseless readout that is one-to-one in s or in |s|, or else None.
 
@@ -108,12 +99,12 @@ def relabelled(channel: Additive, glm: GLMLaw, order: int) -> Law | None:
         return None
 
     def weighted_log_slope(s: np.ndarray) -> np.ndarray:
-        slope = call(_Derivative(channel), "function", s)
+        slope = call(channel, "slope", s)
         return np.log(np.fmax(abs(slope), 1e-300)) * np.exp(-(s**2) / (2 * glm.signal))
 
     edges = refine(math.sqrt(glm.signal), lambda s: unlike_polynomial(weighted_log_slope(s), 1e-9))
     s, weights = piecewise_rule(glm.signal, np.union1d(edges, -edges), order)
-    f, slope = call(channel, "function", s), call(_Derivative(channel), "function", s)
+    f, slope = call(channel, "function", s), call(channel, "slope", s)
     even, odd = (np.allclose(f, sign * f[::-1], rtol=1e-12, atol=0) for sign in (1, -1))
     if not _one_sign(slope * np.sign(s) if even else slope):
         return None

@@ -19,8 +19,6 @@ from scipy.linalg import eigh_tridiagonal
 
 from bnn_equiv.numerics.quadrature import Rule
 
-RULE_SIZE = 20
-
 
 class FiniteGLM(NamedTuple):
     error: float
@@ -57,7 +55,7 @@ def _chi_square_rule(k: int) -> Rule:
     return k * np.exp(x), weights / weights.sum()
 
 
-def _compress(x: np.ndarray, weights: np.ndarray) -> Rule:
+def _compress(x: np.ndarray, weights: np.ndarray, nodes: int = 20) -> Rule:
     """Return the Gaussian rule of a discrete law, by Lanczos and Golub–Welsch."""
     mean = weights @ x
     basis, diagonal, beside = [np.sqrt(weights)], [], []
@@ -68,7 +66,7 @@ def _compress(x: np.ndarray, weights: np.ndarray) -> Rule:
         for _ in range(2):
             vector -= (known @ vector) @ known
         length = np.linalg.norm(vector)
-        if len(basis) == RULE_SIZE or length <= 1e-14 * abs(mean):
+        if len(basis) == nodes or length <= 1e-14 * abs(mean):
             break
         beside.append(length)
         basis.append(vector / length)

@@ -10,12 +10,10 @@ from bnn_equiv.numerics.quadrature import Unresolved
 
 STEP = 0.5
 """The search has this spacing, and the ends of its range must be multiples of it."""
-ROUNDING = 1e-12
-"""No value is known to less than this share of its scale."""
 
 Map = Callable[[float], float]
-Branch = dict[str, float]
-"""A branch holds a formula's values at one fixed point."""
+BranchValues = dict[str, float]
+"""A formula's values at one fixed point."""
 
 
 def stable_points(T: Map, low: float, high: float) -> list[float]:
@@ -34,6 +32,12 @@ def root(function: Map, low: float, high: float, tolerance: float) -> float:
     if not report.converged:
         raise Unresolved("the search for a fixed point did not converge")
     return float(found)
+
+
+def extremum(function: Map, sign: float, low: float, high: float, tolerance: float) -> float:
+    """Return where sign × function is least."""
+    search = {"bounds": (low, high), "options": {"xatol": tolerance}}
+    return float(minimize_scalar(lambda u: sign * function(u), **search).x)
 
 
 def _search(T: Map, low: float, high: float) -> list[float]:
@@ -58,15 +62,11 @@ def _dips(drift: Map, points: list[float]) -> list[float]:
         sign = math.copysign(1, drift(b))
         left, middle, right = (sign * drift(u) for u in (a, b, c))
         if middle <= min(left, right) and middle < max(left, right) - middle and middle < STEP:
-            bounds = max(a, b - STEP), min(c, b + STEP)
-            best = minimize_scalar(
-                lambda u, sign=sign: sign * drift(u), bounds=bounds, options={"xatol": 1e-4}
-            )
-            found.append(float(best.x))
+            found.append(extremum(drift, sign, max(a, b - STEP), min(c, b + STEP), 1e-4))
     return found
 
 
-def distance(a: Branch, b: Branch) -> float:
+def distance(a: BranchValues, b: BranchValues) -> float:
     """Return the largest difference: relative for errors and for values above 1, else absolute."""
     keys = [key for key in a if math.isfinite(a[key]) or a[key] != b[key]]
     gaps = [abs(a[key] - b[key]) / _scale(b, key) for key in keys]
@@ -75,10 +75,11 @@ def distance(a: Branch, b: Branch) -> float:
     return max(gaps)
 
 
-def supported(coarse: Branch, fine: Branch) -> Branch:
-    """Return the finer values, without the digits that follow their difference from the coarser."""
+def supported(coarse: BranchValues, fine: BranchValues, rounding: float = 1e-12) -> BranchValues:
+    """Return the finer values, without the digits that follow their difference from the coarser.
+    None is known to less than the share `rounding` of its scale."""
     return {
-        key: rounded(x, max(abs(x - coarse.get(key, x)), ROUNDING * _scale(fine, key)))
+        key: rounded(x, max(abs(x - coarse.get(key, x)), rounding * _scale(fine, key)))
         for key, x in fine.items()
     }
 
@@ -90,5 +91,5 @@ def rounded(value: float, error: float) -> float:
     return round(float(value), -math.floor(math.log10(error))) if abs(value) > error else 0.0
 
 
-def _scale(values: Branch, key: str) -> float:
+def _scale(values: BranchValues, key: str) -> float:
     return (values["error"] or 1.0) if key.endswith("error") else max(1.0, abs(values[key]))

@@ -27,11 +27,6 @@ from bnn_equiv.numerics.quadrature import (
     power_of_two,
 )
 
-# Averages over s ~ N(ω, V) for many ω at once, as a matrix that acts on a function's values.
-#
-# The matrix is sparse when V is small, and the panels are narrow only where the function has
-# detail, so the cost stays bounded as V vanishes.
-
 Matrix = Any
 """It is a NumPy array or a SciPy sparse array."""
 
@@ -54,8 +49,10 @@ def s_edges(edges: np.ndarray, omega: np.ndarray, lacking: float) -> np.ndarray:
 
 
 def smoother(omega: np.ndarray, s: Rule, lacking: float, degree: int = 1) -> list[Matrix]:
-    """Return the weights of N(s; ω, V) and so many derivatives in ω, all of shape (ω, s).
+    """Return the weights of N(s; ω, V) and `degree` derivatives in ω, all of shape (ω, s).
 
+    They average a function's values for many ω at once. They are sparse when V is small, and the
+    panels are narrow only where the function has detail, so the cost stays bounded as V vanishes.
     Each row's z is centred, as any error in Σ weights × z = 0 would be magnified by 1/√V.
     """
     sd = math.sqrt(lacking)
@@ -253,16 +250,22 @@ def _identity_errors(glm: GLMLaw, known: float, lacking: float) -> Errors:
     return {"error": glm.noise + lacking + _flips(glm)[1] * known}
 
 
+def sign_noises(glm: GLMLaw) -> tuple[float, float]:
+    """For the sign or probit readout: the noise that s gets before its sign is taken, and the mean
+    of that sign times the label's."""
+    if glm.channel == Probit() or glm.noise == 0:
+        return glm.noise, _flips(glm)[0]
+    return 0.0, _flips(glm)[0] * math.erf(1 / math.sqrt(2 * glm.noise))
+
+
 def _sign_errors(glm: GLMLaw, known: float, lacking: float) -> Errors:
-    kept, lost = _flips(glm)
-    before, after = (0.0, glm.noise) if glm.channel == SIGN else (glm.noise, 0.0)
+    (kept, lost), (before, faithful) = _flips(glm), sign_noises(glm)
     unknown = lacking + before
     # The angles between two students' draws, and between a student's mean and the teacher.
     apart = 2 * math.asin(math.sqrt(unknown / (known + unknown) / 2))
     astray = math.atan2(math.sqrt(unknown), math.sqrt(known))
-    faithful = kept * (math.erf(1 / math.sqrt(2 * after)) if after else 1.0)
     return {
-        "error": after + lost + kept**2 * 2 * apart / math.pi,
+        "error": glm.noise - before + lost + kept**2 * 2 * apart / math.pi,
         "misclassification": (1 - faithful) / 2 + faithful * astray / math.pi,
     }
 

@@ -19,17 +19,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bnn_equiv.formulas.closed_forms import Linear, NoisyAbs, NoisySign, Threshold, relabelled
-from bnn_equiv.formulas.fixed_points import Branch, distance, root, stable_points, supported
+from bnn_equiv.formulas.fixed_points import BranchValues, distance, root, stable_points, supported
 from bnn_equiv.formulas.law import GLMLaw, Law, predictor
 from bnn_equiv.formulas.tabulated import AdditiveLaw, OwnLaw
 from bnn_equiv.model.channels import CHANNELS, IDENTITY, SIGN, Additive, Probit
 from bnn_equiv.numerics.quadrature import Unresolved
 
 ORDERS = 8, 12, 20, 32, 48
-"""An order is the number of nodes on a panel. The next checks each, until two agree to TARGET."""
-TARGET = 1e-6
-LOWEST, USUAL_TOP, HIGHEST, HIGHEST_NOISELESS = -12.0, 16.0, 180.0, 28.0
-"""These bound the range of u that is searched. Below it the map is linear in q̂."""
+"""An order is the number of nodes on a panel. The next checks each."""
+LOWEST = -12.0
+"""The search for u begins here. Below it the map is linear in q̂."""
 
 
 class Replica:
@@ -38,12 +37,13 @@ class Replica:
     def __init__(self, glm: GLMLaw) -> None:
         self._at = cache(lambda order: (Orthogonal if glm.orthogonal else Evolution)(glm, order))
 
-    def solve(self, alpha: float) -> dict[str, Any]:
+    def solve(self, alpha: float, target: float = 1e-6) -> dict[str, Any]:
         """Return the Bayes-optimal branch, the one that GAMP reaches, and all the stable ones.
 
-        `accuracy` is how far the last two orders differ. Raises Unresolved if none can be had.
+        The order rises until two agree to `target`, and `accuracy` is how far the last two differ.
+        Raises Unresolved if no values can be had.
         """
-        branches: list[Branch] = []
+        branches: list[BranchValues] = []
         for orders in pairwise(ORDERS):
             try:
                 coarse, fine = map(self._at, orders)
@@ -55,7 +55,7 @@ class Replica:
                     raise
                 break
             accuracy = max(map(distance, before, branches))
-            if accuracy <= TARGET:
+            if accuracy <= target:
                 break
         best = np.argmax([branch["free_entropy"] for branch in branches])
         branches = list(map(supported, before, branches))
@@ -126,7 +126,9 @@ class Evolution:
         """Return the stable fixed points as u, in rising order: −∞ is q = 0, and ∞ is q = 1."""
         # The drift is ln(αρ²(1 − q) × Fisher information). Once it is this low at so small a V,
         # only a channel with detail finer than √V could bring it back to 0.
-        top = USUAL_TOP if self.drift(alpha, USUAL_TOP) < -3 else self._highest
+        top = 16.0
+        if not self.drift(alpha, top) < -3:
+            top = self._highest
         found = stable_points(lambda u: u + self.drift(alpha, u), LOWEST, top)
         if self.drift(alpha, LOWEST) <= 0:
             found.insert(0, self._lowest_point(alpha))
@@ -143,10 +145,12 @@ class Evolution:
 
     @property
     def _highest(self) -> float:
+        """The largest u that is searched. It is lower if the law cannot resolve V = ε, and lower
+        still if labels fix s exactly."""
         glm, law = self.glm, self.law
+        ceiling = 28.0 if law.revealed and glm.epsilon == 0 else 180.0
         if glm.epsilon > law.finest * glm.signal:
-            return HIGHEST
-        ceiling = HIGHEST_NOISELESS if law.revealed and glm.epsilon == 0 else HIGHEST
+            return ceiling
         return min(ceiling, math.floor(-math.log(law.finest)))
 
     def _lowest_point(self, alpha: float) -> float:
@@ -162,12 +166,12 @@ class Evolution:
         slope = (coarse.drift(alpha, u + 1e-3) - coarse.drift(alpha, u)) / 1e-3
         return u + min(max(self.drift(alpha, u) / max(-slope, 1e-12), -1.0), 1.0)
 
-    def branch(self, alpha: float, u: float) -> Branch:
+    def branch(self, alpha: float, u: float) -> BranchValues:
         """Return the values at a fixed point, of which some may be infinite."""
         both = knowledge(self.glm, math.exp(u))
         return self._values(alpha, both, both)
 
-    def _values(self, alpha: float, training: Knowledge, test: Knowledge) -> Branch:
+    def _values(self, alpha: float, training: Knowledge, test: Knowledge) -> BranchValues:
         """`training` is what the other samples say of a training input, and `test` is what all the
         samples say of a new one."""
         glm, law, (_, known, lacking, cost) = self.glm, self.law, training
@@ -181,7 +185,7 @@ class Evolution:
             values["training_error"] = law.training_error(known, lacking) if glm.noise else 0.0
         return values
 
-    def finite(self, branch: Branch) -> Branch:
+    def finite(self, branch: BranchValues) -> BranchValues:
         """Drop the infinite values. ln Z is one, if some labels have a density and others none."""
         mixed = {"free_entropy"} if 0 < self.law.revealed < 1 else set()
         return {k: value for k, value in branch.items() if math.isfinite(value) and k not in mixed}
@@ -194,7 +198,7 @@ class Orthogonal(Evolution):
     def fixed_points(self, alpha: float) -> list[float]:
         return [-math.inf]
 
-    def branch(self, alpha: float, u: float) -> Branch:
+    def branch(self, alpha: float, u: float) -> BranchValues:
         glm, q = self.glm, min(self.next(alpha, 0.0), 1.0)
         test = Knowledge(q, glm.rho**2 * q, glm.rho**2 * (1 - q) + glm.epsilon, 0.0)
         return self._values(alpha, knowledge(glm, 0.0), test)

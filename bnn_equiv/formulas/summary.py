@@ -4,11 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from bnn_equiv.config.model import hermite_coefficients
 from bnn_equiv.formulas.committee import committee
-from bnn_equiv.formulas.extensive import branches
-from bnn_equiv.formulas.extensive.branches import PROFILE
-from bnn_equiv.formulas.gaps.first_order import REASON, FirstOrder
+from bnn_equiv.formulas.extensive import PROFILE, of_problem
+from bnn_equiv.formulas.gaps import REASON, FirstOrder
 from bnn_equiv.formulas.law import GLMLaw, Spectrum
 from bnn_equiv.formulas.replica import Replica
 from bnn_equiv.model.activations import BUILT_IN, constants
@@ -18,13 +16,19 @@ from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.quadrature import Unresolved
 from bnn_equiv.problems.problem import Problem
 
-# The two proved bounds on the free-entropy gap, each up to an unknown constant.
-#
-# Both are by Camilli, Tieplova and Barbier: that of 2023 is in arXiv:2307.05635, and that of 2025,
-# with Bergamin, is in COLT 2025 and arXiv:2505.03577.
+_FEATURES = "random_features_"
+
+Values = dict[str, Any]
+Solver = Callable[[float], Values]
+"""A solver maps α to the values there, among which is their `accuracy`."""
 
 
 def proved_rates(model: Model, n: float) -> dict[str, float]:
+    """Return the two proved bounds on the free-entropy gap, each up to an unknown constant.
+
+    Both are by Camilli, Tieplova and Barbier: that of 2023 is in arXiv:2307.05635, and that of
+    2025, with Bergamin, is in COLT 2025 and arXiv:2505.03577.
+    """
     d, p, m = model.d, min(model.widths), min(model.d, *model.widths)
     return {
         "rate_2023": math.sqrt((1 + n / d) * (n / p + n / d**1.5 + 1 / math.sqrt(d))),
@@ -38,7 +42,7 @@ def broken_assumptions(model: Model, inputs: Inputs, mismatched: bool = False) -
     additive = isinstance(channel, Additive)
     kinked = additive and (channel == CHANNELS["abs"] or not channel.has_gradient)
     unknown = additive and not kinked and channel not in CHANNELS.values()
-    polynomial = activation.smooth is False and bool(hermite_coefficients(activation.name))
+    polynomial = activation.smooth is False and activation.polynomial
     both = {
         "the activation is not odd": not constants(activation, float(model.gain)).odd,
         "the activation is not smooth": activation.smooth is False and not polynomial,
@@ -72,17 +76,6 @@ def outside_both(values: dict[str, Any]) -> str | None:
     return None
 
 
-TOLERANCE = 1e-5
-"""A value whose `accuracy` is worse than this has not converged."""
-
-_FEATURES = "random_features_"
-_OF_THEORY_ALONE = "accuracy", PROFILE
-
-Values = dict[str, Any]
-Solver = Callable[[float], Values]
-"""A solver maps α to the values there, among which is their `accuracy`."""
-
-
 def summarise(problem: Problem) -> tuple[Values, list[str]]:
     """Return the theory's values that are reported with measurements, and warnings about them."""
     model, law, alpha = problem.student, problem.law, problem.n / problem.student.d
@@ -98,12 +91,13 @@ def summarise(problem: Problem) -> tuple[Values, list[str]]:
         limit |= {
             f"noiseless_{k}": x for k, x in attempt(committee, alpha)[0].items() if "overlap" in k
         }
-    if extensive := branches.of_problem(problem):
+    if extensive := of_problem(problem):
         beyond, failure = attempt(extensive.solve, alpha / model.d)
         if failure:
             warnings.append(f"The theory at n ~ d² is left out: {failure}.")
         else:
-            limit |= {f"extensive_{k}": x for k, x in beyond.items() if k not in _OF_THEORY_ALONE}
+            shown = (k for k in beyond if k not in ("accuracy", PROFILE))
+            limit |= {f"extensive_{k}": beyond[k] for k in shown}
     values = {"rho": float(model.rho), "epsilon": float(model.epsilon)} | limit
     values |= proved_rates(model, problem.n) | broken_assumptions(model, law, problem.mismatched)
     if note := outside_both(values):
@@ -149,7 +143,7 @@ def solver(model: Model, law: Inputs) -> Solver:
 
 def has_features_limit(model: Model, law: Inputs) -> bool:
     """Say whether the network is a random-features model whose limit is known."""
-    isotropic = law.root is None and law.kind in ("gaussian", "rademacher")
+    isotropic = law.isotropic and law.kind != "orthogonal"
     centred = constants(model.activation, model.network.gains[0]).mean == 0
     hidden_known = model.prior.spread == 0 and not model.deep
     return hidden_known and isotropic and centred and model.learns_last_layer
@@ -162,12 +156,13 @@ def _is_committee(model: Model, law: Inputs) -> bool:
     return units and equal and model.simple and model.linear and law.standard
 
 
-def attempt(solve: Solver, alpha: float) -> tuple[Values, str | None]:
-    """Return the values at α, if there are any, and the reason if they cannot be trusted."""
+def attempt(solve: Solver, alpha: float, tolerance: float = 1e-5) -> tuple[Values, str | None]:
+    """Return the values at α, if there are any, and the reason if they cannot be trusted. Their
+    `accuracy` must be within `tolerance`."""
     try:
         values = solve(alpha)
     except Unresolved as error:
         return {}, str(error)
-    if values["accuracy"] > TOLERANCE:
+    if values["accuracy"] > tolerance:
         return values, f"its two finest quadratures differ by {values['accuracy']:.0e}"
     return values, None

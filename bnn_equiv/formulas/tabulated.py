@@ -13,28 +13,13 @@ from scipy.special import ndtr
 
 from bnn_equiv.formulas import law
 from bnn_equiv.formulas.closed_forms import flipped_normal
-from bnn_equiv.formulas.law import (
-    GLMLaw,
-    Integrals,
-    Law,
-    Matrix,
-    between,
-    entries,
-    graded,
-    matrix,
-    normal_entropy,
-    panels,
-    snapped,
-)
+from bnn_equiv.formulas.law import GLMLaw, Integrals, Law, Matrix, entries, matrix, normal_entropy
 from bnn_equiv.numerics import quadrature
 from bnn_equiv.numerics.host import call
 from bnn_equiv.numerics.quadrature import PANEL, Rule, Unresolved, legendre_rule, piecewise_rule
 
 QUANTILES = np.arange(-7, 7.1, 0.5)
 """The labels that these values of z give mark out the law of y."""
-ASKEW = 2**0.25
-"""This keeps the labels' panels out of step with those of s. The errors at a kink along y = s,
-such as Laplace noise has, then cancel instead of adding up."""
 
 
 class Tabulation(NamedTuple):
@@ -69,7 +54,7 @@ class Tabulated(Law):
     def factors(
         self, known: float, lacking: float, degree: int = 1
     ) -> tuple[np.ndarray, list[Matrix], Tabulation]:
-        """Return the weights of ω, the matrices of `smoothing.smoother`, and the table."""
+        """Return the weights of ω, the matrices of `law.smoother`, and the table."""
         edges = law.omega_edges(self.edges, lacking)
         omega, weights = piecewise_rule(known, edges, self.order)
         edges = law.s_edges(self.edges, omega, lacking)
@@ -105,7 +90,7 @@ class AdditiveLaw(Tabulated):
         if glm.noise == 0:
             self.finest = 1e-7
         self.edges = quadrature.refine(math.sqrt(glm.signal), self._rough)
-        self._label_edges = graded(*panels(self.f(self.edges)), PANEL * self.sd)
+        self._label_edges = law.graded(*law.panels(self.f(self.edges)), PANEL * self.sd)
 
     def f(self, s: np.ndarray) -> np.ndarray:
         values = call(self.glm.channel, "function", s)
@@ -134,19 +119,19 @@ class AdditiveLaw(Tabulated):
 
     def tabulate(self, edges: np.ndarray) -> Tabulation:
         ends, reach = self.f(edges), quadrature.REACH * self.sd
-        y_edges = np.union1d(self._label_edges, snapped(*panels(ends), PANEL * self.sd))
+        y_edges = np.union1d(self._label_edges, law.snapped(*law.panels(ends), PANEL * self.sd))
         y, y_weights = self.label_rule(y_edges)
         levels = PANEL * self.sd * law.around(y / (PANEL * self.sd), 4)
         s = legendre_rule(np.union1d(edges, self._preimages(levels, edges, ends)), self.order)
         f = self.f(s[0])
-        i, j = between(y, f - reach, f + reach)
+        i, j = law.between(y, f - reach, f + reach)
         density = np.exp(-(((y[j] - f[i]) / self.sd) ** 2) / 2) / (math.sqrt(2 * math.pi) * self.sd)
         chances = matrix(density * y_weights[j], i, j, (len(f), len(y)))
         return Tabulation(s, (y, y_weights), self.flipped(chances))
 
     def _preimages(self, levels: np.ndarray, edges: np.ndarray, ends: np.ndarray) -> np.ndarray:
         """Find where f crosses the levels, by secants: its slope is nearly constant on a panel."""
-        i, j = between(levels, np.minimum(ends[:-1], ends[1:]), np.maximum(ends[:-1], ends[1:]))
+        i, j = law.between(levels, np.minimum(ends[:-1], ends[1:]), np.maximum(ends[:-1], ends[1:]))
         low, high, level = edges[i], edges[i + 1], levels[j]
         s, miss, slope = low, ends[i] - level, (ends[i + 1] - ends[i]) / (high - low)
         for _ in range(8):
@@ -228,7 +213,10 @@ class OwnLaw(Tabulated):
         centres, widths = (quantiles[:, 1:] + quantiles[:, :-1]) / 2, 5 * np.diff(quantiles)
         # Steps between z = ±3 set the finest scale: the tails of a bounded law shrink without end.
         finest = max(widths[:, abs(QUANTILES[1:]) < 3].min() / 64, 1e-14 * np.median(widths))
-        edges = ASKEW * graded(centres.ravel() / ASKEW, widths.ravel() / ASKEW, finest)
+        # This keeps the labels' panels out of step with those of s. The errors at a kink along
+        # y = s, such as Laplace noise has, then cancel instead of adding up.
+        askew = 2**0.25
+        edges = askew * law.graded(centres.ravel() / askew, widths.ravel() / askew, finest)
         return np.unique(np.clip(edges, quantiles.min(), quantiles.max()))
 
     def tabulate(self, edges: np.ndarray) -> Tabulation:
@@ -236,7 +224,7 @@ class OwnLaw(Tabulated):
         if self.glm.channel.outcomes:
             i, j = np.indices((len(s[0]), len(y))).reshape(2, -1)
         else:  # The likelihood need not be defined where no label falls.
-            i, j = between(y, *self._quantiles(s[0])[:, [0, -1]].T)
+            i, j = law.between(y, *self._quantiles(s[0])[:, [0, -1]].T)
         values = self._likelihood(y[j], s[0][i]) * y_weights[j]
         total = np.bincount(i, values, len(s[0]))
         if not np.average(abs(total - 1), weights=self._prior(s)) < 0.02:

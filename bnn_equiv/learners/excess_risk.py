@@ -18,8 +18,6 @@ from bnn_equiv.learners.learner import Fit
 from bnn_equiv.records.averaging import average
 from bnn_equiv.records.columns import DETAIL, detail, parse, select
 
-TOLERATED = 0.05
-"""The share of datasets on which a method may stop short, at the price of a wider error bar."""
 _SCORES = "error", "excess", "distance"
 _CURVES = "test_error", "training_error"
 _REMEDIES = {
@@ -115,13 +113,15 @@ def findings(
     name: str,
     ranges: Mapping[str, Sequence[float]],
     where: Callable[[pd.Index], str] = listed,
+    tolerated: float = 0.05,
 ) -> Iterator[Finding]:
-    """Check one method, which was tuned within `ranges`. `where` names some datasets."""
+    """Check one method, which was tuned within `ranges`. `where` names some datasets. The method
+    may stop short on the share `tolerated` of them, at the price of a wider error bar."""
     remedy = _REMEDIES.get(name, "If it takes a penalty, raise that.")
     if len(bad := _flagged(records, name, "diverged")):
         yield alarm(f"{name} diverged on {where(bad)}, and has no estimates. {remedy}")
     if len(bad := _flagged(records, name, "unconverged")):
-        serious = len(bad) > TOLERATED * len(records)
+        serious = len(bad) > tolerated * len(records)
         allowance = "" if serious else " Its error bars include the bias that this implies."
         text = f"{name} had not converged on {where(bad)}, and is scored where it stopped."
         yield Finding(f"{text}{allowance} {remedy}", serious)

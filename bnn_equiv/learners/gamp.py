@@ -12,20 +12,13 @@ import numpy as np
 from jax import Array
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.formulas.extensive.denoising import Denoising, Poles, last_layer_law
-from bnn_equiv.formulas.extensive.hermite import Hermite
+from bnn_equiv.formulas.degrees import Denoising, Hermite, Poles, last_layer_law
 from bnn_equiv.learners.learner import Choice, Fit, Settings, blew_up, learning_curve
 from bnn_equiv.model.channels import CLOSED_FORMS
 from bnn_equiv.model.network import Data, Model
 from bnn_equiv.numerics.arrays import Scalar, normals
-from bnn_equiv.numerics.linalg import add_to_diagonal, symmetric_eigen, whitener
+from bnn_equiv.numerics.linalg import add_to_diagonal, eigen, whitener
 from bnn_equiv.posteriors.preconditioned import tilted
-
-NODES = 256
-TOLERANCE = 1e-4
-"""It has converged when an undamped step changes the weights by less (root mean square)."""
-NUDGE = 1e-2
-"""The start is moved this far from 0, which an even channel would never leave."""
 
 
 class Messages(NamedTuple):
@@ -37,7 +30,9 @@ class Messages(NamedTuple):
     change: Array
 
 
-def gamp(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
+def gamp(settings: Settings, choice: Choice, key: Array, data: Data, settled: float = 1e-4) -> Fit:
+    """It has converged when an undamped step changes the weights by less than `settled` (root mean
+    square)."""
     model, (X, y, X_new), keep = settings.model, data, settings.damping
 
     def step(k: Array, old: Messages) -> Messages:
@@ -52,11 +47,12 @@ def gamp(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
     def assess(state: Messages) -> tuple[Array, Array]:
         return predict(state, X_new), jnp.mean((predict(state, X) - y) ** 2)
 
-    mean = NUDGE * model.many_modes * normals(key, (model.d,))[0]
+    # The start is moved a little from 0, which an even channel would never leave.
+    mean = 1e-2 * model.many_modes * normals(key, (model.d,))[0]
     first = Messages(mean, jnp.ones_like(mean), jnp.zeros_like(y), jnp.zeros((), y.dtype))
     last, (predictions, errors) = learning_curve(step, assess, first, settings.marks)
     diverged = blew_up(errors, y) | ~(jnp.mean(last.mean**2) < 1e4)
-    return Fit(predictions, errors, diverged, last.change < TOLERANCE)
+    return Fit(predictions, errors, diverged, last.change < settled)
 
 
 def iterate(model: Model, X: Array, y: Array, old: Messages) -> Messages:
@@ -75,7 +71,7 @@ def iterate(model: Model, X: Array, y: Array, old: Messages) -> Messages:
 def scores(model: Model, y: Array, omega: Array, V: Array) -> tuple[Array, Array]:
     """Return ∂ ln Z/∂ω and −∂² ln Z/∂ω², where Z = E P_out(y | ω + √V Z′)."""
     if model.channel not in CLOSED_FORMS:
-        mean, variance = tilted(model, y, omega, V, NODES)
+        mean, variance = tilted(model, y, omega, V, grid=256)
         return (mean - omega) / V, (1 - variance / V) / V
 
     def log_z(omega: Array) -> Array:
@@ -83,18 +79,6 @@ def scores(model: Model, y: Array, omega: Array, V: Array) -> tuple[Array, Array
 
     g, bend = jax.jvp(jax.grad(log_z), (omega,), (jnp.ones_like(omega),))
     return g, -bend
-
-
-# GAMP with a rotationally invariant estimator, which reaches the universal branch at n ~ d².
-#
-# It is due to Maillard, Troiani, Martin, Krzakala and Zdeborová (2024), and to Barbier, Camilli,
-# Nguyen, Pastore and Skerk (2025) for any activation. Without their mean and linear part, and times
-# 2/μ₂, the labels measure the matrix S = Wᵀdiag(a)W/√(pd) through A(S) = (xᵀSx − tr S)/√d. The
-# higher Hermite degrees of φ count as noise.
-
-RIE_NODES, NEWTON_STEPS, BLUR = 512, 12, 4.0
-RIE_TOLERANCE = 1e-3
-"""It has converged when a step changes A(S) by less than this share of its prior spread."""
 
 
 class MatrixPrior(NamedTuple):
@@ -150,7 +134,15 @@ class MatrixMessages(NamedTuple):
     change: Array
 
 
-def gamp_rie(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
+def gamp_rie(settings: Settings, _: Choice, key: Array, data: Data, settled: float = 1e-3) -> Fit:
+    """GAMP with a rotationally invariant estimator, which reaches the universal branch at n ~ d².
+
+    It is due to Maillard, Troiani, Martin, Krzakala and Zdeborová (2024), and to Barbier, Camilli,
+    Nguyen, Pastore and Skerk (2025) for any activation. Without their mean and linear part, and
+    times 2/μ₂, the labels measure the matrix S = Wᵀdiag(a)W/√(pd) through A(S) = (xᵀSx − tr S)/√d.
+    The higher Hermite degrees of φ count as noise. It has converged when a step changes A(S) by
+    less than the share `settled` of its prior spread.
+    """
     prior, (X, y, X_new), keep = settings.prior, data, settings.damping
     (n, d), offset = X.shape, y.mean()
     linear = whitener(add_to_diagonal(X.T @ X, prior.penalty)).solve((y - offset) @ X)
@@ -174,7 +166,7 @@ def gamp_rie(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
     S, two = prior.mean * jnp.eye(d, dtype=y.dtype), jnp.asarray(2, y.dtype)
     first = MatrixMessages(S, sense(S, X), two, sense(S, X), two, jnp.zeros_like(y), two)
     last, (predictions, errors) = learning_curve(step, assess, first, settings.marks)
-    return Fit(predictions, errors, blew_up(errors, y), last.change < RIE_TOLERANCE)
+    return Fit(predictions, errors, blew_up(errors, y), last.change < settled)
 
 
 def sense(S: Array, X: Array) -> Array:
@@ -182,19 +174,18 @@ def sense(S: Array, X: Array) -> Array:
     return math.sqrt(len(S)) * (jnp.sum(X @ S * X, axis=1) - jnp.trace(S) / len(S))
 
 
-def denoise(prior: MatrixPrior, seen: Array, t: Array) -> Array:
-    """Estimate S from S + √t Z: keep the eigenvectors, and move each λ to λ − 2t Re G(λ)."""
+def denoise(prior: MatrixPrior, seen: Array, t: Array, nodes: int = 512, steps: int = 12) -> Array:
+    """Estimate S from S + √t Z: keep the eigenvectors, and move each λ to λ − 2t Re G(λ). G is
+    interpolated between `nodes` points, each of which takes `steps` of Newton's method."""
     poles = Poles(jnp.append(prior.poles.places, 0)[None], jnp.append(prior.poles.masses, t)[None])
     scale = jnp.minimum(jnp.sqrt(t), 1)
     reach = jnp.arcsinh(2 * (abs(poles.places).max() + jnp.sqrt(1 + t)) / scale)
-    a = scale * jnp.sinh(reach * jnp.linspace(-1, 1, RIE_NODES, dtype=seen.dtype))[:, None]
-    B = jax.lax.fori_loop(
-        0, NEWTON_STEPS, lambda _, B: poles.next_height(a, B), poles.first_height(a)
-    )
-    values, vectors = symmetric_eigen(seen)
+    a = scale * jnp.sinh(reach * jnp.linspace(-1, 1, nodes, dtype=seen.dtype))[:, None]
+    B = jax.lax.fori_loop(0, steps, lambda _, B: poles.next_height(a, B), poles.first_height(a))
+    values, vectors = eigen(seen)
     # Re G is infinitely steep at an edge of the spectrum, where an eigenvalue would keep the
     # iteration from settling. At finite d the edge is blurred, so we average over that blur.
-    blur = BLUR * jnp.sqrt(t) * len(seen) ** (-2 / 3) * jnp.linspace(-1, 1, 17, dtype=seen.dtype)
+    blur = 4 * jnp.sqrt(t) * len(seen) ** (-2 / 3) * jnp.linspace(-1, 1, 17, dtype=seen.dtype)
     places = (values - prior.mean)[:, None] + blur[None]
     real_part = jnp.interp(places, poles.eigenvalue(a, B)[:, 0], (a / (a**2 + B))[:, 0]).mean(1)
     return (vectors * (values - 2 * t * real_part)[None]) @ vectors.T

@@ -12,10 +12,9 @@ from jax import Array
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.options import Function
 from bnn_equiv.config.resolve import find, name_of
-from bnn_equiv.model.elementwise import blaming
 from bnn_equiv.model.network import Data, Model
-from bnn_equiv.numerics.arrays import STATIC, Pytree, Scalar
-from bnn_equiv.numerics.precision import precise
+from bnn_equiv.numerics.arrays import STATIC, Pytree, Scalar, precise
+from bnn_equiv.numerics.host import blaming
 from bnn_equiv.sampling.driver import Spread
 
 Choice = dict[str, Any]
@@ -97,9 +96,6 @@ def blew_up(training_errors: Array, y: Array) -> Array:
     return ~(training_errors[-1] <= 10 * (training_errors[0] + jnp.mean(y**2)))
 
 
-TRIAL_ROWS = 32
-
-
 class OwnLearner(NamedTuple):
     """It runs on the host, one dataset at a time, so any library will do."""
 
@@ -121,9 +117,9 @@ class OwnLearner(NamedTuple):
             raise ConfigError(reason, "method")
         return predictions.ravel()
 
-    def fingerprint(self, n: int, d: int) -> list[float]:
+    def fingerprint(self, n: int, d: int, most_rows: int = 32) -> list[float]:
         """Return its predictions on a fixed example, or an empty list if they are random."""
-        X = np.random.default_rng(0).normal(size=(min(n, TRIAL_ROWS) + 4, d)) / np.sqrt(d)
+        X = np.random.default_rng(0).normal(size=(min(n, most_rows) + 4, d)) / np.sqrt(d)
         y = (-1.0) ** np.arange(len(X) - 4)
         first, second = (self(X[4:], y, X[:4]) for _ in range(2))
         return first.tolist() if np.array_equal(first, second) and np.isfinite(first).all() else []

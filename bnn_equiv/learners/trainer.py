@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,46 +13,58 @@ from jax import Array
 from jax.tree_util import Partial
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.train import METHODS, TrainConfig
+from bnn_equiv.config.train import METHODS, TrainConfig, key_of
 from bnn_equiv.execution import hardware
 from bnn_equiv.execution.executor import Executor, Monitor, row_call
 from bnn_equiv.execution.resources import MEMORY_SHARE, Batching
-from bnn_equiv.learners import descent, gamp, regression
+from bnn_equiv.learners import gamp, regression
 from bnn_equiv.learners.learner import Fit, Learner, OwnLearner, Settings, learn
 from bnn_equiv.model.activations import constants
 from bnn_equiv.model.network import Data, Model
 from bnn_equiv.numerics.arrays import aside
 from bnn_equiv.numerics.host import evaluate
 from bnn_equiv.numerics.quadrature import fine_rule
-from bnn_equiv.problems.cases import NETWORK, Cases, Source
+from bnn_equiv.problems.cases import NETWORK, Cases, DatasetStream
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.sampling.driver import Call, Spread
 
-LEARNERS: dict[str, Learner] = {
-    "ridge": regression.ridge,
-    "gamp": gamp.gamp,
-    "gamp-rie": gamp.gamp_rie,
-    "random-features": regression.random_features,
-    "nngp": regression.nngp,
-    "ntk": regression.ntk,
-    "renormalised-kernel": regression.renormalised_kernel,
-    "erm": descent.erm,
-    "sgd": descent.sgd,
-    "mean-field": descent.mean_field,
+
+class BuiltIn(NamedTuple):
+    fit: Learner
+    steps: int = 0
+    """The default number, if it iterates."""
+    needs_gradient: bool = False
+    needs_gaussian_prior: bool = False
+    sound_in_float32: bool = False
+    """Whether it neither factors a matrix nor drives a gradient down to the rounding."""
+
+
+LEARNERS = {
+    "ridge": BuiltIn(regression.ridge),
+    "gamp": BuiltIn(gamp.gamp, 300, sound_in_float32=True),
+    "gamp_rie": BuiltIn(gamp.gamp_rie, 100, needs_gaussian_prior=True),
+    "random_features": BuiltIn(regression.random_features),
+    "nngp": BuiltIn(regression.nngp, needs_gaussian_prior=True),
+    "ntk": BuiltIn(regression.ntk, needs_gradient=True, needs_gaussian_prior=True),
+    "renormalised_kernel": BuiltIn(regression.renormalised_kernel, needs_gaussian_prior=True),
+    "erm": BuiltIn(regression.erm, 10_000, needs_gradient=True),
+    "sgd": BuiltIn(regression.sgd, 2000, needs_gradient=True, sound_in_float32=True),
+    "mean_field": BuiltIn(regression.mean_field, 1000, needs_gradient=True, sound_in_float32=True),
 }
-STEPS = {"gamp": 300, "gamp-rie": 100, "erm": 10_000, "sgd": 2000, "mean-field": 1000}
-MARKS = 24
+"""They stand under their keys in a result."""
 LEAST_SLOPE = 1e-6
 """A slope of 0, which an even function has, is raised to this."""
 
 
-def settings_for(method: str, config: TrainConfig, model: Model) -> Settings:
-    """Return a built-in method's settings, or raise ConfigError if it cannot learn this model."""
-    if method in ("ntk", "erm", "sgd", "mean-field") and not model.activation.has_gradient:
+def settings_for(method: str, config: TrainConfig, model: Model, points: int = 24) -> Settings:
+    """Return a built-in method's settings, or raise ConfigError if it cannot learn this model. A
+    learning curve has up to `points` after its start."""
+    learner = LEARNERS[key_of(method)]
+    if learner.needs_gradient and not model.activation.has_gradient:
         raise ConfigError(f"{method} needs a gradient, and this one jumps", "method", "activation")
     if method == "mean-field" and model.deep:
         raise ConfigError("mean-field is stated for one hidden layer", "method", "depth")
-    if method in ("nngp", "ntk", "renormalised-kernel", "gamp-rie"):
+    if learner.needs_gaussian_prior:
         model.prior.require_gaussian(method, "method")
     offset = constants(model.activation, model.network.gains[-1]).mean
     if not model.learns_last_layer and (
@@ -72,9 +84,9 @@ def settings_for(method: str, config: TrainConfig, model: Model) -> Settings:
     if len(table) > 1 and config.samples < 2:
         raise ConfigError(f"one sample leaves {method} none to validate on; give these", *grids)
     settings = replace(settings, candidates=dict(zip(grids, table.T, strict=True)))
-    if method not in STEPS:
+    if not learner.steps:
         return settings
-    marks = np.unique([0, *np.rint(np.geomspace(1, config.steps or STEPS[method], MARKS))])
+    marks = np.unique([0, *np.rint(np.geomspace(1, config.steps or learner.steps, points))])
     iterative = {name: getattr(config, name) for name in ("damping", "minibatch", "optimizer")}
     return replace(settings, marks=marks.astype(np.int32), **iterative)
 
@@ -112,13 +124,6 @@ def _grids(method: str, config: TrainConfig, settings: Settings) -> dict[str, np
     return {}
 
 
-CPU_BATCHES = 4, 64
-OWN_BATCH = 32
-"""A user's learner takes one dataset at a time, at an unknown pace, so its rounds stay small."""
-CPU_OPERATIONS = 2e5
-"""Small datasets are batched until one pass over them takes this many."""
-SOUND_IN_FLOAT32 = {"gamp", "sgd", "mean_field"}
-"""These neither factor a matrix nor drive a gradient down to the rounding."""
 _DRAW = ""
 """The name of the program that draws the datasets, which no method can have."""
 
@@ -159,7 +164,8 @@ def allocate_training(
     devices = hardware.find_devices(config.device)
     if config.precision == "float64" and devices[0].platform == "tpu":
         raise ConfigError("a TPU has no float64; use a cpu or gpu", "precision", "device")
-    spared = hardware.slow_in_float64(devices[0]) and methods.keys() <= SOUND_IN_FLOAT32
+    sound = all(name in LEARNERS and LEARNERS[name].sound_in_float32 for name in methods)
+    spared = sound and hardware.slow_in_float64(devices[0])
     single = {"auto": spared or devices[0].platform == "tpu", "float32": True}.get(config.precision)
     memory = hardware.device_memory(devices)
     where = hardware.Hardware(devices, "float32" if single else "float64", memory)
@@ -169,9 +175,11 @@ def allocate_training(
         raise ConfigError(reason, "d", "p", "n", "method")
     if where.accelerated:
         if any(isinstance(each, OwnLearner) for each in methods.values()):
-            room = min(room, config.batch_size or OWN_BATCH)
+            # It takes one dataset at a time, at an unknown pace, so its rounds stay small.
+            room = min(room, config.batch_size or 32)
         return where, Batching.on_accelerator(where, room, config.batch_size)
-    usual = np.clip(CPU_OPERATIONS / (problem.n * problem.student.unknowns(0)), *CPU_BATCHES)
+    # Small datasets are batched until one pass over them takes about 2·10⁵ operations.
+    usual = np.clip(2e5 / (problem.n * problem.student.unknowns(0)), 4, 64)
     size = min(config.batch_size or int(usual), room)
     workers = min(max(hardware.cores() // len(devices), 1), room // size)
     return where, Batching(size * len(devices), workers)
@@ -211,10 +219,10 @@ class Trainer:
         for name, settings in methods.items():
             if isinstance(settings, Settings):
                 settings = replace(settings, spread=patient if name == "erm" else self._spread)
-                self._shared[name] = Partial(LEARNERS[name.replace("_", "-")]), cast(settings)
+                self._shared[name] = Partial(LEARNERS[name].fit), cast(settings)
 
     def _calls(self, executor: Executor) -> dict[str, Call]:
-        (cases,) = executor.batches(Source(0).cases(self._model, NETWORK, np.arange(1), 0.0))
+        (cases,) = executor.batches(DatasetStream(0).cases(self._model, NETWORK, np.arange(1), 0.0))
         program, arguments = draw = row_call(self._spread, _call, self._shared[_DRAW], cases)
         rows = cases, program.trace(*arguments).out_info[0]
         learners = {name: shared for name, shared in self._shared.items() if name != _DRAW}

@@ -1,4 +1,5 @@
-"""Activations φ, and the constants of the GLM that stands in for them."""
+"""Elementwise functions: activations φ, the trial of one that the user wrote, and the constants of
+the GLM that stands in for them."""
 
 import math
 from collections.abc import Callable
@@ -15,9 +16,7 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import hermite_coefficients
 from bnn_equiv.config.options import Function
 from bnn_equiv.config.resolve import find, name_of
-from bnn_equiv.model.channels import sign
-from bnn_equiv.model.elementwise import try_elementwise
-from bnn_equiv.numerics.host import evaluate
+from bnn_equiv.numerics.host import blaming, evaluate, on_host
 from bnn_equiv.numerics.quadrature import (
     FAR_REACH,
     Rule,
@@ -27,27 +26,70 @@ from bnn_equiv.numerics.quadrature import (
     unlike_polynomial,
 )
 
-SIGNAL_RANGE = 1e-30, 1e30
-
 
 @dataclass(frozen=True)
-class Activation:
-    """An elementwise function, with what is known about it. Equal ones share compiled programs."""
+class Elementwise:
+    """An activation or a readout, with what is known of it. Equal ones share compiled programs."""
 
     name: str
     function: Callable[[Array], Array] = field(compare=False)
-    smooth: bool | None = None
-    """It says whether φ has three bounded derivatives, and is None if that is unknown."""
     has_gradient: bool = True
     """It is False if the function jumps."""
-    kernel: Callable[[Array, Array, Array], Array] | None = None
-    """Where a closed form exists, it gives E φ(u)φ(v) from Var u, Var v and Cov(u, v)."""
-    slope_kernel: Callable[[Array, Array, Array], Array] | None = None
-    """It gives E φ′(u)φ′(v) in the same way."""
     fingerprint: tuple[float, ...] = ()
     """These values of a user's function reveal an edit to its file or its globals."""
     origin: int = 0
     """It is the id() of a function that was passed as an object."""
+
+    def slope(self, x: Array) -> Array:
+        return jax.jvp(self.function, (x,), (jnp.ones_like(x),))[1]
+
+
+def try_elementwise(spec: Function, own: Callable, option: str) -> tuple[Elementwise, bool]:
+    """Call the user's function on sample arrays, or raise ConfigError. Return it with its
+    properties, made to keep its argument's dtype, and say whether it is monotone."""
+    name, origin = name_of(spec), 0 if isinstance(spec, str) else id(own)
+
+    def function(x: Array) -> Array:
+        return jnp.asarray(own(x), x.dtype)
+
+    x, fine = np.sinh(np.linspace(-3, 3.1, 32)).reshape(4, 8), np.linspace(-10, 10.1, 2**16)
+    demand = "must map a JAX array to one that JAX can differentiate (write it with jax.numpy)"
+    with blaming(option, f"{name} {demand}"):
+        values, alone = evaluate(function, x), evaluate(function, x[1:2, 2:3])
+        curve = evaluate(function, fine)
+        with on_host():
+            slopes = np.asarray(jax.jit(jax.grad(lambda x: function(x).sum()))(fine))
+    if not (np.isfinite(curve).all() and np.isfinite(slopes).all()):
+        raise ConfigError(f"{name} or its derivative is not finite on [-10, 10]", option)
+    if values.shape != x.shape or not np.allclose(alone, values[1, 2]):
+        raise ConfigError(f"{name} must act on each element of an array alone", option)
+
+    # A jump is a step between neighbours that the slopes beside it cannot account for.
+    steps, rounding = np.diff(curve), 1e-9 * np.maximum(abs(curve[1:]), 1e-3)
+    reach = 4 * (fine[1] - fine[0]) * np.maximum(abs(slopes[1:]), abs(slopes[:-1]))
+    continuous = bool(np.all(abs(steps) <= reach + rounding))
+    monotone = bool(np.all(steps >= -rounding) or np.all(steps <= rounding))
+    fingerprint = *values.ravel().tolist(), *_integrals(function)
+    return Elementwise(name, function, continuous, fingerprint, origin), monotone
+
+
+def _integrals(function: Callable[[Array], Array]) -> list[float]:
+    """Return Gaussian means, which notice a change between the points of any coarse grid."""
+    z, w = fine_rule()
+    values = np.arcsinh(np.nan_to_num(evaluate(function, np.outer([0.1, 1, 10], z))))
+    return [*(values @ w).tolist(), *(values @ (w * z)).tolist()]
+
+
+@dataclass(frozen=True)
+class Activation(Elementwise):
+    smooth: bool | None = None
+    """It says whether φ has three bounded derivatives, and is None if that is unknown."""
+    polynomial: bool = False
+    """Whether it is given as a finite Hermite series."""
+    kernel: Callable[[Array, Array, Array], Array] | None = None
+    """Where a closed form exists, it gives E φ(u)φ(v) from Var u, Var v and Cov(u, v)."""
+    slope_kernel: Callable[[Array, Array, Array], Array] | None = None
+    """It gives E φ′(u)φ′(v) in the same way."""
 
 
 class Constants(NamedTuple):
@@ -57,6 +99,16 @@ class Constants(NamedTuple):
     epsilon: float
     mean: float
     odd: bool
+
+    @property
+    def size(self) -> float:
+        """The root of φ's mean square."""
+        return math.sqrt(self.rho**2 + self.epsilon)
+
+
+def sign(x: Array) -> Array:
+    """±1, and never 0."""
+    return jnp.where(x < 0, -1, 1).astype(x.dtype)
 
 
 def _erf_kernel(a: Array, b: Array, c: Array) -> Array:
@@ -120,17 +172,10 @@ def get_activation(spec: Function) -> Activation:
     if isinstance(spec, str) and spec in BUILT_IN:
         return BUILT_IN[spec]
     if series := hermite_coefficients(spec):
-        return Activation(str(spec), partial(_hermite_series, series), smooth=len(series) <= 2)
-    name, function = name_of(spec), find(spec, "activation")
-    tried = try_elementwise(name, function, "activation")
-    return Activation(
-        name,
-        tried.function,
-        smooth=None if tried.continuous else False,
-        has_gradient=tried.continuous,
-        fingerprint=tried.fingerprint,
-        origin=id(function) if callable(spec) else 0,
-    )
+        function = partial(_hermite_series, series)
+        return Activation(str(spec), function, smooth=len(series) <= 2, polynomial=True)
+    tried, _ = try_elementwise(spec, find(spec, "activation"), "activation")
+    return Activation(**vars(tried), smooth=None if tried.has_gradient else False)
 
 
 @lru_cache(maxsize=64)
@@ -147,16 +192,18 @@ def constants(activation: Activation, gain: float) -> Constants:
     with np.errstate(over="ignore", invalid="ignore"):
         mass = w * values**2
     if not 0 < mass.sum() < np.inf or mass[abs(z) > FAR_REACH - 1].sum() > 1e-12 * mass.sum():
-        raise ConfigError(
-            f"{activation.name} needs a finite, non-zero mean square on Gaussian inputs",
-            "activation",
-            "gain",
-        )
-    size = np.sqrt(mass.sum())
-    rho, mean = (float(m) if abs(m) > 1e-13 * size else 0.0 for m in (w @ (z * values), w @ values))
+        reason = f"{activation.name} needs a finite, non-zero mean square on Gaussian inputs"
+        raise ConfigError(reason, "activation", "gain")
+    odd = w @ (values + evaluate(activation.function, -gain * z)) ** 2 < 1e-20 * mass.sum()
+    return Constants(*_projected(z, w, values), bool(odd))
+
+
+def _projected(z: np.ndarray, w: np.ndarray, values: np.ndarray) -> tuple[float, float, float]:
+    """Return ρ, ε and the mean from φ's values on a rule. One that is only rounding becomes 0."""
+    rounding = 1e-12 * math.sqrt(w @ values**2)
+    rho, mean = (float(x) if abs(x) > rounding else 0.0 for x in (w @ (z * values), w @ values))
     epsilon = float(w @ (values - rho * z) ** 2)
-    odd = bool(w @ (values + evaluate(activation.function, -gain * z)) ** 2 < 1e-20 * size**2)
-    return Constants(rho, epsilon if epsilon > 1e-24 * size**2 else 0.0, mean, odd)
+    return rho, epsilon if epsilon > rounding**2 else 0.0, mean
 
 
 @lru_cache(maxsize=256)
@@ -171,10 +218,10 @@ def layered_constants(
     rho, epsilon = math.sqrt(mean_square), 0.0
     for layer, gain in enumerate(gains):
         sd = math.sqrt(rho**2 + epsilon)
-        slope, remainder = _layer(activation, gain * sd)
+        slope, remainder, _ = _projected(*sampled_on_rule(activation, gain * sd))
         # Adding up the remainders spares ε the cancellation in m_L − ρ².
         rho, epsilon = rho * slope / sd, epsilon * (slope / sd) ** 2 + remainder
-        if not SIGNAL_RANGE[0] < rho**2 + epsilon < SIGNAL_RANGE[1]:
+        if not 1e-30 < rho**2 + epsilon < 1e30:
             reason = f"the signal's variance is {rho**2 + epsilon:.0e} after layer {layer + 1}"
             raise ConfigError(f"{reason}, too far from 1 to compute with", "gain", "depth")
     return rho / math.sqrt(mean_square), epsilon
@@ -182,22 +229,9 @@ def layered_constants(
 
 def sampled_on_rule(activation: Activation, scale: float) -> tuple[np.ndarray, ...]:
     """Return the nodes and weights of a rule that follows φ(scale × Z), and φ's values there."""
-    size = _size(activation, scale)
+    size = constants(activation, scale).size  # It refuses a φ that has no mean square.
     z, w = _adapted(activation, scale, lambda values: unlike_polynomial(values, 1e-10 * size))
     return z, w, evaluate(activation.function, scale * z)
-
-
-def _size(activation: Activation, scale: float) -> float:
-    rough = constants(activation, scale)  # It refuses a φ that has no mean square.
-    return math.sqrt(rough.rho**2 + rough.epsilon)
-
-
-def _layer(activation: Activation, scale: float) -> tuple[float, float]:
-    """Return E[Zφ(scale × Z)], and the mean square of what this linear part leaves of φ."""
-    size, (z, w, values) = _size(activation, scale), sampled_on_rule(activation, scale)
-    slope = float(w @ (z * values))
-    remainder = float(w @ (values - slope * z) ** 2)
-    return slope if abs(slope) > 1e-12 * size else 0.0, remainder * (remainder > 1e-24 * size**2)
 
 
 def _adapted(activation: Activation, gain: float, rough: Callable[..., np.ndarray]) -> Rule:

@@ -1,21 +1,26 @@
-"""Channels P_out(y | s), and the likelihood of a label given s, or given s up to Gaussian noise."""
+"""Channels P_out(y | s), the trial of one that the user wrote, and the likelihood of a label given
+s, or given s up to Gaussian noise."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import log_ndtr, logsumexp, ndtr
 from jax.scipy.stats import norm
 from jax.typing import ArrayLike
+from scipy.special import ndtri
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.numerics.arrays import STATIC, Scalar, real_array, traced
-from bnn_equiv.numerics.precision import Part
+from bnn_equiv.config.options import Function
+from bnn_equiv.config.resolve import find, name_of
+from bnn_equiv.model.activations import Elementwise, sign, try_elementwise
+from bnn_equiv.numerics.arrays import STATIC, PrecisePytree, Scalar, real_array, shortcut, traced
+from bnn_equiv.numerics.host import blaming, on_host
 from bnn_equiv.numerics.quadrature import trapezoid_rule
-from bnn_equiv.numerics.shortcuts import shortcut
 
 
 class Channel:
@@ -73,17 +78,10 @@ class Channel:
 
 
 @dataclass(frozen=True)
-class Additive(Channel):
-    """y = f(s) + √Δ Z. Equal ones share compiled programs."""
+class Additive(Elementwise, Channel):
+    """y = f(s) + √Δ Z."""
 
-    name: str
-    function: Callable[[Array], Array] = field(compare=False)
-    has_gradient: bool = True
     many_modes: bool = False
-    fingerprint: tuple[float, ...] = ()
-    """Values of a user's function."""
-    origin: int = 0
-    """The identity of a function that was passed as an object."""
 
     def log_likelihood(self, y: Array, s: Array, noise: ArrayLike) -> Array:
         return norm.logpdf(y, self.function(s), jnp.sqrt(noise))
@@ -111,11 +109,6 @@ class Probit(Channel):
     def moments(self, s: Array, noise: ArrayLike) -> tuple[Array, Array]:
         mean = 2 * ndtr(s / jnp.sqrt(noise)) - 1
         return mean, 1 - mean**2
-
-
-def sign(x: Array) -> Array:
-    """±1, and never 0."""
-    return jnp.where(x < 0, -1, 1).astype(x.dtype)
 
 
 IDENTITY = Additive("identity", lambda s: s)
@@ -167,7 +160,7 @@ BLUR_NODES = 240
 CLOSED_FORMS = IDENTITY, Probit(), SIGN, CHANNELS["abs"]
 
 
-class Likelihood(Part):
+class Likelihood(PrecisePytree):
     """A channel at one noise."""
 
     channel: Channel = field(metadata=STATIC)
@@ -248,3 +241,100 @@ class Flipped(Likelihood):
     def moments(self, s: Array) -> tuple[Array, Array]:
         mean, variance = super().moments(s)
         return (1 - 2 * self.flip) * mean, variance + 4 * self.flip * (1 - self.flip) * mean**2
+
+
+@dataclass(frozen=True)
+class OwnChannel(Channel):
+    """The user's channel, in the run's precision. Each run traces it anew, as it may have
+    changed."""
+
+    inner: Channel = field(compare=False)
+    fingerprint: tuple[float, ...]
+    outcomes: tuple[float, ...] | None
+    has_gradient: bool
+    many_modes: bool
+    token: object = field(default_factory=object)
+
+    def log_likelihood(self, y: Array, s: Array, noise: ArrayLike) -> Array:
+        # `read_labels` marks an impossible label as NaN, which the user's formula might hide.
+        return jnp.where(jnp.isnan(y), jnp.nan, _like(s, self.inner.log_likelihood(y, s, noise)))
+
+    def labels(self, s: Array, z: Array, noise: ArrayLike) -> Array:
+        return _like(s, self.inner.labels(s, z, noise))
+
+    def moments(self, s: Array, noise: ArrayLike) -> tuple[Array, Array]:
+        mean, variance = self.inner.moments(s, noise)
+        return _like(s, mean), _like(s, variance)
+
+
+def _like(s: Array, value: ArrayLike) -> Array:
+    return jnp.broadcast_to(jnp.asarray(value, s.dtype), s.shape)
+
+
+def get_channel(spec: Function, noise: float, *, flips: bool = False) -> Channel:
+    """A function f of the user's means y = f(s) + √Δ Z. A Channel may be a class or an object."""
+    if isinstance(spec, str) and spec in CHANNELS:
+        return CHANNELS[spec]
+    name, found = name_of(spec), find(spec, "readout")
+    if isinstance(found, type) and issubclass(found, Channel):
+        with blaming("readout", f"{name} must take no arguments, or be given as an object"):
+            found = found()
+    if isinstance(found, Channel):
+        return _try_channel(name, found, noise, flips)
+    if not callable(found) or isinstance(found, type):
+        raise ConfigError(f"{name} must be a function or a bnn_equiv.Channel", "readout")
+    tried, monotone = try_elementwise(spec, found, "readout")
+    return Additive(**vars(tried), many_modes=not monotone)
+
+
+def _try_channel(
+    name: str, inner: Channel, noise: float, flips: bool, draws: int = 2**15, misfit: float = 0.01
+) -> OwnChannel:
+    """Its methods state one law three times, and a slip in one would bias every estimate. They must
+    agree to the share `misfit`, on `draws` labels at each of a few pre-outputs."""
+    quantiles = ndtri((np.arange(draws) + 0.5) / draws)
+    s, z = np.meshgrid([-2.3, -0.9, -0.2, 0.1, 0.6, 1.7], quantiles, indexing="ij")
+    with blaming("readout", f"{name} must act on JAX arrays, as bnn_equiv.Channel says"), on_host():
+        outcomes = None if inner.outcomes is None else tuple(sorted(map(float, inner.outcomes)))
+        traits = outcomes, bool(inner.has_gradient), bool(inner.many_modes)
+        channel = OwnChannel(inner, (), *traits)
+        y = np.sort(jax.jit(channel.labels)(s, z, noise))
+        mean, variance = map(np.asarray, jax.jit(channel.moments)(s[:, 0], noise))
+        log_likelihood = jax.jit(channel.log_likelihood)
+        own, crossed = (np.asarray(log_likelihood(y, each, noise)) for each in (s, 2 * s[::-1]))
+        slopes = jax.jit(jax.grad(lambda s: log_likelihood(y, s, noise).sum()))(s)
+
+    def refuse(reason: str) -> ConfigError:
+        return ConfigError(f"{name}: {reason}", "readout")
+
+    if not all(np.isfinite(each).all() for each in (y, mean, variance, own, crossed, slopes)):
+        raise refuse("labels, moments, log_likelihood and its slope must be finite for every s")
+    if outcomes and not np.isin(y, outcomes).all():
+        raise refuse("labels gives a value that is not among its outcomes")
+    if outcomes and flips and outcomes != tuple(-each for each in outcomes[::-1]):
+        raise refuse("flip negates a label, so the outcomes must be symmetric about 0")
+    if not outcomes and (np.diff(y) == 0).mean() > misfit:
+        raise refuse("its labels repeat, so it needs outcomes")
+    if abs(_excess_mass(y, np.exp(own), discrete=bool(outcomes))).max() > misfit:
+        raise refuse("log_likelihood is not the normalised law of what labels draws")
+    # Evenly spaced quantiles miss some of a heavy tail's variance, and a rare outcome's.
+    slack = 1e-3 * variance.max()
+    if np.any((y.mean(axis=1) - mean) ** 2 > misfit**2 * (variance + slack)) or not np.allclose(
+        y.var(axis=1), variance, rtol=5 * misfit, atol=slack
+    ):
+        raise refuse("moments is not the mean and variance of what labels draws")
+    fingerprint = np.concatenate([mean, variance, own.mean(axis=1), crossed.mean(axis=1)])
+    return OwnChannel(inner, tuple(fingerprint.tolist()), *traits)
+
+
+def _excess_mass(y: np.ndarray, density: np.ndarray, *, discrete: bool) -> np.ndarray:
+    """The stated probability up to each of the sorted labels, less the share of labels there."""
+    draws = y.shape[1]
+    if discrete:
+        first = np.diff(y, prepend=-np.inf) > 0
+        last = np.diff(y, append=np.inf) > 0
+        stated = np.cumsum(density * first, axis=1)
+        return (stated - (np.arange(draws) + 1) / draws) * last
+    # Each gap between labels should hold 1/draws. The cap spares a gap in the support.
+    stated = np.diff(y) * np.minimum(density[:, 1:], density[:, :-1]) * draws
+    return np.cumsum(np.minimum(stated, 10) - 1, axis=1) / draws

@@ -1,7 +1,7 @@
 """The law of the inputs."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import jax
@@ -10,13 +10,12 @@ import numpy as np
 from jax import Array
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.numerics.arrays import STATIC, Scalar, aside, normals, real_array
+from bnn_equiv.numerics.arrays import STATIC, PrecisePytree, Scalar, aside, normals, real_array
 from bnn_equiv.numerics.linalg import orthonormal_rows
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class Inputs:
+class Inputs(PrecisePytree):
+    equal_by_value = False
     kind: str = field(default="gaussian", metadata=STATIC)
     """gaussian, rademacher, orthogonal, mixture or rows."""
     root: Any = None
@@ -32,6 +31,10 @@ class Inputs:
     @property
     def standard(self) -> bool:
         return self.kind == "gaussian" and self.root is None
+
+    @property
+    def isotropic(self) -> bool:
+        return self.root is None and self.kind in ("gaussian", "rademacher", "orthogonal")
 
     @property
     def fingerprints(self) -> dict[str, list[float]]:

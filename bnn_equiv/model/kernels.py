@@ -21,14 +21,8 @@ from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.host import evaluate
 from bnn_equiv.numerics.quadrature import Rule, fine_rule, hermite_rule, rule_on_panels
 
-TERMS, WIDE_TERMS = 256, 64
-"""Mehler's series is cut after so many terms in a table, and in `wide_kernels`."""
-ROUGH_TERMS, ROUGH_NODES = 8, 32
-"""Without a table, the series' terms, and the nodes of the quadrature for them."""
-BLOCK = 8
-DEGREE = 64
-TOLERANCE = 1e-5
-"""The sum of a kernel's row may be wrong on average by this fraction of Δ."""
+TERMS, BLOCK, DEGREE = 256, 8, 64
+"""A table has TERMS of Mehler's series, summed in blocks, each with DEGREE Chebyshev terms."""
 
 
 class KernelTable(NamedTuple):
@@ -85,15 +79,13 @@ def network_moments(model: Model, table: KernelTable | None, inputs: Array, n: i
         kernel = closed_form(a[:, None], a[None, :n], model.gain**2 * products)
     else:
         variance = table.square @ basis
-        cosines = jnp.clip(products / jnp.sqrt(jnp.outer(squares, squares[:n])), -1, 1)
+        cosines = _cosines(products, jnp.sqrt(squares))
 
-        def horner(step: Array, total: Array) -> Array:
-            for c in (table.hermite[table.blocks - 1 - step] @ basis)[::-1]:
-                total = total * cosines + jnp.outer(c, c[:n])
-            return total
+        def add_block(step: Array, total: Array) -> Array:
+            return _mehler(cosines, table.hermite[table.blocks - 1 - step] @ basis, total)
 
-        kernel = jax.lax.fori_loop(0, table.blocks, horner, jnp.zeros_like(cosines))
-    kernel = jnp.where(jnp.eye(len(inputs), n, dtype=bool), variance[:, None], kernel)
+        kernel = jax.lax.fori_loop(0, table.blocks, add_block, jnp.zeros_like(cosines))
+    kernel = _with_diagonal(kernel, variance)
 
     if model.learns_last_layer:
         return Moments(jnp.zeros_like(variance), variance, kernel)
@@ -102,29 +94,46 @@ def network_moments(model: Model, table: KernelTable | None, inputs: Array, n: i
     return Moments(offset * mu, variance - mu**2, kernel - jnp.outer(mu, mu[:n]))
 
 
-def _wide_moments(model: Model, inputs: Array, n: int) -> Moments:
+def _mehler(cosines: Array, series: Array, later: Array) -> Array:
+    """Return Σ_k c_k(x) c_k(x′) cosᵏ by Horner's rule, with one c_k in each row of `series`. The
+    terms that follow those have the sum `later`."""
+    for c in series[::-1]:
+        later = later * cosines + jnp.outer(c, c[: cosines.shape[1]])
+    return later
+
+
+def _cosines(products: Array, sd: Array) -> Array:
+    """Return the correlations, which are 0 where there is no variance."""
+    lengths = jnp.outer(sd, sd[: products.shape[1]])
+    return jnp.clip(products / jnp.where(lengths > 0, lengths, 1), -1, 1)
+
+
+def _with_diagonal(pairs: Array, own: Array) -> Array:
+    return jnp.where(jnp.eye(len(pairs), pairs.shape[1], dtype=bool), own[:, None], pairs)
+
+
+def _wide_moments(model: Model, inputs: Array, n: int, terms: int = 8) -> Moments:
     """Follow each layer's mean output, and the covariance about it, as if the layers were wide.
-    Side information moves part of that covariance into the means."""
-    nodes, weights = hermite_rule(ROUGH_NODES)
-    scaled = hermite_projections((nodes, weights), ROUGH_TERMS).T
-    z, projections = (jnp.asarray(each, inputs.dtype) for each in (nodes, scaled))
+    Side information moves part of that covariance into the means. Mehler's series has `terms`."""
+    rule = hermite_rule(4 * terms)
+    z, projections = (
+        jnp.asarray(each, inputs.dtype) for each in (rule[0], hermite_projections(rule, terms).T)
+    )
     unknown = model.prior.spread**2
     means, variance = inputs, jnp.zeros(len(inputs), inputs.dtype)
     covariance = jnp.zeros((len(inputs), n), inputs.dtype)
     for k in range(len(model.widths)):
         sd = jnp.sqrt(variance + unknown * jnp.sum(means**2, axis=1))
-        lengths = jnp.outer(sd, sd[:n])
-        cosines = (covariance + unknown * means @ means[:n].T) / jnp.where(lengths > 0, lengths, 1)
+        cosines = _cosines(covariance + unknown * means @ means[:n].T, sd)
         # Without side information all units are alike, and one stands for them.
         known = means @ model.centres[k].T if model.centres else 0 * sd[:, None]
         pre = known[:, :, None] + jnp.outer(sd, z)[:, None]
         values = model.activation.function(model.gain * pre)
         series = values @ projections
         variance = jnp.mean((values - series[:, :, :1]) ** 2 @ projections[:, 0], axis=1)
-        means, covariance = series[:, :, 0] / math.sqrt(known.shape[1]), jnp.zeros_like(cosines)
-        for c in jnp.sqrt(jnp.mean(series**2, axis=1)).T[:0:-1]:
-            covariance = cosines * (covariance + jnp.outer(c, c[:n]))
-        covariance = jnp.where(jnp.eye(len(inputs), n, dtype=bool), variance[:, None], covariance)
+        means, sizes = series[:, :, 0] / math.sqrt(known.shape[1]), jnp.sqrt(jnp.mean(series**2, 1))
+        covariance = cosines * _mehler(cosines, sizes.T[1:], jnp.zeros_like(cosines))
+        covariance = _with_diagonal(covariance, variance)
     if not model.learns_last_layer:
         each = jnp.broadcast_to(means, (len(means), model.p)) * math.sqrt(means.shape[1] / model.p)
         return Moments(each @ jnp.asarray(model.fixed_layer, each.dtype), variance, covariance)
@@ -140,15 +149,17 @@ def _chebyshev(x: Array) -> Array:
     return jax.lax.scan(step, (jnp.ones_like(x), x), length=DEGREE)[1]
 
 
-def kernel_table(model: Model, n: int, law: Inputs | None = None) -> KernelTable | None:
-    """Return a table that meets TOLERANCE for n inputs, or None if there is none."""
+def kernel_table(
+    model: Model, n: int, law: Inputs | None = None, tolerance: float = 1e-5
+) -> KernelTable | None:
+    """Return a table for n inputs, or None if there is none. The sum of a kernel's row is then
+    wrong on average by less than `tolerance` × Δ."""
     law = law or Inputs()
     # The table spans the lengths of standard Gaussians. A closed form needs none of it, but that
     # of a jump is wrong at a row of zeros.
-    spanned = law.root is None and law.kind in ("gaussian", "rademacher", "orthogonal")
     closed = model.activation.kernel and model.learns_last_layer
     exact = model.prior.gaussian and not model.deep
-    if not (exact and (spanned or (closed and model.activation.has_gradient))):
+    if not (exact and (law.isotropic or (closed and model.activation.has_gradient))):
         return None
     span, series, tails, misfit = _tabulate(model.activation, model.gain, model.d)
     mean, square, hermite = series[0], series[1], series[2:]
@@ -161,7 +172,7 @@ def kernel_table(model: Model, n: int, law: Inputs | None = None) -> KernelTable
         agreeing = np.arange(d + 1)
         chances = softmax(-gammaln(agreeing + 1) - gammaln(d - agreeing + 1))
         cosine_moments = (2 * agreeing / d - 1) ** K[:, None] @ chances
-    enough = n * tails[K - 1] * cosine_moments + misfit < TOLERANCE * model.noise
+    enough = n * tails[K - 1] * cosine_moments + misfit < tolerance * model.noise
     if model.activation.kernel:
         enough[:] = True
     if not enough.any():
@@ -221,14 +232,11 @@ def wide_kernels(model: Model, inputs: Array, n: int) -> tuple[Array, Array]:
     activation = model.activation
     own, K = jnp.sum(inputs**2, axis=1), inputs @ inputs[:n].T
     tangent = K
-
-    def slope(x: Array) -> Array:
-        return jax.jvp(activation.function, (x,), (jnp.ones_like(x),))[1]
-
     for gain in model.network.gains:
         before = gain**2 * own, gain**2 * K
         own, K = _layer_means(activation.function, activation.kernel, *before)
-        tangent = gain**2 * tangent * _layer_means(slope, activation.slope_kernel, *before)[1]
+        _, slopes = _layer_means(activation.slope, activation.slope_kernel, *before)
+        tangent = gain**2 * tangent * slopes
         through_hidden, tangent = tangent, tangent + K
     last = model.network.last_sd**2
     return last * K, last * (tangent if model.learns_last_layer else through_hidden)
@@ -237,22 +245,20 @@ def wide_kernels(model: Model, inputs: Array, n: int) -> tuple[Array, Array]:
 def _layer_means(
     g: Callable[[Array], Array], closed: Callable[..., Array] | None, own: Array, K: Array
 ) -> tuple[Array, Array]:
-    """Return E g(u)² for each input and E g(u)g(v) for each pair, from variances `own` and K."""
-    n = K.shape[1]
+    """Return E g(u)² for each input and E g(u)g(v) for each pair, from variances `own` and K.
+    Without a closed form, Mehler's series is cut after 64 terms."""
     if closed:
-        squares, pairs = closed(own, own, own), closed(own[:, None], own[None, :n], K)
+        squares, pairs = closed(own, own, own), closed(own[:, None], own[None, : K.shape[1]], K)
     else:
         rule = rule_on_panels(np.linspace(-10, 10, 81), 8)
         z, weights, polynomials = (
-            jnp.asarray(each, K.dtype) for each in (*rule, hermite_projections(rule, WIDE_TERMS))
+            jnp.asarray(each, K.dtype) for each in (*rule, hermite_projections(rule, 64))
         )
-        values = g(jnp.outer(jnp.sqrt(own), z))
-        lengths = jnp.sqrt(jnp.outer(own, own[:n]))
-        cosines = jnp.clip(K / jnp.where(lengths > 0, lengths, 1), -1, 1)
+        values, cosines = g(jnp.outer(jnp.sqrt(own), z)), _cosines(K, jnp.sqrt(own))
 
-        def horner(total: Array, c: Array) -> tuple[Array, None]:
-            return total * cosines + jnp.outer(c, c[:n]), None
+        def add_term(total: Array, c: Array) -> tuple[Array, None]:
+            return _mehler(cosines, c[None], total), None
 
         squares = values**2 @ weights
-        pairs = jax.lax.scan(horner, jnp.zeros_like(K), polynomials @ values.T, reverse=True)[0]
-    return squares, jnp.where(jnp.eye(len(K), n, dtype=bool), squares[:, None], pairs)
+        pairs = jax.lax.scan(add_term, jnp.zeros_like(K), polynomials @ values.T, reverse=True)[0]
+    return squares, _with_diagonal(pairs, squares)

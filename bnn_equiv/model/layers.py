@@ -13,11 +13,10 @@ from jax import Array
 from scipy.special import erfinv
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.numerics.arrays import STATIC, Scalar, Shape
-from bnn_equiv.numerics.precision import Part
+from bnn_equiv.numerics.arrays import STATIC, PrecisePytree, Scalar, Shape
 
 
-class Prior(Part):
+class Prior(PrecisePytree):
     """A law of weights with the mean square 1. It has only the properties that it declares."""
 
     gaussian: ClassVar[bool] = False
@@ -67,7 +66,7 @@ class Centred(Hinted):
         return (weights - self.centre) / jnp.where(self.spread > 0, self.spread, 1)
 
 
-class Layer(Part):
+class Layer(PrecisePytree):
     shape: Shape = field(metadata=STATIC)
     """(width, fan-in) if it is hidden, and (p,) if it is the last."""
     prior: Prior

@@ -23,15 +23,27 @@ from jax import Array
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.model.activations import Activation, constants, get_activation, layered_constants
-from bnn_equiv.model.channels import IDENTITY, Additive, Channel, Flipped, Likelihood, gives_signs
+from bnn_equiv.model.channels import (
+    IDENTITY,
+    Additive,
+    Channel,
+    Flipped,
+    Likelihood,
+    get_channel,
+    gives_signs,
+)
 from bnn_equiv.model.layers import Centred, Gaussian, Hinted, Layer, Prior, ScaledLayer, fixed_layer
-from bnn_equiv.model.readouts import get_channel
-from bnn_equiv.numerics.arrays import STATIC, Scalar, Shape, Within, normals, split_vector
+from bnn_equiv.numerics.arrays import (
+    STATIC,
+    PrecisePytree,
+    Scalar,
+    Shape,
+    Within,
+    normals,
+    precise,
+    split_vector,
+)
 from bnn_equiv.numerics.linalg import add_to_diagonal
-from bnn_equiv.numerics.precision import Part, precise
-
-TALL = 8192
-"""With more rows than this, XLA's products on a CPU are faster with the rows first."""
 
 
 class Weights(NamedTuple):
@@ -69,7 +81,7 @@ def own_fingerprints(activation: Activation, channel: Channel) -> dict[str, list
     return {k: list(x) for k, each in own.items() if (x := getattr(each, "fingerprint", ()))}
 
 
-class Network(Part):
+class Network(PrecisePytree):
     """s = aᵀφ(Wx/√d)/√p, with any number of hidden layers."""
 
     layers: tuple[Layer, ...]
@@ -121,9 +133,10 @@ class Network(Part):
 
     def features(self, hidden: tuple[Array, ...], X: Array) -> Array:
         """Φ = φ(XWᵀ)/√p, of shape (rows, p). It includes the scale of the last layer."""
+        tall = len(X) > 8192  # From here on, XLA's products on a CPU are faster with rows first.
         for layer, coordinates, gain in zip(self.layers[:-1], hidden, self.gains, strict=True):
             # With the units first, chains that share X join into one product with no transposing.
-            W, tall = layer.prior.weights(coordinates), len(X) > TALL
+            W = layer.prior.weights(coordinates)
             inputs = jnp.einsum("nd,pd->np", X, W) if tall else jnp.einsum("pd,nd->pn", W, X)
             values = self.activation.function(gain * inputs)
             X = (values if tall else values.T) / math.sqrt(len(W))
@@ -131,12 +144,11 @@ class Network(Part):
 
     def response(self, weights: Weights, X: Array) -> Array:
         """Adding e to the linear part of a `simple` model moves s by this times e·x/√d."""
-        inputs = self.gain * jnp.einsum("pd,nd->pn", weights.W, X)
-        slopes = jax.jvp(self.activation.function, (inputs,), (jnp.ones_like(inputs),))[1]
+        slopes = self.activation.slope(self.gain * jnp.einsum("pd,nd->pn", weights.W, X))
         return self.gain * weights.a**2 @ slopes / jnp.sqrt(len(slopes) * weights.a @ weights.a)
 
 
-class GLM(Part):
+class GLM(PrecisePytree):
     """s = ρ v·x/√d + √ε ξ, for inputs with the mean square m₀ = E|x|²/d."""
 
     rho: Scalar
@@ -166,7 +178,7 @@ class GLM(Part):
         return add_to_diagonal(self.rho**2 * (X @ X.T), self.epsilon)
 
 
-class Model(Part):
+class Model(PrecisePytree):
     """The interpolation between a network and a GLM, with the likelihood that they share."""
 
     network: Network

@@ -1,11 +1,13 @@
-"""The arguments of compiled programs: their types, their pytrees, and random keys."""
+"""Tools for compiled programs: pytrees, precise products, checks, random keys and shortcuts."""
 
+import inspect
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import Any, Generic, TypeVar, dataclass_transform
+from functools import wraps
+from itertools import accumulate, pairwise
+from typing import Any, Generic, ParamSpec, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -18,16 +20,49 @@ Scalar = Any
 """A float on the host, a traced scalar in a compiled program."""
 Shape = tuple[int, ...]
 Value = TypeVar("Value")
+Arguments = ParamSpec("Arguments")
 STATIC = {"static": True}
 """Marks a dataclass field that shapes the compiled program instead of being an argument to it."""
+
+
+def precise(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+    """Make the products in a function precise, and so those in its derivatives.
+
+    By default JAX rounds the factors of a float32 product to TF32 on a recent GPU, and to bfloat16
+    on a TPU. That leaves two or three digits, and our covariances have condition numbers in the
+    thousands.
+
+    JAX may trace a custom rule for derivatives or batches after the call has returned, so such a
+    rule needs this decorator too.
+    """
+
+    @wraps(function)
+    def wrapped(*arguments: Arguments.args, **options: Arguments.kwargs) -> Value:
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments, **options)
+
+    return wrapped
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Pytree:
     """Each subclass is a frozen dataclass whose fields are arguments of compiled programs."""
 
+    equal_by_value = True
+    """If not, it is compared and hashed by identity, as one that holds arrays may need."""
+
     def __init_subclass__(cls) -> None:
-        jax.tree_util.register_dataclass(dataclass(frozen=True)(cls))
+        jax.tree_util.register_dataclass(dataclass(frozen=True, eq=cls.equal_by_value)(cls))
+
+
+class PrecisePytree(Pytree):
+    """A pytree whose public methods are all precise."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name, member in list(vars(cls).items()):
+            if inspect.isfunction(member) and not name.startswith("_"):
+                setattr(cls, name, precise(member))
 
 
 @dataclass
@@ -85,8 +120,7 @@ def check_count(value: Any, name: str, low: int) -> None:
 
 def split_vector(vector: Array, shapes: tuple[Shape, ...]) -> tuple[Array, ...]:
     """Cut the front of a vector into arrays of these shapes."""
-    ends = [sum(map(math.prod, shapes[:k])) for k in range(len(shapes) + 1)]
-    cuts = zip(pairwise(ends), shapes, strict=True)
+    cuts = zip(pairwise(accumulate(map(math.prod, shapes), initial=0)), shapes, strict=True)
     return tuple(vector[start:stop].reshape(shape) for (start, stop), shape in cuts)
 
 
@@ -99,3 +133,38 @@ def normals(key: Array, *shapes: Shape) -> tuple[Array, ...]:
 def aside(key: Array, number: int = 0) -> Array:
     """A further key that no step, sweep or chain can have, as none of them counts this far."""
     return jax.random.fold_in(key, 2**32 - 1 - number)
+
+
+shortcuts_taken = jax.make_user_context(default_value=True)
+"""Within `shortcuts_taken(False)` there are none. An accelerator waits for the host at each."""
+
+
+def shortcut(applies: Any, short: Callable[[], Value], full: Callable[[], Value]) -> Value:
+    """`full()`, or `short()` if that `applies` to the whole batch. Where it does, both agree.
+
+    It skips work that no row needs, such as the GLM's part of a model at t = 0. Under `vmap` a
+    plain `cond` runs both branches, and a static flag would compile a second program.
+    """
+    if not shortcuts_taken.value:
+        return full()
+    return jax.lax.cond(_everywhere(jnp.asarray(applies)), short, full)
+
+
+@jax.custom_batching.custom_vmap
+def _everywhere(condition: Array) -> Array:
+    return jnp.all(condition)
+
+
+@_everywhere.def_vmap
+def _over_rows(size: int, batched: list[bool], condition: Array) -> tuple[Array, bool]:
+    return _everywhere(condition), False
+
+
+def only_where(needed: Any, compute: Callable[[], Value]) -> Value:
+    """`compute()` in the rows where it is `needed`, and zeros in the others."""
+    shapes = jax.eval_shape(compute)
+    return shortcut(
+        ~jnp.asarray(needed),
+        lambda: jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes),
+        lambda: jax.tree.map(lambda x: jnp.where(needed, x, 0), compute()),
+    )

@@ -12,16 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-# Starting JAX's back ends, so that one that fails is remembered.
-#
-# JAX reports a failure once, and from then on uses the CPU without a word.
+from bnn_equiv.config.errors import ConfigError
 
 DEVICE_FILES = Path("/dev")
 
 
 @cache
 def start() -> str | None:
-    """Start the back ends. Give the cause if an accelerator is installed but cannot be used."""
+    """Start the back ends. Give the cause if an accelerator is installed but cannot be used, which
+    JAX reports only once. From then on it uses the CPU without a word."""
     causes: list[str] = []
 
     def keep_quietly(record: logging.LogRecord) -> bool:
@@ -44,10 +43,6 @@ def start() -> str | None:
     finally:
         logger.removeFilter(keep_quietly)
     return "; ".join(causes) or None
-
-
-CHUNK = 2**13
-"""Adaptive rules change size all the time, and JAX would compile anew for each size."""
 
 
 def host_device() -> Any:
@@ -80,7 +75,8 @@ def _compiled(owner: Hashable, method: str, *arguments: Any) -> Array:
 def call(owner: Hashable, method: str, *arrays: np.ndarray, noise: float | None = None) -> Any:
     """Return owner.method(*arrays[, noise]) for an elementwise method, which is compiled once.
 
-    If the method has several results, they are stacked on a first axis.
+    If the method has several results, they are stacked on a first axis. It is called on chunks of
+    one size, since adaptive rules change size all the time and JAX would compile anew for each.
     """
     shape = np.broadcast_shapes(*(each.shape for each in arrays))
     size = int(np.prod(shape))
@@ -92,5 +88,16 @@ def call(owner: Hashable, method: str, *arrays: np.ndarray, noise: float | None 
     return values[..., :size].reshape(values.shape[:-1] + shape)
 
 
-def _chunked(x: np.ndarray) -> np.ndarray:
-    return np.concatenate([x, np.zeros(CHUNK - len(x) % CHUNK)]).reshape(-1, CHUNK)
+def _chunked(x: np.ndarray, size: int = 2**13) -> np.ndarray:
+    return np.concatenate([x, np.zeros(size - len(x) % size)]).reshape(-1, size)
+
+
+@contextmanager
+def blaming(option: str, demand: str) -> Iterator[None]:
+    """Turn whatever the user's code raises into a ConfigError that says what is asked of it."""
+    try:
+        yield
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        reason = f"{demand}, but raised {type(error).__name__}: {cause}"
+        raise ConfigError(reason, option) from error

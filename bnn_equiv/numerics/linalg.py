@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bnn_equiv.numerics.precision import precise
+from bnn_equiv.numerics.arrays import precise
 
 LARGEST_SOLVE, LARGEST_PRODUCT = 256, 512
 """Larger matrices are cut in halves."""
@@ -58,14 +58,8 @@ def orthonormal_rows(G: Array) -> Array:
     return (Q * jnp.sign(jnp.diagonal(R))[None]).T
 
 
-def eigen(C: Array) -> tuple[Array, Array]:
-    """The eigenvalues of a positive semi-definite matrix, and its eigenvectors as columns."""
-    values, vectors = symmetric_eigen(C)
-    return jnp.maximum(values, 0), vectors
-
-
-def symmetric_eigen(S: Array) -> tuple[Array, Array]:
-    """The same for a symmetric matrix whose eigenvalues may have either sign."""
+def eigen(S: Array) -> tuple[Array, Array]:
+    """The eigenvalues of a symmetric matrix, and its eigenvectors as columns."""
     return _safely(lambda S: tuple(jnp.linalg.eigh(S)), S)
 
 

@@ -25,8 +25,6 @@ FAR_REACH = 12.0
 """`fine_rule` and `adaptive_rule` go this far, since their g may grow quickly."""
 PANEL = 2.5
 """One panel can span this many standard deviations of a Gaussian."""
-MAX_PANELS = 2**16
-MAX_HALVINGS = 42
 
 Rule = tuple[np.ndarray, np.ndarray]
 """A rule is its nodes and its weights."""
@@ -103,20 +101,21 @@ def with_normal_weights(rule: Rule, mean: float | np.ndarray = 0.0, sd: float = 
     return x, w / w.sum(axis=-1, keepdims=True)
 
 
-def refine(sd: float, rough: Roughness) -> np.ndarray:
-    """Return edges that span FAR_REACH × sd on either side of 0, halved until none is rough."""
+def refine(sd: float, rough: Roughness, halvings: int = 42, most_panels: int = 2**16) -> np.ndarray:
+    """Return edges that span FAR_REACH × sd on either side of 0, halved until none is rough. A jump
+    stays rough, and its panel is left after `halvings`."""
     width = power_of_two(sd)
     cells = math.ceil(FAR_REACH * sd / width)
     edges = [width * np.arange(-cells, cells + 1)]
     left = edges[0][:-1]
-    for _ in range(MAX_HALVINGS):
+    for _ in range(halvings):
         left = left[rough(left[:, None] + width / 2 * (1 + _PROBES))]
         if not len(left):
             break
         width /= 2
         edges.append(left + width)
         left = np.concatenate([left, left + width])
-        if sum(map(len, edges)) > MAX_PANELS:
+        if sum(map(len, edges)) > most_panels:
             raise Unresolved("the function varies too quickly for the quadrature")
     return np.unique(np.concatenate(edges))
 

@@ -17,10 +17,8 @@ from jax.custom_derivatives import SymbolicZero
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.model.network import Data, Model, Weights
-from bnn_equiv.numerics.arrays import Shape, normals, traced
+from bnn_equiv.numerics.arrays import Shape, normals, precise, shortcut, traced
 from bnn_equiv.numerics.linalg import add_to_diagonal, symmetric_product, whitener
-from bnn_equiv.numerics.precision import precise
-from bnn_equiv.numerics.shortcuts import shortcut
 from bnn_equiv.posteriors.posterior import Posterior
 
 
@@ -49,16 +47,6 @@ class LowRankPrecision(NamedTuple):
 
     def solve(self, b: Array) -> Array:
         return (b - self.B @ (self.B.T @ b)) / self.variance
-
-
-class ScalarPrecision(NamedTuple):
-    """A⁻¹ = I/Δ, at t = 0."""
-
-    variance: Array
-    log_det: Array
-
-    def solve(self, b: Array) -> Array:
-        return b / self.variance
 
 
 def glm_precision(model: Model, X: Array) -> DensePrecision | LowRankPrecision:
@@ -91,7 +79,7 @@ class Conditional(NamedTuple):
 class Collapsed(Posterior):
     """Its position is the hidden layers."""
 
-    glm: DensePrecision | LowRankPrecision | ScalarPrecision | Array
+    glm: DensePrecision | LowRankPrecision | Array
     """A itself if the n×n system is the one to factor, otherwise A⁻¹."""
 
     @classmethod
@@ -110,10 +98,14 @@ class Collapsed(Posterior):
         return self.complete(q, self.given(q), normals(key, *self.completion_shapes))
 
     def log_likelihood(self, q: Array) -> Array:
-        posterior, t, noise = self, self.model.t, self.model.noise
+        posterior, t = self, self.model.t
         if not (isinstance(self.glm, Array) or traced(t)) and float(t) == 0:
-            posterior = replace(self, glm=ScalarPrecision(noise, len(self.data.y) * jnp.log(noise)))
+            posterior = self._without_glm(len(self.data.y) * jnp.log(self.model.noise))
         return _log_likelihood(posterior, self.features(q, self.data.X))
+
+    def _without_glm(self, log_det: Array) -> "Collapsed":
+        """The same at t = 0, where A⁻¹ = I/Δ and B needs no columns."""
+        return replace(self, glm=LowRankPrecision(self.data.X[:, :0], self.model.noise, log_det))
 
     def features(self, q: Array, X: Array) -> Array:
         return jnp.sqrt(1 - self.model.t) * self.model.features(self.hidden(q), X)
@@ -128,7 +120,7 @@ class Collapsed(Posterior):
         if isinstance(self.glm, Array):
             value, gradient = slope(self)
         else:
-            network = replace(self, glm=ScalarPrecision(self.model.noise, self.glm.log_det))
+            network = self._without_glm(self.glm.log_det)
             value, gradient = shortcut(
                 self.model.t == 0, partial(slope, network), partial(slope, self)
             )

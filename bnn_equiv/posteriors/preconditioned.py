@@ -19,20 +19,13 @@ from bnn_equiv.numerics.arrays import normals
 from bnn_equiv.numerics.linalg import Whitener, whitener
 from bnn_equiv.posteriors.posterior import Posterior
 
-# Gaussian sites for the labels, by expectation propagation on the GLM (Minka 2001).
-#
-# They only choose a sampler's coordinates, so a poor fit costs time and never accuracy.
 
-SWEEPS = 8
-DAMPING = 0.7
-WIDEST = 10.0
-"""No site's variance exceeds this many times that of s."""
-GRID, ZOOMS = 48, 3
-
-
-def fit_sites(model: Model, data: Data) -> tuple[Array, Array]:
-    """Their targets and variances."""
-    kernel, least = model.glm.kernel(data.X), 1 / (WIDEST * model.signal)
+def fit_sites(
+    model: Model, data: Data, sweeps: int = 8, damping: float = 0.7, widest: float = 10.0
+) -> tuple[Array, Array]:
+    """The sites' targets and variances, by expectation propagation on the GLM (Minka 2001). No
+    variance exceeds `widest` times that of s. A poor fit costs time, and never accuracy."""
+    kernel, least = model.glm.kernel(data.X), 1 / (widest * model.signal)
 
     def sweep(_: Array, sites: tuple[Array, Array]) -> tuple[Array, Array]:
         precision, pull = sites
@@ -43,17 +36,17 @@ def fit_sites(model: Model, data: Data) -> tuple[Array, Array]:
         mean, variance = tilted(model, data.y, *cavity)
         new_precision = jnp.maximum(1 / variance - 1 / cavity[1], least)
         new_pull = mean * new_precision + (mean - cavity[0]) / cavity[1]
-        share = DAMPING * jnp.isfinite(new_pull)
+        share = damping * jnp.isfinite(new_pull)
         moves = jnp.nan_to_num(new_precision - precision), jnp.nan_to_num(new_pull - pull)
         return precision + share * moves[0], pull + share * moves[1]
 
     first = jnp.full_like(data.y, least), jnp.zeros_like(data.y)
-    precision, pull = jax.lax.fori_loop(0, SWEEPS, sweep, first)
+    precision, pull = jax.lax.fori_loop(0, sweeps, sweep, first)
     return pull / precision, 1 / precision
 
 
 def tilted(
-    model: Model, y: Array, centre: Array, spread: Array, grid: int = GRID
+    model: Model, y: Array, centre: Array, spread: Array, grid: int = 48, zooms: int = 3
 ) -> tuple[Array, Array]:
     """The mean and variance of N(s; centre, spread) P_out(y | s), on grids that close in on it."""
     nodes = jnp.linspace(-6, 6, grid, dtype=y.dtype)[:, None]
@@ -65,7 +58,7 @@ def tilted(
         mean = jnp.sum(weights * s, axis=0)
         return mean, jnp.sum(weights * (s - mean[None]) ** 2, axis=0) + (s[1] - s[0]) ** 2 / 12
 
-    return jax.lax.fori_loop(0, ZOOMS, zoom, (centre, spread))
+    return jax.lax.fori_loop(0, zooms, zoom, (centre, spread))
 
 
 class Preconditioned(Posterior):

@@ -1,6 +1,5 @@
 """From a config to a problem, with the user's files read and their functions tried."""
 
-import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,16 +19,14 @@ from bnn_equiv.config.options import Options
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.data.matrices import digest, read_covariance, read_rows
 from bnn_equiv.model.activations import Activation, get_activation
-from bnn_equiv.model.channels import Channel
+from bnn_equiv.model.channels import Channel, get_channel
 from bnn_equiv.model.inputs import Inputs, power_law
 from bnn_equiv.model.network import Model
-from bnn_equiv.model.readouts import get_channel
 from bnn_equiv.numerics.arrays import untraced
 from bnn_equiv.numerics.host import evaluate, on_host
 from bnn_equiv.problems.problem import Problem
 
-USUAL_MEAN_SQUARES = 0.1, 10.0
-Kind = TypeVar("Kind", bound=ModelOptions)
+Sizable = TypeVar("Sizable", bound=ModelOptions)
 
 
 class LoadedLaw(NamedTuple):
@@ -48,7 +45,7 @@ def problem(**options: Any) -> Problem:
     return untraced(lambda: build_problem(config, config.test_points))
 
 
-def sized(config: Kind) -> Kind:
+def sized(config: Sizable) -> Sizable:
     """With d taken from a table, if it was left to one."""
     if not config.awaits_d:
         return config
@@ -61,8 +58,7 @@ def load_law(config: ModelOptions) -> LoadedLaw:
     law, notes = _read(config, config.d)
     if config.input_kind == "mixture":
         law = replace(law, components=config.components, separation=config.separation)
-    mean_square, (low, high) = law.mean_square(config.d), USUAL_MEAN_SQUARES
-    if law.digests and not low <= mean_square <= high:
+    if law.digests and not 0.1 <= (mean_square := law.mean_square(config.d)) <= 10:
         notes += (
             f"The inputs have a mean square of {mean_square:.3g}, and are used as they are. The "
             "weights' prior suits about 1.",
@@ -175,9 +171,7 @@ def _unless_known(read: Callable[..., LoadedLaw], source: Any, d: int | None) ->
     if not isinstance(source, str) or not (file := Path(source).expanduser()).is_file():
         return read(source, d)
     state = file.stat()
-    return _remembered(
-        read, source, d, (os.fspath(file.resolve()), state.st_ctime_ns, state.st_size)
-    )
+    return _remembered(read, source, d, (file.resolve(), state.st_ctime_ns, state.st_size))
 
 
 @lru_cache(maxsize=4)

@@ -1,7 +1,7 @@
 """A stage says where on the path, and at what noise, each dataset is sampled.
 
-A *station* is a fixed t. An integral is cut into *strata*, and each dataset samples each stratum at
-its own uniformly random point. The mean over datasets is then the integral exactly, whatever the
+A stage is either a fixed t or a *stratum* of an integral. Each dataset samples each stratum at its
+own uniformly random point. The mean over datasets is then the integral exactly, whatever the
 integrand's shape, and the quadrature's error is part of the spread between datasets.
 
 Along the path t = sin²θ, which removes the poles at both ends, and θ = θ₀ sinh u with
@@ -35,17 +35,17 @@ class Points(NamedTuple):
 @dataclass(frozen=True)
 class Stage:
     name: str
-    kind: Literal["station", "path", "noise"]
+    kind: Literal["fixed", "path", "noise"]
     stream: int
     """Numbers its random draws, which are independent of those of any other number."""
     low: float
     high: float
-    """Its range of u; for a station, `low` and `high` are both its t."""
+    """Its range of u; at a fixed t, `low` and `high` are both that t."""
     check_only: bool = False
     """Whether only the datasets that are checked from overdispersed starts sample it."""
 
     def at(self, t: float) -> "Stage":
-        """This station, moved along the path."""
+        """The same stage at another fixed t."""
         return replace(self, low=t, high=t)
 
     def points(self, model: Model, uniforms: np.ndarray) -> Points:
@@ -53,7 +53,7 @@ class Stage:
         ones = np.ones_like(uniforms)
         width = self.high - self.low
         u = self.low + width * uniforms
-        if self.kind == "station":
+        if self.kind == "fixed":
             return Points(u, model.noise * ones, ones)
         if self.kind == "path":
             return Points(
@@ -63,7 +63,7 @@ class Stage:
         return Points(ones, model.signal / np.expm1(u), width * np.exp(u) / model.signal)
 
 
-NETWORK = Stage("network", "station", 0, 0.0, 0.0)
+NETWORK = Stage("network", "fixed", 0, 0.0, 0.0)
 
 
 def boundary_layer(model: Model) -> float:
@@ -87,7 +87,7 @@ class Cases(NamedTuple):
     noise: Any
     step_size: Any
     shown: Any = None
-    """The student sees the first so many samples; None in place of all."""
+    """How many of the samples the student sees, from the first on; None in place of all."""
     sequential: Any = None
     """Whether the test inputs stand for the sample that comes next, as the chain rule needs."""
 
@@ -96,7 +96,7 @@ class Cases(NamedTuple):
         return jax.random.wrap_key_data(self.words, impl="threefry2x32")
 
 
-class Source(NamedTuple):
+class DatasetStream(NamedTuple):
     """An endless sequence of datasets. The pilot has its own, so no record depends on the luck
     that made the plan."""
 

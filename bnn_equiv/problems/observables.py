@@ -16,13 +16,10 @@ from bnn_equiv.config.options import Function
 from bnn_equiv.config.resolve import find
 from bnn_equiv.config.sampling import HERMITE_OVERLAPS, OVERLAPS
 from bnn_equiv.model.activations import constants
-from bnn_equiv.model.elementwise import blaming
 from bnn_equiv.model.network import Data, Model, Weights
-from bnn_equiv.numerics.host import evaluate, on_host
+from bnn_equiv.numerics.host import blaming, evaluate, on_host
 from bnn_equiv.numerics.quadrature import fine_rule
 from bnn_equiv.problems.problem import Problem
-
-MAX_ENTRIES = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +48,9 @@ def get_observables(specs: Mapping[str, Function], problem: Problem) -> tuple[Ob
     return tuple(_try(name, find(spec, "observables"), problem) for name, spec in specs.items())
 
 
-def _try(name: str, function: Callable[..., Array], problem: Problem) -> Observable:
+def _try(
+    name: str, function: Callable[..., Array], problem: Problem, most: int = 256
+) -> Observable:
     def example(key: Array) -> Array:
         first, second, third = jax.random.split(key, 3)
         data, teacher = problem.draw_from(first, second)
@@ -66,23 +65,22 @@ def _try(name: str, function: Callable[..., Array], problem: Problem) -> Observa
         value = np.asarray(jax.jit(example)(jax.random.key(0, impl="threefry2x32")))
     if np.iscomplexobj(value) or not np.isfinite(value).all():
         raise ConfigError(f"{name} must return finite real numbers", "observables")
-    if not 1 <= value.size <= MAX_ENTRIES:
-        reason = f"{name} returns {value.size} numbers; the range is 1 to {MAX_ENTRIES}"
+    if not 1 <= value.size <= most:
+        reason = f"{name} returns {value.size} numbers; the range is 1 to {most}"
         raise ConfigError(reason, "observables")
     return Observable(name, function, tuple(value.astype(float).ravel().tolist()), value.shape)
 
 
-# Overlaps between a student's units and a teacher's, whatever their order and signs.
-#
-# An overlap is a cosine, which has the limit of w·w*/d and varies far less between datasets.
-#
-# Matching the units on all of their entries shows a specialisation of about 1/√d where there is
-# none. Matching on one half and scoring on the other shows none there, but misses some where it is
-# weak. So the second is the estimate, and the first a bound from the other side.
-
-
 def overlap_observables(model: Model) -> dict[str, Callable[[Weights, Weights, Data], Array]]:
-    """Return observables for a unit's mean overlap with its match, and with any other units."""
+    """Return observables for a unit's mean overlap with its match, and with any other units.
+
+    An overlap is a cosine, which has the limit of w·w*/d and varies far less between datasets. It
+    does not depend on the units' order and signs.
+
+    Matching the units on all of their entries shows a specialisation of about 1/√d where there is
+    none. Matching on one half and scoring on the other shows none there, but misses some where it
+    is weak. So the second is the estimate, and the first a bound from the other side.
+    """
     signs = _free_signs(model)
     # With an odd φ, a unit whose fixed weight is negative is the negated unit with a positive one.
     odd = model.prior.symmetric and constants(model.activation, model.gain).odd

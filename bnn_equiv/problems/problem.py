@@ -16,6 +16,7 @@ from bnn_equiv.model.inputs import Inputs, input_rows
 from bnn_equiv.model.network import Data, InformedData, Model, Weights
 from bnn_equiv.numerics.arrays import (
     STATIC,
+    PrecisePytree,
     Scalar,
     aside,
     check_count,
@@ -24,11 +25,9 @@ from bnn_equiv.numerics.arrays import (
     traced,
     untraced,
 )
-from bnn_equiv.numerics.precision import Part
 from bnn_equiv.posteriors.collapsed import Collapsed
-from bnn_equiv.posteriors.joint import Joint
-from bnn_equiv.posteriors.posterior import Posterior
-from bnn_equiv.problems.cases import Source
+from bnn_equiv.posteriors.posterior import Joint, Posterior
+from bnn_equiv.problems.cases import DatasetStream
 
 _HINTS, _GUESS = range(2)
 """The keys that are set `aside` from the teacher's."""
@@ -36,7 +35,7 @@ FLOAT32_CONDITION = 3e3
 """The largest condition number of the labels' covariance that float32 factors accurately."""
 
 
-class Problem(Part):
+class Problem(PrecisePytree):
     """Inputs, a teacher who labels them, and a student who learns from the labels.
 
     `bnn_equiv.problem` makes one. It is a pytree, so it can be an argument of a jitted function.
@@ -147,7 +146,7 @@ class Problem(Part):
         check_count(seed, "seed", 0)
         check_count(index, "index", 0)
         with jax.threefry_partitionable(True):
-            return self._draw_informed(*Source(int(seed)).keys(self.student, int(index))[:2])
+            return self._draw_informed(*DatasetStream(int(seed)).keys(self.student, int(index))[:2])
 
     def posterior(self, data: Any, form: str = "auto", t: Scalar | None = None) -> Posterior:
         """Return the student's posterior given a dataset.

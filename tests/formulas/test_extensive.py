@@ -16,8 +16,7 @@ from scipy import special, stats
 import bnn_equiv
 from bnn_equiv import ConfigError
 from bnn_equiv.config.model import MAX_DEGREE
-from bnn_equiv.formulas.extensive.denoising import Denoising
-from bnn_equiv.formulas.extensive.hermite import Covariance, Hermite
+from bnn_equiv.formulas.degrees import Denoising, Hermite, HigherDegrees
 from bnn_equiv.formulas.summary import summarise
 from bnn_equiv.model.activations import get_activation
 from tests.helpers import thorough
@@ -137,7 +136,7 @@ def step_covariance(Q):
 )
 def test_the_covariance_of_the_higher_degrees_meets_its_closed_form(activation, g):
     u = np.linspace(-2, 12, 29)
-    found = Covariance(Hermite(get_activation(activation), 1.0), 1.4).at(u)
+    found = HigherDegrees(Hermite(get_activation(activation), 1.0), 1.4).at(u)
     Q, above, below = (special.expit(u + step) for step in (0, 0.003, -0.003))
     assert found.lacking == pytest.approx(g(1) - g(Q), rel=1e-5)
     assert found.slope == pytest.approx((g(above) - g(below)) / (above - below), rel=1e-4)

@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from scipy import special, stats
 
 import bnn_equiv
-from bnn_equiv.formulas.gaps.scores import scorer
-from bnn_equiv.formulas.gaps.terms import TERMS
+from bnn_equiv.formulas.gaps import TERMS
 from bnn_equiv.formulas.law import GLMLaw
+from bnn_equiv.formulas.scores import scorer
 from bnn_equiv.formulas.summary import predicted_gaps, summarise
 from bnn_equiv.model.channels import Probit
 from tests.formulas import own

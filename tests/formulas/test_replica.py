@@ -11,8 +11,7 @@ from scipy.stats import norm
 
 from bnn_equiv.formulas.law import GLMLaw
 from bnn_equiv.formulas.replica import Replica
-from bnn_equiv.model.channels import CHANNELS
-from bnn_equiv.model.readouts import get_channel
+from bnn_equiv.model.channels import CHANNELS, get_channel
 from bnn_equiv.numerics.host import on_host
 from tests.formulas import own
 from tests.helpers import make_model

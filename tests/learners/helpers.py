@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.config.train import TrainConfig
+from bnn_equiv.config.train import TrainConfig, key_of
 from bnn_equiv.learners.learner import learn
 from bnn_equiv.learners.trainer import LEARNERS, settings_for
 from bnn_equiv.model.network import Data
@@ -26,7 +26,8 @@ def fit(method, data, *, marks=None, **options):
     n, d = data.X.shape
     settings = make_settings(method, d=d, n=n, **options)
     settings = settings if marks is None else replace(settings, marks=np.array(marks))
-    return jax.tree.map(np.asarray, jax.jit(partial(learn, LEARNERS[method]))(settings, KEY, data))
+    train = jax.jit(partial(learn, LEARNERS[key_of(method)].fit))
+    return jax.tree.map(np.asarray, train(settings, KEY, data))
 
 
 def dataset(n, d, seed=0, test=50):

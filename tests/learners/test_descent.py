@@ -3,7 +3,7 @@ import pytest
 from scipy import special
 from scipy.optimize import least_squares
 
-from bnn_equiv.learners.descent import initial
+from bnn_equiv.learners.regression import initial
 from bnn_equiv.model.network import Data
 from tests.learners.helpers import KEY, dataset, fit, make_settings, ridge, rms
 from tests.manual.pages import text

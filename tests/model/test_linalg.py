@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bnn_equiv.numerics import linalg
-from bnn_equiv.numerics.shortcuts import only_where, shortcut
+from bnn_equiv.numerics.arrays import only_where, shortcut
 
 
 @pytest.mark.usefixtures("float64")

@@ -11,7 +11,7 @@ from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.model.kernels import wide_kernels
 from bnn_equiv.model.network import Data, Model, Weights
-from bnn_equiv.posteriors.joint import Joint
+from bnn_equiv.posteriors.posterior import Joint
 from bnn_equiv.sampling import extensive
 from tests.learners.test_regression import erf_moments
 

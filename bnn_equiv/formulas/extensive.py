@@ -17,14 +17,20 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.formulas.extensive.hermite import Hermite
-from bnn_equiv.formulas.extensive.units import EqualUnits, GaussianUnits, UnitState
-from bnn_equiv.formulas.fixed_points import Branch, distance, root, rounded, supported
+from bnn_equiv.formulas.degrees import Hermite
+from bnn_equiv.formulas.fixed_points import (
+    BranchValues,
+    distance,
+    extremum,
+    root,
+    rounded,
+    supported,
+)
 from bnn_equiv.formulas.law import GLMLaw, predictor
 from bnn_equiv.formulas.replica import law_of
+from bnn_equiv.formulas.units import EqualUnits, GaussianUnits, UnitState
 from bnn_equiv.model.activations import Activation
 from bnn_equiv.model.channels import IDENTITY, Channel
 from bnn_equiv.numerics.quadrature import Unresolved
@@ -33,20 +39,15 @@ from bnn_equiv.problems.problem import Problem
 FINENESSES = 1.0, 1.4, 2.0
 """A fineness multiplies the nodes of every table. Each checks the last, until they meet TARGET."""
 TARGET = 1e-5
-FIRST, LAST, STEP = -16.0, 56.0, 0.5
-"""The specialised states are scanned over this range of s."""
-LOG_SNR_RANGE = -80.0, 80.0
-PROFILE, ARTEFACT = "overlap_by_size", "specialised_artefact"
-ENDS = "_lower", "_upper"
-"""A value that the artefact moves has two further keys with these endings, for its range."""
+PROFILE = "overlap_by_size"
 TOLERATED = 0.05
-"""An error is in doubt if its range exceeds this share of its part above the noise."""
+"""An error is unreliable if its range exceeds this share of its part above the noise."""
 
 
 class Found(NamedTuple):
     """A stable state, as it is reported."""
 
-    values: Branch
+    values: BranchValues
     profile: list[float] | None = None
     """This is Q(v), if the last layer is Gaussian."""
 
@@ -92,7 +93,7 @@ class Extensive:
             values |= _ranges(values, max(mended.values(), key=lambda x: x["free_entropy"]))
         if own := added.get("specialised"):
             share = -own["error"] / (found["specialised"].values["error"] - self._noise)
-            values[ARTEFACT] = rounded(share, 1e-3 * abs(share))
+            values["specialised_artefact"] = rounded(share, 1e-3 * abs(share))
             shown["specialised"] |= _ranges(shown["specialised"], mended["specialised"])
         for name in "universal", "specialised":
             values |= {f"{name}_{k}": x for k, x in shown.get(name, {}).items()}
@@ -112,30 +113,35 @@ class Extensive:
         values = {f"{name}_quadratic_alpha": x for name, x in supported(before, found).items()}
         if transition := values.get(key := "transition_quadratic_alpha"):
             after = self.solve(1.001 * transition)
-            doubt = after.get("specialised_error_upper", after["error"]) - after["error"]
+            spread = after.get("specialised_error_upper", after["error"]) - after["error"]
             # The false solution can have a jump of its own.
-            if doubt > TOLERATED * (after["universal_error"] - after["error"]):
+            if spread > TOLERATED * (after["universal_error"] - after["error"]):
                 del values[key], values["spinodal_quadratic_alpha"]
-            elif doubt:
+            elif spread:
                 mended = self._at(pair[1]).transition(found["spinodal"], mended=True)
                 values |= _ranges({key: transition}, {key: mended})
         return values | {"accuracy": accuracy}
 
 
-def _ranges(values: Branch, mended: Branch) -> Branch:
+def _ranges(values: BranchValues, mended: BranchValues) -> BranchValues:
     """Give each value's range, up to what it is without the artefact. That end is an estimate, and
     is rounded outwards."""
-    ranges: Branch = {}
+    ranges: BranchValues = {}
     for key, x in values.items():
         shift = mended[key] - x
         end = rounded(x + 1.01 * shift, abs(shift) / 100) if shift else x
-        ends = sorted((x, max(end, 0.0) if key.endswith("overlap") else end))
-        ranges |= {key + ending: each for ending, each in zip(ENDS, ends, strict=True)}
+        end = max(end, 0.0) if key.endswith("overlap") else end
+        ranges[f"{key}_lower"], ranges[f"{key}_upper"] = sorted((x, end))
     return ranges
 
 
 class Branches:
     """This finds the stable states with tables of one fineness."""
+
+    log_snr_range = -80.0, 80.0
+    """Where the universal state is looked for."""
+    first, last, step = -16.0, 56.0, 0.5
+    """The specialised states are scanned over this range of s."""
 
     def __init__(self, units: EqualUnits, glm: GLMLaw, expansion: Hermite, fineness: float) -> None:
         self._units, self._signal, order = units, glm.signal, round(12 * fineness)
@@ -154,7 +160,7 @@ class Branches:
         states = self._named(alpha).items()
         return {name: Found(self._values(x, alpha), x.overlaps.by_size) for name, x in states}
 
-    def artefacts(self, alpha: float) -> dict[str, Branch]:
+    def artefacts(self, alpha: float) -> dict[str, BranchValues]:
         """Give what the artefact adds to the values of each stable state."""
         states = self._named(alpha) if self._specialises else {}
         return {name: self._artefact(state, alpha) for name, state in states.items()}
@@ -165,9 +171,8 @@ class Branches:
         names = [*map(str, range(len(others) - 1)), "specialised"]
         return {"universal": universal} | dict(zip(names, others, strict=False))
 
-    def _artefact(self, state: UnitState, alpha: float) -> Branch:
-        states = self._units.of_quadratic_teacher(state, self._noise, alpha)
-        if len(states) < 2:
+    def _artefact(self, state: UnitState, alpha: float) -> BranchValues:
+        if not (states := self._units.of_quadratic_teacher(state, self._noise, alpha)):
             return {}
         true, false = (self._values(each, alpha) for each in states)
         return {key: x - true[key] for key, x in false.items()}
@@ -203,12 +208,12 @@ class Branches:
         """List the universal state, and then the others by rising overlap."""
         if alpha == 0:
             return [self._units.universal(0.0)]
-        found = [self._solve(lambda x: self._units.universal(math.exp(x)), alpha, *LOG_SNR_RANGE)]
+        found = [self._solve(self._universal, alpha, *self.log_snr_range)]
         if not self._specialises:
             return found
         scan = list(self._scan)
         while self._alpha_at(scan[-1]) <= alpha:
-            scan.append(self._further(scan[-1], 4 * STEP))
+            scan.append(self._further(scan[-1], 4 * self.step))
         for low, high in pairwise(scan):
             if self._alpha_at(low) <= alpha < self._alpha_at(high):
                 found.append(self._solve(self._specialised, alpha, low, high))
@@ -218,23 +223,18 @@ class Branches:
     def _scan(self) -> list[float]:
         """These values of s include every turn of α. At a small noise α stays near γ until e is
         as small as the noise, so the scan goes on until α rises steadily."""
-        scan = np.arange(FIRST, 6, STEP).tolist()
+        scan = np.arange(self.first, 6, self.step).tolist()
         while self._alpha_at(scan[-1]) < 2 * self._alpha_at(scan[-1] - 4):
-            scan.append(self._further(scan[-1], STEP))
+            scan.append(self._further(scan[-1], self.step))
         turns = []
         for left, middle, right in zip(scan, scan[1:], scan[2:], strict=False):
             a, b, c = map(self._alpha_at, (left, middle, right))
             if (b - a) * (c - b) < 0:
-                sign = math.copysign(1, c - b)
-                best = minimize_scalar(
-                    lambda s, sign=sign: sign * self._alpha_at(s), bounds=(left, right)
-                )
-                turns.append(float(best.x))
+                turns.append(extremum(self._alpha_at, math.copysign(1, c - b), left, right, 1e-5))
         return sorted({*scan, *turns})
 
-    @staticmethod
-    def _further(s: float, step: float) -> float:
-        if s + step > LAST:
+    def _further(self, s: float, step: float) -> float:
+        if s + step > self.last:
             raise Unresolved("the units' overlap is too close to 1 to compute with")
         return s + step
 
@@ -246,8 +246,11 @@ class Branches:
             raise Unresolved("the signal-to-noise ratio is too extreme to compute with")
         return curve(root(excess, ends[0], ends[1], 1e-11))
 
+    def _universal(self, log_snr: float) -> UnitState:
+        return self._units.universal(math.exp(log_snr))
+
     def _recovery(self) -> float:
-        return self._alpha(self._units.universal(math.exp(LOG_SNR_RANGE[1])))
+        return self._alpha(self._universal(self.log_snr_range[1]))
 
     def _alpha_at(self, s: float) -> float:
         return self._alpha(self._specialised(s))
@@ -258,18 +261,13 @@ class Branches:
     def _variances(self, state: UnitState) -> tuple[float, float]:
         return max(self._signal - state.lacking, 0.0), state.lacking
 
-    def _values(self, state: UnitState, alpha: float) -> Branch:
+    def _values(self, state: UnitState, alpha: float) -> BranchValues:
         entropy = self._law.integrals(*self._variances(state)).entropy
         return self._errors(*self._variances(state)) | {
             "free_entropy": -entropy - (alpha and state.cost / alpha),
             "unit_overlap": state.overlaps.first,
             "quadratic_overlap": state.quadratic_overlap,
         }
-
-
-FEWEST_PER_WEIGHT, FEWEST_PER_INPUT = 0.25, 8
-"""The formula stands beside measurements from these n/pd and n/d on. It takes the teacher's linear
-part as known, which needs n ≫ d."""
 
 
 @lru_cache(maxsize=8)
@@ -285,11 +283,12 @@ def formula(
     return Extensive(expansion, glm, gamma, layer)
 
 
-def of_problem(problem: Problem) -> Extensive | None:
-    """Give the formula if it covers this problem, and the problem has the samples for it."""
+def of_problem(problem: Problem, per_weight: float = 0.25, per_input: int = 8) -> Extensive | None:
+    """Give the formula if it covers this problem, and n/pd and n/d reach `per_weight` and
+    `per_input`. It takes the teacher's linear part as known, which needs n ≫ d."""
     model, law = problem.student, problem.law
     plain = problem.matched and model.simple and model.linear and law.standard and model.p > 1
-    if not plain or problem.n < model.d * max(FEWEST_PER_WEIGHT * model.p, FEWEST_PER_INPUT):
+    if not plain or problem.n < model.d * max(per_weight * model.p, per_input):
         return None
     layer = model.network.second_layer
     gain, noise = float(model.gain), float(model.noise)

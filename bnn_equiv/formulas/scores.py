@@ -11,7 +11,7 @@ at b = k and V = m − k.
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -19,15 +19,15 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermevander
 from scipy.special import ndtr
 
-from bnn_equiv.formulas.law import GLMLaw, entries
+from bnn_equiv.formulas.law import GLMLaw, entries, sign_noises
 from bnn_equiv.formulas.replica import law_of
 from bnn_equiv.formulas.tabulated import AdditiveLaw, OwnLaw, Tabulated
 from bnn_equiv.model.channels import IDENTITY, SIGN, Additive, Probit
 from bnn_equiv.numerics.quadrature import hermite_rule, piecewise_rule
 
 _PRICE = (0.5, (2, 0, 0)), (1.0, (1, 1, 0)), (0.5, (0, 2, 0)), (1.0, (0, 0, 1))
-"""By Price's theorem, a derivative in m, b, k or V is this factor times so many derivatives in s,
-ω and V under the expectation."""
+"""By Price's theorem, a derivative in m, b, k or V is a factor times derivatives under the
+expectation. Each entry has that factor, and the numbers of derivatives in s, ω and V."""
 
 Partials = dict[tuple[int, int], np.ndarray]
 """The entry (i, j) is a function's derivative, i times in ω and j times in V, for i + 2j ≤ 4."""
@@ -53,8 +53,8 @@ class Score(NamedTuple):
         return np.array([4 * H[0, 0], 2 * H[0, 1], H[1, 1], 2 * H[1, 2], 4 * H[2, 2]])
 
 
-class Grid(NamedTuple):
-    """A grid is a quadrature rule for pairs (ω, y). Each array has one entry for each pair."""
+class PairRule(NamedTuple):
+    """A quadrature rule for pairs (ω, y). Each array has one entry for each pair."""
 
     weights: np.ndarray
     log_Z: np.ndarray
@@ -71,13 +71,12 @@ Scorer = Callable[[float], dict[str, Score]]
 def scorer(glm: GLMLaw, order: int) -> Scorer:
     threshold = glm.channel in (SIGN, Probit())
     if glm.channel == IDENTITY and not glm.flip:
-        grid = _linear_grid(glm)
+        grid = partial(_linear_grid, glm)
     elif glm.channel == Probit() or (threshold and glm.noise == 0):
-        grid = _threshold_grid(glm, order)
+        grid = partial(_threshold_grid, glm, order)
     else:
-        grid = _table_grid(
-            (AdditiveLaw if isinstance(glm.channel, Additive) else OwnLaw)(glm, order)
-        )
+        kind = AdditiveLaw if isinstance(glm.channel, Additive) else OwnLaw
+        grid = partial(_table_grid, kind(glm, order))
 
     # With additive noise, E ln P_out(y | s) is the same for any law of s.
     constant = isinstance(glm.channel, Additive) and not (glm.flip and glm.noise)
@@ -98,7 +97,7 @@ def scorer(glm: GLMLaw, order: int) -> Scorer:
     return scores
 
 
-def _score(grid: Grid, L: Partials) -> Score:
+def _score(grid: PairRule, L: Partials) -> Score:
     def mean(in_s: int, in_omega: int, in_V: int) -> float:
         # Given ω, a derivative in s moves onto the Gaussian inside Z.
         return float((grid.weights * grid.ratios[in_s]) @ L[in_omega, in_V])
@@ -107,7 +106,7 @@ def _score(grid: Grid, L: Partials) -> Score:
     return Score(np.array([f * mean(*u) for f, u in _PRICE]), np.reshape(hessian, (4, 4)))
 
 
-def _logarithm(grid: Grid) -> Partials:
+def _logarithm(grid: PairRule) -> Partials:
     """Differentiate ln Z. Z obeys the heat equation, ∂Z/∂V = ½ ∂²Z/∂ω²."""
     _, first, second, third, fourth = grid.ratios
     curvature, skew = second - first**2, third - 3 * first * second + 2 * first**3
@@ -124,21 +123,20 @@ def _logarithm(grid: Grid) -> Partials:
 def _square(r: np.ndarray) -> Partials:
     """Differentiate (y − ŷ)² by Leibniz's rule. ŷ obeys the heat equation too."""
 
-    def partial(i: int, j: int) -> np.ndarray:
+    def derivative(i: int, j: int) -> np.ndarray:
         terms = [
             math.comb(i, a) * math.comb(j, b) * r[a + 2 * b] * r[i - a + 2 * (j - b)]
             for a, b in product(range(i + 1), range(j + 1))
         ]
         return np.sum(terms, axis=0) / 2**j
 
-    return {(i, j): partial(i, j) for j in range(3) for i in range(5 - 2 * j)}
+    return {(i, j): derivative(i, j) for j in range(3) for i in range(5 - 2 * j)}
 
 
 def _wrong_signs(glm: GLMLaw, known: float, lacking: float) -> Score:
     """The guess is the sign of ω, so Ψ = ½ − faithful × arcsin(c)/π, where c is the correlation
     of ω with what is thresholded. It is differentiated through ln c."""
-    before, after = (0.0, glm.noise) if glm.channel == SIGN else (glm.noise, 0.0)
-    faithful = abs(1 - 2 * glm.flip) * (math.erf(1 / math.sqrt(2 * after)) if after else 1.0)
+    before, faithful = sign_noises(glm)
     total, tangent = known + lacking + before, math.sqrt(known / (lacking + before))
     slopes = np.array([-0.5 / total, 1 / known, -0.5 / known, 0])
     bends = np.diag([0.5 / total**2, -1 / known**2, 0.5 / known**2, 0])
@@ -160,38 +158,27 @@ def _hermite(z: np.ndarray, variance: float) -> np.ndarray:
     return hermevander(z, 4).T / variance ** (np.arange(5)[:, None] / 2)
 
 
-def _linear_grid(glm: GLMLaw) -> Callable[[float, float], Grid]:
+def _linear_grid(glm: GLMLaw, known: float, lacking: float) -> PairRule:
     z, weights = hermite_rule(5)  # Every integrand is a polynomial, and none depends on ω.
-
-    def grid(known: float, lacking: float) -> Grid:
-        total, residuals = lacking + glm.noise, np.zeros((5, len(z)))
-        residuals[0], residuals[1] = math.sqrt(total) * z, -1
-        return Grid(weights, -(z**2) / 2, _hermite(z, total), residuals)
-
-    return grid
+    total, residuals = lacking + glm.noise, np.zeros((5, len(z)))
+    residuals[0], residuals[1] = math.sqrt(total) * z, -1
+    return PairRule(weights, -(z**2) / 2, _hermite(z, total), residuals)
 
 
-def _threshold_grid(glm: GLMLaw, order: int) -> Callable[[float, float], Grid]:
-    def grid(known: float, lacking: float) -> Grid:
-        # Every integrand is even under (ω, y) → (−ω, −y), so the label +1 stands for both.
-        total, kept = lacking + glm.noise, 1 - 2 * glm.flip
-        w, weights = piecewise_rule(known / total, np.arange(-10.0, 11.0), order)
-        density = kept * np.exp(-(w**2) / 2) / math.sqrt(2 * math.pi * total)
-        Z = np.vstack([glm.flip + kept * ndtr(w), density * _hermite(-w, total)[:4]])
-        Z[0] += 1e-100
-        residuals = 2 * (np.eye(5, 1) - Z)
-        return Grid(2 * weights * Z[0], np.log(Z[0]), Z / Z[0], residuals)
-
-    return grid
+def _threshold_grid(glm: GLMLaw, order: int, known: float, lacking: float) -> PairRule:
+    # Every integrand is even under (ω, y) → (−ω, −y), so the label +1 stands for both.
+    total, kept = lacking + glm.noise, 1 - 2 * glm.flip
+    w, weights = piecewise_rule(known / total, np.arange(-10.0, 11.0), order)
+    density = kept * np.exp(-(w**2) / 2) / math.sqrt(2 * math.pi * total)
+    Z = np.vstack([glm.flip + kept * ndtr(w), density * _hermite(-w, total)[:4]])
+    Z[0] += 1e-100
+    return PairRule(2 * weights * Z[0], np.log(Z[0]), Z / Z[0], residuals=2 * (np.eye(5, 1) - Z))
 
 
-def _table_grid(law: Tabulated) -> Callable[[float, float], Grid]:
-    def grid(known: float, lacking: float) -> Grid:
-        weights, smooth, table = law.factors(known, lacking, degree=4)
-        i, j, *values = entries(*(each @ table.chances for each in smooth))
-        Z, y = np.array(values), table.y[0][j]
-        residuals = -np.array([np.bincount(i, y * each)[i] for each in Z])
-        residuals[0] += y
-        return Grid(weights[i] * Z[0], np.log(Z[0] / table.y[1][j]), Z / Z[0], residuals)
-
-    return grid
+def _table_grid(law: Tabulated, known: float, lacking: float) -> PairRule:
+    weights, smooth, table = law.factors(known, lacking, degree=4)
+    i, j, *values = entries(*(each @ table.chances for each in smooth))
+    Z, y = np.array(values), table.y[0][j]
+    residuals = -np.array([np.bincount(i, y * each)[i] for each in Z])
+    residuals[0] += y
+    return PairRule(weights[i] * Z[0], np.log(Z[0] / table.y[1][j]), Z / Z[0], residuals)

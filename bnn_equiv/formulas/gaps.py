@@ -1,5 +1,7 @@
-"""The four terms of d × gap, from what finite widths do to the law of a network's pre-output, and
-from a channel's scores.
+"""The 1/d term of the gaps between a network and its GLM, and the models for which it holds.
+
+docs/gaps.md derives it. d × gap has four terms, which come from what finite widths do to the law of
+a network's pre-output, and from a channel's scores.
 
 The gap in a loss follows from that in f. A few more samples with very noisy labels add η times
 the loss to the score ln Z, so the gap in the loss is the derivative in η of the gap in f.
@@ -7,16 +9,21 @@ the loss to the score ln Z, so the gap in the loss is the derivative in η of th
 
 import math
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import Polynomial
 from numpy.polynomial.hermite_e import hermevander
 
-from bnn_equiv.formulas.gaps.scores import Score, Scorer
-from bnn_equiv.formulas.law import GLMLaw
-from bnn_equiv.model.activations import Activation, sampled_on_rule
+from bnn_equiv.formulas.fixed_points import rounded
+from bnn_equiv.formulas.law import GLMLaw, predictor
+from bnn_equiv.formulas.scores import Score, Scorer, scorer
+from bnn_equiv.model.activations import Activation, constants, sampled_on_rule
+from bnn_equiv.model.inputs import Inputs
+from bnn_equiv.model.layers import fixed_layer
+from bnn_equiv.model.network import Model
+from bnn_equiv.numerics.quadrature import Unresolved
 
 
 class Corrections(NamedTuple):
@@ -95,8 +102,6 @@ def corrections(activation: Activation, gain: float, depth: int, gamma: float) -
 TERMS = "lengths", "cubic", "kurtosis", "scale"
 IN_M, IN_K = np.array([1.0, 0, 0, 1]), np.array([0.0, 1, 1, -1])
 """These move m or k in a score's (m, b, k, V), and keep the student right."""
-IMAGINARY = 1e-30
-"""A step of i times this gives a derivative as the imaginary part, with no cancellation."""
 
 
 @dataclass(frozen=True)
@@ -126,7 +131,8 @@ class Expansion:
             below, above = (self._terms(x, scores(x)["free_entropy"]) for x in (q - step, q + step))
             in_q = (above - below) / (2 * step)
         for name, loss in losses.items():
-            in_eta = self._terms(q, log_Z.plus(1j * IMAGINARY, loss)).imag / IMAGINARY
+            # An imaginary step gives a derivative as the imaginary part, with no cancellation.
+            in_eta = self._terms(q, log_Z.plus(1e-30j, loss)).imag / 1e-30
             q_moves = -self.alpha * rho2 * (loss.gradient @ IN_K) / self._curvature(q, log_Z)
             found[name] = in_eta + q_moves * in_q
         return found
@@ -239,3 +245,132 @@ class OrthogonalExpansion(Expansion):
         """This is 2J/γ, the data's precision about Q over that of its prior."""
         share = self.glm.signal / (self.glm.signal + self.glm.noise)
         return self.alpha * share**2 / self.gamma * self.learns_last_layer
+
+
+REASON, PATH = "gaps_left_out", "free_entropy_gap_path"
+ORDERS = 8, 12, 20, 32
+
+
+class FirstOrder:
+    """The predicted gaps of one model. Its tables do not depend on α, and are kept for the next."""
+
+    def __init__(self, model: Model, law: Inputs, glm: GLMLaw) -> None:
+        self._model, self._law, self._glm = model, law, glm
+        self._scorer = cache(lambda order: scorer(glm, order))
+        self._errors = cache(lambda: predictor(glm, ORDERS[-1]))
+
+    def at(self, alpha: float, limit: dict[str, Any], stable: float = 0.1) -> dict[str, Any]:
+        """Give the gaps' keys, and the reason for any that are left out. The coefficients do not
+        need the sizes to be in range. `limit` has the replica formula's values.
+
+        A step of state evolution must remove the share `stable` of a deviation from the fixed
+        point. That vanishes at a continuous transition and at a spinodal, where the series fails.
+        """
+        if reason := _outside(self._model, self._law) or _singular(alpha, limit):
+            return {REASON: reason}
+        d, q, expansion = self._model.d, limit["overlap"], self._expansion(alpha)
+        try:
+            if expansion.stability(q, self._scorer(ORDERS[0])) < stable:
+                return {REASON: "the point is near a phase transition"}
+            terms, errors, scores = self._converged(expansion, limit)
+            gaps = {name: rounded(x.sum() / d, errors[name] / d) for name, x in terms.items()}
+            reason = _out_of_range(self._model, alpha) or self._too_large(gaps, limit)
+        except Unresolved as error:
+            return {REASON: str(error)}
+        values: dict[str, Any] = {}
+        for name, x in terms.items():
+            parts = zip(("coefficient", *TERMS), (x.sum(), *x), strict=True)
+            values |= {f"{name}_gap_{k}": rounded(part, errors[name]) for k, part in parts}
+        if reason:
+            return values | {REASON: reason}
+        if "free_entropy" in gaps:
+            path = (expansion.on_path(t, q, scores) for t in np.linspace(0, 1, 11))
+            values[PATH] = [rounded(x / d, errors["free_entropy"] / d) for x in path]
+        return {f"{name}_gap": gap for name, gap in gaps.items()} | values
+
+    def _too_large(self, gaps: dict[str, float], limit: dict[str, Any]) -> str | None:
+        """A first-order term must be well below what it corrects: the part of an error that a
+        student who knew the pre-output would not make."""
+        floors = self._errors()(self._glm.signal, 0.0)
+        if any(abs(gaps.get(k, 0)) > max(limit[k] - x, 0) / 2 for k, x in floors.items()):
+            return "at these sizes the term in 1/d exceeds half of the error above the noise"
+        return None
+
+    def _expansion(self, alpha: float) -> Expansion:
+        model, kind = self._model, OrthogonalExpansion if self._glm.orthogonal else Expansion
+        gamma, lengths_vary = model.p / model.d, self._law.kind == "gaussian"
+        network = corrections(model.activation, float(model.gain), len(model.widths), gamma)
+        learnt = model.learns_last_layer
+        fourth_moment = 3.0 if learnt else _fourth_moment(model)
+        return kind(self._glm, network, alpha, gamma, learnt, lengths_vary, fourth_moment)
+
+    def _converged(
+        self, expansion: Expansion, limit: dict[str, Any], tolerance: float = 1e-3
+    ) -> tuple[dict[str, np.ndarray], dict[str, float], Scorer]:
+        """Give the terms for each quantity that has a limit, their numerical errors, and the scorer
+        that was fine enough. The error's unit is the labels' variance. Two orders must agree to the
+        share `tolerance` of a gap's largest term, which counts as at least `tolerance` units."""
+        q, variance = limit["overlap"], self._errors()(0.0, self._glm.signal)["error"]
+        units = dict.fromkeys(limit, 1.0) | {"error": variance or 1.0}
+
+        def gaps(order: int) -> dict[str, np.ndarray]:
+            # Two orders also differ in the step of the finite difference, and in the last bits of
+            # q. So their difference holds the errors of that step and of the rounding too.
+            found = expansion.gaps(q * (1 - 1e-15 * order), self._scorer(order), 0.05 / order**2)
+            found["mutual_information"] = found.pop("log_likelihood", 0) - found["free_entropy"]
+            return {k: x / units[k] for k, x in found.items() if k in limit}
+
+        coarse = gaps(ORDERS[0])
+        for order in ORDERS[1:]:
+            fine = gaps(order)
+            changes = {k: abs(x - coarse[k]).max() for k, x in fine.items()}
+            if all(changes[k] < tolerance * max(abs(x).max(), tolerance) for k, x in fine.items()):
+                # The terms cancel more and more as q nears 1, which magnifies the rounding.
+                errors = {k: (x + 1e-10 / (1 - q)) * units[k] for k, x in changes.items()}
+                return {k: x * units[k] for k, x in fine.items()}, errors, self._scorer(order)
+            coarse = fine
+        raise Unresolved("the formula's quadrature has not converged")
+
+
+def _fourth_moment(model: Model) -> float:
+    """`theory` takes any p, and a million entries are as good as more."""
+    return float(np.mean(fixed_layer(model.network.second_layer, min(model.p, 10**6)) ** 4))
+
+
+def _out_of_range(model: Model, alpha: float, least_size: int = 8) -> str | None:
+    """Name the size that takes a model out of the range in which measurements bear the first order
+    out. Each layer adds its own fluctuations, and many samples teach the nonlinear part."""
+    m, least = min(model.d, *model.widths), max(least_size, len(model.widths))
+    if m < least:
+        return f"the formula in 1/d needs d and p of at least {least}"
+    if alpha > m**2 / 3 / model.d:
+        return f"the formula in 1/d needs n of at most min(d, p)²/3 = {m**2 // 3:,}"
+    return None
+
+
+def _outside(model: Model, law: Inputs) -> str | None:
+    """Name what takes a model outside the formula, or outside the cases that were checked."""
+    plain = model.linear and model.learns_last_layer and len(set(model.widths)) == 1
+    reasons = {
+        "the activation is not odd": not constants(model.activation, float(model.gain)).odd,
+        "the activation has no linear part": model.rho == 0,
+        "the inputs are not standard Gaussian, Rademacher or orthogonal": not law.isotropic,
+        "orthogonal inputs need one hidden layer and the identity readout without flips": (
+            law.kind == "orthogonal" and (model.deep or not model.linear)
+        ),
+        "the hidden weights are not Gaussian": not model.prior.gaussian,
+        "the network has side information": model.hinted,
+        "a deep network needs the identity readout without flips, equal widths and a Gaussian "
+        "last layer": model.deep and not plain,
+    }
+    return next((reason for reason, applies in reasons.items() if applies), None)
+
+
+def _singular(alpha: float, limit: dict[str, Any]) -> str | None:
+    if alpha == 0:
+        return "there are no samples"
+    if "overlap" not in limit:
+        return "the replica formula has no value"
+    if len(limit.get("branches", ())) > 1:
+        return "the point is near a phase transition, with several stable branches"
+    return "the weights are recovered exactly" if limit["overlap"] > 1 - 1e-9 else None

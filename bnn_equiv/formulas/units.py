@@ -19,62 +19,9 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.special import erf, expit
 
-from bnn_equiv.formulas.extensive.denoising import Denoising, last_layer_law
-from bnn_equiv.formulas.extensive.hermite import Covariance, Hermite
+from bnn_equiv.formulas.degrees import Denoising, Hermite, HigherDegrees, last_layer_law
 from bnn_equiv.formulas.fixed_points import root
 from bnn_equiv.numerics.quadrature import Unresolved
-
-# How far the specialised equations err, judged on the nearest teacher for which we can tell.
-#
-# Let the degrees from 3 on be mere noise. The labels then do not change when the units are rotated
-# into each other, so no unit can be learnt, and the universal branch is the truth. Yet the
-# equations still offer a solution with Q(v) = 1 − γ/(v²b), whose error is too small. The same term
-# in b acts on every activation that has a quadratic part.
-
-TAUS = np.geomspace(1e3, 1e-5, 25)
-
-
-class Solution(NamedTuple):
-    snr: float
-    tau: float
-    overlap: float
-    """E v²Q."""
-    entropy: float
-    """E[Q + ln(1 − Q)]."""
-
-
-def solutions(matrix: Denoising, curvature: float, noise: float, alpha: float) -> list[Solution]:
-    """Give a quadratic teacher's true solution, and then its false one if that exists.
-    `curvature` is μ₂²."""
-    v, chances = last_layer_law(matrix.last_layer, fineness=8)
-
-    def snr(tau: float) -> float:
-        def excess(log_snr: float) -> float:
-            error = curvature * matrix.mmse(tau + curvature * math.exp(log_snr)) / 2
-            return log_snr + math.log((noise + error) / alpha)
-
-        low, high = (math.log(alpha / each) for each in (noise + curvature, noise / 2))
-        return math.exp(root(excess, low, high, 1e-8))
-
-    def overlaps(tau: float) -> np.ndarray:
-        return (1 - matrix.gamma / (v**2 * matrix.gain(tau, curvature * snr(tau)))).clip(0)
-
-    def growth(tau: float) -> float:
-        return float(chances @ (v * overlaps(tau)) ** 2) - (1 - matrix.mmse(tau))
-
-    true = Solution(snr(0), 0.0, 0.0, 0.0)
-    for above, tau in pairwise(TAUS):
-        if growth(tau) > 0:
-            Q = overlaps(tau := root(growth, tau, above, 1e-6 * tau))
-            return [
-                true,
-                Solution(snr(tau), tau, chances @ (v**2 * Q), chances @ (Q + np.log1p(-Q))),
-            ]
-    return [true]
-
-
-SIZES = np.linspace(0, 3, 13)
-"""With Gaussian weights, Q(v) is given at these |v|."""
 
 
 class Overlaps(NamedTuple):
@@ -89,6 +36,7 @@ class Overlaps(NamedTuple):
     entropy: float
     """E[Q + ln(1 − Q)]."""
     by_size: list[float] | None = None
+    """With Gaussian weights, Q(v) at |v| = 0, ¼, ..., 3."""
 
 
 class UnitState(NamedTuple):
@@ -121,7 +69,7 @@ class EqualUnits:
         if self._curvature:
             self._matrix = Denoising(gamma, kind, fineness)
         if self._rest:
-            self._covariance = Covariance(expansion, fineness)
+            self._higher = HigherDegrees(expansion, fineness)
 
     def universal(self, snr: float) -> UnitState:
         return self._state(snr, 0.0, Overlaps(0.0, 1.0, self._rest, 0.0))
@@ -129,7 +77,7 @@ class EqualUnits:
     def specialised(self, s: float) -> UnitState:
         Q, lacking = math.sqrt(expit(s)), float(expit(-s))
         gap, tau = lacking / (1 + Q), self._tau(lacking)
-        higher, slope = map(float, self._covariance.at(np.log(Q / gap)))
+        higher, slope = map(float, self._higher.at(np.log(Q / gap)))
 
         def excess(log_snr: float) -> float:
             snr = math.exp(log_snr)
@@ -146,17 +94,43 @@ class EqualUnits:
         return self.universal(self._matrix.snr(1 - self.gamma) / self._curvature)
 
     def of_quadratic_teacher(self, state: UnitState, noise: float, alpha: float) -> list[UnitState]:
-        """Give the true state, and then any false one, if the higher degrees that this state has
-        not learnt were noise. This is for the identity readout."""
+        """Give the true state and the false one of the nearest teacher for which we can tell how
+        far the specialised equations err, or nothing if there is no false one.
+
+        Let the higher degrees that this state has not learnt be mere noise, with the identity
+        readout. The labels then do not change when the units are rotated into each other, so no
+        unit can be learnt, and the universal branch is the truth. Yet the equations still offer a
+        solution with Q(v) = 1 − γ/(v²b), whose error is too small. The same term in b acts on every
+        activation that has a quadratic part.
+        """
         if not (self._matrix and state.overlaps.first):
             return []
-        matrix, higher = self._matrix, state.overlaps.higher
-        return [
-            self._state(snr, tau, Overlaps(overlap, matrix.mmse(tau), higher, entropy))
-            for snr, tau, overlap, entropy in solutions(
-                matrix, self._curvature, noise + higher, alpha
-            )
-        ]
+        matrix, curvature, higher = self._matrix, self._curvature, state.overlaps.higher
+        (v, chances), noise = last_layer_law(matrix.last_layer, fineness=8), noise + higher
+
+        def snr(tau: float) -> float:
+            def excess(log_snr: float) -> float:
+                error = curvature * matrix.mmse(tau + curvature * math.exp(log_snr)) / 2
+                return log_snr + math.log((noise + error) / alpha)
+
+            low, high = (math.log(alpha / each) for each in (noise + curvature, noise / 2))
+            return math.exp(root(excess, low, high, 1e-8))
+
+        def overlaps(tau: float) -> np.ndarray:
+            return (1 - self.gamma / (v**2 * matrix.gain(tau, curvature * snr(tau)))).clip(0)
+
+        def growth(tau: float) -> float:
+            return float(chances @ (v * overlaps(tau)) ** 2) - (1 - matrix.mmse(tau))
+
+        def at(tau: float, Q: np.ndarray) -> UnitState:
+            first, entropy = chances @ (v**2 * Q), chances @ (Q + np.log1p(-Q))
+            return self._state(snr(tau), tau, Overlaps(first, matrix.mmse(tau), higher, entropy))
+
+        for above, tau in pairwise(np.geomspace(1e3, 1e-5, 25)):
+            if growth(tau) > 0:
+                tau = root(growth, tau, above, 1e-6 * tau)
+                return [at(0.0, np.zeros_like(v)), at(tau, overlaps(tau))]
+        return []
 
     def _tau(self, lacking: float) -> float:
         return self._matrix.snr(lacking) if self._matrix else 0.0
@@ -187,7 +161,7 @@ class GaussianUnits(EqualUnits):
         self._Q, self._dQ = expit(u), expit(u) * expit(-u) * step
         self._d_cost = self._Q**2 * step
         if self._rest:
-            self._dg = self._covariance.at(u).slope * self._dQ
+            self._dg = self._higher.at(u).slope * self._dQ
 
     def onset(self) -> None:
         """There is none, as the largest weights specialise at any α."""
@@ -218,5 +192,5 @@ class GaussianUnits(EqualUnits):
             lacking=float(2 * (Q * dQ) @ weight_below),
             higher=float(self._dg @ weight_below),
             entropy=-float(self._d_cost @ (1 - below)),
-            by_size=np.interp(SIZES**2, squares, Q, left=0).tolist(),
+            by_size=np.interp(np.linspace(0, 3, 13) ** 2, squares, Q, left=0).tolist(),
         )

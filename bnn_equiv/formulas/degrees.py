@@ -1,8 +1,13 @@
-"""Denoising the matrix S = Wᵀdiag(v)W/√(pd), which is all that the quadratic part of φ sees.
+"""What the Hermite degrees of φ tell a student at n ~ d², with μ_l = E He_l(Z)φ(gain × Z).
 
-S is observed as S + √t Z, where Z is a GOE matrix with the spectrum [−2, 2] and t = 1/x. If ρ is
-the density of that sum's eigenvalues and G its Stieltjes transform, the best estimate maps each
-eigenvalue λ to λ − 2t Re G(λ) (Bun, Allez, Bouchaud, Potters 2016), and its error is
+The degrees from 3 on enter the theory through g(Q) = Σ_{l≥3} μ_l² Q^l/l!, the covariance of what
+they add to two units whose weights have the overlap Q. For a φ with a kink or a jump this series
+converges too slowly near Q = 1, so there g(1) − g(Q) is a double integral.
+
+Degree 2 sees only the matrix S = Wᵀdiag(v)W/√(pd). It is observed as S + √t Z, where Z is a GOE
+matrix with the spectrum [−2, 2] and t = 1/x. If ρ is the density of that sum's eigenvalues and G
+its Stieltjes transform, the best estimate maps each eigenvalue λ to λ − 2t Re G(λ) (Bun, Allez,
+Bouchaud, Potters 2016), and its error is
 
     mmse(x) = t − (4π²/3) t² ∫ρ³.
 
@@ -16,18 +21,84 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.interpolate import make_interp_spline
+from scipy.special import expit
 
-from bnn_equiv.numerics.quadrature import (
-    REACH,
-    Rule,
-    Unresolved,
-    legendre_rule,
-    with_normal_weights,
-)
+from bnn_equiv.model.activations import Activation, constants
+from bnn_equiv.model.kernels import hermite_projections
+from bnn_equiv.numerics import quadrature
+from bnn_equiv.numerics.host import call
+from bnn_equiv.numerics.quadrature import FAR_REACH, REACH, Rule, Unresolved, rule_on_panels
 
-SHARPEST = 1e12
-"""Beyond this x, mmse is continued as a constant over x."""
 _LOST = "the error of matrix denoising is lost in rounding at this p/d"
+
+
+class Hermite:
+    """It holds μ₀, μ₁ and μ₂, and the sum g(1) of the higher degrees' variances."""
+
+    def __init__(self, activation: Activation, gain: float, negligible: float = 1e-11) -> None:
+        """A part of φ below the share `negligible` of it is taken for the quadrature's error."""
+        self._activation, self._gain, size = activation, gain, constants(activation, gain).size
+        edges = quadrature.refine(
+            1.0, lambda z: quadrature.unlike_polynomial(self._phi(z), 1e-10 * size)
+        )
+        z, w = rule = rule_on_panels(np.union1d(edges, np.arange(-FAR_REACH, FAR_REACH, 0.25)), 12)
+        series = hermite_projections(rule, terms=128) @ self._phi(z)
+        series *= abs(series) > negligible * size
+        self.mu = float(series[0]), float(series[1]), float(series[2]) * math.sqrt(2)
+        self._squares, self.edges = np.append([0, 0, 0], series[3:] ** 2), edges
+        rest = float(w @ self._higher_part(z) ** 2)
+        self.rest = rest if rest > (100 * negligible * size) ** 2 else 0.0
+
+    def _phi(self, z: np.ndarray) -> np.ndarray:
+        return call(self._activation, "function", self._gain * z)
+
+    def _higher_part(self, z: np.ndarray) -> np.ndarray:
+        return self._phi(z) - self.mu[0] - self.mu[1] * z - self.mu[2] * (z**2 - 1) / 2
+
+    def odds(self, u: float, order: int) -> float:
+        """Give g/(g(1) − g) at the Q whose log-odds are u."""
+        g = float(np.polynomial.polynomial.polyval(expit(u), self._squares)) + 1e-300
+        if expit(u) <= 0.75:  # Up to here, the terms that are left out are below the rounding.
+            return g / (self.rest - g)
+        # The two units see cA + sB and cA − sB, for independent standard normals A and B.
+        s, c = math.sqrt(expit(-u) / 2), math.sqrt(1 - expit(-u) / 2)
+        B, outer = rule_on_panels(np.array([0, 0.125, 0.25, 0.5, *range(1, 11)]), order)
+        shifts = s * B[:, None]
+        edges = np.sort(np.hstack([self.edges - shifts, self.edges + shifts])) / c
+        A, inner = rule_on_panels(edges, order)
+        steps = self._higher_part(c * A + shifts) - self._higher_part(c * A - shifts)
+        lacking = float(outer @ np.sum(inner * steps**2, axis=1))
+        return max(self.rest - lacking, g) / lacking
+
+
+class Shares(NamedTuple):
+    lacking: np.ndarray
+    """g(1) − g(Q), with all of its digits also near Q = 1."""
+    slope: np.ndarray
+    """g′(Q)."""
+
+
+class HigherDegrees:
+    """This tabulates g for an expansion that has such degrees."""
+
+    span = -14.0, 26.0
+    """The table's range of ln(Q/(1 − Q)). Beyond it g is a power law."""
+
+    def __init__(self, expansion: Hermite, fineness: float, most_panels: int = 1000) -> None:
+        if len(expansion.edges) > most_panels:
+            raise Unresolved("the activation oscillates too fast")
+        first, last = np.arcsinh((np.array(self.span) - 1) / 4)
+        u = 1 + 4 * np.sinh(np.linspace(first, last, round(64 * fineness)))
+        odds = [expansion.odds(each, round(6 * fineness)) for each in u]
+        self._rest, self._spline = expansion.rest, make_interp_spline(u, np.log(odds), k=5)
+
+    def at(self, u: np.ndarray) -> Shares:
+        """u is ln(Q/(1 − Q))."""
+        inside = np.clip(u, *self.span)
+        rise = np.maximum(self._spline(inside, 1), 1e-3)
+        y = self._spline(inside) + rise * (u - inside)
+        lacking = self._rest * expit(-y)
+        return Shares(lacking, lacking * expit(y) * rise / (expit(u) * expit(-u)) + 1e-200)
 
 
 class Poles(NamedTuple):
@@ -61,7 +132,7 @@ def last_layer_law(kind: str, t: float = 1.0, fineness: float = 1.0) -> Rule:
     # The weights that are about to sink in the noise need the finest grid. It leaves out 0.
     scale, points = (0.1 + 1 / t) ** -0.5, 24 + 24 * t / (1 + t)
     grid = math.asinh(REACH / scale) * np.linspace(-1, 1, 2 * round(points * fineness))
-    values, chances = with_normal_weights((scale * np.sinh(grid), np.cosh(grid)))
+    values, chances = quadrature.with_normal_weights((scale * np.sinh(grid), np.cosh(grid)))
     return values / math.sqrt(chances @ values**2), chances
 
 
@@ -76,7 +147,7 @@ class Denoising:
         points, scale = (400, 4.0) if len(last_layer_law(last_layer)[0]) <= 2 else (100, 0.7)
         y = scale * np.sinh(np.linspace(0, math.asinh(110 / scale), round(points * fineness)))
         self.x = self._unit * np.expm1(y)
-        resolved = self.x[1:][self.x[1:] < SHARPEST]
+        resolved = self.x[1:][self.x[1:] < 1e12]  # Beyond that, mmse is a constant over x.
         found = [1.0, *(_mmse(1 / x, gamma, last_layer, fineness) for x in resolved)]
         self.values = np.append(found, found[-1] * resolved[-1] / self.x[len(found) :])
         if not (self.values.min() > 0 > np.diff(self.values).max()):
@@ -146,7 +217,7 @@ def _rule_on_support(poles: Poles, order: int) -> Rule:
         inside = (terms.sum(axis=-1) > 1) & (sides * (terms / offsets).sum(axis=-1) > 0)
         near, far = np.where(inside, middle, near), np.where(inside, far, middle)
     # The sine removes the square root at an edge, and the sinh resolves a pole of small mass.
-    angles, weights = legendre_rule(np.array([0, math.pi / 2]), order)
+    angles, weights = quadrature.legendre_rule(np.array([0, math.pi / 2]), order)
     scale = np.sqrt(masses)[:, None]
     reach = np.arcsinh(near[..., None] / scale)
     y = reach * np.sin(angles)
