@@ -23,7 +23,7 @@ from bnn_equiv.execution.resources import Resources
 from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.pilot.planning import make_plan, pilot_for
 from bnn_equiv.problems.building import sized
-from bnn_equiv.problems.cases import Source
+from bnn_equiv.problems.cases import DatasetStream
 from bnn_equiv.runs.budget import DEFAULT_SECONDS, FIRST_CHECK, Need
 
 MANY = 4096
@@ -103,7 +103,7 @@ class Counted(Sampler):
         while done < datasets:
             rounds = next_round(self.estimator, self, plan, Need(done, datasets, seconds))
             indices = np.arange(done, done := min(rounds.around(done)[1], datasets))
-            count.add(self, self.estimator.jobs(plan, Source(0), indices)[0].values())
+            count.add(self, self.estimator.jobs(plan, DatasetStream(0), indices)[0].values())
         return count
 
 

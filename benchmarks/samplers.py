@@ -27,7 +27,7 @@ from bnn_equiv.estimators.experiment import Experiment
 from bnn_equiv.estimators.gp.control_variates import controlled_means
 from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.pilot.planning import make_plan, pilot_for
-from bnn_equiv.problems.cases import NETWORK, Source
+from bnn_equiv.problems.cases import NETWORK, DatasetStream
 
 SETTINGS = [
     Setting("identity", 50, 800, 100, 0.1),
@@ -92,7 +92,7 @@ class Ours:
 
     def _case(self, index: int) -> Any:
         model = self.estimator.problem.student
-        return Source(0).cases(model, NETWORK, np.array([index]), self.tuning.step_size)
+        return DatasetStream(0).cases(model, NETWORK, np.array([index]), self.tuning.step_size)
 
     def _run(self, index: int, draws: int) -> tuple[Any, float]:
         job = Job(self._case(index), self.tuning.schedule()._replace(draws=draws))

@@ -19,11 +19,11 @@ from bnn_equiv.records.power_law import fit_power_law as fit_power_law
 from bnn_equiv.reports.chart import plot as plot
 from bnn_equiv.reports.chart import plot_gap as plot_gap
 from bnn_equiv.reports.chart import plot_gep as plot_gep
-from bnn_equiv.reports.paths import plot_curves as plot_curves
-from bnn_equiv.reports.paths import plot_learning_curve as plot_learning_curve
-from bnn_equiv.reports.paths import plot_path as plot_path
-from bnn_equiv.reports.paths import plot_terms as plot_terms
-from bnn_equiv.reports.paths import plot_trace as plot_trace
+from bnn_equiv.reports.panels import plot_curves as plot_curves
+from bnn_equiv.reports.panels import plot_learning_curve as plot_learning_curve
+from bnn_equiv.reports.panels import plot_path as plot_path
+from bnn_equiv.reports.panels import plot_terms as plot_terms
+from bnn_equiv.reports.panels import plot_trace as plot_trace
 from bnn_equiv.reports.trends import plot_diagnostics as plot_diagnostics
 from bnn_equiv.reports.trends import plot_error as plot_error
 from bnn_equiv.reports.trends import plot_learners as plot_learners

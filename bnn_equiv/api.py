@@ -213,9 +213,9 @@ def report(*results: Any, **options: Any) -> "Report":
     --------
     >>> fits = report("results/sizes", figure="gap", out="gap.pdf").fits
     """
-    from bnn_equiv.reports import command
+    from bnn_equiv.reports import output
 
-    return command.report(*results, **options)
+    return output.report(*results, **options)
 
 
 def _run(name: str, file: File, options: dict[str, Any]) -> "Result":

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 import bnn_equiv
 from bnn_equiv.formulas.finite_glm import finite_glm
-from bnn_equiv.reports import extensive, marks
+from bnn_equiv.reports import marks
 from bnn_equiv.reports.marks import GLM, NETWORK, THEORY
 from studies import page
 from studies.page import GAPS, SIZES
@@ -95,7 +95,7 @@ def draw(transition: pd.DataFrame, entropy: pd.DataFrame, relu: pd.DataFrame) ->
     for (d, rows), (colour, _) in zip(table.groupby("d"), marks.styles(), strict=False):
         _starts(zoom, rows, colour, f"d = {d}, ")
     for ax in curve, zoom:
-        extensive.draw(ax, ratios.tolist(), branches, THEORY)
+        marks.branches(ax, ratios.tolist(), branches, THEORY)
         ax.set(xlabel="n/pd", ylabel="error")
     curve.set(xscale="log", ylim=(0, 0.2))
     zoom.set(xlim=(1.1, 2.7), ylim=(0.02, 0.2))

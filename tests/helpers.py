@@ -15,7 +15,7 @@ from bnn_equiv.config.sampling import ErrorConfig
 from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.model.network import Model
 from bnn_equiv.problems.building import build_problem, sized
-from bnn_equiv.problems.cases import NETWORK, Source
+from bnn_equiv.problems.cases import NETWORK, DatasetStream
 
 ROOT = Path(__file__).parent.parent
 STORED = ROOT / "tests" / "data" / "format_1"
@@ -68,7 +68,7 @@ def make_sampler(**options):
 def sample_at(sampler, schedule, *, datasets, step_size, t=0.0):
     """Chains on the first datasets, at a t of the caller's choice."""
     stage, model = NETWORK, sampler.problem.student
-    cases = Source(0).cases(model, stage, np.arange(datasets), step_size)
+    cases = DatasetStream(0).cases(model, stage, np.arange(datasets), step_size)
     return sampler.sample({0: Job(cases._replace(t=np.full(datasets, t)), schedule)})[0]
 
 

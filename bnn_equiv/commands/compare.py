@@ -22,7 +22,7 @@ from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.summary import predicted_gaps, summarise
 from bnn_equiv.pilot.planning import OutdoneError, make_plan, mended, pilot_for, with_spreads
 from bnn_equiv.problems.building import load_law, sized
-from bnn_equiv.problems.cases import Source
+from bnn_equiv.problems.cases import DatasetStream
 from bnn_equiv.problems.observables import Observable
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records import averaging
@@ -73,7 +73,7 @@ def execute(job: Comparison, head_start: Work | None = None) -> Result:
         theory |= predicted_gaps(estimator.problem, theory)
         run.resume(head_start)
         estimator, sampler, plan = _planned(job, run, budget, estimator, resources)
-        source, layout = Source(config.seed), estimator.layout(plan.t_nodes)
+        source, layout = DatasetStream(config.seed), estimator.layout(plan.t_nodes)
 
         def make(numbers: np.ndarray) -> pd.DataFrame:
             indices = config.first_dataset + numbers
@@ -121,7 +121,7 @@ def next_round(estimator: Estimator, sampler: Sampler, plan: Plan, need: Need) -
     executor, operations = sampler.executor, estimator.operations(sampler.costs, plan)
 
     def size_for(count: int) -> int:
-        jobs, _ = estimator.jobs(plan, Source(0), need.done + np.arange(count))
+        jobs, _ = estimator.jobs(plan, DatasetStream(0), need.done + np.arange(count))
         return sampler.size_for(jobs.values())
 
     if executor.hardware.accelerated:

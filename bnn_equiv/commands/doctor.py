@@ -15,7 +15,7 @@ from bnn_equiv.config.sampling import ErrorConfig
 from bnn_equiv.estimators.errors import exact_glm
 from bnn_equiv.execution.hardware import Hardware
 from bnn_equiv.execution.sampler import Job, Sampler
-from bnn_equiv.problems.cases import NETWORK, Source
+from bnn_equiv.problems.cases import NETWORK, DatasetStream
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.averaging import Estimate, normal
 from bnn_equiv.reports.text import with_error
@@ -160,7 +160,11 @@ def library_error(problem: Problem, hardware: Hardware) -> float:
 def step_seconds(sampler: Sampler, steps: int, t: float = 0.0) -> float:
     """Time one chain's step, from how much longer trajectories take with `steps` more steps."""
     size, model = sampler.executor.batching.size, sampler.problem.student
-    cases = Source(0).cases(model, NETWORK, np.arange(size), 1 / steps)._replace(t=np.full(size, t))
+    cases = (
+        DatasetStream(0)
+        .cases(model, NETWORK, np.arange(size), 1 / steps)
+        ._replace(t=np.full(size, t))
+    )
 
     def seconds(count: int) -> float:
         started = time.perf_counter()

@@ -16,7 +16,7 @@ from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.arrays import normals
 from bnn_equiv.numerics.host import on_host
 from bnn_equiv.problems.building import count_test_points, load_law, sized
-from bnn_equiv.problems.cases import Source
+from bnn_equiv.problems.cases import DatasetStream
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records import averaging
 from bnn_equiv.results.result import Result
@@ -48,7 +48,7 @@ def prepare(config: GepConfig, loader: Loader = FOR_ONE_RUN) -> Equivalence:
 
 def execute(job: Equivalence) -> Result:
     config, problem = job.config, job.problem
-    model, source = problem.student, Source(config.seed)
+    model, source = problem.student, DatasetStream(config.seed)
 
     @jax.jit
     def draw(keys: jax.Array) -> tuple:

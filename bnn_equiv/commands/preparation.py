@@ -16,13 +16,12 @@ from bnn_equiv.config.sampling import SamplingOptions
 from bnn_equiv.estimators.experiment import Experiment
 from bnn_equiv.execution.resources import allocate, choose_precision
 from bnn_equiv.model.activations import Activation, get_activation
-from bnn_equiv.model.channels import Channel
+from bnn_equiv.model.channels import Channel, get_channel
 from bnn_equiv.model.network import Model
-from bnn_equiv.model.readouts import get_channel
 from bnn_equiv.problems.building import build_problem
 from bnn_equiv.problems.observables import Observable, get_observables, overlap_observables
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.results.identity import Fingerprints
+from bnn_equiv.results.result import Fingerprints
 from bnn_equiv.runs.progress import Clock
 from bnn_equiv.sampling.samplers import choose_form, choose_sampler
 

@@ -11,12 +11,11 @@ from bnn_equiv.commands.preparation import FOR_ONE_RUN, Job, Loader
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.theory import TheoryConfig
 from bnn_equiv.diagnostics.findings import Finding, alarm
-from bnn_equiv.formulas import summary
+from bnn_equiv.formulas import extensive, summary
 from bnn_equiv.formulas.committee import ORDERS, committee, specialisation_alpha
-from bnn_equiv.formulas.extensive import branches
-from bnn_equiv.formulas.extensive.branches import PROFILE, TOLERATED, Extensive
+from bnn_equiv.formulas.extensive import PROFILE, TOLERATED, Extensive
 from bnn_equiv.formulas.fixed_points import supported
-from bnn_equiv.formulas.gaps.first_order import PATH, REASON, FirstOrder
+from bnn_equiv.formulas.gaps import PATH, REASON, FirstOrder
 from bnn_equiv.formulas.summary import Values
 from bnn_equiv.model import activations
 from bnn_equiv.model.activations import layered_constants
@@ -60,7 +59,7 @@ def prepare(config: TheoryConfig, loader: Loader = FOR_ONE_RUN) -> Calculation:
         activations.constants(phi, gain)  # It refuses an activation with no finite mean square.
         channel = loader.channel(config.readout, noise, flips=False)
         network = phi, gain, channel, noise, config.width_ratio, config.second_layer
-        limit = partial(branches.formula, *network)
+        limit = partial(extensive.formula, *network)
         if noise == 0:  # Only then can the formula refuse, and it is slow to make.
             limit()
         known = own_fingerprints(phi, channel)
@@ -141,7 +140,7 @@ def _extensive(formula: Extensive, d: int) -> Formula:
     constants: Values = {f"mu_{k}": mu for k, mu in enumerate(formula.expansion.mu)}
     constants |= {
         "higher_variance": formula.expansion.rest,
-        "proof": branches.proved(formula.expansion),
+        "proof": extensive.proved(formula.expansion),
     }
     if not failure:
         constants |= {k: x for k, x in thresholds.items() if k != "accuracy"}

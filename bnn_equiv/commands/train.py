@@ -42,13 +42,12 @@ from bnn_equiv.model.network import Data, Model
 from bnn_equiv.numerics.host import on_host
 from bnn_equiv.pilot.planning import make_plan, mended, pilot_for
 from bnn_equiv.problems.building import load_law, sized
-from bnn_equiv.problems.cases import NETWORK, Source, Stage
+from bnn_equiv.problems.cases import NETWORK, DatasetStream, Stage
 from bnn_equiv.problems.observables import Observable
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.averaging import Estimate, Safeguards, average, normal
 from bnn_equiv.records.columns import ESTIMATE, LABEL, ROW, Columns, select
-from bnn_equiv.results.identity import Fingerprints
-from bnn_equiv.results.result import Result
+from bnn_equiv.results.result import Fingerprints, Result
 from bnn_equiv.runs.budget import Budget, Need, Rounds, gather
 from bnn_equiv.runs.context import Run, running
 from bnn_equiv.runs.progress import Clock
@@ -120,7 +119,7 @@ def execute(job: Training) -> Result:
 
 def _on_datasets(job: Training) -> Result:
     config, problem, methods = job.config, job.problem, job.methods
-    bayes, source = BayesPredictor(problem), Source(config.seed)
+    bayes, source = BayesPredictor(problem), DatasetStream(config.seed)
     training = hardware, batching = allocate_training(config, problem, methods)
     if resources := allocate(config, problem) if config.bayes else None:
         bayes = complete(config, bayes, job.observables)
@@ -269,7 +268,9 @@ def _train(run: Run, trainer: Trainer, problem: Problem, seed: int) -> dict[str,
     def train() -> dict[str, Any]:
         run.compile(trainer.executor)
         run.progress.show("training")
-        fits = trainer.train(Source(seed).cases(problem.student, NETWORK, np.arange(1), 0.0))[0]
+        fits = trainer.train(
+            DatasetStream(seed).cases(problem.student, NETWORK, np.arange(1), 0.0)
+        )[0]
         return {name: fit._asdict() for name, fit in fits.items()}
 
     return {name: Fit(**each) for name, each in run.checkpointer.once("fits", train).items()}

@@ -15,7 +15,7 @@ import pandas as pd
 from numpy.lib.npyio import NpzFile
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.files import UNICODE, decode, read_bytes
+from bnn_equiv.config.resolve import UNICODE, decode, read_bytes
 from bnn_equiv.data.formats import from_workbook, is_arff, read_arff, read_parquet, reading
 from bnn_equiv.data.rows import from_text
 from bnn_equiv.data.sheet import (

@@ -39,7 +39,7 @@ class Annealing(PosteriorVariance):
 
     def layout(self, nodes: int | None) -> Layout:
         inner = enumerate(np.linspace(0, 1, (nodes or 0) + 2)[1:-1].tolist(), start=1)
-        stations = tuple(Stage(f"node{k}", "station", 0, t, t) for k, t in inner)
+        stations = tuple(Stage(f"node{k}", "fixed", 0, t, t) for k, t in inner)
         return super().layout(None)._replace(nodes=stations)
 
     def stored_name(self, layout: Layout) -> str:

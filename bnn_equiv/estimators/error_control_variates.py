@@ -16,9 +16,9 @@ from jax import Array
 from bnn_equiv.estimators.experiment import Draw
 from bnn_equiv.model.channels import CHANNELS
 from bnn_equiv.model.network import Data, Model
+from bnn_equiv.numerics.arrays import only_where
 from bnn_equiv.numerics.linalg import add_to_diagonal, whitener
 from bnn_equiv.numerics.quadrature import hermite_rule
-from bnn_equiv.numerics.shortcuts import only_where
 from bnn_equiv.sampling.summary import Replicas, Statistics
 
 COUNT = 7

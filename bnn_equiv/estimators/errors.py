@@ -22,7 +22,7 @@ from bnn_equiv.formulas.finite_glm import FiniteGLM, finite_glm
 from bnn_equiv.model.channels import SIGN
 from bnn_equiv.model.network import Model
 from bnn_equiv.posteriors.posterior import Posterior
-from bnn_equiv.problems.cases import Source, Stage
+from bnn_equiv.problems.cases import DatasetStream, Stage
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.columns import Columns, diagnostic, sides
 from bnn_equiv.sampling.summary import Replicas
@@ -52,7 +52,7 @@ class PosteriorVariance(Estimator):
     def calibrate(
         self,
         sampler: Sampler,
-        source: Source,
+        source: DatasetStream,
         layout: Layout,
         tuned: Mapping[Stage, Tuned],
         allowance: float,

@@ -25,7 +25,7 @@ from bnn_equiv.estimators.outputs import MAIN, PRIOR, ChainOutputs
 from bnn_equiv.estimators.plan import Calibration, Conclusion, Layout, Plan, Tuned
 from bnn_equiv.execution.costs import Costs
 from bnn_equiv.execution.sampler import Job, Sampler
-from bnn_equiv.problems.cases import Source, Stage
+from bnn_equiv.problems.cases import DatasetStream, Stage
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.records.columns import CHECKED, Columns
@@ -66,7 +66,7 @@ class Estimator(Experiment, ABC):
 
     def layout(self, nodes: int | None) -> Layout:
         """Give the stages for so many nodes on the path, or for the errors alone if None."""
-        glm = Stage("glm", "station", stream=int(not self.problem.coupled), low=1.0, high=1.0)
+        glm = Stage("glm", "fixed", stream=int(not self.problem.coupled), low=1.0, high=1.0)
         return Layout(self.problem.student.many_modes or self.problem.mismatched, glm)
 
     def stored_name(self, layout: Layout) -> str:
@@ -94,7 +94,7 @@ class Estimator(Experiment, ABC):
     def calibrate(
         self,
         sampler: Sampler,
-        source: Source,
+        source: DatasetStream,
         layout: Layout,
         tuned: Mapping[Stage, Tuned],
         allowance: float,
@@ -109,7 +109,7 @@ class Estimator(Experiment, ABC):
         if self.problem.mismatched:
             return {MAIN: (checked, tuning.schedule(from_prior=True))}
         roles = {MAIN: (checked | (not stage.check_only), tuning.schedule())}
-        if stage.kind == "station":
+        if stage.kind == "fixed":
             roles[PRIOR] = layout.from_prior(stage, indices), tuning.schedule(from_prior=True)
         return roles
 
@@ -141,7 +141,7 @@ class Estimator(Experiment, ABC):
         return nodes, self.layout(nodes)
 
     def jobs(
-        self, plan: Plan, source: Source, indices: np.ndarray
+        self, plan: Plan, source: DatasetStream, indices: np.ndarray
     ) -> tuple[dict[tuple[str, Stage], Job], dict[tuple[str, Stage], np.ndarray]]:
         """Give the chains of these datasets by role and stage, and which datasets have each."""
         layout, jobs, rows = self.layout(plan.t_nodes), {}, {}
@@ -155,7 +155,7 @@ class Estimator(Experiment, ABC):
         return jobs, rows
 
     def run_chains(
-        self, sampler: Sampler, plan: Plan, source: Source, indices: np.ndarray
+        self, sampler: Sampler, plan: Plan, source: DatasetStream, indices: np.ndarray
     ) -> ChainOutputs:
         layout, (jobs, rows) = self.layout(plan.t_nodes), self.jobs(plan, source, indices)
         by_role: dict[str, dict[Stage, Replicas]] = defaultdict(dict)

@@ -27,10 +27,9 @@ from bnn_equiv.execution.costs import Costs
 from bnn_equiv.model.network import Data, Masked, Model, Weights
 from bnn_equiv.numerics.arrays import STATIC, Pytree, aside, normals
 from bnn_equiv.posteriors.collapsed import Collapsed, Conditional
-from bnn_equiv.posteriors.joint import Joint
-from bnn_equiv.posteriors.posterior import Posterior
+from bnn_equiv.posteriors.posterior import Joint, Posterior
 from bnn_equiv.posteriors.preconditioned import Preconditioned
-from bnn_equiv.problems.cases import Cases, Source, Stage
+from bnn_equiv.problems.cases import Cases, DatasetStream, Stage
 from bnn_equiv.problems.observables import Observable
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.sampling.driver import Start
@@ -95,7 +94,9 @@ class Experiment(Pytree):
         """Name any functions of (experiment, case) for `Sampler.evaluate` to run."""
         return {}
 
-    def cases(self, source: Source, stage: Stage, indices: np.ndarray, step_size: float) -> Cases:
+    def cases(
+        self, source: DatasetStream, stage: Stage, indices: np.ndarray, step_size: float
+    ) -> Cases:
         return source.cases(self.problem.student, stage, indices, step_size)
 
     def inputs(self, case: Cases, key: Array) -> tuple[Problem, Array, Array]:

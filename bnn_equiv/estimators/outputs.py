@@ -8,7 +8,7 @@ import numpy as np
 from bnn_equiv.diagnostics import contrasts
 from bnn_equiv.diagnostics.mixing import mixing, movement
 from bnn_equiv.estimators.plan import Layout, Plan
-from bnn_equiv.problems.cases import NETWORK, Points, Source, Stage
+from bnn_equiv.problems.cases import NETWORK, DatasetStream, Points, Stage
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.columns import Columns, diagnostic
 from bnn_equiv.sampling.summary import Replicas
@@ -25,7 +25,7 @@ class ChainOutputs:
     """The label of each of their entries."""
     layout: Layout
     plan: Plan
-    source: Source
+    source: DatasetStream
     indices: np.ndarray
     by_role: Mapping[str, Mapping[Stage, Replicas]]
     rows: Mapping[tuple[str, Stage], np.ndarray]

@@ -41,7 +41,7 @@ def with_path(layout: Layout, model: Model, nodes: int | None) -> Layout:
         return layout
     edges = np.linspace(0, path_length(model), nodes + 2)
     inner = enumerate(t_of(model, edges[1:-1]).tolist(), start=1)
-    stations = [Stage(f"node{k}", "station", 1000 + k, t, t, check_only=True) for k, t in inner]
+    stations = [Stage(f"node{k}", "fixed", 1000 + k, t, t, check_only=True) for k, t in inner]
     strata = enumerate(pairwise(edges.tolist()))
     path = [Stage(f"path{k}", "path", 2000 + k, *ends) for k, ends in strata]
     return layout._replace(nodes=tuple(stations), path=tuple(path))

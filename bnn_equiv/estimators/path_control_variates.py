@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from bnn_equiv.estimators.experiment import Draw
+from bnn_equiv.numerics.arrays import only_where
 from bnn_equiv.numerics.quadrature import hermite_rule
-from bnn_equiv.numerics.shortcuts import only_where
 from bnn_equiv.sampling.summary import Replicas, Statistics
 
 DEGREE = 5

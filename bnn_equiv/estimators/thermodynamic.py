@@ -25,7 +25,7 @@ from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.law import normal_entropy
 from bnn_equiv.model.network import Model
 from bnn_equiv.posteriors.posterior import Posterior
-from bnn_equiv.problems.cases import NETWORK, Points, Source, Stage
+from bnn_equiv.problems.cases import NETWORK, DatasetStream, Points, Stage
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.columns import Columns
 from bnn_equiv.sampling.summary import Replicas
@@ -78,7 +78,7 @@ class Thermodynamic(PosteriorVariance):
     def calibrate(
         self,
         sampler: Sampler,
-        source: Source,
+        source: DatasetStream,
         layout: Layout,
         tuned: Mapping[Stage, Tuned],
         allowance: float,

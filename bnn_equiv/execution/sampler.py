@@ -26,7 +26,7 @@ from bnn_equiv.execution.executor import (
 )
 from bnn_equiv.execution.hardware import out_of_memory
 from bnn_equiv.execution.resources import Resources
-from bnn_equiv.problems.cases import NETWORK, Cases, Source, Stage
+from bnn_equiv.problems.cases import NETWORK, Cases, DatasetStream, Stage
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.sampling.driver import Call, Driver, Snapshot, Spread, Start
 from bnn_equiv.sampling.schedule import PackedBatch, Schedule, pack
@@ -54,7 +54,7 @@ class Sampleable(Protocol):
     def problem(self) -> Problem: ...
 
     def cases(
-        self, source: Source, stage: Stage, indices: np.ndarray, step_size: float
+        self, source: DatasetStream, stage: Stage, indices: np.ndarray, step_size: float
     ) -> Cases: ...
 
     def prepare(self, case: Cases) -> Start: ...
@@ -73,7 +73,7 @@ class Sampler:
         )
         self._shared: Sampleable = resources.hardware.cast(experiment)
         self._name = type(experiment).__name__
-        self._example = experiment.cases(Source(0), NETWORK, np.arange(1), 1.0)
+        self._example = experiment.cases(DatasetStream(0), NETWORK, np.arange(1), 1.0)
         self._seconds = TYPICAL_SECONDS
         self.executor = Executor(
             resources.hardware,

@@ -13,7 +13,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.train import METHODS, TrainConfig, key_of
+from bnn_equiv.config.sample import METHODS, TrainConfig, key_of
 from bnn_equiv.execution import hardware
 from bnn_equiv.execution.executor import Executor, Monitor, row_call
 from bnn_equiv.execution.resources import MEMORY_SHARE, Batching

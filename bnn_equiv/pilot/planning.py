@@ -15,7 +15,7 @@ from bnn_equiv.estimators.plan import Plan, Tuned
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.pilot.trials import FIRST_WORK, Pilot, Trials
 from bnn_equiv.pilot.tuner import Tuner
-from bnn_equiv.problems.cases import NETWORK, Source, Stage
+from bnn_equiv.problems.cases import NETWORK, DatasetStream, Stage
 from bnn_equiv.records.averaging import SHORT_RUN, spreads_of
 from bnn_equiv.records.columns import ESTIMATE, select
 from bnn_equiv.sampling.samplers import choose_sampler
@@ -41,7 +41,7 @@ def make_plan(
 ) -> Plan:
     """If the run `may_switch` to a plain estimator that is cheaper, raise OutdoneError."""
     problem, sampler = estimator.problem, pilot.sampler
-    (t_nodes, layout), source = estimator.lay_out(config), Source(config.seed, pilot=True)
+    (t_nodes, layout), source = estimator.lay_out(config), DatasetStream(config.seed, pilot=True)
 
     def tune(stage: Stage) -> Trials[Tuned]:
         tuner = Tuner(pilot, partial(estimator.cases, source, stage), layout.starts)
@@ -101,7 +101,7 @@ def _first_round_seconds(
     executor, costs = sampler.executor, sampler.costs
     count = 2 if executor.hardware.accelerated else max(executor.batching.size, 2)
     count = min(count, config.datasets or count)
-    jobs, _ = estimator.jobs(plan, Source(0), config.first_dataset + np.arange(count))
+    jobs, _ = estimator.jobs(plan, DatasetStream(0), config.first_dataset + np.arange(count))
     rest = estimator.operations(costs, plan) - Estimator.operations(estimator, costs, plan)
     rate = executor.batching.workers * executor.speed * costs.rate
     return sampler.seconds_for(jobs.values()) + count * max(rest, 0) / rate
@@ -152,7 +152,7 @@ def with_spreads(plan: Plan, estimator: Estimator, sampler: Sampler, config: Com
         return plan
     # No fit has seen these datasets, and their odd numbers spare them the checks' chains.
     indices = 1001 + 2 * np.arange(count)
-    outputs = estimator.run_chains(sampler, plan, Source(config.seed, pilot=True), indices)
+    outputs = estimator.run_chains(sampler, plan, DatasetStream(config.seed, pilot=True), indices)
     return replace(plan, spreads=spreads_of(estimator.records(outputs, sampler)))
 
 

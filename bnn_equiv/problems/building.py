@@ -17,7 +17,7 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import ModelOptions, ProblemConfig, ProblemOptions
 from bnn_equiv.config.options import Options
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.data.matrices import digest, read_covariance, read_rows
+from bnn_equiv.data.read import digest, read_covariance, read_rows
 from bnn_equiv.model.activations import Activation, get_activation
 from bnn_equiv.model.channels import Channel, get_channel
 from bnn_equiv.model.inputs import Inputs, power_law

@@ -13,9 +13,8 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bnn_equiv.config.commands import IMAGE_FORMATS, TABLE_FORMATS
+from bnn_equiv.config.commands import IMAGE_FORMATS, TABLE_FORMATS, ReportConfig
 from bnn_equiv.config.errors import ConfigError, SaveError
-from bnn_equiv.config.report import IMAGE_FORMATS, TABLE_FORMATS, ReportConfig
 from bnn_equiv.config.resolve import describe, resolve
 from bnn_equiv.reports import chart, marks, panels, series, text, trends
 from bnn_equiv.reports.chart import GAP_AXES, Chart

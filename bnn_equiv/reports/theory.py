@@ -223,7 +223,7 @@ def _replica(
     """Solve the replica formula at each α. This needs ρ and ε, but not the activation."""
     from bnn_equiv.formulas.law import GLMLaw
     from bnn_equiv.formulas.replica import Replica
-    from bnn_equiv.model.readouts import get_channel
+    from bnn_equiv.model.channels import get_channel
 
     channel = get_channel(readout, noise, flips=flip > 0)
     return _solved(Replica(GLMLaw(channel, rho, epsilon, noise, flip)).solve, alphas)
@@ -238,7 +238,7 @@ def _gaps(alphas: tuple[float, ...], **options: Any) -> Values:
 
 def extensive_curve(config: Values, ratios: Iterable[float]) -> list[Values]:
     """Solve the theory at these values of n/d², for a built-in activation."""
-    from bnn_equiv.formulas.extensive.branches import formula
+    from bnn_equiv.formulas.extensive import formula
     from bnn_equiv.model.activations import get_activation
     from bnn_equiv.model.channels import IDENTITY
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.results.files import VERSION, VERSION_KEY, check_version, reading, replacing
-from bnn_equiv.results.identity import Identity
+from bnn_equiv.results.result import Identity
 
 CHECKPOINT = "checkpoint.npz"
 _ARRAY = "<array>"

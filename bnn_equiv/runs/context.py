@@ -29,9 +29,8 @@ from bnn_equiv.results.checkpoint import (
 )
 from bnn_equiv.results.files import Damaged, held
 from bnn_equiv.results.folder import another_problem, earlier_result, store
-from bnn_equiv.results.identity import Fingerprints, Identity
 from bnn_equiv.results.migrations import STAMP, State, migrated
-from bnn_equiv.results.result import Result
+from bnn_equiv.results.result import Fingerprints, Identity, Result
 from bnn_equiv.runs import signals
 from bnn_equiv.runs.progress import Clock, Progress, tell
 

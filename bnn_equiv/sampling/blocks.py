@@ -14,7 +14,7 @@ from jax import Array
 from jax.scipy.special import log_ndtr, ndtr
 
 from bnn_equiv.numerics.arrays import normals
-from bnn_equiv.posteriors.joint import Blocks
+from bnn_equiv.posteriors.posterior import Blocks
 from bnn_equiv.sampling.kernel import Info, Kernel, State, Tempered
 
 

@@ -14,9 +14,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
-from bnn_equiv.numerics import shortcuts
-from bnn_equiv.numerics.arrays import aside, normals
-from bnn_equiv.numerics.precision import precise
+from bnn_equiv.numerics.arrays import aside, normals, precise, shortcuts_taken
 from bnn_equiv.sampling.kernel import Info, Kernel, State, Tempered
 from bnn_equiv.sampling.schedule import (
     MOVE,
@@ -47,7 +45,7 @@ class Spread(NamedTuple):
 
         @precise
         def batched(*arguments: Any) -> Any:
-            with shortcuts.taken(self.shortcuts):
+            with shortcuts_taken(self.shortcuts):
                 return self.over_rows(function, axes)(*arguments)
 
         if len(self.devices) < 2:

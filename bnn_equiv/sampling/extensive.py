@@ -19,7 +19,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bnn_equiv.model.network import Model, Weights
-from bnn_equiv.numerics import shortcuts
+from bnn_equiv.numerics.arrays import shortcuts_taken
 from bnn_equiv.posteriors.posterior import Posterior
 from bnn_equiv.sampling.kernel import Info, Kernel, State, Tempered
 from bnn_equiv.sampling.split_hmc import Orbit, Point
@@ -113,7 +113,7 @@ def _blurred(posterior: Posterior, blur: Array, q: Array) -> tuple[Array, Array]
         return pulls + (slopes * forces[None]) @ X, forces
 
     n, rows = len(y), (X, labels, precisions)
-    size = max(BLOCK // model.p, 64) if shortcuts.taken.value else n + 1
+    size = max(BLOCK // model.p, 64) if shortcuts_taken.value else n + 1
     whole, pulls, forces = n // size * size, jnp.zeros_like(W), y[:0]
     if whole:
         blocks = jax.tree.map(lambda x: x[:whole].reshape(-1, size, *x.shape[1:]), rows)

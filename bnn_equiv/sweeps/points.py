@@ -36,8 +36,8 @@ from bnn_equiv.config.sample import key_of
 from bnn_equiv.config.sweep import Draft, Request
 from bnn_equiv.problems.building import sized
 from bnn_equiv.results.folder import RESULT, load, load_json
-from bnn_equiv.results.identity import changed
 from bnn_equiv.results.migrations import STAMP
+from bnn_equiv.results.result import changed
 from bnn_equiv.results.sweep import FINISHED, PARTS, Manifest, Point, Standing, standing
 from bnn_equiv.runs.context import Work
 

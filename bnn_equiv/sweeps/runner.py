@@ -14,8 +14,7 @@ from bnn_equiv.execution.executor import forget_programs
 from bnn_equiv.results.checkpoint import CHECKPOINT
 from bnn_equiv.results.files import Busy, check_writable, held, in_use, remove_if_empty, replace
 from bnn_equiv.results.folder import RESULT, remove_result
-from bnn_equiv.results.identity import Fingerprints, changed
-from bnn_equiv.results.result import Result
+from bnn_equiv.results.result import Fingerprints, Result, changed
 from bnn_equiv.results.sweep import (
     FAILURE,
     FINISHED,

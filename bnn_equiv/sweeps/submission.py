@@ -23,7 +23,7 @@ from bnn_equiv.results.files import (
     replace,
 )
 from bnn_equiv.results.folder import SUMMARY
-from bnn_equiv.results.identity import Fingerprints, changed
+from bnn_equiv.results.result import Fingerprints, changed
 from bnn_equiv.results.sweep import (
     FAILURE,
     FINISHED,

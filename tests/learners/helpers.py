@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.config.train import TrainConfig, key_of
+from bnn_equiv.config.sample import TrainConfig, key_of
 from bnn_equiv.learners.learner import learn
 from bnn_equiv.learners.trainer import LEARNERS, settings_for
 from bnn_equiv.model.network import Data

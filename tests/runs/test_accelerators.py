@@ -26,7 +26,7 @@ from bnn_equiv.learners.learner import OwnLearner
 from bnn_equiv.learners.trainer import allocate_training, prepare_methods
 from bnn_equiv.pilot.trials import Pilot, share_of
 from bnn_equiv.problems.building import sized
-from bnn_equiv.problems.cases import NETWORK, Source
+from bnn_equiv.problems.cases import NETWORK, DatasetStream
 from bnn_equiv.runs.budget import Budget, Need, Rounds, gather
 from bnn_equiv.runs.context import running
 from bnn_equiv.runs.progress import Clock
@@ -289,7 +289,7 @@ def test_the_first_round_and_the_chunks_follow_the_speed_of_the_pilots_chains(mo
     clock = SimpleNamespace(monotonic=lambda: now[0])
     monkeypatch.setattr("bnn_equiv.execution.sampler.time", clock)
     monkeypatch.setattr(Sampler, "_driver", Mock(sample=as_two_cores))
-    cases = Source(0).cases(sampler.problem.student, NETWORK, np.arange(4), 1.0)
+    cases = DatasetStream(0).cases(sampler.problem.student, NETWORK, np.arange(4), 1.0)
     # Half of the first batch was made before an interruption, and takes no time.
     for journal in {sampler._key(cases, schedule): {"done": schedule.transitions // 2}}, None:
         sampler.executor.monitor.journal = journal
@@ -313,7 +313,10 @@ def test_stages_and_checks_of_many_lengths_fill_a_few_batches(card):
     sampler, count = Sampler(*CARDS[card].set_up({"d": 32})), Count()
     lengths = {128: (56, 28, 20, 24, 31), 44: (88, 23, 17, 22), 15: (53, 43, 50)}
     jobs = [
-        Job(Source(0).cases(sampler.problem.student, NETWORK, np.arange(cases), 1.0), schedule)
+        Job(
+            DatasetStream(0).cases(sampler.problem.student, NETWORK, np.arange(cases), 1.0),
+            schedule,
+        )
         for cases, each in lengths.items()
         for schedule in (Schedule(3 + length // 20, length - 16, 16) for length in each)
     ]

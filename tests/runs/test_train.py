@@ -194,7 +194,9 @@ def test_a_signal_keeps_the_fits_of_the_round_under_way(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("activation", "kinked"), [("relu", True), ("hermite:0,1,0.3", False)])
 def test_only_a_kink_excuses_a_descent_that_ends_with_a_gradient(activation, kinked, monkeypatch):
-    monkeypatch.setattr("bnn_equiv.learners.descent.ROUNDING", 0.0)  # No gradient is small enough.
+    monkeypatch.setattr(
+        "bnn_equiv.learners.regression.ROUNDING", 0.0
+    )  # No gradient is small enough.
     options = {"method": "erm", "penalty": 1.0, "bayes": False, "datasets": 2, "d": 1, "n": 2}
     result = bnn_equiv.train(**TINY | options, activation=activation)
     assert result.status == ("ok" if kinked else "unreliable")

@@ -8,7 +8,7 @@ import pytest
 import bnn_equiv
 from bnn_equiv.config.sampling import StartsConfig
 from bnn_equiv.execution.resources import UNFACTORED_CONDITION, choose_precision
-from bnn_equiv.numerics import shortcuts
+from bnn_equiv.numerics.arrays import shortcuts_taken
 from bnn_equiv.sampling import extensive
 from bnn_equiv.sampling.kernel import State, Tempered
 from bnn_equiv.sampling.split_hmc import SPLIT_HMC
@@ -19,7 +19,7 @@ from tests.oracles import Known, assert_agrees, mean_of
 @pytest.mark.parametrize(("activation", "t"), [("tanh", 0.4), ("relu", 0.0)])
 def test_the_force_is_the_gradient_as_the_blur_vanishes(monkeypatch, activation, t, in_blocks):
     monkeypatch.setattr(extensive, "BLOCK", 1)
-    with jax.enable_x64(True), shortcuts.taken(in_blocks):
+    with jax.enable_x64(True), shortcuts_taken(in_blocks):
         problem = bnn_equiv.problem(d=4, p=3, n=150, activation=activation, second_layer="known")
         data, teacher = problem.dataset()
         posterior = problem.posterior(data, "joint", t)

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.files import decode
+from bnn_equiv.config.resolve import decode
 from bnn_equiv.data import sources
 from bnn_equiv.data.read import read_inputs, read_training
 

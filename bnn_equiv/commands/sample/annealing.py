@@ -16,16 +16,16 @@ from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.model.network import Model
 from bnn_equiv.pilot.trials import Pilot
 from bnn_equiv.pilot.tuner import Tuner
-from bnn_equiv.problems.cases import Source, Stage
+from bnn_equiv.problems.cases import DatasetStream, Stage
 from bnn_equiv.records.averaging import Estimate, average
 from bnn_equiv.runs.budget import DEFAULT_SECONDS
 from bnn_equiv.runs.context import Checkpointer, Run
 from bnn_equiv.sampling.adaptation import Tuning
 from bnn_equiv.sampling.schedule import Schedule, Temperatures
 
-FORWARD = Stage("network", "station", 10, 0.0, 0.0)
+FORWARD = Stage("network", "fixed", 10, 0.0, 0.0)
 REVERSE = replace(FORWARD, stream=11)
-GLM = Stage("glm", "station", 12, 1.0, 1.0)
+GLM = Stage("glm", "fixed", 12, 1.0, 1.0)
 TRIED = replace(GLM, name="tried glm")
 """The GLM while Δ is being chosen."""
 
@@ -91,7 +91,7 @@ class Annealer:
     checkpointer: Checkpointer
 
     def temperatures(self, pilot: Pilot, variance: float) -> Temperatures:
-        cases = partial(Source(self.config.seed, pilot=True).cases, self.model, self.stage)
+        cases = partial(DatasetStream(self.config.seed, pilot=True).cases, self.model, self.stage)
         trials = Tuner(pilot, cases).temperatures(variance)
         name = f"{self.stage.name} ladder at noise {self.model.noise!r}"
         found = self.checkpointer.once(name, lambda: asdict(pilot.run({0: trials})[0]))
@@ -111,7 +111,10 @@ class Annealer:
         plans = {self.stage: (Schedule(1, 0, 0, forward=temperatures), 1)}
         if from_teacher:
             plans[reverse] = from_teacher.schedule()._replace(draws=0, reverse=temperatures), 2
-        source, step = Source(self.config.seed), from_teacher.step_size if from_teacher else 1.0
+        source, step = (
+            DatasetStream(self.config.seed),
+            from_teacher.step_size if from_teacher else 1.0,
+        )
         name = f"{self.stage.name} annealed at noise {self.model.noise!r}"
         annealed = Annealed(*self.checkpointer.state.get(name, np.empty((2, 0))))
         chains, at_least = self.sampler.costs.chains, max(at_least, 1)

@@ -21,7 +21,7 @@ from bnn_equiv.estimators.prediction import (
     preoutputs,
 )
 from bnn_equiv.execution.sampler import Job, Sampler
-from bnn_equiv.problems.cases import NETWORK, Source
+from bnn_equiv.problems.cases import NETWORK, DatasetStream
 from bnn_equiv.sampling.adaptation import Tuning
 from bnn_equiv.sampling.stream import ChainStream
 from bnn_equiv.sampling.summary import Statistics
@@ -112,7 +112,7 @@ class Chains:
     def __init__(
         self, sampler: Sampler, config: SampleConfig, tuning: Tuning, dataset: Dataset
     ) -> None:
-        self.sampler, self.source, self.tuning = sampler, Source(config.seed), tuning
+        self.sampler, self.source, self.tuning = sampler, DatasetStream(config.seed), tuning
         self.chains, self.keep_weights = config.chains or CHAINS, config.keep_weights
         self._starts = chains_by_start(config)
         self._groups = [*self._starts.values()] or [slice(0, self.chains)]

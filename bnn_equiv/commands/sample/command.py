@@ -24,7 +24,7 @@ from bnn_equiv.estimators.mismatch import distance
 from bnn_equiv.estimators.plan import Conclusion
 from bnn_equiv.numerics.arrays import aside
 from bnn_equiv.numerics.host import on_host
-from bnn_equiv.problems.cases import Source
+from bnn_equiv.problems.cases import DatasetStream
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.averaging import Estimate, average, widened
 from bnn_equiv.records.columns import of_start
@@ -147,7 +147,7 @@ def _answers(job: Fitting) -> tuple[np.ndarray, float]:
     """Give the teacher's mean label at each row to predict on, and the labels' variance."""
     problem, dataset = job.problem, job.dataset
     with on_host():
-        key = aside(Source(job.config.seed).keys(problem.student, 0)[-1])
+        key = aside(DatasetStream(job.config.seed).keys(problem.student, 0)[-1])
         X = dataset.inputs(dataset.queries.x)
         truth, floor = jax.jit(Problem.answers)(problem, key, dataset.teacher, X)
     return np.asarray(truth, float), float(floor)

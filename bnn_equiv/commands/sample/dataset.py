@@ -18,10 +18,10 @@ from bnn_equiv.numerics.arrays import aside, normals
 from bnn_equiv.numerics.host import evaluate, on_host
 from bnn_equiv.numerics.quadrature import fine_rule
 from bnn_equiv.problems.building import check_zero_rows, sized
-from bnn_equiv.problems.cases import Source
+from bnn_equiv.problems.cases import DatasetStream
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.results.forecast import digest
-from bnn_equiv.results.identity import Fingerprints
+from bnn_equiv.results.result import Fingerprints
 from bnn_equiv.sampling.summary import Statistics
 
 LEAST_WEIGHTS = 10**5
@@ -133,7 +133,7 @@ class Dataset:
         assert master is not None
 
         def draw() -> tuple:
-            input_key, teacher_key, test_key, spare_key = Source(config.seed).keys(model, 0)
+            input_key, teacher_key, test_key, spare_key = DatasetStream(config.seed).keys(model, 0)
             data, teacher = problem.draw_from(input_key, teacher_key)
             s = problem.truth(aside(spare_key), teacher, data.X_test)
             y_test = master.labels(s, *normals(test_key, s.shape, s.shape))

@@ -20,7 +20,7 @@ from bnn_equiv.estimators.prediction import Networks, log_density
 from bnn_equiv.model.network import Model, Weights
 from bnn_equiv.numerics.arrays import aside, normals
 from bnn_equiv.numerics.host import on_host
-from bnn_equiv.problems.cases import Source
+from bnn_equiv.problems.cases import DatasetStream
 from bnn_equiv.problems.observables import Observable
 from bnn_equiv.records.averaging import Estimate, normal, widened
 from bnn_equiv.sampling.summary import Statistics
@@ -89,7 +89,7 @@ def observation_groups(
 
     shape, s = pointwise["s"].shape, pointwise["s"].reshape(-1, len(labels)).astype(float)
     with on_host():
-        keys = jax.random.split(aside(Source(seed).keys(model, 0)[0], _REPLICATES), len(s))
+        keys = jax.random.split(aside(DatasetStream(seed).keys(model, 0)[0], _REPLICATES), len(s))
         densities, replicates = (
             np.reshape(np.asarray(x), shape) for x in jax.lax.map(check, (s, keys))
         )

@@ -18,7 +18,7 @@ from bnn_equiv.estimators.evidence import GaussianEvidence
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.pilot.trials import Pilot, ceiling_for
 from bnn_equiv.pilot.tuner import Tuner
-from bnn_equiv.problems.cases import NETWORK, Source
+from bnn_equiv.problems.cases import NETWORK, DatasetStream
 from bnn_equiv.records.averaging import Estimate, normal
 from bnn_equiv.runs.budget import DEFAULT_SECONDS
 from bnn_equiv.runs.context import Run
@@ -86,7 +86,9 @@ class Inference:
     def _tune(self, variance: float | None) -> dict[str, Any]:
         config, problem = self.config, self.sampler.problem
         cases = partial(
-            Source(config.seed, pilot=True).cases, problem.student, NETWORK.at(problem.student.t)
+            DatasetStream(config.seed, pilot=True).cases,
+            problem.student,
+            NETWORK.at(problem.student.t),
         )
         pilot = self._pilot()
         trials = Tuner(pilot, cases, config.starts).tune(DRAWS_PER_TAU, variance)

@@ -38,7 +38,7 @@ from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.model.kernels import KernelTable, kernel_table
 from bnn_equiv.posteriors.collapsed import Collapsed
 from bnn_equiv.posteriors.posterior import Posterior
-from bnn_equiv.problems.cases import NETWORK, Cases, Source, Stage
+from bnn_equiv.problems.cases import NETWORK, Cases, DatasetStream, Stage
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.columns import Columns
 
@@ -137,7 +137,7 @@ class GaussianProcess(Estimator):
     def calibrate(
         self,
         sampler: Sampler,
-        source: Source,
+        source: DatasetStream,
         layout: Layout,
         tuned: Mapping[Stage, Tuned],
         allowance: float,
@@ -220,7 +220,9 @@ class GaussianProcess(Estimator):
             means[station] = {name: np.mean([x[name] for x in each], axis=0) for name in each[0]}
         return means
 
-    def _input_cases(self, source: Source, station: Stage, indices: np.ndarray, k: int) -> Cases:
+    def _input_cases(
+        self, source: DatasetStream, station: Stage, indices: np.ndarray, k: int
+    ) -> Cases:
         stage = replace(station, stream=station.stream + (k + 1) * _INPUT_STREAMS)
         return source.cases(self.problem.student, stage, indices, step_size=0.0)
 

@@ -13,7 +13,7 @@ from bnn_equiv.estimators.gp import control_variates
 from bnn_equiv.estimators.gp.control_variates import Centre
 from bnn_equiv.estimators.path import term_b
 from bnn_equiv.model.network import Model
-from bnn_equiv.numerics.shortcuts import only_where
+from bnn_equiv.numerics.arrays import only_where
 from bnn_equiv.posteriors.collapsed import Collapsed
 from bnn_equiv.problems.cases import Points
 from bnn_equiv.records.columns import Columns

@@ -31,7 +31,7 @@ from bnn_equiv.estimators.thermodynamic import Thermodynamic
 from bnn_equiv.execution.costs import Costs
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.model.kernels import kernel_table
-from bnn_equiv.problems.cases import NETWORK, Source, Stage, path_length
+from bnn_equiv.problems.cases import NETWORK, DatasetStream, Stage, path_length
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.columns import Columns
 from bnn_equiv.sampling.adaptation import Tuning
@@ -182,7 +182,7 @@ class Surrogate(SurrogateExperiment, Estimator):
     def calibrate(
         self,
         sampler: Sampler,
-        source: Source,
+        source: DatasetStream,
         layout: Layout,
         tuned: Mapping[Stage, Tuned],
         allowance: float,

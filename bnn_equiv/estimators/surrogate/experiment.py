@@ -19,7 +19,7 @@ from bnn_equiv.model.kernels import KernelTable, network_moments, path_moments
 from bnn_equiv.model.network import Masked
 from bnn_equiv.numerics.arrays import STATIC, aside
 from bnn_equiv.posteriors.posterior import Posterior
-from bnn_equiv.problems.cases import Cases, Source, Stage
+from bnn_equiv.problems.cases import Cases, DatasetStream, Stage
 from bnn_equiv.problems.problem import Problem
 
 _GRID = 2
@@ -56,7 +56,9 @@ class SurrogateExperiment(Experiment):
         fits = sets * count * (4 * n + 2 * rows) * (4 * n + 300 * (self.nodes + 4))
         return 200 * OVERHEAD + layers + fits + rows * n * (1500 + 12 * n + 4 * model.d)
 
-    def cases(self, source: Source, stage: Stage, indices: np.ndarray, step_size: float) -> Cases:
+    def cases(
+        self, source: DatasetStream, stage: Stage, indices: np.ndarray, step_size: float
+    ) -> Cases:
         shown, sequential = np.full(len(indices), self.problem.n, np.int32), False
         if isinstance(stage, PartialStage):
             shown, sequential = stage.samples(source.uniforms(stage, indices)), stage.sequential

@@ -14,7 +14,7 @@ from bnn_equiv.execution.executor import join
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.finite_glm import finite_glm
 from bnn_equiv.formulas.law import normal_entropy
-from bnn_equiv.problems.cases import NETWORK, Source, Stage
+from bnn_equiv.problems.cases import NETWORK, DatasetStream, Stage
 from bnn_equiv.records.columns import EXTENDED, Columns, detail, diagnostic, sides
 
 _GROUP_STREAMS = 1_000_000
@@ -24,7 +24,7 @@ _GROUP_STREAMS = 1_000_000
 def measure_groups(
     experiment: SurrogateExperiment,
     sampler: Sampler,
-    source: Source,
+    source: DatasetStream,
     wanted: Mapping[Stage, tuple[np.ndarray, int]],
 ) -> dict[Stage, Groups]:
     """For each stage, measure so many groups for each of some datasets, which vary fastest."""

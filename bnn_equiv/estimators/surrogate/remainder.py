@@ -23,8 +23,8 @@ from bnn_equiv.estimators.experiment import Draw
 from bnn_equiv.estimators.surrogate.predictor import Belief
 from bnn_equiv.estimators.surrogate.smoothing import likelihood
 from bnn_equiv.model.network import Data, Model
+from bnn_equiv.numerics.arrays import shortcut
 from bnn_equiv.numerics.linalg import add_to_diagonal, whitener
-from bnn_equiv.numerics.shortcuts import shortcut
 from bnn_equiv.sampling.summary import Replicas, Statistics
 
 LABELS, MOST_INPUTS = 8, 128
