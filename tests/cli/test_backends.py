@@ -32,8 +32,8 @@ def command(tmp_path):
         (tmp_path / ("nvidia0" if card else "null")).touch()
         code = (
             "import pathlib, bnn_equiv.cli.process as cli\n"
-            "from bnn_equiv.numerics import backends\n"
-            f"backends.DEVICE_FILES = pathlib.Path({str(tmp_path)!r}); cli.main()"
+            "from bnn_equiv.numerics import host\n"
+            f"host.DEVICE_FILES = pathlib.Path({str(tmp_path)!r}); cli.main()"
         )
         variables = os.environ | {"PYTHONPATH": str(tmp_path), "JAX_PLATFORMS": platforms}
         options = {"cwd": ROOT, "env": variables, "capture_output": True, "text": True}
