@@ -1,110 +1,88 @@
-"""The errors of a matched model with any channel, from the posterior's own variance.
+"""The plain estimates of the errors, for any channel: from the posterior's variance, or against
+the teacher.
 
-By Nishimori's identity the teacher is a draw from the posterior. So the Bayes error above the noise
-floor is the posterior variance of E[y | s] at the test inputs, and a draw, whose error is the Gibbs
-error, lies twice as far above it.
+By Nishimori's identity a matched teacher is a draw from the posterior. So the Bayes error above the
+noise floor is the posterior variance of E[y | s] at the test inputs, and a draw, whose error is the
+Gibbs error, lies twice as far above it.
+
+For a smooth model that variance has control variates, which rest on the linear part ρ u·x/√d, with
+u = √(1−t) Wᵀa/|a| + √t v. Under the prior u is standard normal and independent of a and the inputs,
+and by Nishimori so is a posterior draw of it. Each mean is exactly 0, so a poor one costs precision
+and never accuracy.
 """
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.tree_util import Partial
 
-from bnn_equiv.estimators import error_control_variates as control_variates
-from bnn_equiv.estimators.error_control_variates import Guide
-from bnn_equiv.estimators.estimator import Estimator
-from bnn_equiv.estimators.outputs import ChainOutputs
-from bnn_equiv.estimators.plan import Calibration, Layout, Tuned
+from bnn_equiv.estimators.estimator import ChainOutputs
+from bnn_equiv.estimators.experiment import Draw
+from bnn_equiv.estimators.plan import Coefficients, Layout, Tuned
+from bnn_equiv.estimators.reduction import Paired, regress, squared_mean
+from bnn_equiv.estimators.smoothing import label
 from bnn_equiv.execution.sampler import Job, Sampler
 from bnn_equiv.formulas.finite_glm import FiniteGLM, finite_glm
-from bnn_equiv.model.channels import SIGN
-from bnn_equiv.model.network import Model
+from bnn_equiv.model.channels import CHANNELS, SIGN
+from bnn_equiv.model.network import Data, Model
+from bnn_equiv.numerics.linalg import add_to_diagonal, whitener
+from bnn_equiv.numerics.shortcuts import only_where
 from bnn_equiv.posteriors.posterior import Posterior
 from bnn_equiv.problems.cases import Source, Stage
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.records.columns import Columns, diagnostic, sides
-from bnn_equiv.sampling.summary import Replicas
+from bnn_equiv.records.columns import Columns, diagnostic
+from bnn_equiv.sampling.summary import Replicas, Statistics
 
+CONTROLS = 7
+"""There are two from Stein's identity, the squared lengths of a, u and the inputs, and a Gaussian
+bump in u·x that is averaged over the training inputs and over the test inputs."""
 DATASETS_PER_COEFFICIENT = 5
 """With fewer, no coefficients are fitted."""
-USUAL_OPERATIONS = 2e11 / 3
-"""The coefficients of one error get more datasets than the fewest if this pays for them."""
 
 
-class PosteriorVariance(Estimator):
-    """The part that the estimators `general` and `annealing` share."""
-
-    @property
-    def _controlled(self) -> bool:
-        """Whether the errors have control variates, whose d×d factorisation must be cheap."""
-        problem, model = self.problem, self.problem.student
-        cheap = model.d <= max(64, 4 * min(problem.n, model.p))
-        plain = problem.matched and problem.law.standard and model.simple
-        return cheap and plain and model.has_gradient and not model.many_modes
-
-    def readers(self, posterior: Posterior, context: Any) -> list[Partial]:
-        if not self._controlled:
-            return []
-        return [Partial(control_variates.read, Guide.build(posterior.model, posterior.data))]
-
-    def calibrate(
-        self,
-        sampler: Sampler,
-        source: Source,
-        layout: Layout,
-        tuned: Mapping[Stage, Tuned],
-        allowance: float,
-    ) -> Calibration:
-        """The coefficients come from chains like those of the run."""
-        fewest, jobs = DATASETS_PER_COEFFICIENT * control_variates.COUNT, {}
-        for stage in layout.ends:
-            tuning = tuned[stage].tuning
-            each = sampler.costs.chains_of(tuning.schedule())
-            affordable = allowance / len(layout.ends) / each
-            if self._controlled and affordable >= fewest:
-                wanted = min(USUAL_OPERATIONS / each, affordable)
-                indices = np.arange(int(np.clip(wanted, fewest, 128)))
-                cases = source.cases(self.problem.student, stage, indices, tuning.step_size)
-                jobs[stage.name] = Job(cases, tuning.schedule())
-        trials = sampler.sample(jobs).items()
-        return Calibration(
-            {k: fit(control_variates.values(x), error_parts(x, {})) for k, x in trials}
-        )
-
-    def errors(self, outputs: ChainOutputs) -> Columns:
-        model, ends = self.problem.student, outputs.layout.ends
-        chains = [outputs.chains[end] for end in ends]
-        parts = [
-            error_parts(outputs.chains[x], outputs.plan.controls.get(x.name, {})) for x in ends
-        ]
-        floor = model.noise if model.additive else np.array([each["floor"] for each in parts])
-        excess = np.array([each["excess"] for each in parts])
-        found, noises = {"error": floor + excess, "gibbs_error": floor + 2 * excess}, {}
+def from_variance(outputs: ChainOutputs) -> Columns:
+    """Give the errors at both ends of the path, for a matched teacher."""
+    model, found, noises = outputs.problem.student, [], Columns()
+    for end in outputs.layout.ends:
+        chains = outputs.chains[end]
+        parts = error_parts(chains, outputs.plan.controls.get(end.name, {}))
+        floor, excess = model.noise if model.additive else parts["floor"], parts["excess"]
+        own = {"error": floor + excess, "gibbs_error": floor + 2 * excess}
         if model.classifies:
-            rates, spreads = zip(
-                *(misclassification(x.summary.mean["prediction"], model) for x in chains),
-                strict=True,
-            )
-            found["misclassification"] = np.array(rates)
-            noises = {diagnostic(ends[k].name, "guess_noise"): spreads[k] for k in (1, 0)}
-        columns: Columns = {}
-        for quantity, (network, glm) in found.items():
-            columns |= sides(quantity, glm, network - glm)
-        return columns | noises
+            rates, noise = misclassification(chains.summary.mean["prediction"], model)
+            own["misclassification"] = rates
+            noises = {diagnostic(end.name, "guess_noise"): noise} | noises
+        found.append(own)
+    return _with_gaps(*found) | noises
+
+
+def from_teacher(outputs: ChainOutputs) -> Columns:
+    """Give the errors at both ends of the path, for any teacher."""
+    ends = outputs.layout.ends
+    return _with_gaps(*(errors_against_teacher(outputs.problem, outputs.chains[x]) for x in ends))
+
+
+def _with_gaps(network: Columns, glm: Columns) -> Columns:
+    paired = (Paired.of(network[name], glm[name]).columns(name) for name in network)
+    return {name: values for each in paired for name, values in each.items()}
+
+
+def bayes_and_gibbs(error: Paired, floor: Paired) -> Columns:
+    """Give both errors for a matched teacher, from the Bayes error and the noise floor."""
+    return error.columns("error") | (2 * error - floor).columns("gibbs_error")
 
 
 def error_parts(replicas: Replicas, coefficients: Mapping[str, list[float]]) -> Columns:
     """Give the noise floor and the Bayes error above it, less any control variates."""
     parts = {"floor": replicas.mean("floor"), "excess": replicas.variance("prediction")}
-    fitted = {k: control_variates.values(replicas) @ x for k, x in coefficients.items()}
+    fitted = {k: controls(replicas) @ x for k, x in coefficients.items()}
     return parts | {k: parts[k] - x for k, x in fitted.items()}
-
-
-def identity_errors(glm: np.ndarray, gap: np.ndarray, noise: float) -> Columns:
-    """Give both errors for the identity readout, from the GLM's Bayes error and the gap."""
-    return sides("error", glm, gap) | sides("gibbs_error", 2 * glm - noise, 2 * gap)
 
 
 def exact_glm(problem: Problem) -> FiniteGLM:
@@ -131,16 +109,153 @@ def faithfulness(model: Model) -> float:
     return math.erf((2 * model.noise) ** -0.5) if model.channel == SIGN else 1.0
 
 
-def fit(design: np.ndarray, quantities: Columns) -> dict[str, list[float]]:
-    """Regress each quantity on the columns of `design`. A trial that overflowed gives nothing."""
-    targets = np.column_stack([*quantities.values()])
-    if not (np.isfinite(design).all() and np.isfinite(targets).all()):
-        return {}
-    found = np.linalg.lstsq(design - design.mean(axis=0), targets, rcond=1e-4)[0]
-    return dict(zip(quantities, found.T.tolist(), strict=True))
+def chain_predictions(replicas: Replicas, student: Model) -> np.ndarray:
+    """Each chain's mean of a new label, of shape (dataset, chain, test)."""
+    return replicas.summary.mean["monitor" if student.linear else "prediction"]
 
 
-def plain_is_cheaper(plain: float, sharp: float) -> bool:
-    """Compare two costs, each a variance times operations. A pilot's variances are rough, so the
-    plain one must be clearly lower."""
-    return bool(1.5 * plain < sharp)
+def distance(point: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+    """Give the mean square distance of `point` (dataset, test) from the posterior mean."""
+    return squared_mean(predictions - point[..., None, :]).mean(axis=-1)
+
+
+def errors_against_teacher(problem: Problem, replicas: Replicas) -> Columns:
+    """Give the errors of the chains' mean prediction, and of one draw, on the teacher's labels."""
+    truth, floor = replicas.teacher["prediction"], replicas.teacher["floor"]
+    predictions = chain_predictions(replicas, problem.student)
+    excess = distance(truth, predictions)
+    found = {
+        "error": floor + excess,
+        "gibbs_error": floor + excess + replicas.variance("prediction"),
+    }
+    if problem.teacher and problem.teacher.classifies:
+        # The chains' noise adds to the rate in proportion to its variance: extrapolate to none.
+        chains = predictions.shape[1]
+        pooled = np.mean(np.sign(predictions.mean(axis=1)) * truth, axis=-1)
+        single = np.mean(np.sign(predictions) * truth[:, None], axis=(1, 2))
+        right = faithfulness(problem.teacher) * (chains * pooled - single) / (chains - 1)
+        found["misclassification"] = (1 - right) / 2
+    return found
+
+
+def has_controls(problem: Problem) -> bool:
+    """Say whether the variance has control variates, whose d×d factorisation must be cheap."""
+    model = problem.student
+    cheap = model.d <= max(64, 4 * min(problem.n, model.p))
+    plain = problem.matched and problem.law.standard and model.simple
+    return cheap and plain and model.has_gradient and not model.many_modes
+
+
+def readers(problem: Problem, posterior: Posterior) -> list[Partial]:
+    if not has_controls(problem):
+        return []
+    return [Partial(_read_at_ends, Guide.build(posterior.model, posterior.data))]
+
+
+def fit_controls(
+    problem: Problem,
+    sampler: Sampler,
+    source: Source,
+    layout: Layout,
+    tuned: Mapping[Stage, Tuned],
+    allowance: float,
+    usual: float = 2e11 / 3,
+) -> Coefficients:
+    """Fit the coefficients on chains like those of the run. An end gets more datasets than the
+    fewest if the `usual` number of operations pays for them."""
+    fewest, jobs = DATASETS_PER_COEFFICIENT * CONTROLS, {}
+    for stage in layout.ends:
+        tuning = tuned[stage].tuning
+        each = sampler.costs.chains_of(tuning.schedule())
+        affordable = allowance / len(layout.ends) / each
+        if has_controls(problem) and affordable >= fewest:
+            indices = np.arange(int(np.clip(min(usual / each, affordable), fewest, 128)))
+            cases = source.cases(problem.student, stage, indices, tuning.step_size)
+            jobs[stage.name] = Job(cases, tuning.schedule())
+    return {name: coefficients_of(trial) for name, trial in sampler.sample(jobs).items()}
+
+
+def coefficients_of(trial: Replicas) -> dict[str, list[float]]:
+    """Regress each of the `error_parts` on the control variates. An overflow gives nothing."""
+    fits = {name: regress(controls(trial), x) for name, x in error_parts(trial, {}).items()}
+    return {name: x.tolist() for name, x in fits.items() if x.any()}
+
+
+def controls(replicas: Replicas) -> np.ndarray:
+    """Give the control variates of each dataset, along the last axis."""
+    values, test_points = replicas.mean("controls"), replicas.teacher["score"].shape[-1]
+    values[:, 0] -= replicas.product("prediction", "score") / test_points
+    values[:, -1] -= replicas.product("score_copy", "score") / test_points
+    return values
+
+
+class Guide(NamedTuple):
+    """The posterior of u if the channel were linear, and what follows for each test input."""
+
+    steering: Array
+    """Rows m such that E[y | s] there moves by about m·z, where z is minus the score of u."""
+    covariance: Array
+    leverages: Array
+    """xᵀ Cov(u) x/d."""
+    reaches: Array
+    """The mean of (m·x)²/d over the rows m, for each training input."""
+
+    @classmethod
+    def build(cls, model: Model, data: Data) -> "Guide":
+        X, y, X_test = data
+        smoothed_label = partial(label, model, 24)
+        unseen = smoothed_label(jnp.zeros((), X.dtype), jnp.asarray(model.signal))
+        gain = model.rho * unseen.slope
+        noise = unseen.variance - gain**2
+        covariance = whitener(add_to_diagonal(gain**2 / noise * (X.T @ X), 1)).inverse
+        rows = X_test @ covariance
+        spread = model.rho**2 * jnp.trace(covariance) / model.d + model.epsilon
+        slopes = smoothed_label(model.rho * gain / noise * (rows @ (y @ X)), spread).slope
+        steering = model.rho * slopes[:, None] * rows
+        reaches = jnp.sum((X @ (steering.T @ steering)) * X, axis=1) / len(rows)
+        return cls(steering, covariance, jnp.sum(rows * X_test, axis=1), reaches)
+
+
+def _read_at_ends(guide: Guide, draw: Draw) -> Statistics:
+    at_end = (draw.model.t <= 0) | (draw.model.t >= 1)
+    return only_where(at_end, partial(_read, guide, draw))
+
+
+def _read(guide: Guide, draw: Draw) -> Statistics:
+    """Stein's identity along u, Cov(g, z) = E ∂g/∂u, follows the chains' own noise: to first order
+    with g = E[y | s], and to second with a g that copies z. The rest follow the luck of the teacher
+    and of the inputs."""
+    model, weights, (X, y, X_test) = draw.model, draw.weights, draw.data
+    s, test_s = draw.s, draw.test_s
+    u = jnp.sqrt(1 - model.t) * weights.linear_part + jnp.sqrt(model.t) * weights.v
+
+    def response(X: Array) -> Array:
+        return (1 - model.t) * model.network.response(weights, X) + model.t * model.rho
+
+    pulled = response(X)
+    forces, bends = jax.jvp(jax.grad(lambda s: model.log_likelihood(y, s).sum()), (s,), (pulled,))
+    score = guide.steering @ (u - (forces * pulled) @ X)
+    prediction, slope = jax.jvp(lambda s: model.moments(s)[0], (test_s,), (response(X_test),))
+    stein = jnp.mean(prediction * score - slope * jnp.sum(guide.steering * X_test, axis=1))
+    # The user's channel may have a kink, whose share of the second derivative JAX would miss.
+    known = float(model.channel in CHANNELS.values())
+    copy = known * guide.steering @ (u - model.rho * forces @ X)
+    rise = known * (jnp.sum(guide.steering**2) / len(X_test) - model.rho * bends @ guide.reaches)
+
+    # A bump in u·x stands for the readout's slope there, and has a Gaussian mean in closed form.
+    a_size, u_size = jnp.mean(weights.a**2), jnp.mean(u**2)
+    sharpness = 0.7 * ((1 - model.t) * a_size + model.t)
+    width = 1 + 2 * sharpness * u_size
+    bump, test_bump = (jnp.exp(-sharpness * (rows @ u) ** 2) for rows in (X, X_test))
+    along = u @ guide.covariance @ u / (u @ u)
+    test_mean = (jnp.trace(guide.covariance) - along * (1 - 1 / width)) / (model.d * width**0.5)
+    values = [
+        stein,
+        (a_size - 1) * model.learns_last_layer,
+        u_size - 1,
+        jnp.mean(bump) - width**-0.5,
+        jnp.mean(test_bump * guide.leverages) - test_mean,
+        jnp.mean(jnp.sum(X**2, axis=1)) - 1,
+        jnp.mean(copy * score) - rise,
+    ]
+    return {"score": score, "score_copy": copy, "controls": jnp.stack(values)}

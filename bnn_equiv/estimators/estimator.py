@@ -1,4 +1,4 @@
-"""The protocol of an estimator, and the choice of one.
+"""The protocol of an estimator, the finished chains that it reduces, and the choice of one.
 
 An estimator says four things: at which stages it needs chains (`layout`), which statistics it takes
 from a draw (`readers`), what it fits on the pilot's datasets (`calibrate`), and how a dataset's
@@ -10,7 +10,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import ClassVar
 
@@ -19,24 +19,105 @@ import pandas as pd
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.sampling import ESTIMATORS, CompareConfig
-from bnn_equiv.diagnostics import checks
+from bnn_equiv.diagnostics import checks, contrasts
+from bnn_equiv.diagnostics.mixing import mixing, movement
 from bnn_equiv.estimators.experiment import Experiment
-from bnn_equiv.estimators.outputs import MAIN, PRIOR, ChainOutputs
 from bnn_equiv.estimators.plan import Calibration, Conclusion, Layout, Plan, Tuned
 from bnn_equiv.execution.costs import Costs
 from bnn_equiv.execution.sampler import Job, Sampler
-from bnn_equiv.problems.cases import Source, Stage
+from bnn_equiv.problems.cases import NETWORK, Points, Source, Stage
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.averaging import Estimate
-from bnn_equiv.records.columns import CHECKED, Columns
+from bnn_equiv.records.columns import CHECKED, Columns, diagnostic
 from bnn_equiv.sampling.adaptation import Tuning
 from bnn_equiv.sampling.schedule import Schedule
 from bnn_equiv.sampling.summary import Replicas
 
 LEAST_DRAWS_PER_TAU = 10
-
+MAIN, PRIOR = "main", "prior"
+"""The roles of chains. The main ones make the estimates, and start at the teacher unless it differs
+from the student. Those from the prior check them, at the stations of some datasets."""
 Roles = dict[str, tuple[np.ndarray, Schedule]]
 """By the role of the chains, which datasets get them and what they do."""
+
+
+@dataclass(frozen=True)
+class ChainOutputs:
+    problem: Problem
+    observables: list[str]
+    """The label of each of their entries."""
+    layout: Layout
+    plan: Plan
+    source: Source
+    indices: np.ndarray
+    by_role: Mapping[str, Mapping[Stage, Replicas]]
+    rows: Mapping[tuple[str, Stage], np.ndarray]
+    """Which datasets have chains of each role at each stage."""
+
+    @property
+    def chains(self) -> Mapping[Stage, Replicas]:
+        return self.by_role[MAIN]
+
+    @property
+    def checked(self) -> np.ndarray:
+        return self.layout.checked(self.indices)
+
+    def points(self, stage: Stage) -> Points:
+        return stage.points(self.problem.student, self.source.uniforms(stage, self.indices))
+
+    def padded(self, columns: Columns, rows: np.ndarray) -> Columns:
+        """Extend columns of some datasets, with NaN for the others."""
+        full = {name: np.full(len(self.indices), np.nan) for name in columns}
+        for name, values in columns.items():
+            full[name][rows] = values
+        return full
+
+    def observable_columns(self) -> Columns:
+        if not self.observables:
+            return {}
+        network, centres = self.chains[NETWORK], np.array(self.plan.observable_centres)
+        # The weights have mean 1, so any fixed centre is unbiased. A near one adds little noise.
+        means = centres + network.weight[:, None] * (network.mean("observables") - centres)
+        return dict(zip(self.observables, means.T, strict=True))
+
+    def diagnostic_columns(self) -> Columns:
+        columns: Columns = {}
+        for stage in self.chains:
+            columns |= self.padded(self._among_themselves(stage), self.rows[MAIN, stage])
+            if stage in self.by_role[PRIOR]:
+                rows = self.rows[PRIOR, stage]
+                columns |= self.padded(self._against_prior(stage, rows), rows)
+        return columns
+
+    def _among_themselves(self, stage: Stage) -> Columns:
+        own, matched = self.chains[stage], self.problem.matched
+        found = movement(own.summary, own.schedule)
+        found |= contrasts.nishimori(own) if matched else mixing((own.summary,))
+        columns = {diagnostic(stage.name, name): values for name, values in found.items()}
+        if not matched and stage in self.layout.ends:
+            columns[_split(stage)] = contrasts.split_from_prior(own, self._tau(stage))
+        return columns
+
+    def _against_prior(self, station: Stage, rows: np.ndarray) -> Columns:
+        own, prior = self.chains[station], self.by_role[PRIOR][station]
+        own, tau = own.select(rows[self.rows[MAIN, station]]), self._tau(station)
+        found = mixing((own.summary, prior.summary)) | {"start": contrasts.start(own, prior)}
+        columns = {diagnostic(station.name, name): values for name, values in found.items()}
+        if station in self.layout.ends:
+            columns[_split(station)] = contrasts.split_in_error(own, prior, tau)
+        if station == NETWORK and self.observables:
+            shifts, apart = contrasts.split_in_observables(own, prior, tau)
+            for k, label in enumerate(self.observables):
+                columns[diagnostic(station.name, "start", label)] = shifts[:, k]
+                columns[diagnostic(station.name, "split", label)] = shifts[:, k] * apart[:, k]
+        return columns
+
+    def _tau(self, stage: Stage) -> float:
+        return self.plan.stages[stage.name].autocorrelation_time
+
+
+def _split(station: Stage) -> str:
+    return diagnostic(station.name, "split", f"{station.name}_error")
 
 
 class Estimator(Experiment, ABC):
@@ -65,7 +146,7 @@ class Estimator(Experiment, ABC):
         return 1
 
     def layout(self, nodes: int | None) -> Layout:
-        """Give the stages for so many nodes on the path, or for the errors alone if None."""
+        """Give the stages for a path with `nodes` nodes, or for the errors alone if None."""
         glm = Stage("glm", "station", stream=int(not self.problem.coupled), low=1.0, high=1.0)
         return Layout(self.problem.student.many_modes or self.problem.mismatched, glm)
 
@@ -171,10 +252,6 @@ class Estimator(Experiment, ABC):
             columns = {CHECKED: outputs.checked} | self.reduce(outputs, sampler)
             columns |= outputs.observable_columns() | outputs.diagnostic_columns()
         return pd.DataFrame(columns, index=pd.Index(outputs.indices, name="dataset"))
-
-
-def named_estimator(name: str, problem: Problem, *, with_path: bool) -> Estimator:
-    return resolve_name(ESTIMATORS[name]).build(problem, with_path=with_path)
 
 
 def candidates(config: CompareConfig, problem: Problem) -> Iterator[Estimator]:

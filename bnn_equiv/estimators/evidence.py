@@ -11,12 +11,18 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import logsumexp, softmax
 
+from bnn_equiv.estimators.estimator import PRIOR, ChainOutputs
+from bnn_equiv.estimators.reduction import Paired
+from bnn_equiv.formulas.law import normal_entropy
 from bnn_equiv.model.network import Model
+from bnn_equiv.problems.cases import Stage
+from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.averaging import Estimate, normal
+from bnn_equiv.records.columns import Columns, detail, diagnostic
 from bnn_equiv.sampling.summary import Replicas
 
-WIDE = 4.0
-"""Chance seldom puts the bounds more nats apart. Past that, the midpoint cannot be trusted."""
+ANNEALED = "annealed"
+"""The role of chains that are annealed from the prior for their log weight alone."""
 
 
 def log_weights(replicas: Replicas) -> np.ndarray:
@@ -39,6 +45,15 @@ class Bracket(NamedTuple):
     def value(self) -> np.ndarray:
         return (self.lower + self.upper) / 2
 
+    def columns(self, end: Stage, control: np.ndarray, n: int) -> Columns:
+        """Give the bounds on the free entropy at an end, with and without its control variate."""
+        return {
+            f"{end.name}_free_entropy_lower": (self.lower - control) / n,
+            f"{end.name}_free_entropy_upper": (self.upper - control) / n,
+            detail(end.name, "forward"): self.lower / n,
+            detail(end.name, "reverse"): self.upper / n,
+        }
+
 
 def _tightened(weights: np.ndarray) -> np.ndarray:
     """The reverse weights' law is the forward one's, tilted by its exponential. So with a sixth of
@@ -46,6 +61,58 @@ def _tightened(weights: np.ndarray) -> np.ndarray:
     The cap keeps it a bound, and stops a chain that was trapped in a poor mode from raising it."""
     cap = logsumexp(weights, axis=1) - np.log(weights.shape[1])
     return np.minimum(weights.mean(axis=1) + weights.var(axis=1, ddof=1) / 6, cap)
+
+
+def label_noise(problem: Problem, replicas: Replicas) -> np.ndarray:
+    """Give a control variate for ln Z: the teacher's log-likelihood less its mean, if known."""
+    model, own = problem.student, replicas.teacher["log_likelihood"]
+    return own + problem.n * normal_entropy(model.noise) if model.additive else np.zeros(len(own))
+
+
+def from_both_ways(outputs: ChainOutputs, wide: float = 4.0) -> Columns:
+    """Give the free entropy and the information, for a matched teacher. Chance seldom puts the
+    bounds more than `wide` nats apart, and past that their midpoint cannot be trusted."""
+    n, columns, free_entropy, information = outputs.problem.n, Columns(), {}, {}
+    for stage in outputs.layout.stages:
+        name, chains = stage.name, outputs.chains[stage]
+        bracket = Bracket.of(_forward(outputs, stage), log_weights(chains))
+        control, width = label_noise(outputs.problem, chains), bracket.upper - bracket.lower
+        free_entropy[name] = (bracket.value - control) / n
+        information[name] = (chains.teacher["log_likelihood"] - bracket.value) / n
+        if stage in outputs.layout.nodes:
+            columns[detail(name, "free_entropy")] = free_entropy[name]
+        else:
+            columns |= bracket.columns(stage, control, n)
+        columns[diagnostic(name, "bracket")] = width
+        columns[diagnostic(name, "doubt")] = np.maximum(width - wide, 0) / (2 * n)
+    for quantity, each in ("mutual_information", information), ("free_entropy", free_entropy):
+        columns = Paired.of(each["network"], each["glm"]).columns(quantity) | columns
+    return columns
+
+
+def _forward(outputs: ChainOutputs, stage: Stage) -> np.ndarray:
+    """Give the forward log weights. The chains that check a dataset were annealed on their way
+    from the prior, so they serve twice."""
+    forward = np.empty((len(outputs.indices), outputs.plan.chains))
+    for role, rows in (PRIOR, outputs.checked), (ANNEALED, ~outputs.checked):
+        if rows.any():
+            forward[rows] = log_weights(outputs.by_role[role][stage])
+    return forward
+
+
+def from_forward(outputs: ChainOutputs, most_bias: float = 1.0) -> Columns:
+    """Give the free entropy for any teacher. A correction of over `most_bias` nats means that one
+    chain outweighs the rest, and cannot be trusted."""
+    n, columns, values = outputs.problem.n, Columns(), {}
+    for stage, replicas in outputs.chains.items():
+        name = stage.name
+        lower, values[name] = (each / n for each in jackknifed(log_weights(replicas)))
+        if stage in outputs.layout.nodes:
+            columns[detail(name, "free_entropy")] = values[name]
+        else:
+            columns[f"{name}_free_entropy_lower"] = lower
+        columns[diagnostic(name, "doubt")] = np.maximum(values[name] - lower - most_bias / n, 0)
+    return Paired.of(values["network"], values["glm"]).columns("free_entropy") | columns
 
 
 def jackknifed(forward: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -24,6 +24,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from bnn_equiv.execution.costs import Costs
+from bnn_equiv.execution.executor import join
 from bnn_equiv.model.network import Data, Masked, Model, Weights
 from bnn_equiv.numerics.arrays import STATIC, Pytree, aside, normals
 from bnn_equiv.posteriors.collapsed import Collapsed, Conditional
@@ -97,6 +98,14 @@ class Experiment(Pytree):
 
     def cases(self, source: Source, stage: Stage, indices: np.ndarray, step_size: float) -> Cases:
         return source.cases(self.problem.student, stage, indices, step_size)
+
+    def repeated(
+        self, source: Source, stage: Stage, indices: np.ndarray, count: int, stride: int
+    ) -> Cases:
+        """Give each dataset `count` cases for its programs, on streams that are `stride` apart.
+        The datasets vary fastest."""
+        copies = (replace(stage, stream=stage.stream + k * stride) for k in range(1, count + 1))
+        return join(self.cases(source, each, indices, 0.0) for each in copies)
 
     def inputs(self, case: Cases, key: Array) -> tuple[Problem, Array, Array]:
         """Give a case's problem, and draw its X and X_test."""

@@ -21,10 +21,9 @@ from bnn_equiv.diagnostics import branches, checks, contrasts
 from bnn_equiv.diagnostics.branches import Branch, ChainMean
 from bnn_equiv.diagnostics.findings import Finding, sound
 from bnn_equiv.diagnostics.mixing import mixing, movement
-from bnn_equiv.estimators.estimator import Estimator, Roles
+from bnn_equiv.estimators.errors import chain_predictions, distance, errors_against_teacher
+from bnn_equiv.estimators.estimator import ChainOutputs, Estimator, Roles
 from bnn_equiv.estimators.experiment import CaseTarget, Draw, position_of
-from bnn_equiv.estimators.mismatch import chain_predictions, distance, errors_against_teacher
-from bnn_equiv.estimators.outputs import ChainOutputs
 from bnn_equiv.estimators.plan import Conclusion, Layout, Plan
 from bnn_equiv.execution.costs import Costs
 from bnn_equiv.execution.sampler import Sampler

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from bnn_equiv.estimators import error_control_variates, errors, thermodynamic
-from bnn_equiv.estimators.gp import control_variates
+from bnn_equiv.estimators import errors, gp, path
+from bnn_equiv.problems.cases import NETWORK
 from bnn_equiv.sampling.schedule import Schedule
 from tests.helpers import make_sampler, sample_at
 from tests.oracles import mean_of
@@ -32,13 +32,13 @@ def chains(sampler, t, datasets=8000):
 def test_those_of_the_general_estimators(name):
     sampler = make_sampler(**SIZES, **MODELS[name])
     for t in 0.0, 1.0:
-        values = error_control_variates.values(chains(sampler, t))
-        assert values.shape[1] == error_control_variates.COUNT
+        values = errors.controls(chains(sampler, t))
+        assert values.shape[1] == errors.CONTROLS
         assert_centred(values[:, values.std(axis=0) > 1e-6])
 
     inner, t = chains(sampler, 0.3), np.full(8000, 0.3)
-    slope, design = thermodynamic.path_slope(inner, t)
-    unturned = thermodynamic.terms(inner, 0.3)["df_dt"] * 2 * np.sqrt(0.3 * 0.7)
+    slope, design = path.path_slope(inner, t)
+    unturned = path.terms(inner, NETWORK.at(0.3))["df_dt"] * 2 * np.sqrt(0.3 * 0.7)
     assert_centred(np.column_stack([slope - unturned, design[:, design.std(axis=0) > 1e-6]]))
 
 
@@ -51,7 +51,7 @@ def test_those_of_the_gp_estimator_follow_the_noise_and_have_no_posterior_mean(a
         one, other = np.moveaxis(means[f"{name}_controls"], 1, 0)
         squares, overlaps = np.sum(one * other, -1), np.sum(one * means[name][:, 1:], -1)
         assert_centred(run.weight[:, None] * np.hstack([squares, overlaps]))
-        controlled = control_variates.controlled_means(run, name, control_variates.fit(run, name))
+        controlled = gp.controlled_means(run, name, gp.fit_controls(run, name))
         assert controlled.var(axis=1).mean() < 0.8 * means[name].var(axis=1).mean()
 
 
@@ -59,6 +59,6 @@ def test_they_remove_most_of_the_variance_of_the_error():
     sampler = make_sampler(d=16, readout="tanh", estimator="general")
     both = chains(sampler, 0.0, 600)
     pilot, run = both.select(np.arange(100)), both.select(np.arange(100, 600))
-    coefficients = errors.fit(error_control_variates.values(pilot), errors.error_parts(pilot, {}))
+    coefficients = errors.coefficients_of(pilot)
     plain, controlled = (errors.error_parts(run, x)["excess"] for x in ({}, coefficients))
     assert controlled.var() < plain.var() / 3

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bnn_equiv.estimators.path import default_nodes
-from bnn_equiv.estimators.thermodynamic import Thermodynamic
+from bnn_equiv.estimators.plain import General
 from bnn_equiv.problems.cases import Source
 from bnn_equiv.problems.problem import Problem
 from tests.helpers import make_model
@@ -12,7 +12,7 @@ INDICES = np.arange(20_000)
 
 
 def layout(model, nodes):
-    return Thermodynamic(Problem(4, 1, model, model)).layout(nodes)
+    return General(Problem(4, 1, model, model)).layout(nodes)
 
 
 def integral(model, stages, integrand):

@@ -18,18 +18,12 @@ import numpy as np
 from jax import Array
 from scipy.special import ndtri
 
-from bnn_equiv.estimators.surrogate.smoothing import Label, label, smoothed
+from bnn_equiv.estimators.process import Process
+from bnn_equiv.estimators.smoothing import Label, label, smoothed
 from bnn_equiv.model.kernels import Moments
 from bnn_equiv.model.network import Model
-from bnn_equiv.numerics.linalg import add_to_diagonal, whitener
 
-SWEEPS, DAMPING = 6, 0.85
-"""Without damping, the sweeps oscillate where a label can be much sharper than τ says."""
 TINY = 1e-30
-WEAKEST = 30.0
-"""τ is at most this many times the variance of s."""
-LOG_SCALES = -1.5, 0.7
-"""ln Q stays in this range, in which the sweeps are stable."""
 _LATTICE = ndtri((np.outer([1, 47, 85, 23], np.arange(128)) % 128 + 0.5) / 128)
 """Four rows of evenly spread normals."""
 
@@ -40,11 +34,11 @@ class Belief(NamedTuple):
     centre: Array
     spread: Array
     label: Label
-    doubt: Array
-    """The share of its law that is spread widely, in case it is too sure."""
+    defensive: Array
+    """The weight of a broad law in its defensive mixture, in case it is too sure."""
 
     def broad(self, model: Model, y: Array) -> Array:
-        """That wide law: uniform over finitely many labels, or else Student's t with 2 degrees."""
+        """Give that law: uniform over finitely many labels, or else Student's t with 2 degrees."""
         if model.channel.outcomes:
             return jnp.full_like(y, 1 / len(model.channel.outcomes))
         scale = self.scale[None]
@@ -56,7 +50,7 @@ class Belief(NamedTuple):
     def first(self, count: int) -> "Belief":
         """Keep the first test inputs alone."""
         centre, spread, label = jax.tree.map(lambda x: x[:, :count], self[:3])
-        return Belief(centre, spread, label, self.doubt)
+        return Belief(centre, spread, label, self.defensive)
 
     @property
     def scale(self) -> Array:
@@ -66,7 +60,8 @@ class Belief(NamedTuple):
         """Give P_S(y) and its derivative in ω, for labels along a new first axis."""
         centre, spread = (jnp.broadcast_to(x, y.shape) for x in (self.centre, self.spread))
         Z = smoothed(model, nodes, y, centre, spread)
-        return (1 - self.doubt) * Z.value + self.doubt * self.broad(model, y) + TINY, Z.slope
+        mixture = (1 - self.defensive) * Z.value + self.defensive * self.broad(model, y)
+        return mixture + TINY, Z.slope
 
 
 class Predictor(NamedTuple):
@@ -86,18 +81,16 @@ class Predictor(NamedTuple):
 
     @classmethod
     def build(cls, model: Model, prior: Moments, observed: Array, tau: Array) -> "Predictor":
-        n, pairs = len(observed), jnp.outer(observed, observed)
-        inverse = whitener(add_to_diagonal(pairs * prior.covariance[:n], tau)).inverse
-        R, diagonal = pairs * inverse, jnp.diagonal(inverse)
-        gains = prior.covariance[n:] @ R
-        at_test = prior.variance[n:] - jnp.sum(gains * prior.covariance[n:], axis=1)
+        _, factor, R, gains, at_test = Process.build(prior, tau, observed)
+        inverse = factor.inverse
+        diagonal = jnp.diagonal(inverse)
         at_training = jnp.where(observed, 1 / diagonal - tau, model.signal)
         spread = jnp.maximum(jnp.concatenate([at_training, at_test]), 1e-7 * tau)
         from_noise = [jnp.sum(inverse**2, axis=1) / diagonal**2 - 1, jnp.sum(gains**2, axis=1)]
         exponent = jnp.clip(1 - tau * jnp.concatenate(from_noise) / spread, 0, 1)
         return cls(model, prior, observed, tau, R, gains, spread, exponent)
 
-    def fit(self, nodes: int, y: Array) -> tuple[Belief, Array]:
+    def fit(self, nodes: int, y: Array, sweeps: int = 6) -> tuple[Belief, Array]:
         """From labels of shape (teachers, n). Also gives each label's precision, as a Gaussian."""
         model, tau, n = self.model, self.tau, len(self.observed)
         mean, variance, seen = self.prior.mean[None], self.prior.variance[None], self.observed[None]
@@ -117,24 +110,27 @@ class Predictor(NamedTuple):
             score = jnp.sum(omega * g + V * bend, axis=1, keepdims=True) / 2
             step = (shrink * score - log_scale) / (1 + shrink * information)
             new = jnp.clip(omega + (V + Q * tau) * g, -limit, limit)
-            pseudo += jnp.where(count == 0, 1, DAMPING) * (new - pseudo)
-            return pseudo, jnp.clip(log_scale + (count > 0) * step, *LOG_SCALES), g**2 - bend, V
+            # Undamped, the sweeps oscillate where a label can be much sharper than τ says, and
+            # they are stable only for a range of ln Q.
+            pseudo += jnp.where(count == 0, 1, 0.85) * (new - pseudo)
+            return pseudo, jnp.clip(log_scale + (count > 0) * step, -1.5, 0.7), g**2 - bend, V
 
         zeros = jnp.zeros_like(y)
         first = zeros, zeros[:, :1], zeros, zeros
-        pseudo, log_scale, stiffness, V = jax.lax.fori_loop(0, SWEEPS, sweep, first)
+        pseudo, log_scale, stiffness, V = jax.lax.fori_loop(0, sweeps, sweep, first)
 
         # To first order, a label that is sharper than τ says lowers V at the test inputs.
         sharper = jnp.clip(stiffness * (V + tau) - 1, -3, 3) * (V + tau)
         spread = self.spread[None, n:] * jnp.exp(log_scale * self.exponent[None, n:])
         spread *= jnp.exp(jnp.clip(-(sharper @ self.gains.T**2) / spread, -1, 1))
         centre = mean[:, n:] + pseudo @ self.gains.T
-        belief = Belief(centre, spread, label(model, nodes, centre, spread), _doubt(model))
+        belief = Belief(centre, spread, label(model, nodes, centre, spread), _defensive(model))
         return belief, jnp.maximum(stiffness, 0) / jnp.maximum(1 - V * stiffness, 0.05)
 
 
-def equivalent_noise(model: Model, nodes: int, samples: Array) -> Array:
-    """Give τ, with 1/(V + τ) = E(∂_ω ln Z)², after a few steps of the GLM's state evolution."""
+def equivalent_noise(model: Model, nodes: int, samples: Array, weakest: float = 30) -> Array:
+    """Give τ, with 1/(V + τ) = E(∂_ω ln Z)², after a few steps of the GLM's state evolution. It is
+    at most `weakest` times the variance of s."""
     if model.linear:
         return jnp.asarray(model.noise)
     known, lacking, z, toss = jnp.asarray(_LATTICE, float)
@@ -146,7 +142,7 @@ def equivalent_noise(model: Model, nodes: int, samples: Array) -> Array:
         y = model.labels(omega + jnp.sqrt(V) * lacking, z, toss)
         Z = smoothed(model, nodes, y, omega, jnp.full_like(omega, V))
         fisher = jnp.mean((Z.slope / (Z.value + TINY)) ** 2) + TINY
-        tau = jnp.clip(1 / fisher - V, jnp.minimum(model.noise, V) / 4, WEAKEST * model.signal)
+        tau = jnp.clip(1 / fisher - V, jnp.minimum(model.noise, V) / 4, weakest * model.signal)
         return model.epsilon + linear / (1 + samples / model.d * linear * fisher), tau
 
     return jax.lax.fori_loop(0, 5, step, (jnp.asarray(model.signal),) * 2)[1]
@@ -158,7 +154,7 @@ def _scale_variance(model: Model) -> Array:
     return (1 - model.t) ** 2 * sum(2 / width for width in widths)
 
 
-def _doubt(model: Model) -> Array:
+def _defensive(model: Model) -> Array:
     """With the identity readout the GLM's surrogate is exact, and gets none."""
     share = min(0.25 / min(model.d, *model.widths) ** 2, 0.05)
     return share * (1 - model.t if model.linear else jnp.ones_like(model.t))

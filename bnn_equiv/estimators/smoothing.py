@@ -22,9 +22,6 @@ from bnn_equiv.numerics.quadrature import with_normal_weights
 
 REACH = 4.2
 """The nodes span this many standard deviations on either side."""
-FEWEST_NODES, MOST_NODES = 14, 112
-SPACING = 1.5
-"""Nodes at most this many times √Δ apart blend into a smooth law."""
 
 
 class Smoothed(NamedTuple):
@@ -43,12 +40,13 @@ class Label(NamedTuple):
     slope: Array
 
 
-def count_nodes(model: Model) -> int:
-    """The count doubles in steps, so that nearby noises share a compiled program."""
+def count_nodes(model: Model, fewest: int = 14, most: int = 112) -> int:
+    """Nodes at most 1.5 √Δ apart blend into a smooth law. The count doubles in steps, so that
+    nearby noises share a compiled program."""
     if model.channel in (IDENTITY, SIGN, Probit()):
         return 0
-    wanted = 2 * REACH * math.sqrt(model.signal / model.noise) / SPACING
-    return min(FEWEST_NODES * 2 ** max(math.ceil(math.log2(wanted / FEWEST_NODES)), 0), MOST_NODES)
+    wanted = 2 * REACH * math.sqrt(model.signal / model.noise) / 1.5
+    return min(fewest * 2 ** max(math.ceil(math.log2(wanted / fewest)), 0), most)
 
 
 def smoothed(model: Model, nodes: int, y: Array, centre: Array, spread: Array) -> Smoothed:

@@ -9,6 +9,11 @@ A group gives these means, of shape (hidden layers, 2) for the model and the twi
     agreement       y sign(ŷ_S)
     log_ratio       ln P_S(y) − ln P_out(y | s)
     log_likelihood  ln P_out(y | s)
+
+Their control variates have the mean 0 exactly, and follow the miss of a linear predictor,
+s − ω ≈ r − ν. Here r = s_test − H s is the miss without label noise, and ν = H e, where e is the
+label's own noise on the scale of s. Given the teacher, the entries of e are independent with mean
+0. Given the hidden layers, s and r are jointly Gaussian.
 """
 
 from collections.abc import Iterator
@@ -20,10 +25,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bnn_equiv.estimators.surrogate import control_variates
-from bnn_equiv.estimators.surrogate.control_variates import Covariances
-from bnn_equiv.estimators.surrogate.predictor import Belief, Predictor, equivalent_noise
-from bnn_equiv.model.kernels import KernelTable, Moments, glm_moments, network_moments, path_moments
+from bnn_equiv.estimators.process import prior_of
+from bnn_equiv.estimators.surrogate_predictor import Belief, Predictor, equivalent_noise
+from bnn_equiv.model.kernels import KernelTable, Moments, glm_moments
 from bnn_equiv.model.network import Masked, Model
 from bnn_equiv.numerics.arrays import aside, normals
 
@@ -72,9 +76,9 @@ def measure(
         belief, _ = predictor.fit(nodes, y.reshape(-1, n))
         at_test = jax.tree.map(lambda x: x.reshape(sets * count, -1)[:, n:], (s, *noises))
         losses = _losses(model, nodes, belief, *at_test)
-        return predictor, losses, control_variates.of_label_noise(model, predictor, s, y)
+        return predictor, losses, _of_label_noise(model, predictor, s, y)
 
-    own = model.t, path_moments(model, network_moments(model, table, inputs, n), inputs)
+    own = model.t, prior_of(model, table, inputs, n)
     twin = 1.0, glm_moments(model, inputs, n)
     times, priors = jax.tree.map(lambda *x: jnp.stack(x), own, twin)
     predictors, losses, of_noise = jax.vmap(side)(times, priors, teachers.s)
@@ -87,26 +91,6 @@ def measure(
         "tau": tau,
         "glm_spread": second.spread[n:].mean(),
     }
-
-
-def _controls(
-    model: Model, inputs: Array, teachers: Teachers, own: Predictor, twin: Predictor, *, exact: bool
-) -> Iterator[Array]:
-    (s, twin_s), n = teachers.s, len(own.observed)
-    glm = Covariances.of_glm(model, inputs, twin.gains)
-    yield control_variates.of_preoutputs(model, twin, twin_s, glm)
-    yield control_variates.of_hidden_layers(teachers.hidden, inputs, twin.gains)
-    yield jnp.stack([jnp.mean(x**2, axis=(1, 2)) - 1 for x in (teachers.v, teachers.z[..., n:])])
-    square = jnp.mean(control_variates.misses(own, s)[1] ** 2, axis=1)
-    if model.learns_last_layer:
-        network = Covariances.of_features(teachers.features, own.gains)
-        glm = Covariances.of_glm(model, inputs, own.gains)
-        given = jax.tree.map(lambda x, y: (1 - model.t) * x + model.t * y, network, glm)
-        square, size = given.square, jnp.mean(teachers.a**2, axis=2) - 1
-        yield control_variates.of_preoutputs(model, own, s, given)
-        yield jnp.stack([size.mean(axis=1), jnp.mean(size**2, axis=1) - 2 / model.p])
-    if exact:
-        yield control_variates.of_kernel(own, square)
 
 
 def _draw(model: Model, key: Array, inputs: Array, shape: tuple[int, int]) -> Teachers:
@@ -150,3 +134,102 @@ def _losses(
     found["log_ratio"] = jnp.sum(weights * (jnp.log(belief.law(model, nodes, y)[0]) - own), axis=0)
     found["log_likelihood"] = jnp.sum(weights * own, axis=0)
     return {name: x.mean(axis=1) for name, x in found.items()}
+
+
+class Covariances(NamedTuple):
+    """Of s and r, with one row for each set of hidden layers or one for all."""
+
+    own: Array
+    """Var s, at the training inputs and then at the test inputs."""
+    cross: Array
+    """Cov(r, s) at the test inputs."""
+    square: Array
+    """Var r."""
+
+    @classmethod
+    def of_features(cls, F: Array, H: Array) -> "Covariances":
+        """For s = a F with standard normal a, where F has the shape (sets, p, rows)."""
+        n = H.shape[1]
+        misses = F[..., n:] - F[..., :n] @ H.T
+        return cls(jnp.sum(F**2, 1), jnp.sum(misses * F[..., n:], 1), jnp.sum(misses**2, 1))
+
+    @classmethod
+    def of_glm(cls, model: Model, inputs: Array, H: Array) -> "Covariances":
+        own, cross, square = cls.of_features(model.rho * inputs.T[None], H)
+        noise = model.epsilon * (1 + jnp.sum(H**2, axis=1))[None]
+        return cls(own + model.epsilon, cross + model.epsilon, square + noise)
+
+
+def _controls(
+    model: Model, inputs: Array, teachers: Teachers, own: Predictor, twin: Predictor, *, exact: bool
+) -> Iterator[Array]:
+    """Each has its control variates along the first axis, and the sets along the second."""
+    (s, twin_s), n = teachers.s, len(own.observed)
+    glm = Covariances.of_glm(model, inputs, twin.gains)
+    yield _of_preoutputs(model, twin, twin_s, glm)
+    yield _of_hidden_layers(teachers.hidden, inputs, twin.gains)
+    yield jnp.stack([jnp.mean(x**2, axis=(1, 2)) - 1 for x in (teachers.v, teachers.z[..., n:])])
+    square = jnp.mean(_misses(own, s)[1] ** 2, axis=1)
+    if model.learns_last_layer:
+        network = Covariances.of_features(teachers.features, own.gains)
+        glm = Covariances.of_glm(model, inputs, own.gains)
+        given = jax.tree.map(lambda x, y: (1 - model.t) * x + model.t * y, network, glm)
+        square, size = given.square, jnp.mean(teachers.a**2, axis=2) - 1
+        yield _of_preoutputs(model, own, s, given)
+        yield jnp.stack([size.mean(axis=1), jnp.mean(size**2, axis=1) - 2 / model.p])
+    if exact:
+        yield _of_kernel(own, square)
+
+
+def _misses(predictor: Predictor, s: Array) -> tuple[Array, Array]:
+    """Give s less its mean, and r, from pre-outputs of shape (sets, last layers, rows)."""
+    s, n = s - predictor.prior.mean[None, None], len(predictor.observed)
+    return s, s[..., n:] - s[..., :n] @ predictor.gains.T
+
+
+def _of_label_noise(model: Model, predictor: Predictor, s: Array, y: Array) -> Array:
+    """Give rν and ν² less its mean, each weighted by how much a test label tells of s."""
+    H, n = predictor.gains, len(predictor.observed)
+    width = jnp.sqrt(predictor.spread[n:].mean())
+    (up, up_noise), (down, down_noise) = model.moments(s + width), model.moments(s - width)
+    slope = (up - down) / 2
+    weight = slope / (slope**2 + (up_noise + down_noise) / 2 + 1e-6)
+    mean, variance = model.moments(s[..., :n])
+    nu = (weight[..., :n] * (y - mean)) @ H.T
+    nu_variance = (weight[..., :n] ** 2 * variance) @ H.T**2
+    both = jnp.stack([_misses(predictor, s)[1] * nu, nu**2 - nu_variance])
+    return jnp.mean((weight * slope)[None, ..., n:] * both, axis=(2, 3))
+
+
+def _of_preoutputs(model: Model, predictor: Predictor, s: Array, given: Covariances) -> Array:
+    """Give r² and s² less their means. A Gaussian bump in s stands for the readout's slope."""
+    (s, r), n, c = _misses(predictor, s), len(predictor.observed), model.signal / 2
+    own, cross, square = (each[:, None] for each in given)
+    bump, height = jnp.exp(-(s**2) / (2 * c)), 1 / jnp.sqrt(1 + own / c)
+    narrowed = square - cross**2 / (own[..., n:] + c)
+    found = [
+        r**2 - square,
+        bump[..., n:] * r**2 - height[..., n:] * narrowed,
+        (bump - height)[..., n:],
+        (bump - height)[..., :n] * predictor.observed[None, None],
+        (s**2 - own)[..., n:],
+    ]
+    return jnp.stack([each.mean(axis=(1, 2)) for each in found])
+
+
+def _of_kernel(predictor: Predictor, square: Array) -> Array:
+    """Give r² less its mean under the exact kernel, which the predictor's prior must be."""
+    H, K, n = predictor.gains, predictor.prior.covariance, len(predictor.observed)
+    expected = predictor.prior.variance[n:] - jnp.sum(H * (2 * K[n:] - H @ K[:n]), axis=1)
+    return (square.mean(axis=1) - expected.mean())[None]
+
+
+def _of_hidden_layers(hidden: tuple[Array, ...], inputs: Array, H: Array) -> Array:
+    """Give each layer's size, and the miss of the layers' product, which is a GLM on average."""
+    n, linear = H.shape[1], hidden[0] / hidden[0].shape[1] ** 0.5
+    for W in hidden[1:]:
+        linear = W @ linear / W.shape[1] ** 0.5
+    rows = inputs[n:] - H @ inputs[:n]
+    gram = rows.T @ rows / len(rows)
+    miss = jnp.sum((linear @ gram) * linear, axis=(1, 2)) - jnp.trace(gram)
+    return jnp.stack([miss, *(jnp.mean(W**2, axis=(1, 2)) - 1 for W in hidden)])

@@ -20,17 +20,17 @@ from scipy.special import xlog1py
 
 from bnn_equiv.estimators.errors import faithfulness, misclassification
 from bnn_equiv.estimators.experiment import Draw
-from bnn_equiv.estimators.surrogate.predictor import Belief
-from bnn_equiv.estimators.surrogate.smoothing import likelihood
+from bnn_equiv.estimators.reduction import regress, squared_mean
+from bnn_equiv.estimators.smoothing import likelihood
+from bnn_equiv.estimators.surrogate_predictor import Belief
+from bnn_equiv.estimators.surrogate_teachers import MOST_INPUTS
 from bnn_equiv.model.network import Data, Model
 from bnn_equiv.numerics.linalg import add_to_diagonal, whitener
 from bnn_equiv.numerics.shortcuts import shortcut
 from bnn_equiv.sampling.summary import Replicas, Statistics
 
-LABELS, MOST_INPUTS = 8, 128
-"""The KL divergence is read at so many labels, unless there are finitely many, and test inputs."""
 FACTORS = 4
-"""The KL divergence takes so many independent chains."""
+"""The KL divergence takes this many independent chains."""
 
 
 class LabelGrid(NamedTuple):
@@ -42,18 +42,20 @@ class LabelGrid(NamedTuple):
     mass: Array
 
     @classmethod
-    def build(cls, model: Model, nodes: int, belief: Belief, key: Array) -> "LabelGrid":
-        """Continuous labels are quantiles of the broad law. They are shifted at random, so the
-        quadrature adds noise and no bias."""
+    def build(
+        cls, model: Model, nodes: int, belief: Belief, key: Array, count: int = 8
+    ) -> "LabelGrid":
+        """Continuous labels are `count` quantiles of the broad law. They are shifted at random, so
+        the quadrature adds noise and no bias."""
         belief = belief.first(MOST_INPUTS)
         if outcomes := model.channel.outcomes:
             y = jnp.stack([jnp.full_like(belief.centre, each) for each in outcomes])
             weights = jnp.ones_like(y)
         else:
             shifts = jax.random.uniform(key, belief.centre.shape, jnp.float32, 1e-5, 1 - 1e-5)
-            u = jnp.stack([k + shifts.astype(float) for k in range(LABELS)]) / LABELS
+            u = jnp.stack([k + shifts.astype(float) for k in range(count)]) / count
             y = belief.broad_quantiles(u)
-            weights = 1 / (LABELS * belief.broad(model, y))
+            weights = 1 / (count * belief.broad(model, y))
         law, slope = belief.law(model, nodes, y)
         return cls(*(each[:, 0] for each in (y, law, slope / law, weights * law)))
 
@@ -107,10 +109,7 @@ def fit(replicas: Replicas) -> list[float]:
     means = replicas.summary.mean
     design = np.moveaxis(means["guess_slope"][:, :, None] * means["drifts"], 2, -1)
     design, target = (x - x.mean(axis=1, keepdims=True) for x in (design, means["prediction"]))
-    if not (np.isfinite(design).all() and np.isfinite(target).all()):
-        return [0.0, 0.0]
-    found = np.linalg.lstsq(design.reshape(-1, 2), target.ravel(), rcond=1e-4)[0]
-    return [round(float(x), 2) for x in found]
+    return regress(design.reshape(-1, 2), target.ravel()).round(2).tolist()
 
 
 def _drift(replicas: Replicas, coefficients: list[float]) -> np.ndarray:
@@ -125,8 +124,7 @@ def _predictions(replicas: Replicas, coefficients: list[float]) -> np.ndarray:
 def in_error(replicas: Replicas, coefficients: list[float]) -> np.ndarray:
     """Give the Bayes error less the surrogate's, −(ŷ − ŷ_S)², from products of two chains."""
     misses = _predictions(replicas, coefficients) - replicas.summary.mean["guess"]
-    noise = misses.var(axis=1, ddof=1) / misses.shape[1]
-    return np.mean(noise - misses.mean(axis=1) ** 2, axis=1)
+    return -squared_mean(misses).mean(axis=1)
 
 
 def in_misclassification(
