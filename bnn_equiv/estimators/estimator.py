@@ -36,7 +36,7 @@ from bnn_equiv.sampling.summary import Replicas
 LEAST_DRAWS_PER_TAU = 10
 MAIN, PRIOR = "main", "prior"
 """The roles of chains. The main ones make the estimates, and start at the teacher unless it differs
-from the student. Those from the prior check them, at the stations of some datasets."""
+from the student. Those from the prior check them, at each fixed t of some datasets."""
 Roles = dict[str, tuple[np.ndarray, Schedule]]
 """By the role of the chains, which datasets get them and what they do."""
 
@@ -98,26 +98,26 @@ class ChainOutputs:
             columns[_split(stage)] = contrasts.split_from_prior(own, self._tau(stage))
         return columns
 
-    def _against_prior(self, station: Stage, rows: np.ndarray) -> Columns:
-        own, prior = self.chains[station], self.by_role[PRIOR][station]
-        own, tau = own.select(rows[self.rows[MAIN, station]]), self._tau(station)
+    def _against_prior(self, stage: Stage, rows: np.ndarray) -> Columns:
+        own, prior = self.chains[stage], self.by_role[PRIOR][stage]
+        own, tau = own.select(rows[self.rows[MAIN, stage]]), self._tau(stage)
         found = mixing((own.summary, prior.summary)) | {"start": contrasts.start(own, prior)}
-        columns = {diagnostic(station.name, name): values for name, values in found.items()}
-        if station in self.layout.ends:
-            columns[_split(station)] = contrasts.split_in_error(own, prior, tau)
-        if station == NETWORK and self.observables:
+        columns = {diagnostic(stage.name, name): values for name, values in found.items()}
+        if stage in self.layout.ends:
+            columns[_split(stage)] = contrasts.split_in_error(own, prior, tau)
+        if stage == NETWORK and self.observables:
             shifts, apart = contrasts.split_in_observables(own, prior, tau)
             for k, label in enumerate(self.observables):
-                columns[diagnostic(station.name, "start", label)] = shifts[:, k]
-                columns[diagnostic(station.name, "split", label)] = shifts[:, k] * apart[:, k]
+                columns[diagnostic(stage.name, "start", label)] = shifts[:, k]
+                columns[diagnostic(stage.name, "split", label)] = shifts[:, k] * apart[:, k]
         return columns
 
     def _tau(self, stage: Stage) -> float:
         return self.plan.stages[stage.name].autocorrelation_time
 
 
-def _split(station: Stage) -> str:
-    return diagnostic(station.name, "split", f"{station.name}_error")
+def _split(stage: Stage) -> str:
+    return diagnostic(stage.name, "split", f"{stage.name}_error")
 
 
 class Estimator(Experiment, ABC):

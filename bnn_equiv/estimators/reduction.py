@@ -46,8 +46,9 @@ def regress(design: np.ndarray, target: np.ndarray) -> np.ndarray:
     no weight, as the pilot cannot tell how large it is elsewhere.
     """
     rows, count = design.shape
-    centred = (design - design.mean(axis=0)) * (design.std(axis=0) > 1e-6)
-    return ridge(centred.T @ centred, centred.T @ target, 1e-4 + (count / rows) ** 3)
+    with np.errstate(invalid="ignore", over="ignore"):
+        centred = (design - design.mean(axis=0)) * (design.std(axis=0) > 1e-6)
+        return ridge(centred.T @ centred, centred.T @ target, 1e-4 + (count / rows) ** 3)
 
 
 def ridge(gram: np.ndarray, products: np.ndarray, penalty: float) -> np.ndarray:

@@ -3,6 +3,9 @@
 The identity, the sign and the probit have closed forms. Any other channel gets a mixture over
 evenly spaced pre-outputs. That mixture sums to 1 over the labels exactly, however few its nodes
 are, so a coarse one makes a worse surrogate and never a bias.
+
+`Likelihood` has the same laws as logarithms, which are accurate far into the tails. Except for the
+identity, they cost several times as much, and the surrogate spends most of its time here.
 """
 
 import math
@@ -52,15 +55,13 @@ def count_nodes(model: Model, fewest: int = 14, most: int = 112) -> int:
 def smoothed(model: Model, nodes: int, y: Array, centre: Array, spread: Array) -> Smoothed:
     """The three arrays have one shape. `spread` is the variance V."""
     if model.channel == IDENTITY:
+        ones = (jnp.ones_like(centre),)
 
-        def unflipped(y: Array) -> Array:
-            precision = 1 / (spread + model.noise)
-            pull = (y - centre) * precision
-            value = jnp.sqrt(precision / (2 * math.pi)) * jnp.exp(-pull * (y - centre) / 2)
-            return jnp.stack([value, value * pull, value * (pull**2 - precision)])
+        def law(omega: Array) -> Array:
+            return jnp.exp(model.likelihood.blurred_log_density(y, omega, spread))
 
-        flip, law = model.likelihood.flip, unflipped(y)
-        return Smoothed(*(1 - flip) * law + flip * unflipped(-y) if model.flips else law)
+        first, second = jax.jvp(lambda omega: jax.jvp(law, (omega,), ones), (centre,), ones)
+        return Smoothed(*first, bend=second[1])
     if not nodes:
         z, sd = _threshold(model, centre, spread)
         above, below = (_beyond_threshold(model, y, side) for side in (1, -1))

@@ -62,5 +62,4 @@ def test_the_surrogate_knows_what_the_plain_estimator_would_cost():
         sampler.costs.chains_of(outputs.plan.stages[name].schedule()) for name in ("network", "glm")
     )
     measured = Load(records["error_gap"].var(), network + glm / 3)
-    print(forecast, measured)
     assert 1 / 2 < forecast.cost / measured.cost < 2
