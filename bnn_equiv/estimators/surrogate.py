@@ -78,10 +78,15 @@ class Surrogate(Estimator):
         large = min(model.d, *model.widths) >= 8
         # With less noise, a continuous label's law is too narrow for the quadratures over it.
         broad = model.signal <= 1000 * model.noise or bool(model.channel.outcomes)
+        # If the labels can tell over a nat a weight of the nonlinear part, the posterior learns
+        # the hidden units, which a Gaussian process cannot.
+        nats = problem.n * math.log1p(model.epsilon / model.noise) / 2
+        coarse = model.classifies or bool(model.channel.outcomes)
+        unlearnt = coarse or nats <= sum(map(math.prod, model.hidden_shapes))
         # With more samples, the n×n factorisations would outweigh the chains.
         few = problem.n <= min(MOST_SAMPLES, 16 * math.sqrt(model.d * model.p))
         usual = problem.matched and model.prior.gaussian and not model.many_modes
-        return usual and large and broad and few
+        return usual and large and broad and unlearnt and few
 
     @classmethod
     def build(cls, problem: Problem, *, with_path: bool) -> Estimator:
@@ -265,15 +270,15 @@ def plain_load(problem: Problem, tuned: Tuned, costs: Costs, end: Stage) -> Load
     """Forecast the load of the posterior's variance at one end, as a plain estimator measures it.
 
     That needs only half of the chains, unless the user asks for more than the surrogate does. Its
-    control variates, if it has any, take off about half of the variance where the surrogate is
-    poor, and more elsewhere.
+    control variates, if it has any, divide the variance by about 3 where the surrogate is poor,
+    and by more elsewhere.
     """
     (tuning, trial), parts = tuned, 2 if costs.chains == remainder.FACTORS else 1
     variances = []
     for k in range(parts):
         some = jax.tree.map(itemgetter(np.s_[:, k::parts]), trial.summary)
         variances.append(trial._replace(summary=some).variance("prediction").var(ddof=1))
-    gain = 2 if errors.has_controls(problem) else 1
+    gain = 3 if errors.has_controls(problem) else 1
     return Load(float(np.mean(variances)) / gain, _operations(tuning, costs, end) / parts)
 
 

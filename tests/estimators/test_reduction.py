@@ -13,7 +13,7 @@ from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.pilot.planning import make_plan, pilot_for
 from bnn_equiv.problems.cases import Source
 
-POOR_SURROGATE = {"d": 8, "n": 32, "gain": 3, "noise": 1e-3, "readout": "tanh"}
+POOR_SURROGATE = {"d": 8, "n": 32, "gain": 3, "noise": 0.01, "readout": "tanh"}
 
 
 def test_a_regression_ignores_scales_offsets_and_a_column_that_is_only_rounding():
@@ -35,9 +35,9 @@ def test_neymans_number_of_copies_has_the_least_cost():
     assert one.copies_beside(chains, most=5) == 5
 
 
-def run(estimator, datasets):
+def run(options, estimator, datasets):
     """The chains and the records of some datasets, and the sampler that made them."""
-    config = resolve(None, POOR_SURROGATE | {"estimator": estimator}, ErrorConfig)
+    config = resolve(None, options | {"estimator": estimator}, ErrorConfig)
     chosen, resources = set_up(config)
     sampler = Sampler(chosen, resources)
     pilot = pilot_for(chosen, sampler, config, 25)
@@ -47,17 +47,39 @@ def run(estimator, datasets):
     return chosen, sampler, outputs, chosen.records(outputs, sampler)
 
 
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        ({}, "surrogate"),
+        ({"noise": 1e-3}, "general"),
+        ({"n": 64}, "general"),
+        ({"n": 64, "readout": "probit"}, "surrogate"),
+    ],
+)
+def test_auto_passes_over_the_surrogate_where_the_labels_reveal_the_units(options, name):
+    assert set_up(resolve(None, POOR_SURROGATE | options))[0].name == name
+
+
+@pytest.mark.thorough
+def test_there_the_plain_estimator_costs_less():
+    def cost(name, datasets):
+        chosen, sampler, outputs, records = run(POOR_SURROGATE | {"n": 64}, name, datasets)
+        return records["network_error"].var() * chosen.operations(sampler.costs, outputs.plan)
+
+    assert cost("general", 96) < cost("surrogate", 48)
+
+
 @pytest.mark.thorough
 def test_the_surrogate_knows_what_the_plain_estimator_would_cost():
     """Here the surrogate is poor, and the two cost about the same. `auto` keeps it only while its
     cost is under 1.5 times this forecast."""
-    surrogate, sampler, outputs, _ = run("surrogate", 64)
+    surrogate, sampler, outputs, _ = run(POOR_SURROGATE, "surrogate", 64)
     forecast = Load()
     for end in outputs.layout.ends:
         tuned = Tuned(outputs.plan.stages[end.name], outputs.chains[end])
         forecast += plain_load(surrogate.problem, tuned, sampler.costs, end)
 
-    _, sampler, outputs, records = run("general", 256)
+    _, sampler, outputs, records = run(POOR_SURROGATE, "general", 256)
     network, glm = (
         sampler.costs.chains_of(outputs.plan.stages[name].schedule()) for name in ("network", "glm")
     )
