@@ -61,7 +61,7 @@ def smoothed(model: Model, nodes: int, y: Array, centre: Array, spread: Array) -
             return jnp.exp(model.likelihood.blurred_log_density(y, omega, spread))
 
         first, second = jax.jvp(lambda omega: jax.jvp(law, (omega,), ones), (centre,), ones)
-        return Smoothed(*first, bend=second[1])
+        return Smoothed(first[0], first[1], second[1])
     if not nodes:
         z, sd = _threshold(model, centre, spread)
         above, below = (_beyond_threshold(model, y, side) for side in (1, -1))
