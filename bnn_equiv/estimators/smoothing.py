@@ -3,6 +3,9 @@
 The identity, the sign and the probit have closed forms. Any other channel gets a mixture over
 evenly spaced pre-outputs. That mixture sums to 1 over the labels exactly, however few its nodes
 are, so a coarse one makes a worse surrogate and never a bias.
+
+`Likelihood` has the same laws as logarithms, which are accurate far into the tails. Except for the
+identity, they cost several times as much, and the surrogate spends most of its time here.
 """
 
 import math
@@ -22,9 +25,6 @@ from bnn_equiv.numerics.quadrature import with_normal_weights
 
 REACH = 4.2
 """The nodes span this many standard deviations on either side."""
-FEWEST_NODES, MOST_NODES = 14, 112
-SPACING = 1.5
-"""Nodes at most this many times √Δ apart blend into a smooth law."""
 
 
 class Smoothed(NamedTuple):
@@ -43,26 +43,25 @@ class Label(NamedTuple):
     slope: Array
 
 
-def count_nodes(model: Model) -> int:
-    """The count doubles in steps, so that nearby noises share a compiled program."""
+def count_nodes(model: Model, fewest: int = 14, most: int = 112) -> int:
+    """Nodes at most 1.5 √Δ apart blend into a smooth law. The count doubles in steps, so that
+    nearby noises share a compiled program."""
     if model.channel in (IDENTITY, SIGN, Probit()):
         return 0
-    wanted = 2 * REACH * math.sqrt(model.signal / model.noise) / SPACING
-    return min(FEWEST_NODES * 2 ** max(math.ceil(math.log2(wanted / FEWEST_NODES)), 0), MOST_NODES)
+    wanted = 2 * REACH * math.sqrt(model.signal / model.noise) / 1.5
+    return min(fewest * 2 ** max(math.ceil(math.log2(wanted / fewest)), 0), most)
 
 
 def smoothed(model: Model, nodes: int, y: Array, centre: Array, spread: Array) -> Smoothed:
     """The three arrays have one shape. `spread` is the variance V."""
     if model.channel == IDENTITY:
+        ones = (jnp.ones_like(centre),)
 
-        def unflipped(y: Array) -> Array:
-            precision = 1 / (spread + model.noise)
-            pull = (y - centre) * precision
-            value = jnp.sqrt(precision / (2 * math.pi)) * jnp.exp(-pull * (y - centre) / 2)
-            return jnp.stack([value, value * pull, value * (pull**2 - precision)])
+        def law(omega: Array) -> Array:
+            return jnp.exp(model.likelihood.blurred_log_density(y, omega, spread))
 
-        flip, law = model.likelihood.flip, unflipped(y)
-        return Smoothed(*(1 - flip) * law + flip * unflipped(-y) if model.flips else law)
+        first, second = jax.jvp(lambda omega: jax.jvp(law, (omega,), ones), (centre,), ones)
+        return Smoothed(first[0], first[1], second[1])
     if not nodes:
         z, sd = _threshold(model, centre, spread)
         above, below = (_beyond_threshold(model, y, side) for side in (1, -1))
