@@ -20,7 +20,7 @@ from bnn_equiv.estimators.plan import Plan
 from bnn_equiv.execution import hardware
 from bnn_equiv.execution.executor import Executor, Monitor
 from bnn_equiv.execution.resources import Resources
-from bnn_equiv.execution.sampler import Job, Sampler
+from bnn_equiv.execution.sampler import ChainJob, Sampler
 from bnn_equiv.pilot.planning import make_plan, pilot_for
 from bnn_equiv.problems.building import sized
 from bnn_equiv.problems.cases import DatasetStream
@@ -66,7 +66,7 @@ class Count:
     """Those that are taken one after another."""
     batches: int = 0
 
-    def add(self, sampler: Sampler, jobs: Iterable[Job]) -> None:
+    def add(self, sampler: Sampler, jobs: Iterable[ChainJob]) -> None:
         work, costs = [(job.schedule, len(job.cases.t)) for job in jobs], sampler.costs
         self.real += sum(count * costs.chains_of(schedule) for schedule, count in work)
         for packed in sampler.packed(work):
@@ -89,7 +89,7 @@ class Counted(Sampler):
         self.config, self.evaluate = sized(resolve(None, options)), worker.evaluate
         self.trials, self._worker = Count(), worker
 
-    def sample(self, jobs: Mapping[Any, Job]) -> dict[Any, Any]:
+    def sample(self, jobs: Mapping[Any, ChainJob]) -> dict[Any, Any]:
         self.trials.add(self, jobs.values())
         return self._worker.sample(jobs)
 

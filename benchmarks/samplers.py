@@ -24,8 +24,8 @@ from bnn_equiv.commands.compare import set_up
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sampling import ErrorConfig
 from bnn_equiv.estimators.experiment import Experiment
-from bnn_equiv.estimators.gp.control_variates import controlled_means
-from bnn_equiv.execution.sampler import Job, Sampler
+from bnn_equiv.estimators.gp import controlled_means
+from bnn_equiv.execution.sampler import ChainJob, Sampler
 from bnn_equiv.pilot.planning import make_plan, pilot_for
 from bnn_equiv.problems.cases import NETWORK, DatasetStream
 
@@ -95,7 +95,7 @@ class Ours:
         return DatasetStream(0).cases(model, NETWORK, np.array([index]), self.tuning.step_size)
 
     def _run(self, index: int, draws: int) -> tuple[Any, float]:
-        job = Job(self._case(index), self.tuning.schedule()._replace(draws=draws))
+        job = ChainJob(self._case(index), self.tuning.schedule()._replace(draws=draws))
         started = time.perf_counter()
         return self.chains.sample({0: job})[0], time.perf_counter() - started
 

@@ -12,7 +12,7 @@ import pytest
 from bnn_equiv.commands.compare import set_up
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sampling import ErrorConfig
-from bnn_equiv.execution.sampler import Job, Sampler
+from bnn_equiv.execution.sampler import ChainJob, Sampler
 from bnn_equiv.model.network import Model
 from bnn_equiv.problems.building import build_problem, sized
 from bnn_equiv.problems.cases import NETWORK, DatasetStream
@@ -69,7 +69,7 @@ def sample_at(sampler, schedule, *, datasets, step_size, t=0.0):
     """Chains on the first datasets, at a t of the caller's choice."""
     stage, model = NETWORK, sampler.problem.student
     cases = DatasetStream(0).cases(model, stage, np.arange(datasets), step_size)
-    return sampler.sample({0: Job(cases._replace(t=np.full(datasets, t)), schedule)})[0]
+    return sampler.sample({0: ChainJob(cases._replace(t=np.full(datasets, t)), schedule)})[0]
 
 
 def run_python(code):

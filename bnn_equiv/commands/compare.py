@@ -12,9 +12,9 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.sampling import CompareConfig, StartsConfig
 from bnn_equiv.diagnostics import biases, checks
 from bnn_equiv.diagnostics.findings import Finding
-from bnn_equiv.estimators.conditioning import glm_error_moments
 from bnn_equiv.estimators.estimator import Estimator, candidates
 from bnn_equiv.estimators.plan import Layout, Plan
+from bnn_equiv.estimators.process import glm_error_moments
 from bnn_equiv.estimators.starts import NamedStarts
 from bnn_equiv.execution import hardware
 from bnn_equiv.execution.resources import Resources, allocate
@@ -209,7 +209,7 @@ def _safeguards(
     # If every size is larger, two records that tie do so by chance.
     tiny = min(model.d, *model.widths, problem.n) <= 8
     discrete = tiny and (model.classifies or not model.has_gradient)
-    tied = set(checks.lumpy(records, more, exact_glm=exact_glm)) if discrete else set()
+    tied = set(checks.tied(records, more, exact_glm=exact_glm)) if discrete else set()
     return Safeguards(plan.spreads, rounding, tied)
 
 

@@ -14,7 +14,7 @@ from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sampling import ErrorConfig
 from bnn_equiv.estimators.errors import exact_glm
 from bnn_equiv.execution.hardware import Hardware
-from bnn_equiv.execution.sampler import Job, Sampler
+from bnn_equiv.execution.sampler import ChainJob, Sampler
 from bnn_equiv.problems.cases import NETWORK, DatasetStream
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.averaging import Estimate, normal
@@ -168,7 +168,7 @@ def step_seconds(sampler: Sampler, steps: int, t: float = 0.0) -> float:
 
     def seconds(count: int) -> float:
         started = time.perf_counter()
-        sampler.sample({0: Job(cases, Schedule(count, 3, 1))})
+        sampler.sample({0: ChainJob(cases, Schedule(count, 3, 1))})
         return time.perf_counter() - started
 
     return (seconds(1 + steps) - seconds(1)) / (4 * steps * size * sampler.costs.chains)

@@ -19,11 +19,10 @@ from bnn_equiv.config.resolve import json_data
 from bnn_equiv.config.sample import SampleConfig, TrainConfig
 from bnn_equiv.diagnostics import biases, checks
 from bnn_equiv.diagnostics.findings import Finding, alarm
-from bnn_equiv.estimators.estimator import Estimator
-from bnn_equiv.estimators.held_out import distance_error, misclassified, over_rows
-from bnn_equiv.estimators.mismatch import chain_predictions
-from bnn_equiv.estimators.outputs import ChainOutputs
+from bnn_equiv.estimators.errors import chain_predictions
+from bnn_equiv.estimators.estimator import ChainOutputs, Estimator
 from bnn_equiv.estimators.plan import Layout, Plan
+from bnn_equiv.estimators.prediction import distance_error, misclassified, over_rows
 from bnn_equiv.execution.resources import allocate
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.summary import summarise

@@ -28,11 +28,11 @@ SAMPLERS = (
     *("guided", "blocks", "crank", "nuts", "hmc"),
 )
 ESTIMATORS = {
-    "gp": "bnn_equiv.estimators.gp.estimator:GaussianProcess",
-    "surrogate": "bnn_equiv.estimators.surrogate.estimator:Surrogate",
-    "general": "bnn_equiv.estimators.thermodynamic:Thermodynamic",
-    "annealing": "bnn_equiv.estimators.annealing:Annealing",
-    "mismatch": "bnn_equiv.estimators.mismatch:Mismatch",
+    "gp": "bnn_equiv.estimators.gp:GaussianProcess",
+    "surrogate": "bnn_equiv.estimators.surrogate:Surrogate",
+    "general": "bnn_equiv.estimators.plain:General",
+    "annealing": "bnn_equiv.estimators.plain:Annealing",
+    "mismatch": "bnn_equiv.estimators.plain:Mismatch",
 }
 """The registry of estimators: where the class of each is found. `auto` tries them in this order."""
 OVERLAPS = ("overlap_self", "overlap_cross", "overlap_self_upper", "overlap_cross_lower")

@@ -201,5 +201,5 @@ def at_any_stage(records: pd.DataFrame, name: str) -> pd.Series:
 
 
 def critical(count: int, chance: float) -> float:
-    """Give the standard errors by which a mean of so many exceeds its truth with this chance."""
+    """Give the standard errors by which a mean of `count` exceeds its truth with this chance."""
     return float(-stdtrit(count - 1, chance)) if count > 1 else math.inf

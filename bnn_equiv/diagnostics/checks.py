@@ -216,7 +216,7 @@ def asymmetry(contrasts: np.ndarray, margin: float = 0.0) -> float:
 
 
 def excess(flags: np.ndarray, tolerated: float) -> float:
-    """The p-value of so many flags if at most the fraction `tolerated` of datasets earn one.
+    """The p-value of these flags if at most the fraction `tolerated` of datasets earn one.
 
     A majority counts as certain, or a run of two or three datasets could never fail.
     """
@@ -287,7 +287,7 @@ def heavy_tails(records: pd.DataFrame, more: Iterable[str] = ()) -> Iterator[Fin
         yield Finding(f"{found}, so its standard error is rough. Quote its interval, or run more.")
 
 
-def lumpy(records: pd.DataFrame, more: Iterable[str] = (), *, exact_glm: bool) -> Iterator[str]:
+def tied(records: pd.DataFrame, more: Iterable[str] = (), *, exact_glm: bool) -> Iterator[str]:
     """Name the errors that many datasets have in common, and their gaps. In a tiny model of signs,
     most datasets leave no doubt about the teacher, and the few others carry the mean."""
     yield from (name for name in more if many_ties(records[name].dropna().to_numpy()))

@@ -27,14 +27,14 @@ from bnn_equiv.estimators.experiment import Draw
 from bnn_equiv.estimators.plan import Coefficients, Layout, Tuned
 from bnn_equiv.estimators.reduction import Paired, regress, squared_mean
 from bnn_equiv.estimators.smoothing import label
-from bnn_equiv.execution.sampler import Job, Sampler
+from bnn_equiv.execution.sampler import ChainJob, Sampler
 from bnn_equiv.formulas.finite_glm import FiniteGLM, finite_glm
 from bnn_equiv.model.channels import CHANNELS, SIGN
 from bnn_equiv.model.network import Data, Model
+from bnn_equiv.numerics.arrays import only_where
 from bnn_equiv.numerics.linalg import add_to_diagonal, whitener
-from bnn_equiv.numerics.shortcuts import only_where
 from bnn_equiv.posteriors.posterior import Posterior
-from bnn_equiv.problems.cases import Source, Stage
+from bnn_equiv.problems.cases import DatasetStream, Stage
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.columns import Columns, diagnostic
 from bnn_equiv.sampling.summary import Replicas, Statistics
@@ -155,7 +155,7 @@ def readers(problem: Problem, posterior: Posterior) -> list[Partial]:
 def fit_controls(
     problem: Problem,
     sampler: Sampler,
-    source: Source,
+    source: DatasetStream,
     layout: Layout,
     tuned: Mapping[Stage, Tuned],
     allowance: float,
@@ -171,7 +171,7 @@ def fit_controls(
         if has_controls(problem) and affordable >= fewest:
             indices = np.arange(int(np.clip(min(usual / each, affordable), fewest, 128)))
             cases = source.cases(problem.student, stage, indices, tuning.step_size)
-            jobs[stage.name] = Job(cases, tuning.schedule())
+            jobs[stage.name] = ChainJob(cases, tuning.schedule())
     return {name: coefficients_of(trial) for name, trial in sampler.sample(jobs).items()}
 
 

@@ -24,8 +24,8 @@ from bnn_equiv.diagnostics.mixing import mixing, movement
 from bnn_equiv.estimators.experiment import Experiment
 from bnn_equiv.estimators.plan import Calibration, Conclusion, Layout, Plan, Tuned
 from bnn_equiv.execution.costs import Costs
-from bnn_equiv.execution.sampler import Job, Sampler
-from bnn_equiv.problems.cases import NETWORK, Points, Source, Stage
+from bnn_equiv.execution.sampler import ChainJob, Sampler
+from bnn_equiv.problems.cases import NETWORK, DatasetStream, Points, Stage
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.records.columns import CHECKED, Columns, diagnostic
@@ -48,7 +48,7 @@ class ChainOutputs:
     """The label of each of their entries."""
     layout: Layout
     plan: Plan
-    source: Source
+    source: DatasetStream
     indices: np.ndarray
     by_role: Mapping[str, Mapping[Stage, Replicas]]
     rows: Mapping[tuple[str, Stage], np.ndarray]
@@ -147,7 +147,7 @@ class Estimator(Experiment, ABC):
 
     def layout(self, nodes: int | None) -> Layout:
         """Give the stages for a path with `nodes` nodes, or for the errors alone if None."""
-        glm = Stage("glm", "station", stream=int(not self.problem.coupled), low=1.0, high=1.0)
+        glm = Stage("glm", "fixed", stream=int(not self.problem.coupled), low=1.0, high=1.0)
         return Layout(self.problem.student.many_modes or self.problem.mismatched, glm)
 
     def stored_name(self, layout: Layout) -> str:
@@ -175,7 +175,7 @@ class Estimator(Experiment, ABC):
     def calibrate(
         self,
         sampler: Sampler,
-        source: Source,
+        source: DatasetStream,
         layout: Layout,
         tuned: Mapping[Stage, Tuned],
         allowance: float,
@@ -190,7 +190,7 @@ class Estimator(Experiment, ABC):
         if self.problem.mismatched:
             return {MAIN: (checked, tuning.schedule(from_prior=True))}
         roles = {MAIN: (checked | (not stage.check_only), tuning.schedule())}
-        if stage.kind == "station":
+        if stage.kind == "fixed":
             roles[PRIOR] = layout.from_prior(stage, indices), tuning.schedule(from_prior=True)
         return roles
 
@@ -222,8 +222,8 @@ class Estimator(Experiment, ABC):
         return nodes, self.layout(nodes)
 
     def jobs(
-        self, plan: Plan, source: Source, indices: np.ndarray
-    ) -> tuple[dict[tuple[str, Stage], Job], dict[tuple[str, Stage], np.ndarray]]:
+        self, plan: Plan, source: DatasetStream, indices: np.ndarray
+    ) -> tuple[dict[tuple[str, Stage], ChainJob], dict[tuple[str, Stage], np.ndarray]]:
         """Give the chains of these datasets by role and stage, and which datasets have each."""
         layout, jobs, rows = self.layout(plan.t_nodes), {}, {}
         for stage in layout.stages:
@@ -232,11 +232,11 @@ class Estimator(Experiment, ABC):
                 rows[role, stage] = wanted
                 if wanted.any():
                     cases = self.cases(source, stage, indices[wanted], tuning.step_size)
-                    jobs[role, stage] = Job(cases, schedule)
+                    jobs[role, stage] = ChainJob(cases, schedule)
         return jobs, rows
 
     def run_chains(
-        self, sampler: Sampler, plan: Plan, source: Source, indices: np.ndarray
+        self, sampler: Sampler, plan: Plan, source: DatasetStream, indices: np.ndarray
     ) -> ChainOutputs:
         layout, (jobs, rows) = self.layout(plan.t_nodes), self.jobs(plan, source, indices)
         by_role: dict[str, dict[Stage, Replicas]] = defaultdict(dict)

@@ -38,11 +38,10 @@ from bnn_equiv.execution.costs import OVERHEAD, Costs
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.model.kernels import KernelTable, kernel_table, network_moments, path_moments
 from bnn_equiv.model.network import Model
-from bnn_equiv.numerics.arrays import normals
-from bnn_equiv.numerics.shortcuts import only_where
+from bnn_equiv.numerics.arrays import normals, only_where
 from bnn_equiv.posteriors.collapsed import Collapsed
 from bnn_equiv.posteriors.posterior import Posterior
-from bnn_equiv.problems.cases import NETWORK, Cases, Points, Source, Stage
+from bnn_equiv.problems.cases import NETWORK, Cases, DatasetStream, Points, Stage
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.columns import Columns
 from bnn_equiv.sampling.summary import Replicas, Statistics
@@ -166,7 +165,7 @@ class GaussianProcess(Estimator):
     def calibrate(
         self,
         sampler: Sampler,
-        source: Source,
+        source: DatasetStream,
         layout: Layout,
         tuned: Mapping[Stage, Tuned],
         allowance: float,

@@ -31,9 +31,9 @@ from bnn_equiv.estimators.plan import Coefficients, Layout, Tuned
 from bnn_equiv.estimators.reduction import Paired, regress
 from bnn_equiv.formulas.law import normal_entropy
 from bnn_equiv.model.network import Model
+from bnn_equiv.numerics.arrays import only_where
 from bnn_equiv.numerics.quadrature import hermite_rule
-from bnn_equiv.numerics.shortcuts import only_where
-from bnn_equiv.problems.cases import Points, Source, Stage, path_length, t_of
+from bnn_equiv.problems.cases import DatasetStream, Points, Stage, path_length, t_of
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.averaging import TERMS
 from bnn_equiv.records.columns import Columns, detail
@@ -57,7 +57,7 @@ def with_path(layout: Layout, model: Model, nodes: int | None) -> Layout:
         return layout
     edges = np.linspace(0, path_length(model), nodes + 2)
     inner = enumerate(t_of(model, edges[1:-1]).tolist(), start=1)
-    fixed = [Stage(f"node{k}", "station", 1000 + k, t, t, check_only=True) for k, t in inner]
+    fixed = [Stage(f"node{k}", "fixed", 1000 + k, t, t, check_only=True) for k, t in inner]
     strata = enumerate(pairwise(edges.tolist()))
     path = [Stage(f"path{k}", "path", 2000 + k, *ends) for k, ends in strata]
     return layout._replace(nodes=tuple(fixed), path=tuple(path))
@@ -160,7 +160,7 @@ def _overlaps(replicas: Replicas) -> np.ndarray:
 
 
 def fit_controls(
-    model: Model, source: Source, layout: Layout, tuned: Mapping[Stage, Tuned]
+    model: Model, source: DatasetStream, layout: Layout, tuned: Mapping[Stage, Tuned]
 ) -> Coefficients:
     """The coefficients change little with t, so the strata's trials share one fit and no more
     chains are needed."""

@@ -17,7 +17,7 @@ from bnn_equiv.estimators.plan import Calibration, Layout, Tuned
 from bnn_equiv.estimators.reduction import Paired
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.posteriors.posterior import Posterior
-from bnn_equiv.problems.cases import NETWORK, Source, Stage
+from bnn_equiv.problems.cases import NETWORK, DatasetStream, Stage
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.columns import Columns
 from bnn_equiv.sampling.adaptation import Tuning
@@ -66,7 +66,7 @@ class General(Estimator):
     def calibrate(
         self,
         sampler: Sampler,
-        source: Source,
+        source: DatasetStream,
         layout: Layout,
         tuned: Mapping[Stage, Tuned],
         allowance: float,
@@ -127,7 +127,7 @@ class Annealing(Estimator):
     def calibrate(
         self,
         sampler: Sampler,
-        source: Source,
+        source: DatasetStream,
         layout: Layout,
         tuned: Mapping[Stage, Tuned],
         allowance: float,
@@ -174,4 +174,4 @@ class Mismatch(Estimator):
 
 def _evenly_spaced(nodes: int | None) -> tuple[Stage, ...]:
     inner = enumerate(np.linspace(0, 1, (nodes or 0) + 2)[1:-1].tolist(), start=1)
-    return tuple(Stage(f"node{k}", "station", 0, t, t) for k, t in inner)
+    return tuple(Stage(f"node{k}", "fixed", 0, t, t) for k, t in inner)

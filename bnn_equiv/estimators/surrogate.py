@@ -47,7 +47,7 @@ from bnn_equiv.model.kernels import KernelTable, kernel_table
 from bnn_equiv.model.network import Masked
 from bnn_equiv.numerics.arrays import STATIC, aside
 from bnn_equiv.posteriors.posterior import Posterior
-from bnn_equiv.problems.cases import NETWORK, Cases, Source, Stage, path_length
+from bnn_equiv.problems.cases import NETWORK, Cases, DatasetStream, Stage, path_length
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.columns import Columns
 from bnn_equiv.sampling.adaptation import Tuning
@@ -179,7 +179,9 @@ class Surrogate(Estimator):
         fits = sets * count * (4 * n + 2 * rows) * (4 * n + 300 * (self.nodes + 4))
         return 200 * OVERHEAD + layers + fits + rows * n * (1500 + 12 * n + 4 * model.d)
 
-    def cases(self, source: Source, stage: Stage, indices: np.ndarray, step_size: float) -> Cases:
+    def cases(
+        self, source: DatasetStream, stage: Stage, indices: np.ndarray, step_size: float
+    ) -> Cases:
         shown, sequential = np.full(len(indices), self.problem.n, np.int32), False
         if isinstance(stage, PartialStage):
             shown, sequential = stage.samples(source.uniforms(stage, indices)), stage.sequential
@@ -215,7 +217,7 @@ class Surrogate(Estimator):
     def calibrate(
         self,
         sampler: Sampler,
-        source: Source,
+        source: DatasetStream,
         layout: Layout,
         tuned: Mapping[Stage, Tuned],
         allowance: float,

@@ -23,7 +23,7 @@ from bnn_equiv.estimators.reduction import Paired, regress
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.finite_glm import finite_glm
 from bnn_equiv.formulas.law import normal_entropy
-from bnn_equiv.problems.cases import NETWORK, Points, Source, Stage
+from bnn_equiv.problems.cases import NETWORK, DatasetStream, Points, Stage
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.columns import EXTENDED, Columns, detail, diagnostic
 
@@ -138,7 +138,7 @@ class Wanted(NamedTuple):
 
 
 def measure_groups(
-    experiment: Experiment, sampler: Sampler, source: Source, wanted: Mapping[Stage, Wanted]
+    experiment: Experiment, sampler: Sampler, source: DatasetStream, wanted: Mapping[Stage, Wanted]
 ) -> dict[Stage, Groups]:
     """Measure the losses that each stage needs. Along the groups, the datasets vary fastest."""
     problem, model, found = experiment.problem, experiment.problem.student, {}

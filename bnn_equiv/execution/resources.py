@@ -78,7 +78,7 @@ class Batching(NamedTuple):
 
     @classmethod
     def on_accelerator(cls, where: hardware.Hardware, room: int, given: int | None) -> "Batching":
-        """Each device has `room` for so many cases, and the user may have `given` a size."""
+        """Each device has `room` cases of space, and the user may have `given` a size."""
         size = min(given or CASES_A_CARD, room) * len(where.devices)
         return cls(size, 1, 0 if given else size)
 
@@ -142,7 +142,7 @@ def allocate(
     """Refuse a problem that the device cannot hold, or the precision cannot resolve.
 
     `adjust` adds an estimator's own costs, and `largest` is a variance that given data shows. If
-    only so many `cases` run at a time, they are shared among a CPU's cores.
+    only a few `cases` run at a time, they are shared among a CPU's cores.
     """
     model, teacher = problem.student, problem.labeller
     devices, sampler = hardware.find_devices(config.device), choose_sampler(config, model)

@@ -42,7 +42,7 @@ TYPICAL_SECONDS = 0.5
 """Forecasts start from a typical rate, which counts as if it had been measured for this long."""
 
 
-class Job(NamedTuple):
+class ChainJob(NamedTuple):
     cases: Cases
     schedule: Schedule
 
@@ -102,7 +102,7 @@ class Sampler:
         self.executor.resize(cases, exactly=exactly)
         self.executor.monitor.compile(self.executor)
 
-    def sample(self, jobs: Mapping[Key, Job]) -> dict[Key, Replicas]:
+    def sample(self, jobs: Mapping[Key, ChainJob]) -> dict[Key, Replicas]:
         """Run the jobs. Those with one schedule share batches, whatever their t, noise and step.
         On an accelerator, so do those with different schedules."""
         return self.executor.retrying_in_less_memory(partial(self._sample, jobs))
@@ -111,7 +111,7 @@ class Sampler:
         """Run one of the experiment's own programs, which need no chain."""
         return self.executor.evaluate(program, self._shared, jobs, f"{self._name} {program}")
 
-    def size_for(self, jobs: Iterable[Job]) -> int:
+    def size_for(self, jobs: Iterable[ChainJob]) -> int:
         """Choose an accelerator's batch: the largest that is FULL, from the size of the largest
         job down to half of that. If none is, choose the fullest."""
         work, costs = [(job.schedule, length(job.cases)) for job in jobs], self.costs
@@ -140,10 +140,10 @@ class Sampler:
         batches = [self.costs.chains_of(each) * size for each in self.packed(work)]
         return max([sum(batches) / workers, *batches]) / (self.executor.speed * self.costs.rate)
 
-    def seconds_for(self, jobs: Iterable[Job]) -> float:
+    def seconds_for(self, jobs: Iterable[ChainJob]) -> float:
         return self.seconds((job.schedule, length(job.cases)) for job in jobs)
 
-    def _sample(self, jobs: Mapping[Key, Job]) -> dict[Key, Replicas]:
+    def _sample(self, jobs: Mapping[Key, ChainJob]) -> dict[Key, Replicas]:
         groups: dict[Schedule, dict[Key, Cases]] = defaultdict(dict)
         for key, job in jobs.items():
             groups[job.schedule][key] = job.cases
@@ -213,7 +213,7 @@ class Sampler:
         return self._kind(self.executor.programs)
 
     def streams(
-        self, job: Job, first: int, snapshots: Mapping[str, Snapshot | None]
+        self, job: ChainJob, first: int, snapshots: Mapping[str, Snapshot | None]
     ) -> dict[str, ChainStream]:
         """Make a stream of each batch of the job, named by the key of its snapshot."""
         packed = PackedBatch.of(job.schedule, self.executor.batching.size)

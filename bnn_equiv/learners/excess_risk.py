@@ -13,7 +13,7 @@ import pandas as pd
 
 from bnn_equiv.diagnostics.biases import Bias, Sizes, of_chains, without
 from bnn_equiv.diagnostics.findings import Finding, alarm, listed
-from bnn_equiv.estimators.mismatch import distance
+from bnn_equiv.estimators.errors import distance
 from bnn_equiv.learners.learner import Fit
 from bnn_equiv.records.averaging import average
 from bnn_equiv.records.columns import DETAIL, detail, parse, select

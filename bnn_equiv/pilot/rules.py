@@ -8,7 +8,7 @@ import numpy as np
 
 from bnn_equiv.config.options import MAX_STEPS
 from bnn_equiv.diagnostics.branches import ChainMean, drift
-from bnn_equiv.execution.sampler import Job
+from bnn_equiv.execution.sampler import ChainJob
 from bnn_equiv.pilot.trials import CasesOf, Pilot, Trial
 from bnn_equiv.sampling import adaptation
 from bnn_equiv.sampling.adaptation import DualAveraging, Tuning, warmup_for
@@ -115,7 +115,7 @@ class StepSize:
         # A step that is far too long shows early in a trajectory.
         steps = pilot.fixed.leapfrog_steps or min(round(search.steps), 64 * 16**search.bracketed)
 
-        def job(transitions: int) -> Job:
+        def job(transitions: int) -> ChainJob:
             schedule = Schedule(steps, transitions, 0, forward=self._forward)
             size = pilot.sampler.kernel.length / search.steps
             return pilot.job(lambda x, h: self._cases(x + offset, h), size, schedule)
@@ -126,7 +126,7 @@ class StepSize:
         if search.bracketed or self._forward:
             return Trial(trial)
         cases = self._cases(np.arange(2), pilot.sampler.kernel.length / search.steps)
-        return Trial(trial, Job(cases, Schedule(min(steps, 8), 1, 0)))
+        return Trial(trial, ChainJob(cases, Schedule(min(steps, 8), 1, 0)))
 
     def update(self, outcome: Replicas) -> None:
         self._search.update(adaptation.shortfall(outcome, self._pilot.sampler.kernel.acceptance))
@@ -165,11 +165,11 @@ class Autocorrelation:
         while self._draws > 8 * self._patience and not self._worth(self._job(self._draws)):
             self._draws //= 2
 
-    def _job(self, draws: int) -> Job:
+    def _job(self, draws: int) -> ChainJob:
         schedule = self._schedule._replace(warmup=draws // 4, draws=draws)
         return self._pilot.job(self._cases, self._step_size, schedule)
 
-    def _worth(self, job: Job) -> bool:
+    def _worth(self, job: ChainJob) -> bool:
         """Only a small problem, which needs many datasets, needs more than 16 draws to start."""
         draws = job.schedule.draws // self._patience
         plain = Schedule(job.schedule.steps, 0, draws)
@@ -218,7 +218,7 @@ class Arrival:
         self._warmup = max(tuning.resolved * warmup_for(tuning.autocorrelation_time) // 2, 8)
         self._tried, self._tau, self._done = self._warmup, 0.0, False
 
-    def _job(self) -> Job:
+    def _job(self) -> ChainJob:
         schedule = self._tuning.plain_schedule(from_prior=self._from_prior)
         schedule = schedule._replace(warmup=self._warmup, draws=2 * self._warmup)
         return self._pilot.job(self._cases, self._tuning.step_size, schedule)

@@ -13,7 +13,7 @@ import numpy as np
 from bnn_equiv.config.sampling import SamplingOptions
 from bnn_equiv.execution.costs import Costs
 from bnn_equiv.execution.executor import Key, Outcome
-from bnn_equiv.execution.sampler import Job, Sampler
+from bnn_equiv.execution.sampler import ChainJob, Sampler
 from bnn_equiv.problems.cases import Cases
 from bnn_equiv.sampling.schedule import Schedule, Temperatures
 from bnn_equiv.sampling.summary import Replicas
@@ -35,8 +35,8 @@ CasesOf = Callable[[np.ndarray, float], Cases]
 
 
 class Trial(NamedTuple):
-    job: Job
-    least: Job | None = None
+    job: ChainJob
+    least: ChainJob | None = None
     """What is run in its place when the time is up, if no chain could be planned without it."""
 
 
@@ -120,18 +120,20 @@ class Pilot:
         self.hurried = False
         """Whether a trial was cut or left out for lack of time."""
 
-    def job(self, cases: CasesOf, step_size: float, schedule: Schedule, fewest: int = 2) -> Job:
+    def job(
+        self, cases: CasesOf, step_size: float, schedule: Schedule, fewest: int = 2
+    ) -> ChainJob:
         """Give a trial as many datasets as it needs and can afford. A batch takes as long part
         empty as full."""
         batch = self.sampler.costs.natural_batch
         count = min(self.datasets(schedule), max(self._affordable(schedule), batch))
         count = max(int(count), fewest, batch * bool(schedule.tempered))
-        return Job(cases(np.arange(count), step_size), schedule)
+        return ChainJob(cases(np.arange(count), step_size), schedule)
 
     def datasets(self, schedule: Schedule) -> int:
         return trial_datasets(self._operations(schedule))
 
-    def multiple(self, job: Job) -> float:
+    def multiple(self, job: ChainJob) -> float:
         """Say how many times this job one trial may cost."""
         cases = max(len(job.cases.t), self.sampler.costs.natural_batch)
         return self._affordable(job.schedule) / cases
@@ -144,7 +146,7 @@ class Pilot:
         """Drawing a case's teacher and data takes about as long as 16 steps."""
         return self.sampler.costs.step * (16 + schedule.all_steps)
 
-    def over_ceiling(self, job: Job) -> bool:
+    def over_ceiling(self, job: ChainJob) -> bool:
         operations = len(job.cases.t) * self.sampler.costs.chains_of(job.schedule)
         return operations > (self._ceiling or math.inf)
 

@@ -9,7 +9,7 @@ from bnn_equiv.config.options import MAX_STEPS
 from bnn_equiv.config.sampling import GIVEN, PRIOR, TEACHER
 from bnn_equiv.diagnostics import contrasts
 from bnn_equiv.estimators.plan import Tuned
-from bnn_equiv.execution.sampler import Job
+from bnn_equiv.execution.sampler import ChainJob
 from bnn_equiv.pilot import rules
 from bnn_equiv.pilot.rules import ROUGH_VARIANCE, Mixing
 from bnn_equiv.pilot.trials import CasesOf, Pilot, Trial, Trials, adapted
@@ -106,7 +106,7 @@ class Tuner:
             return Mixing(trial, rules.coarse((2 - chance) / chance), bool(chance > 0.04))
         if found is None:  # The estimators still need one trial to calibrate on.
             brief = Schedule(min(local.steps, 8), 0, MIN_DRAWS, quench=local.from_prior)
-            least = Job(self.cases(np.arange(2), step_size), brief)
+            least = ChainJob(self.cases(np.arange(2), step_size), brief)
             trial = yield Trial(least, least)
             assert trial is not None
             return Mixing(trial, MIN_DRAWS, resolved=False)
@@ -121,7 +121,7 @@ class Tuner:
         if not self._from_teacher:
             return False
         cases = self.cases(np.arange(len(local.trial.weight)), step_size)
-        prior = yield Trial(Job(cases, local.trial.schedule._replace(forward=temperatures)))
+        prior = yield Trial(ChainJob(cases, local.trial.schedule._replace(forward=temperatures)))
         return not prior or bool(contrasts.split_in_error(local.trial, prior, local.tau).any())
 
     def _lengths(

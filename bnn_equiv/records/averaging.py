@@ -125,7 +125,7 @@ def _stretched(estimate: Estimate, se: float) -> Estimate:
 
 
 def with_unseen(estimate: Estimate, count: int) -> Estimate:
-    """Widen the mean of so many values for a rare kind that differs from them by about 1. By the
+    """Widen the mean of `count` values for a rare kind that differs from them by about 1. By the
     rule of three, its share may be 3/count though none was seen."""
     value, (low, high) = estimate.value, estimate.interval or (math.inf, -math.inf)
     interval = min(low, value - 3 / count), max(high, value + 3 / count)
@@ -133,7 +133,7 @@ def with_unseen(estimate: Estimate, count: int) -> Estimate:
 
 
 def with_tail(estimate: Estimate, count: int, known: Scatter) -> Estimate:
-    """Widen the mean of so many values to the spread that they are `known` to have, unless they
+    """Widen the mean of `count` values to the spread that they are `known` to have, unless they
     are enough for that skewness by Cochran's rule."""
     floor = normal(estimate.value, known.sd / math.sqrt(count))
     if count >= 25 * known.skewness**2 or not 0 < estimate.se < floor.se:
@@ -148,7 +148,7 @@ class Safeguards(NamedTuple):
     spreads: Spreads | None = None
     rounding: float = 0.0
     """A standard error is at least this share of its value, as rounding does not average out."""
-    lumpy: Collection[str] = ()
+    tied: Collection[str] = ()
     """The means of these columns rest on datasets of a rare kind, which may have been missed."""
     tails: Mapping[str, Scatter] = {}
     """By column, the moments of a part of its spread that has been measured apart."""
@@ -160,7 +160,7 @@ class Safeguards(NamedTuple):
         found = average(values, pilot)
         if column in self.tails:
             found = with_tail(found, len(values), self.tails[column])
-        if column in self.lumpy:
+        if column in self.tied:
             found = with_unseen(found, len(values) + (Scatter(*pilot).size if pilot else 0))
         if 0 < found.se < (least := self.rounding * abs(found.value)):
             found = _stretched(found, least)

@@ -5,7 +5,7 @@ node1.df_dt              a detail of a stage or of a learner
 sgd.test_error.3         one entry of such a detail
 network/rhat             a diagnostic of a stage
 network/split:error_gap  a diagnostic that is about one estimate
-prior@16:error           an entry of the trace of one start, after so many transitions
+prior@16:error           an entry of the trace of one start, here after 16 transitions
 audited                  whether the dataset was also checked from overdispersed starts
 dataset.extended         1 if it has all the details and bounds, where only some datasets have
 """

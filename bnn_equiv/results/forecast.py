@@ -16,8 +16,7 @@ from bnn_equiv.config.resolve import resolve
 from bnn_equiv.data import read
 from bnn_equiv.data.read import Table, read_inputs
 from bnn_equiv.data.units import Units, check_table
-from bnn_equiv.estimators.held_out import Scores
-from bnn_equiv.estimators.prediction import Networks, Predictions, Predictive, Tallies
+from bnn_equiv.estimators.prediction import Networks, Predictions, Predictive, Scores, Tallies
 from bnn_equiv.model.network import Model
 from bnn_equiv.results.result import Result, same_values
 

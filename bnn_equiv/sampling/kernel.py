@@ -55,7 +55,7 @@ class Trajectory(Protocol):
         """Make step number k, counted from 0."""
 
     def end(self, target: Any, steps: Array, point: Any) -> tuple[State, Info]:
-        """Give the chain's next state, after so many steps."""
+        """Give the chain's next state, after these `steps`."""
 
 
 class Kernel(NamedTuple):

@@ -166,7 +166,7 @@ class Schedule(NamedTuple):
         return before + (self.warmup + draw + 1) * cycle
 
     def draw_at(self, done: int) -> int | None:
-        """Give the draw that ends after so many transitions, if any. The warm-up is draw −1."""
+        """Give the draw that ends after `done` transitions, if any. The warm-up is draw −1."""
         draw, rest = divmod(done - self.end_of(0), len(_parts(self)[1]))
         return None if rest or draw < -1 else draw
 
@@ -290,7 +290,7 @@ class PackedBatch:
 
 
 def pack(cases: Mapping[Schedule, int], size: int, *, mix: bool) -> list[PackedBatch]:
-    """Share so many cases of each schedule among batches of this size.
+    """Share the `cases`, a count for each schedule, among batches of this size.
 
     With `mix`, those that fill no batch of their own are packed together in the order given, so
     like schedules should be neighbours. A batch that is not full is padded with its last schedule.

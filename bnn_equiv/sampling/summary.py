@@ -44,7 +44,7 @@ class Running(NamedTuple):
         return Running(mean, self.scatter + (x - self.mean) * (x - mean), x, trace, self.history)
 
     def marked(self, statistics: Statistics, transitions: Any) -> "Running":
-        """Write the statistics after so many transitions into the row of the next mark."""
+        """Write the statistics after these `transitions` into the row of the next mark."""
         x = _joined(statistics)
         history = jnp.zeros((len(MARKS), len(x))) if self.history is None else self.history
         return self._replace(history=history.at[jnp.sum(transitions > MARKS[:-1])].set(x))
@@ -78,7 +78,7 @@ class ChainSummary(NamedTuple):
     """Of traced chains, with a third axis for the schedule's marks."""
 
     def trimmed(self, draws: int) -> "ChainSummary":
-        """Keep only what so many draws have filled. With none, the counts and the work are left,
+        """Keep only what these `draws` have filled. With none, the counts and the work are left,
         which keeps the checkpoint of a pilot's many trials small."""
         kept = self._replace(trace=self.trace[:, :, : -(-draws // _stride(draws))])
         return kept if draws else kept._replace(mean={}, scatter={}, last={}, history=None)

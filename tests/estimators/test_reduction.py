@@ -11,7 +11,7 @@ from bnn_equiv.estimators.reduction import Load, regress
 from bnn_equiv.estimators.surrogate import plain_load
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.pilot.planning import make_plan, pilot_for
-from bnn_equiv.problems.cases import Source
+from bnn_equiv.problems.cases import DatasetStream
 
 POOR_SURROGATE = {"d": 8, "n": 32, "gain": 3, "noise": 0.01, "readout": "tanh"}
 
@@ -43,7 +43,7 @@ def run(options, estimator, datasets):
     pilot = pilot_for(chosen, sampler, config, 25)
     pilot.prepare()
     plan = make_plan(chosen, pilot, config)
-    outputs = chosen.run_chains(sampler, plan, Source(0), np.arange(64, 64 + datasets))
+    outputs = chosen.run_chains(sampler, plan, DatasetStream(0), np.arange(64, 64 + datasets))
     return chosen, sampler, outputs, chosen.records(outputs, sampler)
 
 

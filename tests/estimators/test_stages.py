@@ -3,7 +3,7 @@ import pytest
 
 from bnn_equiv.estimators.path import default_nodes
 from bnn_equiv.estimators.plain import General
-from bnn_equiv.problems.cases import Source
+from bnn_equiv.problems.cases import DatasetStream
 from bnn_equiv.problems.problem import Problem
 from tests.helpers import make_model
 from tests.oracles import Known, assert_agrees, mean_of
@@ -16,7 +16,7 @@ def layout(model, nodes):
 
 
 def integral(model, stages, integrand):
-    points = (stage.points(model, Source(0).uniforms(stage, INDICES)) for stage in stages)
+    points = (stage.points(model, DatasetStream(0).uniforms(stage, INDICES)) for stage in stages)
     return mean_of(sum(each.weight * integrand(each) for each in points))
 
 
@@ -44,12 +44,12 @@ def test_the_i_mmse_integral_recovers_the_capacity_of_a_gaussian_channel():
 def test_a_cases_random_numbers_depend_on_its_address_alone_and_are_never_shared():
     model = make_model()
     stages = layout(model, 3).stages
-    whole = Source(5).cases(model, stages[-1], np.arange(40), 0.1)
-    part = Source(5).cases(model, stages[-1], np.array([8, 9, 32]), 0.1)
+    whole = DatasetStream(5).cases(model, stages[-1], np.arange(40), 0.1)
+    part = DatasetStream(5).cases(model, stages[-1], np.array([8, 9, 32]), 0.1)
     np.testing.assert_array_equal(whole.words[[8, 9, 32]], part.words)
     np.testing.assert_array_equal(whole.t[[8, 9, 32]], part.t)
 
-    sources = Source(5), Source(5, pilot=True), Source(6)
+    sources = DatasetStream(5), DatasetStream(5, pilot=True), DatasetStream(6)
     words = np.array(
         [[s.cases(model, x, np.arange(40), 0.1).words for x in stages] for s in sources]
     )

@@ -14,7 +14,7 @@ from bnn_equiv.estimators import smoothing
 from bnn_equiv.estimators import surrogate_remainder as remainder
 from bnn_equiv.estimators.surrogate import Surrogate
 from bnn_equiv.estimators.surrogate_records import chain_rule
-from bnn_equiv.problems.cases import NETWORK, Source
+from bnn_equiv.problems.cases import NETWORK, DatasetStream
 from tests.helpers import make_model, make_problem, thorough
 from tests.oracles import Known, assert_agrees, gaussian_mean, mean_of
 
@@ -56,7 +56,7 @@ def test_every_control_variate_has_the_mean_zero_between_the_ends(options):
     problem = make_problem(**{"d": 3, "p": 4, "n": 5, "noise": 0.2} | options)
     estimator = Surrogate.build(problem, with_path=True)
     stage = chain_rule(NETWORK.at(0.3), problem.n)
-    cases = estimator.cases(Source(0), stage, np.arange(600), 0.0)
+    cases = estimator.cases(DatasetStream(0), stage, np.arange(600), 0.0)
     measure = jax.jit(jax.vmap(estimator.programs()["teachers"], (None, 0)))
     found = measure(estimator, cases)
     for values in np.column_stack([found["controls"].mean(axis=1), found["lengths"]]).T:

@@ -10,8 +10,8 @@ from scipy import stats
 from bnn_equiv import Result
 from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.diagnostics.checks import heavy_tails, impossible, lumpy
-from bnn_equiv.estimators.conditioning import glm_error_moments
+from bnn_equiv.diagnostics.checks import heavy_tails, impossible, tied
+from bnn_equiv.estimators.process import glm_error_moments
 from bnn_equiv.records.averaging import Safeguards, average, estimates, normal, with_tail
 from bnn_equiv.records.spread import Scatter, tail_shape
 from bnn_equiv.runs.context import Work
@@ -146,7 +146,7 @@ def test_the_interval_of_records_that_mostly_tie_allows_for_a_kind_that_none_has
     found = []
     for values in runs.astype(float):
         records = pd.DataFrame({"network_error": values})
-        guards = Safeguards(lumpy=set(lumpy(records, exact_glm=True)))
+        guards = Safeguards(tied=set(tied(records, exact_glm=True)))
         found.append(estimates(records, guards)["network_error"])
     assert all(x.interval[0] < 0.1 < x.interval[1] and x.se > 0 for x in found)
     assert np.mean(~runs.any(axis=1)) > 0.5
@@ -155,8 +155,8 @@ def test_the_interval_of_records_that_mostly_tie_allows_for_a_kind_that_none_has
 def test_only_errors_that_tie_by_chance_are_lumpy():
     smooth = np.random.default_rng(0).random(40)
     records = pd.DataFrame({"network_error": smooth, "glm_error": 1.0})
-    assert list(lumpy(records, exact_glm=True)) == []
-    assert list(lumpy(records, exact_glm=False)) == ["glm_error", "error_gap"]
+    assert list(tied(records, exact_glm=True)) == []
+    assert list(tied(records, exact_glm=False)) == ["glm_error", "error_gap"]
 
 
 def test_the_glms_tail_has_the_spread_of_plain_linear_algebra_and_widens_only_short_runs():

@@ -21,7 +21,7 @@ from bnn_equiv.execution import hardware
 from bnn_equiv.execution.costs import Costs
 from bnn_equiv.execution.executor import ROUND_SECONDS, Executor
 from bnn_equiv.execution.resources import allocate, case_bytes
-from bnn_equiv.execution.sampler import Job, Sampler
+from bnn_equiv.execution.sampler import ChainJob, Sampler
 from bnn_equiv.learners.learner import OwnLearner
 from bnn_equiv.learners.trainer import allocate_training, prepare_methods
 from bnn_equiv.pilot.trials import Pilot, share_of
@@ -313,7 +313,7 @@ def test_stages_and_checks_of_many_lengths_fill_a_few_batches(card):
     sampler, count = Sampler(*CARDS[card].set_up({"d": 32})), Count()
     lengths = {128: (56, 28, 20, 24, 31), 44: (88, 23, 17, 22), 15: (53, 43, 50)}
     jobs = [
-        Job(
+        ChainJob(
             DatasetStream(0).cases(sampler.problem.student, NETWORK, np.arange(cases), 1.0),
             schedule,
         )

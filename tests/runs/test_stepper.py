@@ -19,7 +19,7 @@ from bnn_equiv.config.sampling import ErrorConfig
 from bnn_equiv.estimators import prediction
 from bnn_equiv.execution.executor import Monitor
 from bnn_equiv.execution.hardware import Hardware
-from bnn_equiv.execution.sampler import Job, Sampler
+from bnn_equiv.execution.sampler import ChainJob, Sampler
 from bnn_equiv.problems.cases import NETWORK, DatasetStream
 from bnn_equiv.results.checkpoint import read_checkpoint
 from bnn_equiv.runs.context import running
@@ -42,7 +42,7 @@ GENERAL = {"estimator": "general"}
 def jobs_for(sampler, schedules=SCHEDULES):
     model, stages = sampler.problem.student, [NETWORK.at(t) for t in (0.0, 1.0, 0.0, 0.4, 1.0)]
     return {
-        k: Job(DatasetStream(k).cases(model, stages[k], np.arange(count), 0.3), schedule)
+        k: ChainJob(DatasetStream(k).cases(model, stages[k], np.arange(count), 0.3), schedule)
         for k, (schedule, count) in enumerate(schedules.items())
     }
 

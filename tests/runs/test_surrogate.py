@@ -9,7 +9,7 @@ from bnn_equiv.commands import compare
 from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sampling import ErrorConfig
-from bnn_equiv.estimators.surrogate.estimator import Surrogate
+from bnn_equiv.estimators.surrogate import Surrogate
 from bnn_equiv.records.averaging import TERMS
 from bnn_equiv.sweeps import points
 from tests.oracles import assert_agrees

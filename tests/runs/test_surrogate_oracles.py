@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 import bnn_equiv
-from bnn_equiv.estimators.surrogate.predictor import Predictor
+from bnn_equiv.estimators.surrogate_predictor import Predictor
 from bnn_equiv.execution.executor import forget_programs
 from tests import channel_oracles as laws
 from tests import wider_oracles

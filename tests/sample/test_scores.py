@@ -8,8 +8,7 @@ from scipy import stats
 
 from bnn_equiv.data.read import read_training
 from bnn_equiv.data.units import Units
-from bnn_equiv.estimators.held_out import Scores
-from bnn_equiv.estimators.prediction import Networks, Predictive
+from bnn_equiv.estimators.prediction import Networks, Predictive, Scores
 from bnn_equiv.model.channels import get_channel
 from bnn_equiv.records.averaging import Estimate
 from tests.helpers import make_model

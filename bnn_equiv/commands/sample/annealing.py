@@ -12,7 +12,7 @@ from bnn_equiv.config.sampling import SamplingOptions
 from bnn_equiv.diagnostics.findings import Finding, alarm
 from bnn_equiv.diagnostics.mixing import FEW_RUNS
 from bnn_equiv.estimators.evidence import effective_runs, log_mean_exp, log_weights
-from bnn_equiv.execution.sampler import Job, Sampler
+from bnn_equiv.execution.sampler import ChainJob, Sampler
 from bnn_equiv.model.network import Model
 from bnn_equiv.pilot.trials import Pilot
 from bnn_equiv.pilot.tuner import Tuner
@@ -119,10 +119,10 @@ class Annealer:
         annealed = Annealed(*self.checkpointer.state.get(name, np.empty((2, 0))))
         chains, at_least = self.sampler.costs.chains, max(at_least, 1)
 
-        def jobs_for(first: int, end: int) -> dict[Stage, Job]:
+        def jobs_for(first: int, end: int) -> dict[Stage, ChainJob]:
             indices = np.arange(first, end)
             return {
-                stage: Job(source.cases(self.model, stage, indices[::stride], step), schedule)
+                stage: ChainJob(source.cases(self.model, stage, indices[::stride], step), schedule)
                 for stage, (schedule, stride) in plans.items()
             }
 

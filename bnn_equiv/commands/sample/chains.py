@@ -20,7 +20,7 @@ from bnn_equiv.estimators.prediction import (
     Tallies,
     preoutputs,
 )
-from bnn_equiv.execution.sampler import Job, Sampler
+from bnn_equiv.execution.sampler import ChainJob, Sampler
 from bnn_equiv.problems.cases import NETWORK, DatasetStream
 from bnn_equiv.sampling.adaptation import Tuning
 from bnn_equiv.sampling.stream import ChainStream
@@ -214,7 +214,7 @@ class Chains:
         while True:
             yield from sampler.take(self._streams.values(), block, np.array(rows))
 
-    def _jobs(self) -> list[tuple[Job, int]]:
+    def _jobs(self) -> list[tuple[ChainJob, int]]:
         """With `auto`, half of the chains start at any teacher, in what may be another mode."""
         problem, jobs = self.sampler.problem, []
         from_teacher = self.chains // 2 if problem.matched else 0
@@ -228,7 +228,7 @@ class Chains:
                 indices += self._origin * self.chains  # The same keys could repeat the old draws.
                 cases = self.source.cases(problem.student, stage, indices, self.tuning.step_size)
                 schedule = schedule_for(from_prior=from_prior)._replace(draws=ENDLESS)
-                jobs.append((Job(cases, schedule), count))
+                jobs.append((ChainJob(cases, schedule), count))
         return jobs
 
 

@@ -20,7 +20,7 @@ from bnn_equiv.config.sampling import PRIOR, TEACHER
 from bnn_equiv.diagnostics import branches
 from bnn_equiv.diagnostics.branches import ChainMean
 from bnn_equiv.diagnostics.findings import Finding, alarm, sound
-from bnn_equiv.estimators.mismatch import distance
+from bnn_equiv.estimators.errors import distance
 from bnn_equiv.estimators.plan import Conclusion
 from bnn_equiv.numerics.arrays import aside
 from bnn_equiv.numerics.host import on_host
