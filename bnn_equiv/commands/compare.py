@@ -1,6 +1,6 @@
 """The commands `compare` and `error`."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -143,12 +143,15 @@ def _planned(
     config = job.config.model_copy(update={"t_nodes": settled.get("t_nodes", job.config.t_nodes)})
 
     def allowed(candidate: Estimator) -> bool:
-        if name and config.estimator == "auto":
+        if name:
             return candidate.stored_name(candidate.lay_out(config)[1]) == name
         return candidate.plain or "outdone" not in state
 
-    if not allowed(estimator):
-        estimator, resources = _choose(job, allowed)
+    if not (job.named or allowed(estimator)):
+        # Another version's `auto` may have taken an estimator that this one's passes over.
+        asked = (config.model_copy(update={"estimator": x}) for x in ("auto", name or "auto"))
+        offered = (each for options in asked for each in candidates(options, job.problem))
+        estimator, resources = _choose(job, filter(allowed, offered))
     sampler = Sampler(estimator, resources, run)
     pilot = pilot_for(estimator, sampler, config, budget.time_limit)
     if "plan" not in state:
@@ -173,13 +176,11 @@ def set_up(config: CompareConfig) -> tuple[Estimator, Resources]:
     return _choose(prepare(config))
 
 
-def _choose(
-    job: Comparison, allowed: Callable[[Estimator], bool] = lambda _: True
-) -> tuple[Estimator, Resources]:
-    """Choose the first estimator that fits in the memory."""
-    offered = [job.named] if job.named else candidates(job.config, job.problem)
-    refusal = ConfigError("this release would not choose that of the stored plan", "estimator")
-    for estimator in filter(allowed, offered):
+def _choose(job: Comparison, offered: Iterable[Estimator] = ()) -> tuple[Estimator, Resources]:
+    """Choose the first estimator that fits in the memory, by default among the job's own."""
+    offered = offered or ([job.named] if job.named else candidates(job.config, job.problem))
+    refusal = ConfigError("none suits this problem", "estimator")
+    for estimator in offered:
         try:
             resources = allocate(job.config, job.problem, estimator.costs)
         except ConfigError as error:

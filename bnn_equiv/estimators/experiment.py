@@ -101,7 +101,7 @@ class Experiment(Pytree):
         return source.cases(self.problem.student, stage, indices, step_size)
 
     def repeated(
-        self, source: Source, stage: Stage, indices: np.ndarray, count: int, stride: int
+        self, source: DatasetStream, stage: Stage, indices: np.ndarray, count: int, stride: int
     ) -> Cases:
         """Give each dataset `count` cases for its programs, on streams that are `stride` apart.
         The datasets vary fastest."""

@@ -78,7 +78,7 @@ class Batching(NamedTuple):
 
     @classmethod
     def on_accelerator(cls, where: hardware.Hardware, room: int, given: int | None) -> "Batching":
-        """Each device has `room` cases of space, and the user may have `given` a size."""
+        """`room` counts the cases that each device holds, and the user may have `given` a size."""
         size = min(given or CASES_A_CARD, room) * len(where.devices)
         return cls(size, 1, 0 if given else size)
 

@@ -88,3 +88,12 @@ def test_a_long_run_lengthens_chains_that_are_too_short_for_its_precision():
     model = {"d": 3, "p": 3, "n": 4, "noise": 0.25, "activation": "relu"}
     result = bnn_equiv.compare(**model, estimator="surrogate", datasets=2176, quiet=True)
     assert result.status == "ok"
+
+
+@pytest.mark.thorough
+def test_a_stored_run_keeps_an_estimator_that_auto_no_longer_takes(monkeypatch, tmp_path):
+    first = bnn_equiv.error(**TINY, datasets=4, out=tmp_path)
+    monkeypatch.setattr("bnn_equiv.estimators.gp.GaussianProcess.suits", lambda _: False)
+    extended = bnn_equiv.error(**TINY, datasets=8, out=tmp_path)
+    assert (first.plan["estimator"], extended.plan["estimator"]) == ("gp", "gp")
+    assert len(extended.records) == 8
