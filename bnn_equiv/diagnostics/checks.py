@@ -12,7 +12,7 @@ from bnn_equiv.diagnostics.findings import SMALLER_STEP, Finding, alarm, listed
 from bnn_equiv.records.averaging import SHORT_RUN, Estimate, failed
 from bnn_equiv.records.columns import CHECKED, DIAGNOSTIC, parse, select, side_names
 from bnn_equiv.records.spread import largest_share, many_ties, tail_shape
-from bnn_equiv.sampling.adaptation import MIN_DRAWS, Tuning, memory
+from bnn_equiv.sampling.adaptation import LEAST_ACCEPTANCE, MIN_DRAWS, Tuning, memory
 
 FALSE_ALARMS = 1e-3
 """The chance that a sound run is called unreliable, shared equally among its tests."""
@@ -159,7 +159,7 @@ def _flags(name: str, values: np.ndarray, tuning: Tuning) -> np.ndarray:
         case "frozen":
             return values > 0
         case "acceptance":
-            return values < 0.25
+            return values < LEAST_ACCEPTANCE
         case "divergences":
             return values > 0.1
         case "excursions":

@@ -114,10 +114,10 @@ class StepSize:
         pilot, search, offset = self._pilot, self._search, 32 * self._search.trials
         # A step that is far too long shows early in a trajectory.
         steps = pilot.fixed.leapfrog_steps or min(round(search.steps), 64 * 16**search.bracketed)
+        size = pilot.sampler.kernel.length / search.steps
 
         def job(transitions: int) -> ChainJob:
             schedule = Schedule(steps, transitions, 0, forward=self._forward)
-            size = pilot.sampler.kernel.length / search.steps
             return pilot.job(lambda x, h: self._cases(x + offset, h), size, schedule)
 
         trial = job(4 if pilot.multiple(job(4)) >= 1 or self._forward else 1)
@@ -125,8 +125,12 @@ class StepSize:
             return None
         if search.bracketed or self._forward:
             return Trial(trial)
-        cases = self._cases(np.arange(2), pilot.sampler.kernel.length / search.steps)
-        return Trial(trial, ChainJob(cases, Schedule(min(steps, 8), 1, 0)))
+        # While the steps double, a rough answer will do.
+        count = len(trial.cases.t)
+        count = min(count, max(count // 4, pilot.sampler.costs.natural_batch, 2))
+        rough, fewest = (self._cases(offset + np.arange(k), size) for k in (count, 2))
+        least = ChainJob(fewest, Schedule(min(steps, 8), 1, 0))
+        return Trial(trial._replace(cases=rough), least)
 
     def update(self, outcome: Replicas) -> None:
         self._search.update(adaptation.shortfall(outcome, self._pilot.sampler.kernel.acceptance))
@@ -229,7 +233,7 @@ class Arrival:
     def update(self, outcome: Replicas) -> None:
         pilot, fixed = self._pilot, self._pilot.fixed
         # A step that suits chains which have arrived is kept, unless it does clearly worse here.
-        poor = adaptation.shortfall(outcome, 0.8 * pilot.sampler.kernel.acceptance) > 0
+        poor = adaptation.shortfall(outcome, pilot.sampler.kernel.acceptance) > adaptation.NEAR
         if self._refinements and (poor or not outcome.summary.moves.all()):
             self._tuning = self._tuning.refined(1.5, fixed.leapfrog_steps)
             self._refinements -= 1

@@ -79,7 +79,7 @@ def trial_datasets(operations: float) -> int:
     """Count the datasets of a trial in which each takes these `operations`. The larger a problem,
     the more alike its datasets are and the more entries each statistic pools, so fewer of them
     give the same relative error."""
-    return int(np.clip(3e5 / math.sqrt(operations), 2, 32))
+    return int(np.clip(2.4e5 / math.sqrt(operations), 2, 32))
 
 
 def share_of(costs: Costs, time_limit: float | None, stages: int, speed: int = 1) -> float:

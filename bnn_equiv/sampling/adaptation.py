@@ -13,6 +13,10 @@ from bnn_equiv.sampling.summary import ChainSummary, Replicas
 
 MIN_DRAWS = 4
 """Fewer draws give no R-hat."""
+LEAST_ACCEPTANCE = 0.25
+"""The checks count a dataset that accepts less against the run."""
+NEAR = 0.15
+"""A step whose `shortfall` is below this has come near the aim."""
 _STORED = {"annealed_burn_in": "approach", "temperatures": "ladder", "tempered": "excursion"}
 """These fields of a Tuning are stored under other names."""
 
@@ -96,11 +100,12 @@ class Tuning:
 
 def shortfall(trial: Replicas, aim: float) -> float:
     """Say how far the hardest datasets of a trial are from accepting enough. Their low quantile
-    may reject about twice as often as the kernel's `aim` for the mean allows. A divergence shows a
-    region that the step cannot enter, and counts as five rejections."""
+    may lie below the kernel's `aim` for the mean, by about its noise in a short trial, but must
+    stay clear of LEAST_ACCEPTANCE. A divergence shows a region that the step cannot enter, and
+    counts as five rejections."""
     summary = trial.summary
     rates = (summary.acceptance - 4 * summary.divergences).mean(axis=1) / trial.schedule.rounds
-    return aim**2 - float(np.quantile(rates.clip(0), 0.03))
+    return max(aim - 0.18, 1.5 * LEAST_ACCEPTANCE) - float(np.quantile(rates.clip(0), 0.03))
 
 
 class DualAveraging:
@@ -125,7 +130,7 @@ class DualAveraging:
 
     def update(self, shortfall: float) -> None:
         self.trials, before = self.trials + 1, self._mean
-        if shortfall < 0.15:
+        if shortfall < NEAR:
             self._stable.append(self.steps)
         if self.bracketed:
             self._shortfall += shortfall

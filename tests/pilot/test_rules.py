@@ -13,7 +13,7 @@ from bnn_equiv.runs.budget import Rounds
 from bnn_equiv.sampling.adaptation import DualAveraging, Temperatures, Tuning
 from tests.helpers import TINY
 
-AIM = 0.75**2
+AIM = 0.57
 
 
 def adapted(acceptance):
