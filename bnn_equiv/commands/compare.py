@@ -83,10 +83,11 @@ def execute(job: Comparison, head_start: Work | None = None) -> Result:
         def rounds(need: Need) -> Rounds:
             return next_round(estimator, sampler, plan.latest(), need)
 
-        def review(records: pd.DataFrame) -> None:
+        def review(records: pd.DataFrame) -> int:
             nonlocal plan
             plan = mended(plan, records, config, run.inherited["datasets"])
             run.checkpointer.state["plan"] = plan.to_dict()
+            return plan.mended_after
 
         problem, tails = estimator.problem, _tails(estimator)
         records = gather(run, budget, rounds, make, "sampling", review)

@@ -168,10 +168,12 @@ def _on_datasets(job: Training) -> Result:
                 run.progress.show("training")
             return rounds
 
-        def review(records: pd.DataFrame) -> None:
-            if sampler:
-                own, since = Plan.from_dict(plan["bayes"]), run.inherited["datasets"]
-                plan["bayes"] = mended(own, records, config, since).to_dict()
+        def review(records: pd.DataFrame) -> int:
+            if sampler is None:
+                return 0
+            own = mended(Plan.from_dict(plan["bayes"]), records, config, run.inherited["datasets"])
+            plan["bayes"] = own.to_dict()
+            return own.mended_after
 
         plan = run.tuned("plan", pilot)
         records = gather(run, budget, next_round, make, review=review)

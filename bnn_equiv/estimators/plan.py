@@ -109,6 +109,11 @@ class Plan:
     mended: list[dict[str, Any]] | None = None
     """Each entry has new tunings of some `stages`, which hold after its number of `datasets`."""
 
+    @property
+    def mended_after(self) -> int:
+        """Count the datasets that came before the last mending."""
+        return self.mended[-1]["datasets"] if self.mended else 0
+
     def latest(self) -> "Plan":
         """Give the plan for the next datasets, with all that has been mended."""
         stages = {k: x for each in self.mended or () for k, x in each["stages"].items()}

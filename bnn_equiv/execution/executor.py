@@ -118,6 +118,10 @@ class Monitor:
     def seconds_left(self) -> float:
         return math.inf
 
+    def recall_in_time(self, question: str, answer: Outcome) -> Outcome:
+        """Recall a decision that follows the clock, and so holds under this time limit only."""
+        return self.recall(f"{question} within {self.time_limit}", answer)
+
     def foresee(self, work: str, seconds: float) -> None:
         """This work lies ahead, and cannot be cut short."""
 

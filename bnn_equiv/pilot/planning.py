@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from bnn_equiv.config.options import MAX_STEPS
 from bnn_equiv.config.sampling import CompareConfig
 from bnn_equiv.diagnostics import biases, checks
 from bnn_equiv.estimators.estimator import Estimator
@@ -76,20 +77,21 @@ def _in_time(plan: Plan, estimator: Estimator, pilot: Pilot, config: CompareConf
     """Shorten the chains until the first round fits in the time that is left, or until a further
     cut would save little. That round always ends, so the run says if it still does not fit."""
     sampler, monitor = pilot.sampler, pilot.sampler.executor.monitor
-    if math.isinf(monitor.time_limit):
+    if math.isinf(monitor.seconds_left()):
         return plan
     fixed = {name for name, value in pilot.fixed._asdict().items() if value is not None}
     seconds = partial(_first_round_seconds, estimator, sampler, config)
 
     def cut(factor: float) -> Plan:
+        if factor == 1 and not pilot.hurried:
+            return plan
         stages = {name: tuning.shortened(factor, fixed) for name, tuning in plan.stages.items()}
         return replace(plan, stages=stages, cut_to=monitor.time_limit)
 
-    chosen = replace(plan, cut_to=monitor.time_limit) if pilot.hurried else plan
-    if seconds(plan) > monitor.seconds_left():
-        allowed, factor = max(monitor.seconds_left(), 1.5 * seconds(cut(1e-3))), 1.0
-        while seconds(chosen) > allowed:
-            chosen = cut(factor := max(0.8 * factor, 1e-3))
+    factor, allowed = 1.0, max(monitor.seconds_left(), 1.5 * seconds(cut(1e-3)))
+    while factor > 1e-3 and seconds(cut(factor)) > allowed:
+        factor *= 0.8
+    chosen = cut(monitor.recall_in_time("share of the chains", factor))
     monitor.foresee(FIRST_WORK, seconds(chosen))
     return chosen
 
@@ -114,8 +116,7 @@ def mended(plan: Plan, records: pd.DataFrame, config: CompareConfig, since: int 
     Where a bias in an estimate has come to matter, or too many chains stall, a stage gets half the
     step or twice the draws. Only later datasets get these, so none is chosen by its own outcome.
     """
-    count, earlier = checks.last_review(len(records)), plan.mended or []
-    since = max([since, *(each["datasets"] for each in earlier)])
+    count, since = checks.last_review(len(records)), max(since, plan.mended_after)
     if count <= since:
         return plan
     # Rounds on different machines end at different counts, but the reviews do not.
@@ -126,14 +127,15 @@ def mended(plan: Plan, records: pd.DataFrame, config: CompareConfig, since: int 
         if bias.setting and biases.in_errors(bias.sizes, watched).max() > biases.LIMIT:
             stages[bias.setting] |= tunings.keys() & bias.stages
     new = {}
-    for name in () if config.step_size else stages["step_size"]:
-        new[name] = tunings[name].refined(2, config.leapfrog_steps)
+    for name in () if config.step_size or config.leapfrog_steps else stages["step_size"]:
+        if 2 * tunings[name].leapfrog_steps <= MAX_STEPS:  # A shorter trajectory would lengthen τ.
+            new[name] = tunings[name].refined(2, None)
     for name in () if config.draws else stages["draws"]:
         new[name] = replace(new.get(name, tunings[name]), draws=2 * tunings[name].draws)
     if not new:
         return plan
     entry = {"datasets": len(records), "stages": {k: new[k].to_dict() for k in sorted(new)}}
-    return replace(plan, mended=[*earlier, entry])
+    return replace(plan, mended=[*(plan.mended or ()), entry])
 
 
 def with_spreads(plan: Plan, estimator: Estimator, sampler: Sampler, config: CompareConfig) -> Plan:
@@ -148,7 +150,7 @@ def with_spreads(plan: Plan, estimator: Estimator, sampler: Sampler, config: Com
         return plan
     monitor = sampler.executor.monitor
     late = 2 * _first_round_seconds(estimator, sampler, config, plan) > monitor.seconds_left()
-    if monitor.recall("the pilot's records are late", late):
+    if monitor.recall_in_time("the pilot's records are late", late):
         return plan
     # No fit has seen these datasets, and their odd numbers spare them the checks' chains.
     indices = 1001 + 2 * np.arange(count)

@@ -165,7 +165,7 @@ class Pilot:
     def run(self, tuners: Mapping[Key, Trials[Outcome]]) -> dict[Key, Outcome]:
         sampler, monitor = self.sampler, self.sampler.executor.monitor
         # A run that is resumed must come to the same decisions, and so it recalls them.
-        reserve = monitor.recall("seconds for the datasets", (1 - SHARE) * monitor.seconds_left())
+        reserve = monitor.recall_in_time("reserve", (1 - SHARE) * monitor.seconds_left())
         trials, tuned, turn = {key: next(tuner) for key, tuner in tuners.items()}, {}, 0
         while trials:
             jobs, turn = {key: trial.job for key, trial in trials.items()}, turn + 1
@@ -173,7 +173,7 @@ class Pilot:
                 monitor.foresee("the pilot", sampler.seconds_for(jobs.values()))
             elif math.isfinite(reserve):
                 late = sampler.seconds_for(jobs.values()) > monitor.seconds_left() - reserve
-                if monitor.recall(f"trial {turn} is late", late):
+                if monitor.recall_in_time(f"trial {turn} is late", late):
                     jobs = {key: trial.least for key, trial in trials.items() if trial.least}
                     if not self.hurried:  # The least pilot and round are some eight such trials.
                         monitor.foresee(FIRST_WORK, 8 * sampler.seconds_for(jobs.values()))

@@ -18,7 +18,7 @@ from bnn_equiv.config.options import Options
 from bnn_equiv.records.columns import CHECKED
 from bnn_equiv.results import files
 from bnn_equiv.results.checkpoint import CHECKPOINT
-from bnn_equiv.results.result import Identity, Result
+from bnn_equiv.results.result import Identity, Result, cut_to
 
 # The stored form of a result: one netCDF file, with no pickle and no code.
 
@@ -185,6 +185,8 @@ def save(result: Result, folder: Folder, *, overwrite: bool) -> None:
     path = Path(folder).expanduser()
     with files.held(path):
         stored = earlier_result(path, Identity.of(result), overwrite=overwrite)
+        if stored and cut_to(stored.plan) < cut_to(result.plan):
+            stored = None
         for name, amount in _work(stored).items() if stored else ():
             if amount > _work(result)[name]:
                 reason = f"{path} holds more {name} of this problem; choose another or overwrite it"

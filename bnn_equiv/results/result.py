@@ -2,6 +2,7 @@
 
 import html
 import json
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -260,3 +261,9 @@ def changed(a: Mapping[str, list[float]], b: Mapping[str, list[float]]) -> set[s
 def same_values(a: list[float], b: list[float]) -> bool:
     """Whether two fingerprints agree, up to the rounding of another machine."""
     return a == b or (len(a) == len(b) and np.allclose(a, b, rtol=1e-6, atol=1e-12))
+
+
+def cut_to(plan: Mapping[str, Any]) -> float:
+    """Give the time limit to which a stored plan was cut, or infinity. Under a longer limit its
+    work counts for nothing, since its chains would spoil the rest."""
+    return plan.get("bayes", plan).get("cut_to", math.inf)

@@ -1,6 +1,7 @@
 """A stored sweep: the list of its points, how far each has come, and their summary."""
 
 import json
+import math
 import os
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
@@ -14,7 +15,7 @@ from bnn_equiv.config.errors import ConfigError, SaveError
 from bnn_equiv.config.options import BUDGET
 from bnn_equiv.results import files
 from bnn_equiv.results.folder import RESULT, SUMMARY, load, load_json
-from bnn_equiv.results.result import Fingerprints, Result
+from bnn_equiv.results.result import Fingerprints, Result, cut_to
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -109,7 +110,8 @@ def standing(folder: Path, point: Point, *, queued: bool = False) -> Standing:
 
 def _meets(result: dict[str, Any], options: dict[str, Any]) -> bool:
     """Whether the result has spent this budget."""
-    if "datasets" in options and result["datasets"] >= options["datasets"]:
+    outgrown = cut_to(result["plan"]) < (options.get("time_limit") or math.inf)
+    if "datasets" in options and not outgrown and result["datasets"] >= options["datasets"]:
         return True
     return all(result["config"].get(limit) == options.get(limit) for limit in BUDGET)
 

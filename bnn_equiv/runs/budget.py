@@ -218,16 +218,17 @@ def gather(
     schedule: Callable[[Need], Rounds],
     make: Callable[[np.ndarray], pd.DataFrame],
     phase: str = "measuring",
-    review: Callable[[pd.DataFrame], None] = lambda _: None,
+    review: Callable[[pd.DataFrame], int] = lambda _: 0,
 ) -> pd.DataFrame:
     """Add rounds to the run's records until the budget is spent. An incomplete round may be made
     again, and the last is trimmed to the count at which a limit was reached. `make` is given the
     numbers of a round's datasets, counted from 0. `schedule` is asked anew for each round, since
     batches may change their size, and it compiles for them. The first round is always made: fewer
     datasets would take about as long, and give no error bar to trust. `review` is shown the records
-    each time that their number has doubled, if the run goes on."""
+    each time that their number has doubled, if the run goes on. It counts those that must not be
+    made again, because it has changed the plan after them."""
     records, pace, durations, operations = run.records, None, list[float](), 1.0
-    reviewed = 0
+    reviewed, kept = 0, run.inherited["datasets"]
 
     def seconds_left() -> float:
         return (budget.time_limit or math.inf) - run.clock.run_s()
@@ -246,13 +247,12 @@ def gather(
         done, wanted = 0 if records is None else len(records), budget.wanted(records)
         resumed = bool(run.journal)
         if records is not None and last_review(done) > reviewed:
-            review(records)
-            reviewed = done
+            reviewed, kept = done, max(kept, review(records))
         rounds = schedule(Need(done, wanted, seconds_left(), pace, min(durations, default=0.0)))
         left = math.inf if rounds.whole else seconds_left()
         pace, operations = pace and pace * rounds.operations / operations, rounds.operations
         first, end = rounds.around(done)
-        first, end = max(first, run.inherited["datasets"]), min(end, budget.datasets or end)
+        first, end = max(first, kept), min(end, budget.datasets or end)
         if pace is not None and done >= 2 and pace * (end - first) > left:
             batches = (left + SLACK * run.clock.run_s()) // (pace * rounds.batch)
             first, end = done, min(end, done + rounds.batch * int(batches))

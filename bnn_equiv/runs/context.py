@@ -30,7 +30,7 @@ from bnn_equiv.results.checkpoint import (
 from bnn_equiv.results.files import Damaged, held
 from bnn_equiv.results.folder import another_problem, earlier_result, store
 from bnn_equiv.results.migrations import STAMP, State, migrated
-from bnn_equiv.results.result import Fingerprints, Identity, Result
+from bnn_equiv.results.result import Fingerprints, Identity, Result, cut_to
 from bnn_equiv.runs import signals
 from bnn_equiv.runs.progress import Clock, Progress, tell
 
@@ -214,9 +214,9 @@ class Run(Monitor):
             return self.checkpointer.once(name, pilot)
 
     def seconds_left(self) -> float:
-        """A run that must tune again, after an upgrade, is not hurried by what was done before."""
-        before = self.clock.earlier_s if self.inherited["datasets"] else 0
-        return self.time_limit - self.clock.run_s() + before
+        """A run that tunes again after an upgrade is not hurried, as a plan that was cut would
+        spoil the records that it has."""
+        return math.inf if self.inherited["datasets"] else self.time_limit - self.clock.run_s()
 
     def foresee(self, work: str, seconds: float) -> None:
         """Warn if `work`, which cannot be cut short, will outlast the time limit."""
@@ -244,11 +244,13 @@ class Run(Monitor):
         """
         result, state = self.earlier(), self.checkpointer.state
         stored = Work(result.plan, result.records, result.timing["run_s"]) if result else None
-        if self._outgrown(state.get("plan") or self.inherited):
+        own = state.get("plan") or self.inherited
+        if cut_to(own) < self.time_limit:
             state.clear()
             self.checkpointer.settle(stamp=STAMP)
             self.clock.earlier_s = 0.0
-        for work in (x for x in (stored, head_start) if x and not self._outgrown(x.plan)):
+        least = max(self.time_limit, cut_to(own) if "plan" in state else 0)
+        for work in (x for x in (stored, head_start) if x and cut_to(x.plan) >= least):
             offered = migrations.state_of(work.plan)
             if work.records.empty and not state.keys() & {"plan", "earlier"}:
                 offered.pop("earlier", None)  # Those plans made another folder's records.
@@ -258,9 +260,6 @@ class Run(Monitor):
                 offered["records"] = records_to_data(work.records)
                 self.checkpointer.settle(**migrations.migrated(offered))
                 self.clock.earlier_s = work.run_s
-
-    def _outgrown(self, plan: dict[str, Any]) -> bool:
-        return plan.get("bayes", plan).get("cut_to", math.inf) < self.time_limit
 
     @property
     def inherited(self) -> dict[str, Any]:

@@ -33,7 +33,7 @@ class Tuning:
     """A chain from the prior takes this many extra transitions."""
     autocorrelation_time: float
     resolved: bool
-    """It is False if the pilot's chains were too short to measure the autocorrelation time."""
+    """It is False if no trial has measured the autocorrelation time of such chains."""
     temperatures: Temperatures | None = None
     """Annealing follows this schedule. For chains from the prior it replaces the burn-in."""
     tempered: Temperatures | None = None
@@ -62,7 +62,7 @@ class Tuning:
     def shortened(self, factor: float, fixed: Container[str]) -> "Tuning":
         """Cut the work by about this factor, apart from the options that are `fixed`. A chain keeps
         the few draws that its checks need. Past that its transitions are cut too, and τ no longer
-        holds for them."""
+        holds for them. Nor is annealing trusted after a cut: its bias can hide from the checks."""
 
         def thinned(temperatures: Temperatures | None, share: float) -> Temperatures | None:
             if temperatures is None or "rungs" in fixed or share >= 1:
@@ -79,7 +79,7 @@ class Tuning:
             warmup=self.warmup if "warmup" in fixed else round(factor * self.warmup),
             draws=draws,
             annealed_burn_in=math.ceil(factor * self.annealed_burn_in),
-            resolved=self.resolved and rest == 1,
+            resolved=self.resolved and rest == 1 and self.temperatures is None,
             temperatures=thinned(self.temperatures, factor),
             tempered=thinned(self.tempered, rest),
         )

@@ -7,6 +7,7 @@ are numbered, and keep their numbers when the grid changes.
 import hashlib
 import itertools
 import json
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -37,7 +38,7 @@ from bnn_equiv.config.sweep import Draft, Request
 from bnn_equiv.problems.building import sized
 from bnn_equiv.results.folder import RESULT, load, load_json
 from bnn_equiv.results.migrations import STAMP
-from bnn_equiv.results.result import changed
+from bnn_equiv.results.result import changed, cut_to
 from bnn_equiv.results.sweep import FINISHED, PARTS, Manifest, Point, Standing, standing
 from bnn_equiv.runs.context import Work
 
@@ -69,7 +70,8 @@ def check_splits(job: str, point: Point) -> None:
 
 def missing_parts(folder: Path, found: Standing, size: int) -> list[Part]:
     """Return the parts that are still to run, or none if the point must run whole."""
-    point, have = found.point, found.result["datasets"] if found.result else 0
+    point, result = found.point, found.result
+    have = result["datasets"] if result and math.isinf(cut_to(result["plan"])) else 0
     if point.options["datasets"] <= size + 1:
         return []
     first, total = point.options.get("first_dataset", 0), point.options["datasets"]
@@ -85,15 +87,22 @@ def missing_parts(folder: Path, found: Standing, size: int) -> list[Part]:
 
 
 def _stored(folder: Path) -> list[Path]:
-    """List the point's own result, if it has one, and then those of its parts by first dataset."""
+    """List the point's own result, if it has one, and then those of its parts by first dataset.
+    A result that was cut to a time limit is of no use to parts, which have none."""
     parts = sorted((folder / PARTS).glob(f"*/{RESULT}"), key=lambda x: (len(x.parent.name), x))
-    return [file.parent for file in (folder / RESULT, *parts) if file.exists()]
+    whole = (folder / RESULT).exists() and math.isinf(cut_to(_plan_in(folder)))
+    return [folder] * whole + [file.parent for file in parts]
+
+
+def _plan_in(folder: Path) -> dict[str, Any]:
+    """Each part mends its plan by its own records, so what was mended is not handed on."""
+    return {k: x for k, x in json.loads(load_json(folder))["plan"].items() if k != "mended"}
 
 
 def stored_plan(folder: Path) -> Work | None:
     """Give the plan that a new part must follow or, under another stamp, agree with."""
     with suppress(IndexError, ConfigError):  # There is none, or the parts have just been joined.
-        return Work(json.loads(load_json(_stored(folder)[0]))["plan"], pd.DataFrame(), 0.0)
+        return Work(_plan_in(_stored(folder)[0]), pd.DataFrame(), 0.0)
     return None
 
 
@@ -111,7 +120,7 @@ def joined(folder: Path, first_dataset: int) -> Work | None:
         return None
     used = [each for each in results if each.records.index[0] in records.index]
     # The plans of one stamp are the same. That of another has to be named in the result.
-    plans = [each.plan for each in used]
+    plans = [{k: x for k, x in each.plan.items() if k != "mended"} for each in used]
     plan = min(plans, key=lambda each: (each.get("stamp") == STAMP, "earlier" not in each))
     return Work(plan, records, sum(each.timing["run_s"] for each in used))
 

@@ -1,6 +1,7 @@
 """The pilot's rules against closed forms, and a long run that mends its own plan."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -48,6 +49,7 @@ def test_a_shortened_chain_costs_about_that_share_and_keeps_what_the_user_fixed(
     short = whole.shortened(factor, ())
     assert factor / 2 <= short.schedule().all_steps / whole.schedule().all_steps <= 2 * factor
     assert short.resolved == (short.tempered == tempered)
+    assert not replace(whole, temperatures=tempered).shortened(factor, ("draws",)).resolved
     assert whole.shortened(factor, ("draws", "warmup")).schedule() == whole.schedule()
 
 

@@ -99,9 +99,24 @@ def test_work_that_was_cut_stays_under_its_limit_and_is_redone_under_a_longer_on
     options = TINY | {"datasets": 4, "out": tmp_path}
     cut, again = (bnn_equiv.compare(**options, time_limit=1e-3) for _ in range(2))
     assert (cut.status, again.plan) == ("unreliable", cut.plan)
-    redone, direct = bnn_equiv.compare(**options), bnn_equiv.compare(**TINY, datasets=4)
+    redone = bnn_equiv.compare(**options | {"datasets": 3})
+    direct = bnn_equiv.compare(**TINY, datasets=3)
     assert redone.status == "ok"
     pd.testing.assert_frame_equal(redone.records, direct.records, rtol=1e-12)
+
+
+def test_a_sweep_runs_a_point_that_was_cut_again_under_a_longer_limit(tmp_path):
+    options = TINY | {"grid": {"gain": [1]}, "datasets": 4, "out": tmp_path}
+    statuses = [bnn_equiv.sweep(**options, time_limit=x).status for x in (1e-3, 1e-3, 500)]
+    assert statuses == ["unreliable", "unreliable", "ok"]
+
+
+def test_a_short_limit_after_an_upgrade_spoils_no_stored_record(tmp_path, monkeypatch):
+    stored = bnn_equiv.compare(**TINY, datasets=8, out=tmp_path)
+    monkeypatch.setattr("bnn_equiv.results.migrations.STAMP", "later")
+    again = bnn_equiv.compare(**TINY, time_limit=1e-3, out=tmp_path)
+    assert (again.status, again.plan.get("cut_to")) == ("ok", None)
+    pd.testing.assert_frame_equal(again.records, stored.records)
 
 
 @pytest.mark.parametrize(

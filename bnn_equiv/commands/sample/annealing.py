@@ -178,7 +178,7 @@ def _settled(forward: np.ndarray, target: float) -> bool:
 
 def best_noise(run: Run, sampler: Sampler, config: SamplingOptions, lowest: float) -> float:
     """Climb the GLM's evidence by factors of 2 in Δ, then take the top of a parabola."""
-    model, pilot = sampler.problem.student, Pilot(sampler, config, run.time_limit)
+    model, pilot = sampler.problem.student, Pilot(sampler, config, run.time_limit, ceiling=math.inf)
 
     @cache
     def evidence(k: int) -> float:
