@@ -99,7 +99,9 @@ def test_noisy_chains_give_the_misclassification_of_gaussian_posterior_means():
         ("glm/plain_upper:glm_free_entropy", -0.8, "estimates of glm_free_entropy differ"),
     ],
 )
-def test_a_bias_or_a_disagreement_raises_an_alarm(column, shift, words):
+def test_a_disagreement_raises_an_alarm_and_a_bounded_bias_enters_the_error_bar(
+    column, shift, words
+):
     gap, noise = np.random.default_rng(0).normal(size=(2, 400))
     sound = pd.DataFrame({"audited": True, "free_entropy_gap": gap, column: noise})
 
@@ -111,5 +113,6 @@ def test_a_bias_or_a_disagreement_raises_an_alarm(column, shift, words):
 
     assert not findings(sound)
     (found,) = findings(sound.assign(**{column: noise + shift}))
-    assert found.serious
+    bounded = column.endswith("correction")
+    assert (found.serious, "its error bar includes" in found.text) == (not bounded, bounded)
     assert words in found.text

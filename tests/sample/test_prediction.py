@@ -41,6 +41,7 @@ def test_predictions_get_the_compilers_options_and_smaller_batches_if_memory_run
                 raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
             return program(shared, rows)
 
+        run.memory_analysis = program.memory_analysis
         return run
 
     monkeypatch.setattr(executor, "compiler_options", lambda *_: options)
@@ -55,7 +56,7 @@ def test_predictions_get_the_compilers_options_and_smaller_batches_if_memory_run
 
 def alarms(forward, reverse=()):
     findings = Annealed(forward, np.array(reverse)).findings("ln Z")
-    return " ".join(text for text, serious in findings if serious)
+    return " ".join(each.text for each in findings if each.serious)
 
 
 def test_annealing_that_cannot_be_trusted_is_an_alarm():
