@@ -23,7 +23,7 @@ MARGIN = 0.02
 """No finite chain is exact, so a change counts only if it exceeds this share of the error above the
 noise."""
 SUSPECT = 4
-"""Starts that are so many standard errors apart do not agree, even if the difference lies in too
+"""Starts that are this many standard errors apart do not agree, even if the difference lies in too
 few datasets for the test."""
 LEAST_P = 1e-9
 """No dataset counts for more than this p-value, as a chain's mean is only roughly normal."""

@@ -86,7 +86,7 @@ POLL_SECONDS = 0.25
 WORTH_COMPILING = 1.5
 """Compiled batches are replaced only by ones that are larger by this factor."""
 ROUND_SECONDS = 20
-"""A round of work on an accelerator aims at so many. A target or a time limit can cut in after."""
+"""A round of work on an accelerator aims at this long. A target or a time limit cuts in after."""
 
 Key = TypeVar("Key", bound=Hashable)
 Outcome = TypeVar("Outcome")

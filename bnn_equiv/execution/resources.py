@@ -25,7 +25,7 @@ CASES_A_CARD = 768
 """A card gets no more at once. That is about a dozen chains for each multiprocessor of an H100. A
 larger batch would mostly make each round coarser."""
 STEPPER_COPIES = 12
-"""An accelerator holds so many more copies of q, between the parts of a transition."""
+"""An accelerator holds this many more copies of q between the parts of a transition."""
 
 
 def _float32_condition(config: SamplingOptions, n: int) -> float:

@@ -25,7 +25,7 @@ from bnn_equiv.sampling.kernel import Info, Kernel, State, Tempered
 from bnn_equiv.sampling.split_hmc import Orbit, Point
 
 BLUR = 1.0
-"""The slope is averaged over so many steps on either side."""
+"""The slope is averaged over this many steps on either side."""
 BULK = 3.0
 """The stiffest of the other directions have about BULK/p of the linear part's curvature."""
 BLOCK = 2**16

@@ -49,7 +49,9 @@ def test_parts_cover_the_missing_datasets_once_and_none_is_a_single_one(seed, tm
         Point("x", {}, {"datasets": total, "first_dataset": first}, {}),
         rng.randrange(total),
     )
-    found = points.missing_parts(tmp_path, Standing(point, "partial", {"datasets": have}), size)
+    found = points.missing_parts(
+        tmp_path, Standing(point, "partial", {"datasets": have, "plan": {}}), size
+    )
     covered = [*itertools.chain(*(range(start, start + count) for start, count in found))]
     assert covered == list(range(covered[0], first + total))
     assert first + have - size <= covered[0] <= first + have
