@@ -42,7 +42,7 @@ def assert_both_sides_agree(result, law, phi=np.tanh):
 def test_each_channel_matches_brute_force_along_the_path_and_the_learning_curve(name):
     options, law, _ = CHANNELS[name]
     phi = np.sign if "activation" in options else np.tanh
-    result = sound(**options, datasets={"sign": 256, "own steps": 512}.get(name, 128))
+    result = sound(**options, datasets={"sign": 384, "own steps": 512}.get(name, 128))
     assert_both_sides_agree(result, law, phi)
     inner, early = result.path[1], result.learning_curve[1]
     known = laws.brute_force(law, phi, t=inner["t"], sets=300)
