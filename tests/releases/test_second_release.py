@@ -78,10 +78,15 @@ def test_compare_goes_on_from_its_checkpoint():
 
 @pytest.mark.thorough
 def test_sample_goes_on_from_its_checkpoint():
-    """Its chains had ended, and its annealing had begun."""
+    """Its chains had ended, and its annealing had begun. A new pilot may ask for more draws, which
+    then follow the stored ones and move each prediction only as far as their noise allows."""
     whole = bnn_equiv.load("table")
     found = bnn_equiv.sample(**TABLE, target_se=0.1, target_rel_se=0.05, out="table_checkpoint")
     assert found.draws["weights"].to_dataset().equals(whole.draws["weights"].to_dataset())
-    np.testing.assert_allclose(pd.DataFrame(found.predictions), pd.DataFrame(whole.predictions))
+    old, new = (each.draws["posterior"]["loss"].to_numpy() for each in (whole, found))
+    np.testing.assert_array_equal(new[:, : old.shape[1]], old)
+    before, after = (pd.DataFrame(each.predictions) for each in (whole, found))
+    added = np.sqrt(1 - old.shape[1] / new.shape[1])
+    assert (abs(after["mean"] - before["mean"]) <= 4 * added * before["se"] + 1e-7).all()
     known = Known(*whole.estimates["log_evidence"].values())
     assert_agrees(found.estimates["log_evidence"], known, max_se=0.1)
