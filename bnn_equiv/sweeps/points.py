@@ -44,7 +44,7 @@ from bnn_equiv.runs.context import Work
 
 Part = tuple[int, int]
 """Its first dataset, and how many it has. A record depends on its number and not on who made it,
-so the records of a point's parts are those of the whole run."""
+so the records of a point's parts are those of the whole run, unless a part mends its plan."""
 
 
 def part_folder(folder: Path, part: Part) -> Path:
@@ -95,8 +95,12 @@ def _stored(folder: Path) -> list[Path]:
 
 
 def _plan_in(folder: Path) -> dict[str, Any]:
+    return _unmended(json.loads(load_json(folder))["plan"])
+
+
+def _unmended(plan: dict[str, Any]) -> dict[str, Any]:
     """Each part mends its plan by its own records, so what was mended is not handed on."""
-    return {k: x for k, x in json.loads(load_json(folder))["plan"].items() if k != "mended"}
+    return {k: x for k, x in plan.items() if k != "mended"}
 
 
 def stored_plan(folder: Path) -> Work | None:
@@ -120,7 +124,7 @@ def joined(folder: Path, first_dataset: int) -> Work | None:
         return None
     used = [each for each in results if each.records.index[0] in records.index]
     # The plans of one stamp are the same. That of another has to be named in the result.
-    plans = [{k: x for k, x in each.plan.items() if k != "mended"} for each in used]
+    plans = [_unmended(each.plan) for each in used]
     plan = min(plans, key=lambda each: (each.get("stamp") == STAMP, "earlier" not in each))
     return Work(plan, records, sum(each.timing["run_s"] for each in used))
 
