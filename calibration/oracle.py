@@ -193,9 +193,8 @@ class Oracle:
         if options["readout"] == "identity" and not options["flip"] and not fixed:
             return self._gaussian_trial(features)
         shape = len(X), count, features.shape[-1], 1
-        return self._plain_trial(
-            (features @ (np.ones if fixed else rng.standard_normal)(shape))[..., 0]
-        )
+        s = (features @ (np.ones if fixed else rng.standard_normal)(shape))[..., 0]
+        return self._plain_trial(s.round(12))  # As many signs of each kind add up to exactly 0.
 
     def _gaussian_trial(self, features: np.ndarray) -> Trial:
         """The last weights are integrated out, so that each candidate is a Gaussian process."""

@@ -165,12 +165,22 @@ class Likelihood(PrecisePytree):
 
     channel: Channel = field(metadata=STATIC)
     noise: Scalar
+    unit: Scalar
+    """A power of 2 near the standard deviation of s."""
     flip = 0.0
     """The chance η that a label is negated."""
 
+    def _settled(self, s: Array) -> Array:
+        """Round s for a channel that jumps. A sum of signs, or of ReLUs that are all off, can lie
+        exactly on the jump, and the order of its terms must not decide the side."""
+        if self.channel.has_gradient:
+            return s
+        grain = 512 * jnp.finfo(s.dtype).eps * jnp.asarray(self.unit, s.dtype)
+        return s + jax.lax.stop_gradient(jnp.round(s / grain) * grain - s)
+
     def labels(self, s: Array, z: Array, toss: Array | None = None) -> Array:
         """Labels from standard normals z and, for any flips, as many again."""
-        return self.channel.labels(s, z, self.noise)
+        return self.channel.labels(self._settled(s), z, self.noise)
 
     def with_flips(self, log_law: Callable[[Array], Array], y: Array) -> Array:
         """The log of the labels' law, from that before any flip."""
@@ -178,11 +188,12 @@ class Likelihood(PrecisePytree):
 
     def log_density(self, y: Array, s: Array) -> Array:
         """ln P_out(y | s) for each sample."""
+        s = self._settled(s)
         return self.with_flips(lambda y: self.channel.log_likelihood(y, s, self.noise), y)
 
     def moments(self, s: Array) -> tuple[Array, Array]:
         """E[y | s] and Var(y | s)."""
-        return self.channel.moments(s, self.noise)
+        return self.channel.moments(self._settled(s), self.noise)
 
     def blurred_moments(self, centre: Array, spread: Scalar) -> tuple[Array, Array]:
         """E y and Var y, if s is normal with this mean and variance."""

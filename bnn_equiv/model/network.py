@@ -210,9 +210,11 @@ class Model(PrecisePytree):
     ) -> Self:
         """The network, whose hidden weights have this prior, with its equivalent GLM."""
         network = Network.from_config(config, get_activation(config.activation), prior)
-        noisy = get_channel(config.readout, config.noise, flips=config.flip > 0), config.noise
+        glm = GLM.equivalent_to(network, mean_square)
+        channel = get_channel(config.readout, config.noise, flips=config.flip > 0)
+        noisy = channel, config.noise, 2.0 ** round(math.log2(glm.signal) / 2)
         likelihood = Flipped(*noisy, config.flip) if config.flip else Likelihood(*noisy)
-        return cls(network, GLM.equivalent_to(network, mean_square), likelihood, t=0.0)
+        return cls(network, glm, likelihood, t=0.0)
 
     def with_noise(self, noise: Scalar) -> Self:
         return replace(self, likelihood=replace(self.likelihood, noise=noise))
