@@ -12,7 +12,6 @@ import pandas as pd
 
 import bnn_equiv
 from bnn_equiv.cli import main, process
-from bnn_equiv.cli.cache import use_cache
 from studies import NAMES, tables
 
 MOST_DEVIATION = 4.0
@@ -72,6 +71,5 @@ def judge(found: Mapping[str, pd.DataFrame]) -> int:
 
 
 if __name__ == "__main__":
-    use_cache()
     with main.refusing(), process.interruptible(lambda _: main.RESUME):
         sys.exit(run(sys.argv[1:]))

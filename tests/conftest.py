@@ -7,7 +7,7 @@ import pytest
 
 import bnn_equiv
 from bnn_equiv.execution import hardware
-from bnn_equiv.execution.executor import MOST_MAPPINGS, make_room
+from bnn_equiv.numerics.programs import MOST_MAPPINGS, make_room
 from tests.helpers import STORED
 
 SLICES = 12

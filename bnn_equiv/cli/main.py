@@ -14,7 +14,6 @@ import click
 from pydantic.fields import FieldInfo
 
 from bnn_equiv import __version__, api
-from bnn_equiv.cli.cache import use_cache
 from bnn_equiv.cli.process import (
     BAD_INPUT,
     FAILED,
@@ -108,17 +107,12 @@ def _given(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value not in ((), None)}
 
 
-def _prepare_jax() -> None:
-    require_room_for_jax()
-    use_cache()
-
-
 def _conclude(
     work: Callable[[], Any], config: Options, *, compiles: bool, on_cpu: bool = True
 ) -> int:
     def with_jax() -> Any:
         if compiles:
-            _prepare_jax()
+            require_room_for_jax()
         elif on_cpu:
             import jax
 
@@ -206,7 +200,7 @@ def doctor(as_json: bool, **options: Any) -> None:
     """Check a device against known answers, and time one step."""
     with refusing(), interruptible(lambda _: ""):
         resolve(None, options)
-        _prepare_jax()
+        require_room_for_jax()
         from bnn_equiv.commands.doctor import doctor as examine
 
         checkup = examine(**options)
@@ -221,7 +215,7 @@ def doctor(as_json: bool, **options: Any) -> None:
 def task(file: Path, index: int) -> None:
     """Run one task of the array that `sweep --slurm` submitted."""
     with refusing(), interruptible(_requeue):
-        _prepare_jax()
+        require_room_for_jax()
         from bnn_equiv.sweeps.submission import run_task
 
         states = run_task(file, index)

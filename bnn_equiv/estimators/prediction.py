@@ -30,8 +30,9 @@ from bnn_equiv.model.channels import BLUR_NODES
 from bnn_equiv.model.layers import layer_name
 from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.host import host_device
+from bnn_equiv.numerics.programs import Call
 from bnn_equiv.records.averaging import Z_95, Estimate, average, widened, with_unseen
-from bnn_equiv.sampling.driver import Call, Spread
+from bnn_equiv.sampling.driver import Spread
 
 MOST_FEATURES = 2**22
 """In one device call, over all draws and rows."""

@@ -3,17 +3,14 @@
 Chains and learners both run on it.
 """
 
-import gc
 import hashlib
 import math
-import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from functools import cache, partial
 from itertools import pairwise
 from operator import itemgetter
-from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -22,8 +19,10 @@ import numpy as np
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.execution.hardware import Hardware, out_of_memory
 from bnn_equiv.execution.resources import MEMORY_SHARE, Batching
+from bnn_equiv.numerics import programs
+from bnn_equiv.numerics.programs import Call
 from bnn_equiv.sampling import driver, stepper
-from bnn_equiv.sampling.driver import Call, Spread
+from bnn_equiv.sampling.driver import Spread
 
 CPU_COMPILER_OPTIONS = {"xla_backend_optimization_level": 1}
 """LLVM's higher levels take longer to compile these programs and do not make them faster."""
@@ -42,16 +41,6 @@ MEDIUM_PROGRAM_OPTIONS = {
 """Only products go to the YNNPACK library, whose sums over a batch of one case are very slow."""
 GPU_COMPILER_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
 """All products go to cuBLAS. XLA's own kernels fail to compile for a batch of one at d = 1000."""
-MOST_MAPPINGS = 45_000
-"""Linux allows a process 65,530 mappings of memory by default, and XLA aborts when they run out.
-The programs of one shape take about a thousand."""
-
-
-def make_room(most: int = MOST_MAPPINGS) -> None:
-    """Drop the programs that JAX keeps, if the process has more mappings than this."""
-    if sys.platform == "linux" and Path("/proc/self/maps").read_bytes().count(b"\n") > most:
-        jax.clear_caches()
-        gc.collect()
 
 
 def compiler_options(device: Any, step: float) -> dict[str, Any]:
@@ -155,7 +144,7 @@ class Executor:
             return self._calls(self)
 
     def compile(self) -> None:
-        """Call this first. JAX keeps the programs, so a second run of this shape reuses them."""
+        """Call this first. The programs are kept, so a second run of this shape reuses them."""
         self.retrying_in_less_memory(lambda: None, compiles=True)
 
     def resize(self, rows: int, *, exactly: bool = False) -> None:
@@ -255,12 +244,11 @@ class Executor:
             self.batching, compiles = smaller, True
 
     def _compile(self) -> None:
-        make_room()
+        programs.make_room()
         options = compiler_options(self.hardware.device, self._step)
 
         def build(call: Call, _: threading.Event) -> Any:
-            program, arguments = call
-            return program.lower(*arguments).compile(options)
+            return programs.compiled(call, self.hardware.devices, options)
 
         (calls,) = self.map([lambda _: self.calls()])
         built = self.map([partial(build, call) for call in calls.values()])
@@ -291,9 +279,10 @@ def row_call(spread: Spread, function: Callable[[Any, Any], Any], shared: Any, r
 
 def forget_programs() -> None:
     """Free the compiled programs of all shapes, and leave the rest of JAX's caches alone."""
-    programs: list[Any] = [*driver.PROGRAMS, *stepper.PROGRAMS, _over_rows]
-    for program in programs:
-        program.clear_cache()
+    programs.forget()
+    functions: list[Any] = [*driver.PROGRAMS, *stepper.PROGRAMS, _over_rows]
+    for function in functions:
+        function.clear_cache()
 
 
 def journal_key(journal_prefix: str, batch: Rows) -> str:

@@ -26,9 +26,10 @@ from bnn_equiv.execution.executor import (
 )
 from bnn_equiv.execution.hardware import out_of_memory
 from bnn_equiv.execution.resources import Resources
+from bnn_equiv.numerics.programs import Call
 from bnn_equiv.problems.cases import NETWORK, Cases, DatasetStream, Stage
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.sampling.driver import Call, Driver, Snapshot, Spread, Start
+from bnn_equiv.sampling.driver import Driver, Snapshot, Spread, Start
 from bnn_equiv.sampling.schedule import PackedBatch, Schedule, pack
 from bnn_equiv.sampling.stepper import Stepper
 from bnn_equiv.sampling.stream import ChainStream, joined

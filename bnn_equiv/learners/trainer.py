@@ -23,10 +23,11 @@ from bnn_equiv.model.activations import constants
 from bnn_equiv.model.network import Data, Model
 from bnn_equiv.numerics.arrays import aside
 from bnn_equiv.numerics.host import evaluate
+from bnn_equiv.numerics.programs import Call, outputs
 from bnn_equiv.numerics.quadrature import fine_rule
 from bnn_equiv.problems.cases import NETWORK, Cases, DatasetStream
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.sampling.driver import Call, Spread
+from bnn_equiv.sampling.driver import Spread
 
 
 class BuiltIn(NamedTuple):
@@ -223,8 +224,8 @@ class Trainer:
 
     def _calls(self, executor: Executor) -> dict[str, Call]:
         (cases,) = executor.batches(DatasetStream(0).cases(self._model, NETWORK, np.arange(1), 0.0))
-        program, arguments = draw = row_call(self._spread, _call, self._shared[_DRAW], cases)
-        rows = cases, program.trace(*arguments).out_info[0]
+        draw = row_call(self._spread, _call, self._shared[_DRAW], cases)
+        rows = cases, outputs(draw)[0]
         learners = {name: shared for name, shared in self._shared.items() if name != _DRAW}
         return {_DRAW: draw} | {
             k: row_call(x[1].spread, _train, x, rows) for k, x in learners.items()

@@ -106,9 +106,17 @@ class Constants(NamedTuple):
         return math.sqrt(self.rho**2 + self.epsilon)
 
 
+def identity(x: Array) -> Array:
+    return x
+
+
 def sign(x: Array) -> Array:
     """±1, and never 0."""
     return jnp.where(x < 0, -1, 1).astype(x.dtype)
+
+
+def _linear_kernel(a: Array, b: Array, c: Array) -> Array:
+    return c
 
 
 def _erf_kernel(a: Array, b: Array, c: Array) -> Array:
@@ -157,7 +165,7 @@ BUILT_IN = {
     for activation in (
         Activation("tanh", jnp.tanh, smooth=True),
         Activation("erf", jax.lax.erf, smooth=True, kernel=_erf_kernel, slope_kernel=_erf_slopes),
-        Activation("linear", lambda x: x, smooth=True, kernel=lambda a, b, c: c),
+        Activation("linear", identity, smooth=True, kernel=_linear_kernel),
         Activation(
             "relu", jax.nn.relu, smooth=False, kernel=_relu_kernel, slope_kernel=_relu_slopes
         ),

@@ -17,7 +17,7 @@ from scipy.special import ndtri
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.options import Function
 from bnn_equiv.config.resolve import find, name_of
-from bnn_equiv.model.activations import Elementwise, sign, try_elementwise
+from bnn_equiv.model.activations import Elementwise, identity, sign, try_elementwise
 from bnn_equiv.numerics.arrays import STATIC, PrecisePytree, Scalar, real_array, shortcut, traced
 from bnn_equiv.numerics.host import blaming, on_host
 from bnn_equiv.numerics.quadrature import trapezoid_rule
@@ -111,7 +111,7 @@ class Probit(Channel):
         return mean, 1 - mean**2
 
 
-IDENTITY = Additive("identity", lambda s: s)
+IDENTITY = Additive("identity", identity)
 SIGN = Additive("sign", sign, has_gradient=False)
 CHANNELS: dict[str, Channel] = {
     "identity": IDENTITY,

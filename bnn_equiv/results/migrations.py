@@ -7,30 +7,22 @@ the pilot therefore needs nothing here. One that renames a column, a stage or a 
 below must translate the old name, and `tests/releases` fails until it does.
 """
 
-import hashlib
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from bnn_equiv import __version__
 from bnn_equiv.diagnostics.checks import plan_alarms
+from bnn_equiv.numerics.programs import SOURCE
 from bnn_equiv.sampling.adaptation import Tuning
 
 State = dict[str, Any]
 """What a checkpoint holds. `earlier` lists the plans of other stamps that have made records."""
 
+STAMP = f"{__version__}+{SOURCE[:12]}"
+"""A digest of the source needs nobody to notice that a change alters the draws."""
 _FINISHED = "records", "earlier", "walk", "halvings", "noise", "span", "fits"
-
-
-def _stamp() -> str:
-    """A digest of the source needs nobody to notice that a change alters the draws."""
-    files = sorted(Path(__file__).parent.parent.rglob("*.py"))
-    return f"{__version__}+{hashlib.sha256(b''.join(map(Path.read_bytes, files))).hexdigest()[:12]}"
-
-
-STAMP = _stamp()
 
 
 def migrated(state: State) -> State:

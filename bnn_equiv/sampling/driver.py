@@ -15,6 +15,7 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
 from bnn_equiv.numerics.arrays import aside, normals, precise, shortcuts_taken
+from bnn_equiv.numerics.programs import Call, outputs
 from bnn_equiv.sampling.kernel import Info, Kernel, State, Tempered
 from bnn_equiv.sampling.schedule import (
     MOVE,
@@ -73,8 +74,6 @@ class Spread(NamedTuple):
 ROWS = 256
 """One call makes at most this many transitions."""
 
-Call = tuple[Any, tuple[Any, ...]]
-"""A call pairs a jitted function with arguments of the right shapes."""
 Move = dict[str, Any]
 """A move has the fields of a MOVE, the `number` of its transition, and the schedule's `draws`."""
 Snapshot = dict[str, Any]
@@ -186,7 +185,7 @@ class Driver:
         `prepare(shared, row)` makes that posterior's Start.
         """
         first = spread, prepare, chains, shared, cases, np.False_
-        targets, states, _ = begin.trace(*first).out_info
+        targets, states, _ = outputs((begin, first))
         chunk = Chunk.of(Schedule(1, 0, 1), 0, 1, cases.step_size.dtype)
         advance = spread, kernel, targets, states, cases.step_size, chunk
         return {"begin": (begin, first), "advance": (_advance, advance)}

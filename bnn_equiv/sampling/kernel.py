@@ -105,13 +105,16 @@ class Mirrored(NamedTuple):
 
 @cache
 def with_mirror(kernel: Kernel) -> Kernel:
-    def begin(key: Array, state: State, target: Tempered, step_size: Array) -> tuple[Mirrored, Any]:
-        keys = jax.random.split(key)
-        before, after = jax.random.uniform(keys[0], (2,), jnp.float32)
-        inner, point = kernel.begin(keys[1], _mirror(state, target, before), target, step_size)
-        return Mirrored(inner, after), point
+    return kernel._replace(begin=partial(_begin_mirrored, kernel))
 
-    return kernel._replace(begin=begin)
+
+def _begin_mirrored(
+    kernel: Kernel, key: Array, state: State, target: Tempered, step_size: Array
+) -> tuple[Mirrored, Any]:
+    keys = jax.random.split(key)
+    before, after = jax.random.uniform(keys[0], (2,), jnp.float32)
+    inner, point = kernel.begin(keys[1], _mirror(state, target, before), target, step_size)
+    return Mirrored(inner, after), point
 
 
 def _mirror(state: State, target: Tempered, uniform: Array) -> State:

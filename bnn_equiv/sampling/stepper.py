@@ -14,8 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bnn_equiv.numerics.programs import Call, outputs
 from bnn_equiv.sampling import driver
-from bnn_equiv.sampling.driver import Batch, Call, Chain, Driver, Move, Spread, Start, Target
+from bnn_equiv.sampling.driver import Batch, Chain, Driver, Move, Spread, Start, Target
 from bnn_equiv.sampling.kernel import Kernel, Tempered, Trajectory
 from bnn_equiv.sampling.schedule import NO_DRAW, PackedBatch, Schedule, columns
 from bnn_equiv.sampling.summary import Running
@@ -49,10 +50,10 @@ class Stepper(Driver):
         sizes = cases.step_size
         packed = PackedBatch.of(Schedule(1, 0, 1), len(sizes))
         first = spread, prepare, chains, shared, cases, packed.from_prior
-        targets, states, _ = driver.begin.trace(*first).out_info
+        targets, states, _ = outputs((driver.begin, first))
         move = _by_row(packed, packed.table(0, 1)[0], sizes.dtype)
         departure = spread, kernel, targets, states, sizes, move
-        _, flights, progress = _depart.trace(*departure).out_info
+        _, flights, progress = outputs((_depart, departure))
         step = {"step": (_step, (spread, targets, flights, progress))} if kernel.stepwise else {}
         return {
             "begin": (driver.begin, first),

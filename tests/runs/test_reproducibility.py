@@ -74,7 +74,7 @@ def test_a_shape_compiles_once_for_all_t_noise_gain_and_lengths():
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits the mappings")
 def test_programs_are_dropped_only_when_the_mappings_run_short():
     printed = run_python(
-        "import jax; from bnn_equiv.execution.executor import make_room\n"
+        "import jax; from bnn_equiv.numerics.programs import make_room\n"
         "double = jax.jit(lambda x: print('traced') or 2 * x)\n"
         "double(1); make_room(); double(1); print('short'); make_room(10); double(1)"
     )
