@@ -23,7 +23,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from bnn_equiv.estimators.estimator import ChainOutputs
-from bnn_equiv.estimators.experiment import Draw
+from bnn_equiv.estimators.experiment import Draw, chains_only
 from bnn_equiv.estimators.plan import Coefficients, Layout, Tuned
 from bnn_equiv.estimators.reduction import Paired, regress, squared_mean
 from bnn_equiv.estimators.smoothing import label
@@ -216,6 +216,7 @@ class Guide(NamedTuple):
         return cls(steering, covariance, jnp.sum(rows * X_test, axis=1), reaches)
 
 
+@chains_only
 def _read_at_ends(guide: Guide, draw: Draw) -> Statistics:
     at_end = (draw.model.t <= 0) | (draw.model.t >= 1)
     return only_where(at_end, partial(_read, guide, draw))

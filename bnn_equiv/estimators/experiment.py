@@ -16,8 +16,10 @@ An experiment's `readers` add more, and any `probes` of theirs follow these thre
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, field, replace
+from functools import wraps
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -58,6 +60,8 @@ class Draw(NamedTuple):
     """The mean of `test_s` given the chain's position, and so without any fresh noise."""
     conditional: Conditional | None
     """If the posterior is collapsed, the labels' law given the hidden layers."""
+    is_reference: bool = False
+    """Whether these are the weights that the chains start from, and no draw of theirs."""
 
     @property
     def model(self) -> Model:
@@ -71,6 +75,22 @@ class Draw(NamedTuple):
     def actual(self) -> Weights:
         """The weights that a user sees."""
         return self.model.actual(self.weights)
+
+
+def chains_only(read: Callable[..., Statistics]) -> Callable[..., Statistics]:
+    """Mark a reader whose values at the teacher nobody needs. They become NaN, and so it is
+    compiled once instead of twice."""
+
+    @wraps(read)
+    def marked(*arguments: Any) -> Statistics:
+        found = read(*arguments)
+        return jax.tree.map(_unknown, found) if arguments[-1].is_reference else found
+
+    return marked
+
+
+def _unknown(like: Array) -> Array:
+    return jnp.full_like(like, jnp.nan)
 
 
 class Experiment(Pytree):
@@ -149,7 +169,7 @@ class Experiment(Pytree):
         seen = teacher and problem.labeller.actual(teacher)
         readers = self.readers(posterior, context)
         target = CaseTarget(posterior, readers, seen, weight, self.observables)
-        reference = target.read_weights(start, normals(test_key, (problem.test_points,))[0])
+        reference = target.read_weights(start, *normals(test_key, (problem.test_points,)))
         if problem.mismatched and teacher:
             answers = problem.answers(test_key, teacher, data.X_test)
             reference["prediction"], reference["floor"] = answers
@@ -182,14 +202,19 @@ class CaseTarget(Pytree):
     def read(self, key: Array, q: Array) -> Statistics:
         posterior, test_shape = self.posterior, self.posterior.data.X_test.shape[:1]
         if not isinstance(posterior, Collapsed):
-            return self.read_weights(posterior.unpack(q), normals(key, test_shape)[0])
+            return self.read_weights(posterior.unpack(q), *normals(key, test_shape), drawn=True)
         test_xi, *prior = normals(key, test_shape, *posterior.completion_shapes)
         given = posterior.given(q)
-        return self.read_weights(posterior.complete(q, given, prior), test_xi, given)
+        return self.read_weights(posterior.complete(q, given, prior), test_xi, given, drawn=True)
 
     def read_weights(
-        self, weights: Weights, test_xi: Array, given: Conditional | None = None
+        self,
+        weights: Weights,
+        test_xi: Array,
+        given: Conditional | None = None,
+        drawn: bool = False,
     ) -> Statistics:
+        """Weights that no chain has `drawn` give the reference, which needs no monitor."""
         posterior, model, data = self.posterior, self.posterior.model, self.posterior.data
         parts = model.parts(weights, data.X)
         test_parts = model.parts(weights._replace(xi=test_xi), data.X_test)
@@ -207,11 +232,12 @@ class CaseTarget(Pytree):
             loss = jnp.mean(model.shown(data.y - model.moments(s)[0]) ** 2) / model.noise
         else:
             loss = -log_likelihood / len(s)
-        found = {"prediction": prediction, "monitor": monitor, "floor": noise.mean()}
+        found = {"prediction": prediction, "floor": noise.mean()}
+        found["monitor"] = monitor if drawn else _unknown(monitor)
         found |= {"log_likelihood": log_likelihood, "loss": loss, "weight": self.weight}
         found["norm"] = jnp.mean(model.pack(weights) ** 2)
 
-        draw = Draw(posterior, weights, parts, s, test_s, smooth_s, given)
+        draw = Draw(posterior, weights, parts, s, test_s, smooth_s, given, not drawn)
         for reader in self.readers:
             found |= reader(draw)
         if self.observables:

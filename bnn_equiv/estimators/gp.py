@@ -24,7 +24,7 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.estimators import path
 from bnn_equiv.estimators.errors import bayes_and_gibbs, exact_glm
 from bnn_equiv.estimators.estimator import ChainOutputs, Estimator, require_matched
-from bnn_equiv.estimators.experiment import Draw
+from bnn_equiv.estimators.experiment import Draw, chains_only
 from bnn_equiv.estimators.plan import Calibration, Layout, Plan, Tuned
 from bnn_equiv.estimators.process import (
     MOST_SAMPLES,
@@ -39,6 +39,7 @@ from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.model.kernels import KernelTable, kernel_table, network_moments, path_moments
 from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.arrays import normals, only_where
+from bnn_equiv.numerics.special import ndtr
 from bnn_equiv.posteriors.collapsed import Collapsed
 from bnn_equiv.posteriors.posterior import Posterior
 from bnn_equiv.problems.cases import NETWORK, Cases, DatasetStream, Points, Stage
@@ -150,7 +151,7 @@ class GaussianProcess(Estimator):
         even = 0.5 / (1 + trusted * (model.t > 0))
         chances = even / candidates + (1 - even) * shares
 
-        uniform = jax.scipy.special.ndtr(normals(keys[0], ())[0])
+        uniform = ndtr(normals(keys[0], ())[0])
         chosen = jnp.sum(jnp.cumsum(chances)[:-1] < uniform)
         return keys[1 + chosen], 1 / (candidates * chances[chosen]), process
 
@@ -313,6 +314,7 @@ class Centre(NamedTuple):
     gains: Array
 
 
+@chains_only
 def _read(centre: Centre, own: Collapsed | None, draw: Draw) -> Statistics:
     """`own` is the collapsed posterior, if the chains sample another form."""
     collapsed, model, (X, _, X_test) = own or draw.posterior, draw.model, draw.data

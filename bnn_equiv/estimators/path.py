@@ -26,7 +26,7 @@ from jax.tree_util import Partial
 
 from bnn_equiv.estimators.errors import DATASETS_PER_COEFFICIENT, exact_glm
 from bnn_equiv.estimators.estimator import ChainOutputs
-from bnn_equiv.estimators.experiment import Draw
+from bnn_equiv.estimators.experiment import Draw, chains_only
 from bnn_equiv.estimators.plan import Coefficients, Layout, Tuned
 from bnn_equiv.estimators.reduction import Paired, regress
 from bnn_equiv.formulas.law import normal_entropy
@@ -194,6 +194,7 @@ def read(draw: Draw) -> Statistics:
     return {"fit": fit, "residual": residual, "tangents": tangents, "work": work}
 
 
+@chains_only
 def _read_between_ends(draw: Draw) -> Statistics:
     return only_where((draw.model.t > 0) & (draw.model.t < 1), partial(_read_controls, draw))
 

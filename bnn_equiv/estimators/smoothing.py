@@ -16,12 +16,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import ndtr
+from jax.scipy.special import erf
 from jax.scipy.stats import norm
 
 from bnn_equiv.model.channels import IDENTITY, SIGN, Probit
 from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.quadrature import with_normal_weights
+from bnn_equiv.numerics.special import ndtr
 
 REACH = 4.2
 """The nodes span this many standard deviations on either side."""
@@ -85,7 +86,7 @@ def label(model: Model, nodes: int, centre: Array, spread: Array) -> Label:
         return Label(kept * centre, variance, kept * jnp.ones_like(centre))
     if not nodes:
         z, sd = _threshold(model, centre, spread)
-        mean = kept * (2 * ndtr(z) - 1)
+        mean = kept * erf(z / math.sqrt(2))
         variance = 1 - mean**2 + (model.channel == SIGN) * model.noise
         return Label(mean, variance, 2 * kept * norm.pdf(z) / sd)
     sd, middle = jnp.sqrt(spread), model.moments(centre)[0]

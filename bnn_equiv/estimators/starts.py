@@ -96,7 +96,7 @@ class NamedStarts(Estimator):
             named = model.starting_at(layers, drawn) if layers else drawn
             weights = jax.tree.map(lambda a, b: jnp.where(from_prior, a, b), drawn, named)
             (test_xi,) = normals(test_key, (self.problem.test_points,))
-            first = target.read_weights(weights, test_xi) if self.traces else None
+            first = target.read_weights(weights, test_xi, drawn=True) if self.traces else None
             return position_of(posterior, weights, position_key), first
 
         # The reference stays the teacher's, and shows only the shapes of the further statistics.

@@ -19,7 +19,7 @@ from jax import Array
 from scipy.special import xlog1py
 
 from bnn_equiv.estimators.errors import faithfulness, misclassification
-from bnn_equiv.estimators.experiment import Draw
+from bnn_equiv.estimators.experiment import Draw, chains_only
 from bnn_equiv.estimators.reduction import regress, squared_mean
 from bnn_equiv.estimators.smoothing import likelihood
 from bnn_equiv.estimators.surrogate_predictor import Belief
@@ -71,6 +71,7 @@ def steer(model: Model, data: Data, precisions: Array) -> Array:
     return model.rho * (X_test - X_test @ A.T @ whitener(add_to_diagonal(A @ A.T, 1)).inverse @ A)
 
 
+@chains_only
 def read(belief: Belief, steering: Array, grid: LabelGrid | None, draw: Draw) -> Statistics:
     model, label = draw.model, belief.label
     stein = steering @ _score(draw) if model.has_gradient else jnp.zeros_like(draw.test_s)

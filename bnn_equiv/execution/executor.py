@@ -8,7 +8,7 @@ import math
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from functools import cache, partial
+from functools import partial
 from itertools import pairwise
 from operator import itemgetter
 from typing import Any, TypeVar
@@ -17,59 +17,13 @@ import jax
 import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.execution.compiler import compiler_options
 from bnn_equiv.execution.hardware import Hardware, out_of_memory
 from bnn_equiv.execution.resources import MEMORY_SHARE, Batching
 from bnn_equiv.numerics import programs
 from bnn_equiv.numerics.programs import Call
 from bnn_equiv.sampling import driver, stepper
 from bnn_equiv.sampling.driver import Spread
-
-CPU_COMPILER_OPTIONS = {"xla_backend_optimization_level": 1}
-"""LLVM's higher levels take longer to compile these programs and do not make them faster."""
-ONE_THREAD_OPTIONS = {
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-}
-"""Each core has a batch of its own, and sharing out short operations only makes them all wait."""
-SMALL_STEP, LARGE_STEP = 5e5, 1e7
-"""At these numbers of operations in a step, the best options for a CPU change."""
-SMALL_PROGRAM_OPTIONS = {"xla_cpu_use_fusion_emitters": False}
-"""This nearly halves the time to compile, but slows the steps of all but small problems."""
-MEDIUM_PROGRAM_OPTIONS = {
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
-}
-"""Only products go to the YNNPACK library, whose sums over a batch of one case are very slow."""
-GPU_COMPILER_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
-"""All products go to cuBLAS. XLA's own kernels fail to compile for a batch of one at d = 1000."""
-
-
-def compiler_options(device: Any, step: float) -> dict[str, Any]:
-    """Give the options for a program in which one `step` takes that many operations."""
-    return _known_options(device, step < SMALL_STEP, step <= LARGE_STEP)
-
-
-@cache
-def _known_options(device: Any, small: bool, alone: bool) -> dict[str, Any]:
-    """Give the options, without those that this release of XLA does not know."""
-
-    def known(name: str, value: Any) -> bool:
-        try:
-            with jax.default_device(device):
-                jax.jit(lambda: None).lower().compile({name: value})
-        except (RuntimeError, ValueError):
-            return False
-        return True
-
-    wanted: dict[str, Any] = dict(CPU_COMPILER_OPTIONS)
-    if small:
-        wanted |= SMALL_PROGRAM_OPTIONS
-    if alone:
-        wanted |= ONE_THREAD_OPTIONS
-    if alone and not small:
-        wanted |= MEDIUM_PROGRAM_OPTIONS
-    wanted = {"cpu": wanted, "gpu": GPU_COMPILER_OPTIONS}.get(device.platform, {})
-    return {name: value for name, value in wanted.items() if known(name, value)}
-
 
 POLL_SECONDS = 0.25
 WORTH_COMPILING = 1.5
@@ -245,9 +199,9 @@ class Executor:
 
     def _compile(self) -> None:
         programs.make_room()
-        options = compiler_options(self.hardware.device, self._step)
 
         def build(call: Call, _: threading.Event) -> Any:
+            options = compiler_options(self.hardware.device, self._step, call[0] is not _over_rows)
             return programs.compiled(call, self.hardware.devices, options)
 
         (calls,) = self.map([lambda _: self.calls()])

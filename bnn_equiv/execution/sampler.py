@@ -13,8 +13,8 @@ import jax
 import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.execution.compiler import LARGE_STEP
 from bnn_equiv.execution.executor import (
-    LARGE_STEP,
     Executor,
     Key,
     Monitor,

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import log_ndtr, logsumexp, ndtr
+from jax.scipy.special import erf, logsumexp
 from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 from scipy.special import ndtri
@@ -21,6 +21,7 @@ from bnn_equiv.model.activations import Elementwise, identity, sign, try_element
 from bnn_equiv.numerics.arrays import STATIC, PrecisePytree, Scalar, real_array, shortcut, traced
 from bnn_equiv.numerics.host import blaming, on_host
 from bnn_equiv.numerics.quadrature import trapezoid_rule
+from bnn_equiv.numerics.special import log_ndtr, ndtr
 
 
 class Channel:
@@ -107,7 +108,7 @@ class Probit(Channel):
         return sign(s + jnp.sqrt(noise) * z)
 
     def moments(self, s: Array, noise: ArrayLike) -> tuple[Array, Array]:
-        mean = 2 * ndtr(s / jnp.sqrt(noise)) - 1
+        mean = erf(s / jnp.sqrt(2 * noise))
         return mean, 1 - mean**2
 
 

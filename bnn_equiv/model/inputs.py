@@ -12,6 +12,7 @@ from jax import Array
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.numerics.arrays import STATIC, PrecisePytree, Scalar, aside, normals, real_array
 from bnn_equiv.numerics.linalg import orthonormal_rows
+from bnn_equiv.numerics.special import ndtr
 
 
 class Inputs(PrecisePytree):
@@ -78,7 +79,7 @@ class Inputs(PrecisePytree):
             x = x * self.root[None] if self.root.ndim == 1 else x @ self.root
         if self.separation is not None:
             means, tosses = normals(aside(key), (self.components, d), (len(x),))
-            cluster = (self.components * jax.scipy.special.ndtr(tosses)).astype(int)
+            cluster = (self.components * ndtr(tosses)).astype(int)
             x += self.separation / math.sqrt(d) * means[jnp.minimum(cluster, self.components - 1)]
         return x[:n] / math.sqrt(d), x[n:] / math.sqrt(d)
 

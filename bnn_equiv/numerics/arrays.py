@@ -124,10 +124,16 @@ def split_vector(vector: Array, shapes: tuple[Shape, ...]) -> tuple[Array, ...]:
     return tuple(vector[start:stop].reshape(shape) for (start, stop), shape in cuts)
 
 
+def once(value: Value) -> Value:
+    """Keep XLA from computing the value anew in each kernel that reads it. It takes any chain of
+    plain arithmetic for cheap, even the long polynomials of the special functions."""
+    return jax.lax.optimization_barrier(value)
+
+
 def normals(key: Array, *shapes: Shape) -> tuple[Array, ...]:
     """Standard normals, drawn in float32 so that a seed means the same in either precision."""
     vector = jax.random.normal(key, (sum(map(math.prod, shapes)),), jnp.float32)
-    return split_vector(vector.astype(float), shapes)
+    return split_vector(once(vector).astype(float), shapes)
 
 
 def aside(key: Array, number: int = 0) -> Array:

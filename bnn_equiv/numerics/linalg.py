@@ -66,7 +66,20 @@ def eigen(S: Array) -> tuple[Array, Array]:
 def _safely(factorise: Callable[[Array], Any], matrix: Array) -> Any:
     """A batched LAPACK call in jaxlib blocks a thread of XLA's pool while it waits for others of
     the same pool, so concurrent calls can deadlock. One matrix at a time runs inline."""
-    one_at_a_time = jax.custom_batching.sequential_vmap(precise(factorise))
+
+    @jax.custom_batching.custom_vmap
+    def each(stack: Array) -> Any:
+        return jax.lax.map(precise(factorise), stack)
+
+    @each.def_vmap
+    def in_one_loop(size: int, _: Any, stacks: Array) -> tuple[Any, Any]:
+        found = each(stacks.reshape(-1, *matrix.shape))
+        shaped = jax.tree.map(lambda x: x.reshape(size, -1, *x.shape[1:]), found)
+        return shaped, jax.tree.map(lambda _: True, found)
+
+    def one_at_a_time(matrix: Array) -> Any:
+        return jax.tree.map(lambda x: x[0], each(matrix[None]))
+
     return jax.lax.platform_dependent(matrix, cpu=one_at_a_time, default=factorise)
 
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import log_ndtr, ndtr
 
 from bnn_equiv.numerics.arrays import normals
+from bnn_equiv.numerics.special import log_ndtr, ndtr
 from bnn_equiv.posteriors.posterior import Blocks
 from bnn_equiv.sampling.kernel import Info, Kernel, State, Tempered
 

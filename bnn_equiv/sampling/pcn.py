@@ -10,9 +10,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import log_ndtr
 
 from bnn_equiv.numerics.arrays import normals
+from bnn_equiv.numerics.special import log_ndtr
 from bnn_equiv.sampling.blocks import turned
 from bnn_equiv.sampling.kernel import Info, Kernel, State, Tempered
 

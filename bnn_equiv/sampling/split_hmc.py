@@ -4,12 +4,12 @@ import math
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.numerics.arrays import Scalar, check_count, check_number, normals, traced
+from bnn_equiv.numerics.special import ndtr
 from bnn_equiv.posteriors.posterior import Posterior
 from bnn_equiv.sampling.kernel import DIVERGENCE, JITTER, Evaluate, Info, Kernel, State, Tempered
 
@@ -33,7 +33,7 @@ class Orbit(NamedTuple):
     def begin(cls, key: Array, state: State, _: Any, step_size: Array) -> tuple["Orbit", Point]:
         # One call for all random numbers, as each call has a fixed cost.
         momentum, spare = normals(key, state.position.shape, (2,))
-        jitter, threshold = jax.scipy.special.ndtr(spare)
+        jitter, threshold = ndtr(spare)
         h = step_size * (1 + JITTER * (2 * jitter - 1))
         orbit = cls(state, h, jnp.cos(h), jnp.sin(h), threshold)
         return orbit, (state, momentum, jnp.zeros_like(h))
