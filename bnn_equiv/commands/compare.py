@@ -1,5 +1,6 @@
 """The commands `compare` and `error`."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ import pandas as pd
 
 from bnn_equiv.commands.preparation import FOR_ONE_RUN, Job, Loader, complete, fingerprints_of
 from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.options import BUDGET
 from bnn_equiv.config.sampling import CompareConfig, StartsConfig
 from bnn_equiv.diagnostics import biases, checks
 from bnn_equiv.diagnostics.findings import Finding
@@ -17,6 +19,7 @@ from bnn_equiv.estimators.plan import Layout, Plan
 from bnn_equiv.estimators.process import glm_error_moments
 from bnn_equiv.estimators.starts import NamedStarts
 from bnn_equiv.execution import hardware
+from bnn_equiv.execution.buckets import Effort
 from bnn_equiv.execution.resources import Resources, allocate
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.summary import predicted_gaps, summarise
@@ -26,7 +29,7 @@ from bnn_equiv.problems.cases import DatasetStream
 from bnn_equiv.problems.observables import Observable
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records import averaging
-from bnn_equiv.records.averaging import Estimate, Safeguards
+from bnn_equiv.records.averaging import SHORT_RUN, Estimate, Safeguards
 from bnn_equiv.records.columns import side_names
 from bnn_equiv.records.spread import Scatter
 from bnn_equiv.results.result import Result
@@ -183,12 +186,26 @@ def _choose(job: Comparison, offered: Iterable[Estimator] = ()) -> tuple[Estimat
     refusal = ConfigError("none suits this problem", "estimator")
     for estimator in offered:
         try:
-            resources = allocate(job.config, job.problem, estimator.costs)
+            resources = allocate(
+                job.config, job.problem, estimator.costs, effort=_effort(job, estimator)
+            )
         except ConfigError as error:
             refusal = error
         else:
             return complete(job.config, estimator, job.observables), resources
     raise refusal
+
+
+def _effort(job: Comparison, estimator: Estimator, steps: int = 400) -> Effort | None:
+    """Guess it before the pilot, unless the datasets must not be padded. A dataset takes about
+    `steps` at each stage that is tuned, and the pilot as long as half a short run."""
+    if estimator.per_sample is None or job.observables:  # An observable sees the data.
+        return None
+    config = job.config
+    budget, stages = Budget.from_config(config), estimator.piloted(estimator.lay_out(config)[1])
+    usual = math.inf if any(getattr(config, x) for x in BUDGET) else SHORT_RUN
+    datasets = (config.datasets or usual) + SHORT_RUN / 2
+    return Effort(datasets * len(stages) * steps, budget.time_limit or math.inf)
 
 
 def _tails(estimator: Estimator) -> dict[str, Scatter]:

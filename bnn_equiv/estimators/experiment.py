@@ -17,7 +17,7 @@ An experiment's `readers` add more, and any `probes` of theirs follow these thre
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, field, replace
 from functools import wraps
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -101,6 +101,14 @@ class Experiment(Pytree):
     form: str = field(default="joint", metadata=STATIC)
     """The form of the posterior that is sampled."""
     observables: tuple[Observable, ...] = field(default=(), metadata=STATIC)
+    per_sample: ClassVar[tuple[str, ...] | None] = None
+    """If its device code heeds the mask of padded datasets, it names here the statistics whose last
+    axis ends with an entry for each sample."""
+
+    def padded(self, size: int) -> Self:
+        """Give the one that the device runs on datasets of this size."""
+        problem = replace(self.problem, n=size, filled=np.int32(self.problem.n))
+        return replace(self, problem=problem)
 
     @property
     def fingerprints(self) -> dict[str, list[float]]:
@@ -132,11 +140,13 @@ class Experiment(Pytree):
         """Give a case's problem, and draw its X and X_test."""
         problem = self.problem.at(case.t, case.noise)
         X, X_test = problem.inputs(key)
-        if case.shown is None:
+        if (shown := problem.filled if case.shown is None else case.shown) is None:
             return problem, X, X_test
-        student = Masked(**vars(problem.student), observed=jnp.arange(problem.n) < case.shown)
-        following = problem.law.following(student.shown(X.T).T, X_test)
-        return replace(problem, student=student), X, jnp.where(case.sequential, following, X_test)
+        student = Masked(**vars(problem.student), observed=jnp.arange(problem.n) < shown)
+        if case.sequential is not None:
+            following = problem.law.following(student.shown(X.T).T, X_test)
+            X_test = jnp.where(case.sequential, following, X_test)
+        return replace(problem, student=student), X, X_test
 
     def choose_teacher(
         self, problem: Problem, key: Array, X: Array, X_test: Array
@@ -228,14 +238,15 @@ class CaseTarget(Pytree):
             smooth_s = model.mix(test_parts.at[2].set(0))
             monitor = model.moments(smooth_s)[0]
         log_likelihood = model.log_likelihood(data.y, s).sum()
+        n = model.count(len(s))
+        loss = -log_likelihood / n
         if model.additive:
-            loss = jnp.mean(model.shown(data.y - model.moments(s)[0]) ** 2) / model.noise
-        else:
-            loss = -log_likelihood / len(s)
+            loss = jnp.sum(model.shown(data.y - model.moments(s)[0]) ** 2) / (n * model.noise)
         found = {"prediction": prediction, "floor": noise.mean()}
         found["monitor"] = monitor if drawn else _unknown(monitor)
         found |= {"log_likelihood": log_likelihood, "loss": loss, "weight": self.weight}
-        found["norm"] = jnp.mean(model.pack(weights) ** 2)
+        unknowns = model.pack(weights._replace(xi=model.shown(weights.xi)))
+        found["norm"] = unknowns @ unknowns / (model.unknowns(0) + n)
 
         draw = Draw(posterior, weights, parts, s, test_s, smooth_s, given, not drawn)
         for reader in self.readers:

@@ -55,6 +55,7 @@ _INPUT_STREAMS = 10_000
 
 class GaussianProcess(Estimator):
     name, plain = "gp", False
+    per_sample = *path.PER_SAMPLE, "delta", "delta_controls"
     table: KernelTable
 
     @classmethod
@@ -118,9 +119,9 @@ class GaussianProcess(Estimator):
         return jax.tree.map(jnp.mean, each)
 
     def _measure_inputs(self, case: Cases) -> dict[str, Array]:
-        problem = self.problem.at(case.t, case.noise)
         # Unlike the first key, the second is the stage's own.
-        return measure_inputs(problem.student, self.table, *problem.inputs(case.keys()[1]))
+        problem, X, X_test = self.inputs(case, case.keys()[1])
+        return measure_inputs(problem.student, self.table, X, X_test)
 
     def choose_teacher(
         self, problem: Problem, key: Array, X: Array, X_test: Array
@@ -134,12 +135,12 @@ class GaussianProcess(Estimator):
         """
         model, inputs, n = problem.student, jnp.concatenate([X, X_test]), len(X)
         network = network_moments(model, self.table, inputs, n)
-        process = Process.build(path_moments(model, network, inputs), model.noise)
+        process = Process.build(path_moments(model, network, inputs), model.noise, model.observed)
         size, expensive = min(model.d, model.p), n * model.d * model.p > 5e8
         candidates = 32 if expensive else min(max(2 * size, 32), 128)
         keys = jax.random.split(key, candidates + 1)
         labels = jax.lax.map(lambda key: problem.label(key, X)[0], keys[1:])
-        residuals = process.factor.solve((labels - process.prior.mean[None, :n]).T)
+        residuals = process.factor.solve(model.shown(labels - process.prior.mean[None, :n]).T)
 
         # rᵀK r says how far the labels pull the network's scale, and δ is roughly in proportion.
         pull = jnp.sum(residuals * (network.covariance[:n] @ residuals), axis=0)
@@ -157,7 +158,7 @@ class GaussianProcess(Estimator):
 
     def readers(self, posterior: Posterior, context: Any) -> list[Partial]:
         prior, data, n = context.prior, posterior.data, self.problem.n
-        residual = context.factor.solve(data.y - prior.mean[:n])
+        residual = context.factor.solve(posterior.model.shown(data.y - prior.mean[:n]))
         prediction = prior.mean[n:] + prior.covariance[n:] @ residual
         centre = Centre(residual, prediction, context.precision, context.gains)
         own = None if isinstance(posterior, Collapsed) else Collapsed.build(posterior.model, data)
@@ -380,4 +381,4 @@ def _whitened(posterior: Collapsed, delta: Array) -> Array:
     """A vector along the last axis whose square is δᵀC_GLM δ/2n."""
     model, X = posterior.model, posterior.data.X
     parts = [model.rho * (delta @ X), jnp.sqrt(model.epsilon + model.noise) * delta]
-    return jnp.concatenate(parts, axis=-1) / (2 * len(X)) ** 0.5
+    return jnp.concatenate(parts, axis=-1) / (2 * model.count(len(X))) ** 0.5

@@ -43,6 +43,9 @@ STRATUM = 0.8
 """The widest stratum by default, in the variable u of `problems.cases`."""
 
 
+PER_SAMPLE = "fit", "residual", "tangents"
+
+
 def is_smooth(model: Model) -> bool:
     return model.additive and model.channel.has_gradient
 
@@ -190,7 +193,7 @@ def read(draw: Draw) -> Statistics:
     fit = model.moments(draw.s)[0]
     residual = model.shown(draw.data.y - fit) / model.noise
     tangents = jax.grad(lambda s: model.moments(s)[0].sum())(draw.s)[None] * draw.parts
-    work = jnp.mean(residual[None] * tangents, axis=1)
+    work = jnp.sum(residual[None] * tangents, axis=1) / model.count(len(fit))
     return {"fit": fit, "residual": residual, "tangents": tangents, "work": work}
 
 

@@ -60,11 +60,12 @@ def prior_of(model: Model, table: KernelTable | None, inputs: Array, n: int) -> 
 def measure_inputs(model: Model, table: KernelTable, X: Array, X_test: Array) -> dict[str, Array]:
     """Give the process's errors, entropies and terms of df/dt on one set of inputs."""
     inputs, n = jnp.concatenate([X, X_test]), len(X)
-    own = Process.build(prior_of(model, table, inputs, n), model.noise)
-    glm = Process.build(glm_moments(model, inputs, n), model.noise)
+    own = Process.build(prior_of(model, table, inputs, n), model.noise, model.observed)
+    glm = Process.build(glm_moments(model, inputs, n), model.noise, model.observed)
     kernel = add_to_diagonal(glm.prior.covariance[:n], -model.epsilon)
     # (1−t) ∂C_t/∂t = C_GLM − C_t.
     rise = jnp.sum(own.precision * (glm.prior.covariance - own.prior.covariance)[:n])
+    n = model.count(n)
     return _of_glm(model, glm, X, X_test) | {
         "error_gap": own.variance.mean() - glm.variance.mean(),
         "free_entropy_gap": (glm.factor.log_det - own.factor.log_det) / (2 * n),
@@ -77,7 +78,7 @@ def measure_inputs(model: Model, table: KernelTable, X: Array, X_test: Array) ->
 def measure_glm(model: Model, X: Array, X_test: Array) -> dict[str, Array]:
     """Give the GLM's part of `measure_inputs`, which needs no kernel and is far cheaper."""
     prior = glm_moments(model, jnp.concatenate([X, X_test]), len(X))
-    return _of_glm(model, Process.build(prior, model.noise), X, X_test)
+    return _of_glm(model, Process.build(prior, model.noise, model.observed), X, X_test)
 
 
 def glm_operations(problem: Problem) -> float:
@@ -87,10 +88,12 @@ def glm_operations(problem: Problem) -> float:
 
 
 def _of_glm(model: Model, glm: Process, X: Array, X_test: Array) -> dict[str, Array]:
+    n = model.count(len(X))
+    log_det = glm.factor.log_det - (len(X) - n) * jnp.log(model.noise)  # Less that of any padding.
     return {
         "glm_error": glm.variance.mean() + model.noise,
-        "glm_free_entropy": -(glm.factor.log_det / len(X) + jnp.log(2 * jnp.pi * jnp.e)) / 2,
-        "training_length": jnp.sum(X**2) / len(X),
+        "glm_free_entropy": -(log_det / n + jnp.log(2 * jnp.pi * jnp.e)) / 2,
+        "training_length": jnp.sum(model.shown(X.T) ** 2) / n,
         "test_length": jnp.sum(X_test**2) / len(X_test),
     }
 

@@ -62,6 +62,7 @@ _GRID = 2
 
 class Surrogate(Estimator):
     name, fewest_chains, plain = "surrogate", remainder.FACTORS, False
+    per_sample = path.PER_SAMPLE
 
     table: KernelTable | None
     """The network's exact kernel, if one is known."""

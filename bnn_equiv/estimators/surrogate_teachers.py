@@ -29,7 +29,7 @@ from bnn_equiv.estimators.process import prior_of
 from bnn_equiv.estimators.surrogate_predictor import Belief, Predictor, equivalent_noise
 from bnn_equiv.model.kernels import KernelTable, Moments, glm_moments
 from bnn_equiv.model.network import Masked, Model
-from bnn_equiv.numerics.arrays import aside, normals
+from bnn_equiv.numerics.arrays import aside, normals, once
 
 MOST_INPUTS = 128
 """More test inputs would add less precision than more groups."""
@@ -67,7 +67,7 @@ def measure(
         known, centres = jnp.sqrt(1 - model.prior.spread**2), normals(key, *model.hidden_shapes)
         model = model.centred(known * each for each in centres)
     (sets, count), tau = shape_of(model, nodes), equivalent_noise(model, nodes, observed.sum())
-    teachers = _draw(model, aside(key), inputs, (sets, count))
+    teachers = _draw(model, aside(key), inputs, n, (sets, count))
     noises = teachers.z, teachers.toss
 
     def side(t: Array, prior: Moments, s: Array) -> tuple[Predictor, dict[str, Array], Array]:
@@ -87,23 +87,23 @@ def measure(
     lengths = jnp.sum(inputs**2, axis=1) - model.glm.mean_square
     return {name: x.reshape(2, sets, count).mean(axis=2).T for name, x in losses.items()} | {
         "controls": jnp.concatenate([*of_noise, *controls]).T,
-        "lengths": jnp.stack([jnp.mean(observed * lengths[:n]), jnp.mean(lengths[n:])]),
+        "lengths": jnp.stack([_mean_over(observed, lengths[:n]), jnp.mean(lengths[n:])]),
         "tau": tau,
         "glm_spread": second.spread[n:].mean(),
     }
 
 
-def _draw(model: Model, key: Array, inputs: Array, shape: tuple[int, int]) -> Teachers:
-    rows, t = len(inputs), model.t
-    sizes = [model.p, model.d, rows, rows] + [rows] * model.flips
-    layers = [(shape[0], *each) for each in model.hidden_shapes]
-    drawn = normals(key, *layers, *((*shape, size) for size in sizes))
-    positions, (a, v, xi, z, *toss) = drawn[: len(layers)], drawn[len(layers) :]
+def _draw(model: Model, key: Array, inputs: Array, n: int, shape: tuple[int, int]) -> Teachers:
+    t, layers = model.t, [(shape[0], *each) for each in model.hidden_shapes]
+    by_row = len(inputs), 2 + model.flips, *shape
+    *positions, a, v, noises = normals(key, *layers, (*shape, model.p), (*shape, model.d), by_row)
+    # The training rows were drawn last, so that padding them changes no other number.
+    xi, z, *toss = once(jnp.moveaxis(jnp.roll(noises, n, axis=0), 0, -1))
     if not model.learns_last_layer:
         a = jnp.broadcast_to(jnp.asarray(model.fixed_layer, a.dtype), a.shape)
     pairs = zip(model.network.layers, positions, strict=False)
     hidden = tuple(jax.vmap(layer.prior.weights)(each) for layer, each in pairs)
-    features = jax.vmap(model.features, (0, None))(positions, inputs).mT
+    features = jax.vmap(model.features, (0, None))(tuple(positions), inputs).mT
     # Any unit vector that does not depend on W makes a standard normal of its rows.
     back = a
     for W in hidden[:0:-1]:
@@ -181,6 +181,10 @@ def _controls(
         yield _of_kernel(own, square)
 
 
+def _mean_over(observed: Array, values: Array) -> Array:
+    return values @ observed.astype(values.dtype) / jnp.maximum(observed.sum(), 1)
+
+
 def _misses(predictor: Predictor, s: Array) -> tuple[Array, Array]:
     """Give s less its mean, and r, from pre-outputs of shape (sets, last layers, rows)."""
     s, n = s - predictor.prior.mean[None, None], len(predictor.observed)
@@ -211,7 +215,7 @@ def _of_preoutputs(model: Model, predictor: Predictor, s: Array, given: Covarian
         r**2 - square,
         bump[..., n:] * r**2 - height[..., n:] * narrowed,
         (bump - height)[..., n:],
-        (bump - height)[..., :n] * predictor.observed[None, None],
+        _mean_over(predictor.observed, (bump - height)[..., :n])[..., None],
         (s**2 - own)[..., n:],
     ]
     return jnp.stack([each.mean(axis=(1, 2)) for each in found])

@@ -1,11 +1,13 @@
 """What a problem's chains get: a kernel, devices, a precision and a size of batch."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.sampling import SamplingOptions, StartsConfig
 from bnn_equiv.execution import hardware
+from bnn_equiv.execution.buckets import Effort, bucket
 from bnn_equiv.execution.costs import Costs
 from bnn_equiv.problems.problem import FLOAT32_CONDITION, Problem
 from bnn_equiv.sampling.kernel import Kernel, with_mirror
@@ -129,6 +131,8 @@ class Resources(NamedTuple):
     costs: Costs
     hardware: hardware.Hardware
     batching: Batching
+    bucket: int | None = None
+    """The size to which the datasets are padded, if they are."""
 
 
 def allocate(
@@ -138,11 +142,13 @@ def allocate(
     *,
     largest: float = 0.0,
     cases: int | None = None,
+    effort: Effort | None = None,
 ) -> Resources:
     """Refuse a problem that the device cannot hold, or the precision cannot resolve.
 
     `adjust` adds an estimator's own costs, and `largest` is a variance that given data shows. If
-    only a few `cases` run at a time, they are shared among a CPU's cores.
+    only a few `cases` run at a time, they are shared among a CPU's cores. With the run's
+    `effort`, its datasets may be padded.
     """
     model, teacher = problem.student, problem.labeller
     devices, sampler = hardware.find_devices(config.device), choose_sampler(config, model)
@@ -155,8 +161,11 @@ def allocate(
     costs = adjust(Costs(*sizes, choose_form(config, model), teacher_widths))
     precision = choose_precision(config, problem, platform, largest)
     where = hardware.Hardware(devices, precision, hardware.device_memory(devices))
-    needed = case_bytes(kernel, costs, where)
-    return Resources(kernel, costs, where, _choose_batching(config, costs, needed, where, cases))
+    masks = sampler in ("collapsed", "rotation", "guided") and problem.law.standard
+    size = bucket(costs, effort, where.speed) if effort and masks else None
+    padded = replace(costs, n=size or costs.n)
+    batching = _choose_batching(config, padded, case_bytes(kernel, padded, where), where, cases)
+    return Resources(kernel, costs, where, batching, size)
 
 
 def case_bytes(kernel: Kernel, costs: Costs, where: hardware.Hardware) -> int:

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
@@ -54,6 +55,11 @@ class Sampleable(Protocol):
     @property
     def problem(self) -> Problem: ...
 
+    @property
+    def per_sample(self) -> tuple[str, ...] | None: ...
+
+    def padded(self, size: int) -> "Sampleable": ...
+
     def cases(
         self, source: DatasetStream, stage: Stage, indices: np.ndarray, step_size: float
     ) -> Cases: ...
@@ -72,21 +78,25 @@ class Sampler:
             resources.kernel,
             resources.costs,
         )
-        self._shared: Sampleable = resources.hardware.cast(experiment)
-        self._name = type(experiment).__name__
+        size = resources.bucket
+        self._shared: Sampleable = resources.hardware.cast(
+            experiment.padded(size) if size else experiment
+        )
+        self._name = f"{type(experiment).__name__} {size}"
+        self._step = replace(self.costs, n=size or self.costs.n).step
         self._example = experiment.cases(DatasetStream(0), NETWORK, np.arange(1), 1.0)
         self._seconds = TYPICAL_SECONDS
         self.executor = Executor(
             resources.hardware,
             resources.batching,
             self._calls,
-            self.costs.step,
+            self._step,
             monitor or Monitor(),
         )
 
     def _calls(self, executor: Executor) -> dict[str, Call]:
         shared, hardware = self._shared, executor.hardware
-        large = not hardware.accelerated and self.costs.step > LARGE_STEP
+        large = not hardware.accelerated and self._step > LARGE_STEP
         spread = Spread(hardware.devices, in_turn=large, shortcuts=not hardware.accelerated)
         (cases,) = executor.batches(self._example)
         calls = self._kind.calls(
@@ -165,8 +175,16 @@ class Sampler:
                 pieces[schedule].append((summary.trimmed(schedule.draws), reference))
         for schedule, outcomes in pieces.items():
             for key, (summary, reference) in split_by_job(outcomes, groups[schedule]).items():
-                replicas[key] = Replicas(summary, reference, schedule)
+                moments = {
+                    x: self._unpadded(getattr(summary, x)) for x in ("mean", "scatter", "last")
+                }
+                summary = summary._replace(**moments)
+                replicas[key] = Replicas(summary, self._unpadded(reference), schedule)
         return replicas
+
+    def _unpadded(self, statistics: Statistics) -> Statistics:
+        end, names = self.problem.n - self._shared.problem.n or None, self._shared.per_sample or ()
+        return {name: x[..., :end] if name in names else x for name, x in statistics.items()}
 
     def _run(self, batches: list[tuple[Cases, PackedBatch]]) -> list[Any]:
         """Give each batch's summary and reference, from the journal if they are there."""

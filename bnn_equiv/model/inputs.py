@@ -63,9 +63,12 @@ class Inputs(PrecisePytree):
         within = 1.0 if (spectrum := self.spectrum) is None else float(spectrum.max())
         return within + (self.separation or 0) ** 2 / self.components
 
-    def draw(self, key: Array, d: int, n: int, test_points: int) -> tuple[Array, Array]:
+    def draw(
+        self, key: Array, d: int, n: int, test_points: int, filled: Scalar | None = None
+    ) -> tuple[Array, Array]:
         """X and X_test, with the rows x/√d. The user's rows are drawn without replacement, so the
-        test rows are held out. Orthogonal inputs are tested on the sphere that they lie on."""
+        test rows are held out. Orthogonal inputs are tested on the sphere that they lie on. If
+        only some rows of X are `filled`, the others are padding, and no orthogonal inputs."""
         if self.rows is not None:
             chosen = jax.random.permutation(key, len(self.rows))[: n + test_points]
             x = jnp.asarray(self.rows)[chosen]
@@ -81,7 +84,8 @@ class Inputs(PrecisePytree):
             means, tosses = normals(aside(key), (self.components, d), (len(x),))
             cluster = (self.components * ndtr(tosses)).astype(int)
             x += self.separation / math.sqrt(d) * means[jnp.minimum(cluster, self.components - 1)]
-        return x[:n] / math.sqrt(d), x[n:] / math.sqrt(d)
+        tested = jax.lax.dynamic_slice_in_dim(x, n if filled is None else filled, test_points)
+        return x[:n] / math.sqrt(d), tested / math.sqrt(d)
 
     def following(self, X: Array, X_test: Array) -> Array:
         """Give the test rows the law of the training row that follows those of X, in which rows of

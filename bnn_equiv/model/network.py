@@ -185,6 +185,8 @@ class Model(PrecisePytree):
     glm: GLM
     likelihood: Likelihood
     t: Scalar
+    observed = None
+    """Which training samples the student is shown, unless it is all of them."""
 
     activation = Within[Activation]("network")
     gain = Within[Scalar]("network")
@@ -379,6 +381,10 @@ class Model(PrecisePytree):
         """Put 0 for any samples that are not observed, which lie along the last axis."""
         return values
 
+    def count(self, n: int) -> Scalar:
+        """Count the samples that are observed, of n. It is at least 1, to be divided by."""
+        return n if self.observed is None else jnp.maximum(self.observed.sum(dtype=float), 1)
+
     @property
     def shown_all(self) -> "Model":
         """The same without a mask, for arrays that do not lie along the training samples."""
@@ -388,7 +394,7 @@ class Model(PrecisePytree):
 class Masked(Model):
     """A student who is shown only some of the n training samples."""
 
-    observed: Array
+    observed: Array = field()
 
     def shown(self, values: Array) -> Array:
         return jnp.where(jnp.broadcast_to(self.observed, values.shape), values, 0)

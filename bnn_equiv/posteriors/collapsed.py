@@ -168,14 +168,14 @@ class Collapsed(Posterior):
 
     @property
     def completion_shapes(self) -> tuple[Shape, ...]:
-        """Of a, v, ξ and the label noise."""
-        return (self.model.p,), (self.model.d,), self.data.y.shape, self.data.y.shape
+        """Of a, v, and each sample's ξ and label noise."""
+        return (self.model.p,), (self.model.d,), (len(self.data.y), 2)
 
     def complete(self, q: Array, given: Conditional, prior: Sequence[Array]) -> Weights:
         """Turn standard normals of `completion_shapes` into a draw of a, v and ξ given the
         hidden layers, by Matheron's rule."""
         model, (X, y, _) = self.model, self.data
-        a, v, xi, z = prior
+        (a, v), (xi, z) = prior[:2], prior[2].T
         a = a if model.learns_last_layer else given.last_layer
         v_scale, xi_scale = jnp.sqrt(model.t) * model.rho, jnp.sqrt(model.t * model.epsilon)
         labels = given.F @ a + v_scale * (X @ v) + xi_scale * xi + jnp.sqrt(model.noise) * z

@@ -194,7 +194,7 @@ class Joint(Posterior):
         z = (nodes - s[None]) / width
         fits = power * model.log_likelihood(jnp.broadcast_to(y, nodes.shape), nodes)
         force = jnp.sum(jax.nn.softmax(fits - z**2 / 2, axis=0) * z, axis=0) / width
-        return power * model.log_likelihood(y, s).sum(), pull_back(force)[0]
+        return power * model.log_likelihood(y, s).sum(), pull_back(model.shown(force))[0]
 
     def cut(self, q: Array) -> Blocks:
         """With one hidden layer: a block is a unit with its weight in a, or an entry of v."""

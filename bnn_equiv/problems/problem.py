@@ -68,6 +68,8 @@ class Problem(PrecisePytree):
     law: Inputs = field(default_factory=Inputs)
     mismatched: bool = field(default=False, metadata=STATIC)
     crossed: bool = field(default=False, metadata=STATIC)
+    filled: Scalar | None = None
+    """If the datasets are padded to n rows, this many of those are samples."""
 
     @property
     def matched(self) -> bool:
@@ -235,13 +237,16 @@ class Problem(PrecisePytree):
 
     def inputs(self, key: Array) -> tuple[Array, Array]:
         """X and X_test."""
-        return self.law.draw(key, self.student.d, self.n, self.test_points)
+        return self.law.draw(key, self.student.d, self.n, self.test_points, self.filled)
 
     def label(self, key: Array, X: Array) -> tuple[Array, Weights]:
         """The labels of a fresh teacher, and its weights."""
         teacher, n = self.labeller, self.n
-        for_flips = [(n,)] if teacher.flips else []
-        vector, z, *toss = normals(key, (teacher.unknowns(n),), (n,), *for_flips)
+        filled, count = n if self.filled is None else self.filled, 1 + teacher.flips
+        (vector,) = normals(key, (teacher.unknowns(n) + count * n,))
+        # The labels' noises follow the samples' ξ, whatever the padding.
+        starts = (teacher.unknowns(0) + (k + 1) * filled for k in range(count))
+        z, *toss = (jax.lax.dynamic_slice_in_dim(vector, start, n) for start in starts)
         weights = teacher.unpack(vector, n)
         turnable = teacher.prior.gaussian and teacher.prior.rotation_invariant
         if self.coupled and turnable and not teacher.deep:

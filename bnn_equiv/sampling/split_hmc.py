@@ -31,8 +31,8 @@ class Orbit(NamedTuple):
 
     @classmethod
     def begin(cls, key: Array, state: State, _: Any, step_size: Array) -> tuple["Orbit", Point]:
-        # One call for all random numbers, as each call has a fixed cost.
-        momentum, spare = normals(key, state.position.shape, (2,))
+        # One call for all random numbers, as each call has a fixed cost. Any padding comes last.
+        spare, momentum = normals(key, (2,), state.position.shape)
         jitter, threshold = ndtr(spare)
         h = step_size * (1 + JITTER * (2 * jitter - 1))
         orbit = cls(state, h, jnp.cos(h), jnp.sin(h), threshold)
