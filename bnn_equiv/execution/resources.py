@@ -10,6 +10,7 @@ from bnn_equiv.execution import hardware
 from bnn_equiv.execution.buckets import Effort, bucket
 from bnn_equiv.execution.costs import Costs
 from bnn_equiv.problems.problem import FLOAT32_CONDITION, Problem
+from bnn_equiv.sampling import extensive
 from bnn_equiv.sampling.kernel import Kernel, with_mirror
 from bnn_equiv.sampling.samplers import choose_form, choose_sampler, get_kernel
 
@@ -153,6 +154,8 @@ def allocate(
     model, teacher = problem.student, problem.labeller
     devices, sampler = hardware.find_devices(config.device), choose_sampler(config, model)
     kernel, platform = get_kernel(sampler), devices[0].platform
+    if sampler == "extensive" and hardware.accelerates(devices[0]):
+        kernel = extensive.ROUNDED if extensive.bears_rounding(model, problem.n) else kernel
     if model.flips and (model.learns_last_layer or model.prior.symmetric):
         kernel = with_mirror(kernel)
     chains = config.chains or (MISMATCHED_CHAINS if problem.mismatched and not cases else CHAINS)

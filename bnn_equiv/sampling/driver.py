@@ -285,10 +285,14 @@ def _transition(
     move = {name: column[row] for name, column in chunk.moves.items()}
     move |= {"number": chunk.first + row, "draws": chunk.draws}
     departure = depart(move, chain, own_size)
-    tempered, key, state = Tempered(target.posterior, move["power"]), departure.key, departure.state
+    tempered, key, state = tempered_for(move, target), departure.key, departure.state
     end, info = kernel.transition(key, state, tempered, departure.step_size, move["steps"])
     chain = arrive(move, departure.chain, departure.work, end, info)
     return chain._replace(moments=read(move, chain, target))
+
+
+def tempered_for(move: Move, target: Target) -> Tempered:
+    return Tempered(target.posterior, move["power"], move["steps"])
 
 
 class Departure(NamedTuple):

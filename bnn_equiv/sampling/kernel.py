@@ -24,6 +24,8 @@ class Tempered(NamedTuple):
 
     posterior: Any
     power: Array
+    steps: Any = 1
+    """Of the transition under way, for an integrator whose stages must read the same backwards."""
 
     def __call__(self, q: Array) -> tuple[Array, Array]:
         value, gradient = self.posterior.evaluate(q)

@@ -17,7 +17,7 @@ from jax import Array
 from bnn_equiv.numerics.programs import Call, outputs
 from bnn_equiv.sampling import driver
 from bnn_equiv.sampling.driver import Batch, Chain, Driver, Move, Spread, Start, Target
-from bnn_equiv.sampling.kernel import Kernel, Tempered, Trajectory
+from bnn_equiv.sampling.kernel import Kernel, Trajectory
 from bnn_equiv.sampling.schedule import NO_DRAW, PackedBatch, Schedule, columns
 from bnn_equiv.sampling.summary import Running
 
@@ -103,7 +103,7 @@ def _depart(
     def depart(case: tuple[Target, Array, Move], chain: Chain) -> tuple[Chain, Flight, Underway]:
         target, own_size, move = case
         ready, work, key, state, step_size = driver.depart(move, chain, own_size)
-        tempered = Tempered(target.posterior, move["power"])
+        tempered = driver.tempered_for(move, target)
         trajectory, point = kernel.begin(key, state, tempered, step_size)
         progress = Underway(jnp.zeros_like(move["steps"]), point)
         return _where(move["steps"] > 0, ready, chain), Flight(move, work, trajectory), progress
@@ -114,7 +114,7 @@ def _depart(
 @partial(jax.jit, static_argnums=0, donate_argnums=3)
 def _step(spread: Spread, targets: Target, flights: Flight, progress: Underway) -> Underway:
     def step(target: Target, flight: Flight, before: Underway) -> Underway:
-        point = flight.trajectory.step(Tempered(target.posterior, flight.move["power"]), *before)
+        point = flight.trajectory.step(driver.tempered_for(flight.move, target), *before)
         after = Underway(before.steps + 1, point)
         return _where(before.steps < flight.move["steps"], after, before)
 
@@ -127,7 +127,7 @@ def _arrive(
 ) -> Chain:
     def arrive(target: Target, chain: Chain, flight: Flight, progress: Underway) -> Chain:
         move, work, trajectory = flight
-        tempered = Tempered(target.posterior, move["power"])
+        tempered = driver.tempered_for(move, target)
         end, info = trajectory.end(tempered, move["steps"], progress.point)
         return _where(move["steps"] > 0, driver.arrive(move, chain, work, end, info), chain)
 
