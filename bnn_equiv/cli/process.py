@@ -4,6 +4,7 @@ It imports no library, so that it can guard the imports too.
 """
 
 import errno
+import gc
 import os
 import signal
 import sys
@@ -47,6 +48,8 @@ def main() -> None:
     """Run `bnn-equiv`. A full device or too little memory gives a message and no traceback."""
     if sys.stderr is None:  # It was closed before the start.
         sys.stderr = open(os.devnull, "w")  # noqa: PTH123, SIM115
+    # Importing and tracing make millions of objects, which by default are scanned far too often.
+    gc.set_threshold(50_000, 20, 100)
     limit = _address_limit()
     try:
         with interruptible(lambda _: ""):

@@ -162,9 +162,8 @@ def _planned(
         pilot.prepare()
 
     def make() -> dict[str, Any]:
-        plan = make_plan(
-            estimator, pilot, config, may_switch=config.estimator == "auto" and not name
-        )
+        free = config.estimator == "auto" and not name
+        plan = make_plan(estimator, pilot, config, budget.aim(), may_switch=free)
         return with_spreads(plan, estimator, sampler, config).to_dict()
 
     try:

@@ -17,6 +17,17 @@ Coefficients = dict[str, dict[str, list[float]]]
 """The coefficients of control variates, by stage and then by quantity."""
 
 
+class Aim(NamedTuple):
+    """Records with this standard deviation, or this share of their mean, are precise enough for the
+    shortest run to meet its target. Work that makes them more precise would only delay it."""
+
+    sd: float
+    relative_sd: float
+
+    def variance(self, mean: float) -> float:
+        return max(self.sd, self.relative_sd * abs(mean)) ** 2
+
+
 class Layout(NamedTuple):
     """All stages of a run."""
 
@@ -36,6 +47,8 @@ class Layout(NamedTuple):
     """The numbers of samples along the learning curve, if there is one. The last is n."""
     starts: tuple[str, ...] = ()
     """If there are any, the chains set out from these, and are neither annealed nor tempered."""
+    aim: Aim | None = None
+    """The pilot is told this, if the run has a target."""
 
     @property
     def ends(self) -> list[Stage]:

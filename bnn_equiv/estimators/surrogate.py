@@ -196,7 +196,9 @@ class Surrogate(Estimator):
         # Unlike the first key, the others are the stage's own.
         _, input_key, teacher_key, _ = case.keys()
         problem, X, X_test = self.inputs(case, input_key)
-        return teachers.measure(problem.student, self.table, self.nodes, teacher_key, X, X_test)
+        return teachers.measure(
+            problem, self.table, self.nodes, teacher_key, X, X_test, case.sequential
+        )
 
     def choose_teacher(
         self, problem: Problem, key: Array, X: Array, X_test: Array
@@ -246,20 +248,23 @@ class Surrogate(Estimator):
                 values = remainder.divergence(trial, drifts)[0]
                 divergences += _load(values, trial, longer, costs, end)
 
-        def groups_beside(load: Load, sd: float) -> int:
-            """A cap keeps the records many."""
+        def groups_beside(load: Load, sd: float, gap: float | None = None) -> int:
+            """A cap keeps the records many. Nor do they get more than the run's aim needs, if the
+            `gap` is given, which leaves half of the variance to the chains."""
             most = min(64, 3 * load.operations / group_cost)
+            if gap and layout.aim and (enough := layout.aim.variance(gap) / 2) > load.variance:
+                most = min(most, math.ceil(sd**2 / enough))
             return Load(sd**2, group_cost).copies_beside(load, most)
 
         error, only_gap = left[NETWORK]["error"], strata or records.has_exact_glm(self.problem)
         sd = max(error.gap.std(ddof=1), 0 if only_gap else (error.glm + error.gap).std(ddof=1))
-        sets = groups_beside(chains, sd)
+        sharp = chains + Load(sd**2, group_cost).repeated(groups_beside(chains, sd))
         shares = np.array([len(x.shown) / n * left[x]["log_ratio"].gap.std(ddof=1) for x in strata])
+        gap = sum(len(x.shown) / n * left[x]["log_ratio"].gap.mean() for x in strata)
         for stratum, share in zip(strata, shares, strict=True):
-            count = groups_beside(divergences, shares.sum()) * share / (shares.sum() or 1)
+            count = groups_beside(divergences, shares.sum(), gap) * share / (shares.sum() or 1)
             found[stratum.name]["groups"] = [max(round(np.nan_to_num(count)), 1)]
-        sharp = chains + Load(sd**2, group_cost).repeated(sets)
-        return Calibration(found, sets, plain.outdoes(sharp))
+        return Calibration(found, groups_beside(chains, sd, error.gap.mean()), plain.outdoes(sharp))
 
     def reduce(self, outputs: ChainOutputs, sampler: Sampler) -> Columns:
         columns = records.Reduction(self, outputs, sampler).columns()

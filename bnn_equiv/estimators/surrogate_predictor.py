@@ -36,6 +36,8 @@ class Belief(NamedTuple):
     label: Label
     defensive: Array
     """The weight of a broad law in its defensive mixture, in case it is too sure."""
+    dual: Array
+    """Rỹ for each teacher, of which the kernel makes ω."""
 
     def broad(self, model: Model, y: Array) -> Array:
         """Give that law: uniform over finitely many labels, or else Student's t with 2 degrees."""
@@ -50,7 +52,7 @@ class Belief(NamedTuple):
     def first(self, count: int) -> "Belief":
         """Keep the first test inputs alone."""
         centre, spread, label = jax.tree.map(lambda x: x[:, :count], self[:3])
-        return Belief(centre, spread, label, self.defensive)
+        return self._replace(centre=centre, spread=spread, label=label)
 
     @property
     def scale(self) -> Array:
@@ -124,7 +126,8 @@ class Predictor(NamedTuple):
         spread = self.spread[None, n:] * jnp.exp(log_scale * self.exponent[None, n:])
         spread *= jnp.exp(jnp.clip(-(sharper @ self.gains.T**2) / spread, -1, 1))
         centre = mean[:, n:] + pseudo @ self.gains.T
-        belief = Belief(centre, spread, label(model, nodes, centre, spread), _defensive(model))
+        guess = label(model, nodes, centre, spread)
+        belief = Belief(centre, spread, guess, _defensive(model), pseudo @ self.R)
         return belief, jnp.maximum(stiffness, 0) / jnp.maximum(1 - V * stiffness, 0.05)
 
 

@@ -18,18 +18,22 @@ label's own noise on the scale of s. Given the teacher, the entries of e are ind
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import erf
 
 from bnn_equiv.estimators.process import prior_of
 from bnn_equiv.estimators.surrogate_predictor import Belief, Predictor, equivalent_noise
+from bnn_equiv.model.activations import erf_kernel
 from bnn_equiv.model.kernels import KernelTable, Moments, glm_moments
 from bnn_equiv.model.network import Masked, Model
-from bnn_equiv.numerics.arrays import aside, normals, once
+from bnn_equiv.numerics.arrays import aside, normals, once, only_where
+from bnn_equiv.problems.problem import Problem
 
 MOST_INPUTS = 128
 """More test inputs would add less precision than more groups."""
@@ -57,9 +61,17 @@ def shape_of(model: Model, nodes: int) -> tuple[int, int]:
 
 
 def measure(
-    model: Model, table: KernelTable | None, nodes: int, key: Array, X: Array, X_test: Array
+    problem: Problem,
+    table: KernelTable | None,
+    nodes: int,
+    key: Array,
+    X: Array,
+    X_test: Array,
+    with_law: Array,
 ) -> dict[str, Array]:
-    """Give one group's losses and control variates. `model.observed` says which samples count."""
+    """Give one group's losses and control variates. The student's mask says which samples count.
+    The two logarithmic losses are 0 unless they are wanted `with_law`."""
+    model = problem.student
     assert isinstance(model, Masked)
     observed, n, inputs = model.observed, len(X), jnp.concatenate([X, X_test[:MOST_INPUTS]])
     model = model.shown_all
@@ -75,18 +87,22 @@ def measure(
         y = model.labels(*jax.tree.map(lambda x: x[..., :n], (s, *noises)))
         belief, _ = predictor.fit(nodes, y.reshape(-1, n))
         at_test = jax.tree.map(lambda x: x.reshape(sets * count, -1)[:, n:], (s, *noises))
-        losses = _losses(model, nodes, belief, *at_test)
-        return predictor, losses, _of_label_noise(model, predictor, s, y)
+        losses = _losses(model, belief, at_test[0])
+        losses |= only_where(with_law, partial(_log_losses, model, nodes, belief, *at_test))
+        controls = [_of_label_noise(model, predictor, s, y)]
+        if model.classifies and problem.law.standard:
+            controls.append(_of_test_inputs(predictor, inputs, teachers.v, belief.dual))
+        return predictor, losses, jnp.concatenate(controls)
 
     own = model.t, prior_of(model, table, inputs, n)
     twin = 1.0, glm_moments(model, inputs, n)
     times, priors = jax.tree.map(lambda *x: jnp.stack(x), own, twin)
-    predictors, losses, of_noise = jax.vmap(side)(times, priors, teachers.s)
+    predictors, losses, of_fits = jax.vmap(side)(times, priors, teachers.s)
     first, second = (jax.tree.map(itemgetter(k), predictors) for k in range(2))
     controls = _controls(model, inputs, teachers, first, second, exact=table is not None)
     lengths = jnp.sum(inputs**2, axis=1) - model.glm.mean_square
     return {name: x.reshape(2, sets, count).mean(axis=2).T for name, x in losses.items()} | {
-        "controls": jnp.concatenate([*of_noise, *controls]).T,
+        "controls": jnp.concatenate([*of_fits, *controls]).T,
         "lengths": jnp.stack([_mean_over(observed, lengths[:n]), jnp.mean(lengths[n:])]),
         "tau": tau,
         "glm_spread": second.spread[n:].mean(),
@@ -116,13 +132,18 @@ def _draw(model: Model, key: Array, inputs: Array, n: int, shape: tuple[int, int
     return Teachers(hidden, features, a, twin, both, z, toss[0] if toss else None)
 
 
-def _losses(
-    model: Model, nodes: int, belief: Belief, s: Array, z: Array, toss: Array | None
-) -> dict[str, Array]:
-    """Average over the test inputs. The test labels are summed out, or come in opposite pairs."""
+def _losses(model: Model, belief: Belief, s: Array) -> dict[str, Array]:
+    """Average over the test inputs."""
     mean, floor = model.moments(s)
     found = {"error": floor + (mean - belief.label.mean) ** 2, "floor": floor}
     found["agreement"] = jnp.sign(belief.label.mean) * mean
+    return {name: x.mean(axis=1) for name, x in found.items()}
+
+
+def _log_losses(
+    model: Model, nodes: int, belief: Belief, s: Array, z: Array, toss: Array | None
+) -> dict[str, Array]:
+    """The test labels are summed out, or come in opposite pairs."""
     if outcomes := model.channel.outcomes:
         y = jnp.stack([jnp.full_like(s, each) for each in outcomes])
     else:
@@ -131,9 +152,8 @@ def _losses(
     own = model.log_likelihood(y, s)
     weights = jnp.exp(own) if outcomes else jnp.full_like(y, 0.5)
     own = jnp.where(weights > 0, own, 0)
-    found["log_ratio"] = jnp.sum(weights * (jnp.log(belief.law(model, nodes, y)[0]) - own), axis=0)
-    found["log_likelihood"] = jnp.sum(weights * own, axis=0)
-    return {name: x.mean(axis=1) for name, x in found.items()}
+    found = {"log_ratio": jnp.log(belief.law(model, nodes, y)[0]) - own, "log_likelihood": own}
+    return {name: jnp.sum(weights * x, axis=0).mean(axis=1) for name, x in found.items()}
 
 
 class Covariances(NamedTuple):
@@ -203,6 +223,21 @@ def _of_label_noise(model: Model, predictor: Predictor, s: Array, y: Array) -> A
     nu_variance = (weight[..., :n] ** 2 * variance) @ H.T**2
     both = jnp.stack([_misses(predictor, s)[1] * nu, nu**2 - nu_variance])
     return jnp.mean((weight * slope)[None, ..., n:] * both, axis=(2, 3))
+
+
+def _of_test_inputs(predictor: Predictor, inputs: Array, v: Array, dual: Array) -> Array:
+    """Where labels are signs, the teacher's mean label and the guess are close to erf(a·x) and
+    erf(b·x). Give the products that make up the error, less their means over Gaussian x."""
+    model, n = predictor.model, len(predictor.observed)
+    unsure = _mean_over(predictor.observed, predictor.spread[:n])
+    a = model.rho * v / jnp.sqrt(2 * (model.noise + model.epsilon))
+    b = (model.rho**2 * dual @ inputs[:n]).reshape(a.shape) / jnp.sqrt(2 * (model.noise + unsure))
+
+    def product(a: Array, b: Array) -> Array:
+        known = erf_kernel(*(jnp.mean(x, axis=2) for x in (a * a, b * b, a * b)))
+        return jnp.mean(erf(a @ inputs[n:].T) * erf(b @ inputs[n:].T), axis=2) - known
+
+    return jnp.stack([product(a, b), product(b, b)]).mean(axis=2)
 
 
 def _of_preoutputs(model: Model, predictor: Predictor, s: Array, given: Covariances) -> Array:

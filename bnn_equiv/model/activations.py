@@ -119,7 +119,7 @@ def _linear_kernel(a: Array, b: Array, c: Array) -> Array:
     return c
 
 
-def _erf_kernel(a: Array, b: Array, c: Array) -> Array:
+def erf_kernel(a: Array, b: Array, c: Array) -> Array:
     return 2 / jnp.pi * jnp.arcsin(jnp.clip(2 * c / jnp.sqrt((1 + 2 * a) * (1 + 2 * b)), -1, 1))
 
 
@@ -164,7 +164,7 @@ BUILT_IN = {
     activation.name: activation
     for activation in (
         Activation("tanh", jnp.tanh, smooth=True),
-        Activation("erf", jax.lax.erf, smooth=True, kernel=_erf_kernel, slope_kernel=_erf_slopes),
+        Activation("erf", jax.lax.erf, smooth=True, kernel=erf_kernel, slope_kernel=_erf_slopes),
         Activation("linear", identity, smooth=True, kernel=_linear_kernel),
         Activation(
             "relu", jax.nn.relu, smooth=False, kernel=_relu_kernel, slope_kernel=_relu_slopes

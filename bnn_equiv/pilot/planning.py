@@ -12,7 +12,7 @@ from bnn_equiv.config.options import MAX_STEPS
 from bnn_equiv.config.sampling import CompareConfig
 from bnn_equiv.diagnostics import biases, checks
 from bnn_equiv.estimators.estimator import Estimator
-from bnn_equiv.estimators.plan import Plan, Tuned
+from bnn_equiv.estimators.plan import Aim, Plan, Tuned
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.pilot.trials import FIRST_WORK, Pilot, Trials
 from bnn_equiv.pilot.tuner import Tuner
@@ -38,7 +38,12 @@ def pilot_for(
 
 
 def make_plan(
-    estimator: Estimator, pilot: Pilot, config: CompareConfig, *, may_switch: bool = False
+    estimator: Estimator,
+    pilot: Pilot,
+    config: CompareConfig,
+    aim: Aim | None = None,
+    *,
+    may_switch: bool = False,
 ) -> Plan:
     """If the run `may_switch` to a plain estimator that is cheaper, raise OutdoneError."""
     problem, sampler = estimator.problem, pilot.sampler
@@ -55,7 +60,7 @@ def make_plan(
         tuning = estimator.borrow(layout, stage, tunings)
         tunings[stage] = replace(tuning, draws=config.draws or tuning.draws)
     allowance = 0.0 if pilot.hurried else pilot.share / 2
-    calibration = estimator.calibrate(sampler, source, layout, tuned, allowance)
+    calibration = estimator.calibrate(sampler, source, layout._replace(aim=aim), tuned, allowance)
     if calibration.outdone and may_switch:
         raise OutdoneError
     plan = Plan(

@@ -14,6 +14,7 @@ from bnn_equiv.config.options import BUDGET
 from bnn_equiv.config.sampling import CompareConfig
 from bnn_equiv.diagnostics.checks import MOST_SHARE, last_review
 from bnn_equiv.diagnostics.findings import Finding
+from bnn_equiv.estimators.plan import Aim
 from bnn_equiv.execution.executor import ROUND_SECONDS, Executor
 from bnn_equiv.records.averaging import SHORT_RUN, Estimate, failed
 from bnn_equiv.results.checkpoint import records_to_data
@@ -51,6 +52,11 @@ class Budget:
         if not any(limits.values()):
             return cls(targets or gaps, target_rel_se=DEFAULT_REL_SE, time_limit=DEFAULT_SECONDS)
         return cls(targets or (gaps if config.with_path else own), **limits)
+
+    def aim(self, margin: float = 1.5) -> Aim | None:
+        """The `margin` allows for a pilot that knows the records' spread only roughly."""
+        scale, targets = math.sqrt(FIRST_CHECK) / margin, (self.target_se, self.target_rel_se)
+        return Aim(*(scale * (x or 0) for x in targets)) if any(targets) else None
 
     def spent(self, records: pd.DataFrame | None, seconds: float) -> bool:
         """Whether these records need no more added."""
