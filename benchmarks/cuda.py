@@ -66,7 +66,7 @@ def account(options: dict[str, Any]) -> dict[str, Any]:
     from jax.experimental.topologies import get_topology_desc
 
     from benchmarks.cards import CARDS
-    from bnn_equiv.execution.executor import GPU_COMPILER_OPTIONS
+    from bnn_equiv.execution.compiler import GPU_OPTIONS
     from bnn_equiv.execution.resources import case_bytes
     from bnn_equiv.execution.sampler import Sampler
 
@@ -90,7 +90,7 @@ def account(options: dict[str, Any]) -> dict[str, Any]:
                 continue
             static = len(arguments) - len(program.trace(*arguments).args_info[0])
             lowered = program.lower(*arguments[:static], *jax.tree.map(placed, arguments[static:]))
-            result, made[name] = lowered.compile(GPU_COMPILER_OPTIONS), size(lowered.out_info)
+            result, made[name] = lowered.compile(GPU_OPTIONS), size(lowered.out_info)
             memory, programs[name] = result.memory_analysis(), counts(result.as_text())
             working[name] = memory.temp_size_in_bytes + memory.output_size_in_bytes
             working[name] -= memory.alias_size_in_bytes

@@ -9,15 +9,14 @@ from bnn_equiv.numerics.arrays import once
 
 SMALL_STEP, LARGE_STEP = 3e6, 1e7
 """At these numbers of operations in a step, the best options for a CPU change."""
+GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
+"""XLA's own products fail to compile for a batch of one at d = 1000, so all go to cuBLAS."""
 
 
 def compiler_options(device: Any, step: float, of_chains: bool = True) -> dict[str, Any]:
     """Give the options for a program of a problem whose `step` takes that many operations. Those
     that this release of XLA does not know are left out."""
-    wanted: dict[str, Any] = {}
-    if device.platform == "gpu":
-        # XLA's own products fail to compile for a batch of one at d = 1000, so all go to cuBLAS.
-        wanted["xla_gpu_enable_triton_gemm"] = False
+    wanted: dict[str, Any] = dict(GPU_OPTIONS) if device.platform == "gpu" else {}
     if device.platform == "cpu":
         # LLVM's higher levels take longer to compile these programs and do not make them faster.
         wanted = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}

@@ -70,6 +70,15 @@ def accelerates(device: Any) -> bool:
     return device.platform != "cpu"
 
 
+def half_precision(device: Any, d: int) -> str | None:
+    """Name the 16-bit type in which the device multiplies rows of length d faster, if any.
+    float16 is as precise as TF32, and older cards have tensor cores for it too."""
+    if device.platform == "gpu":
+        return "float16"
+    pays = "_bf16" in host.features() and d >= 128  # Shorter rows gain less than rounding costs.
+    return "bfloat16" if device.platform == "tpu" or pays else None
+
+
 def slow_in_float64(device: Any) -> bool:
     return device.platform == "gpu" and not _FAST_IN_FLOAT64.search(device.device_kind)
 

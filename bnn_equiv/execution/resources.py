@@ -154,8 +154,9 @@ def allocate(
     model, teacher = problem.student, problem.labeller
     devices, sampler = hardware.find_devices(config.device), choose_sampler(config, model)
     kernel, platform = get_kernel(sampler), devices[0].platform
-    if sampler == "extensive" and hardware.accelerates(devices[0]):
-        kernel = extensive.ROUNDED if extensive.bears_rounding(model, problem.n) else kernel
+    half = problem.law.standard and not largest and hardware.half_precision(devices[0], model.d)
+    if sampler == "extensive" and half and extensive.bears_rounding(model, problem.n, half):
+        kernel = extensive.ROUNDED[half]
     if model.flips and (model.learns_last_layer or model.prior.symmetric):
         kernel = with_mirror(kernel)
     chains = config.chains or (MISMATCHED_CHAINS if problem.mismatched and not cases else CHAINS)

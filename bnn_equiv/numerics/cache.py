@@ -7,13 +7,13 @@ cache only saves time, so a folder that cannot be used is passed over in silence
 
 import hashlib
 import os
-import platform
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import jaxlib
 from platformdirs import user_cache_path
+
+from bnn_equiv.numerics import host
 
 MOST_BYTES = 10**9
 NOISY_JAXLIBS = "0.10.0", "0.10.1"
@@ -59,11 +59,6 @@ def _sealed(name: str, content: bytes) -> bytes:
     return content + hashlib.sha256(name.encode() + content).digest()
 
 
-@cache
 def _processor() -> str:
     """The nodes of a cluster may share a home folder but not an instruction set."""
-    features = platform.machine() + platform.processor()
-    with suppress(OSError):
-        lines = Path("/proc/cpuinfo").read_text().splitlines()
-        features += next((x for x in lines if x.startswith(("flags", "Features"))), "")
-    return "programs-" + hashlib.sha256(features.encode()).hexdigest()[:12]
+    return "programs-" + hashlib.sha256(host.features().encode()).hexdigest()[:12]

@@ -1,8 +1,9 @@
 """JAX's back ends, and functions written in JAX that are evaluated on the host, in float64."""
 
 import logging
+import platform
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,16 @@ def start() -> str | None:
     finally:
         logger.removeFilter(keep_quietly)
     return "; ".join(causes) or None
+
+
+@cache
+def features() -> str:
+    """Describe the processor, with its instruction sets where the system lists them."""
+    lines: list[str] = []
+    with suppress(OSError):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+    sets = next((x for x in lines if x.startswith(("flags", "Features"))), "")
+    return platform.machine() + (sets or platform.processor())
 
 
 def host_device() -> Any:

@@ -52,6 +52,8 @@ class Problem(PrecisePytree):
         Whether the teacher differs from the student, and whether only one of the two is a GLM.
     coupled : bool
         Whether one key gives similar labels at every t, so that their differences vary little.
+    filled : int or None
+        If a run pads its datasets to n rows, this many of those are samples.
 
     Examples
     --------
@@ -69,7 +71,6 @@ class Problem(PrecisePytree):
     mismatched: bool = field(default=False, metadata=STATIC)
     crossed: bool = field(default=False, metadata=STATIC)
     filled: Scalar | None = None
-    """If the datasets are padded to n rows, this many of those are samples."""
 
     @property
     def matched(self) -> bool:

@@ -11,19 +11,21 @@ With so many samples, three things keep the steps of plain HMC short:
   nothing.
 
 The accept step uses the true likelihood, and a force that depends on the position alone keeps the
-steps reversible, so the kernel is exact. That holds too for a force that an accelerator rounds.
+steps reversible, so the kernel is exact. That holds too for a force in half precision.
 """
 
 import math
+from collections.abc import Callable
+from dataclasses import field
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.lax import Precision
 
 from bnn_equiv.model.network import Model, Weights
-from bnn_equiv.numerics.arrays import shortcuts_taken
+from bnn_equiv.numerics.arrays import STATIC, Pytree, shortcuts_taken
 from bnn_equiv.posteriors.posterior import Posterior
 from bnn_equiv.sampling.kernel import Info, Kernel, State, Tempered
 from bnn_equiv.sampling.split_hmc import Orbit, Point
@@ -34,9 +36,9 @@ BULK = 3.0
 """The stiffest of the other directions have about BULK/p of the linear part's curvature."""
 SKEW = 1 - 4 * 0.21178
 """The two-stage integrator moves this share of its outer kicks to the inner ones."""
-MOST_ROUNDED = 3e5
-"""Up to this n Eφ²/Δ, forces in TF32 lower the acceptance by about 0.1 at most."""
-BLOCK = 2**16
+MOST_ROUNDING = 3.0
+"""Up to this measure of its errors in energy, rounding shortens the tuned step by under a tenth."""
+BLOCK = 2**17
 """A CPU takes the samples in blocks of this many pre-activations, which stay in its cache."""
 
 
@@ -45,8 +47,27 @@ def applies(model: Model) -> bool:
     return model.linear and model.has_gradient and plain and not model.learns_last_layer
 
 
-def bears_rounding(model: Model, n: int) -> bool:
-    return n * model.signal <= MOST_ROUNDED * model.noise
+def bears_rounding(model: Model, n: int, half: str) -> bool:
+    """Rounding the weights disturbs the nonlinear part, and rounding X the rest too, but less.
+    The errors add up over the steps, whose number goes as 1/√Δ."""
+    a_step = n * (model.epsilon + model.signal / 16) / model.noise * float(jnp.finfo(half).eps) ** 2
+    return a_step * math.sqrt(model.signal / model.noise) <= MOST_ROUNDING
+
+
+class Rounded(Pytree):
+    """The inputs in half precision. XLA would widen all of them again before each slice, unless
+    they are held as integers."""
+
+    bits: Array
+    half: str = field(metadata=STATIC)
+
+    def product(self, axes: str, A: Array, bits: Array) -> Array:
+        factors = A.astype(self.half), bits.view(self.half)
+        return jnp.einsum(axes, *factors, preferred_element_type=jnp.float32).astype(A.dtype)
+
+    def lost(self, A: Array) -> Array:
+        kind = jnp.finfo(self.half)
+        return A - jax.lax.reduce_precision(A, kind.nexp, kind.nmant)
 
 
 class HeavyOrbit(NamedTuple):
@@ -55,24 +76,23 @@ class HeavyOrbit(NamedTuple):
     orbit: Orbit
     kappa: Array
     blur: Array
-
-    @staticmethod
-    def precision() -> Precision:
-        """Of the products in the force."""
-        return Precision.HIGHEST
+    rounded: Rounded | None
+    """If there are any, the force multiplies these inputs, and gives only a rough ℓ."""
 
     @classmethod
     def begin(
-        cls, key: Array, state: State, target: Tempered, step_size: Array
+        cls, key: Array, state: State, target: Tempered, step_size: Array, half: str | None = None
     ) -> tuple["HeavyOrbit", Point]:
         model, y = target.posterior.model, target.posterior.data.y
         samples = model.shown(jnp.ones_like(y)).sum()
         curvature = target.power * samples / model.d * model.rho**2 / model.noise
         kappa = jnp.sqrt((1 + min(BULK / model.p, 1) * curvature) / (1 + curvature))
+        X = target.posterior.data.X
+        rounded = Rounded(X.astype(half).view(jnp.uint16), half) if half else None
         # The cached force belongs to another blur, or is the true gradient.
-        start = _state(target, BLUR * step_size, state.position, cls.precision())
+        start = _state(target, BLUR * step_size, state.position, rounded)
         orbit, point = Orbit.begin(key, start, target, step_size)
-        return cls(orbit, kappa, BLUR * step_size), point
+        return cls(orbit, kappa, BLUR * step_size, rounded), point
 
     def step(self, target: Tempered, k: Array, point: Point) -> Point:
         (q, _, force), u, gained = point
@@ -94,24 +114,16 @@ class HeavyOrbit(NamedTuple):
             cos * q + sin * u + own_cos * own_q + own_sin * own_u,
             cos * u - sin * q + own_cos * own_u - own_sin * own_q,
         )
-        moved = _state(target, self.blur, q, self.precision())
+        moved = _state(target, self.blur, q, self.rounded)
         u, second = kick(u, moved.gradient, 1 + skew)
         return moved, u, gained + first + second
 
     def end(self, target: Tempered, steps: Array, point: Point) -> tuple[State, Info]:
-        return self.orbit.end(target, steps, point)
+        if self.rounded is None:
+            return self.orbit.end(target, steps, point)
 
-
-class RoundedOrbit(HeavyOrbit):
-    """Its forces may take a GPU's tensor cores. ℓ is computed anew at both ends, precisely."""
-
-    @staticmethod
-    def precision() -> Precision:
-        return Precision.HIGH
-
-    def end(self, target: Tempered, steps: Array, point: Point) -> tuple[State, Info]:
         def exact(state: State) -> State:
-            value = _state(target, self.blur, state.position, Precision.HIGHEST).log_likelihood
+            value = _state(target, self.blur, state.position, None).log_likelihood
             return state._replace(log_likelihood=value)
 
         orbit = self.orbit._replace(start=exact(self.orbit.start))
@@ -126,51 +138,57 @@ def _linear_part(posterior: Posterior, q: Array) -> Array:
     return model.pack(Weights((jnp.outer(of_W, part), weights.a), of_v * part, 0 * weights.xi))
 
 
-def _state(target: Tempered, blur: Array, q: Array, precision: Precision) -> State:
-    return State(q, *_blurred(target.posterior, blur, q, precision)).scaled(target.power)
-
-
-def _product(axes: str, A: Array, B: Array, precision: Precision) -> Array:
-    return jnp.einsum(axes, A, B, precision=precision)
+def _state(target: Tempered, blur: Array, q: Array, rounded: Rounded | None) -> State:
+    return State(q, *_blurred(target.posterior, blur, q, rounded)).scaled(target.power)
 
 
 def _blurred(
-    posterior: Posterior, blur: Array, q: Array, precision: Precision = Precision.HIGHEST
+    posterior: Posterior, blur: Array, q: Array, rounded: Rounded | None = None
 ) -> tuple[Array, Array]:
-    """Give ℓ, and the gradient that it has once the slope of a φ with kinks is averaged."""
+    """Give ℓ, and the gradient that it has once the slope of a φ with kinks is averaged. Both are
+    rough if the inputs are given `rounded`."""
     model, (X, y, _), weights = posterior.model, posterior.data, posterior.unpack(q)
-    W, a = weights.W, model.network.last_sd * jnp.sqrt((1 - model.t) / model.p) * weights.a
-    labels = y - jnp.sqrt(model.t) * model.glm.parts(weights, X).sum(axis=0)
-    precisions = model.shown(jnp.ones_like(y)) / model.noise
+    by_v, by_xi = jnp.sqrt(model.t) * model.rho, jnp.sqrt(model.t * model.epsilon)
+    a = model.network.last_sd * jnp.sqrt((1 - model.t) / model.p) * weights.a
+    # v is one more unit, a linear one, so that each product reads X once.
+    W, a = jnp.vstack([weights.W, weights.v]), jnp.append(a, by_v)
+    product: Callable[..., Array] = jnp.einsum
+    if rounded is not None:
+        # Another restores what rounding takes from the linear part, where it would hurt most.
+        W = jnp.vstack([W, a.at[:-1].multiply(model.rho) @ rounded.lost(W)])
+        a, X, product = jnp.append(a, 1), rounded.bits, rounded.product
+    n, hidden = len(y), jnp.arange(len(a))[:, None] < model.p
+    rows = X, y - by_xi * weights.xi, model.shown(jnp.ones_like(y))
+    blocks = -(-n // max(BLOCK // model.p, 64)) if shortcuts_taken.value else 1
+    size = -(-n // blocks)
 
     def phi(z: Array) -> Array:
         return model.activation.function(model.network.gains[0] * z)
 
-    def block(pulls: Array, rows: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        X, labels, precisions = rows
-        z = _product("pd,nd->pn", W, X, precision)
+    def block(k: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+        first = jnp.minimum(k * size, n - size)  # The last block may overlap the one before.
+        X, labels, shown = (jax.lax.dynamic_slice_in_dim(x, first, size) for x in rows)
+        z = product("pd,nd->pn", W, X)
         if model.activation.smooth:
             values, slopes = jax.jvp(phi, (z,), (jnp.ones_like(z),))
         else:
             values, slopes = phi(z), (phi(z + blur) - phi(z - blur)) / (2 * blur)
-        forces = precisions * (labels - a @ values)
-        return pulls + _product("pn,nd->pd", slopes * forces[None], X, precision), forces
+        residuals = shown * (labels - a @ jnp.where(hidden, values, z))
+        new = jnp.where(first + jnp.arange(size) >= k * size, residuals, 0)
+        pulls = found[0] + product("pn,nd->pd", jnp.where(hidden, slopes, 1) * new[None], X)
+        return pulls, jax.lax.dynamic_update_slice_in_dim(found[1], residuals, first, 0)
 
-    n, rows = len(y), (X, labels, precisions)
-    size = max(BLOCK // model.p, 64) if shortcuts_taken.value else n + 1
-    whole, pulls, forces = n // size * size, jnp.zeros_like(W), y[:0]
-    if whole:
-        blocks = jax.tree.map(lambda x: x[:whole].reshape(-1, size, *x.shape[1:]), rows)
-        pulls, forces = jax.lax.scan(block, pulls, blocks)
-    pulls, last = block(pulls, jax.tree.map(lambda x: x[whole:], rows))
-    forces = jnp.append(forces, last)
-
-    by_v, by_xi = model.rho * (forces @ X), jnp.sqrt(model.epsilon) * forces
-    glm = (jnp.sqrt(model.t) * each for each in (by_v, by_xi))
-    gradient = Weights((a[:, None] * pulls, a), *glm)
-    misfit = model.noise * (forces @ forces + precisions.sum() * jnp.log(2 * jnp.pi * model.noise))
+    pulls, residuals = jax.lax.fori_loop(0, blocks, block, (jnp.zeros_like(W), jnp.zeros_like(y)))
+    pulls *= a[:, None] / model.noise
+    gradient = Weights(
+        (pulls[: model.p], weights.a), pulls[model.p], by_xi / model.noise * residuals
+    )
+    misfit = residuals @ residuals / model.noise + rows[2].sum() * jnp.log(2 * jnp.pi * model.noise)
     return -misfit / 2, model.pack(gradient)
 
 
 EXTENSIVE = Kernel(HeavyOrbit.begin, length=math.pi / 2, copies=14)
-ROUNDED = EXTENSIVE._replace(begin=RoundedOrbit.begin)
+ROUNDED = {
+    half: EXTENSIVE._replace(begin=partial(HeavyOrbit.begin, half=half))
+    for half in ("bfloat16", "float16")
+}

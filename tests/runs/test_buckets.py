@@ -9,25 +9,24 @@ import bnn_equiv
 from bnn_equiv.execution import buckets
 from bnn_equiv.execution.buckets import Effort, bucket
 from bnn_equiv.execution.costs import Costs
-from tests.helpers import compilations, thorough
+from tests.helpers import compilations, exhaustive
 
 BRIEF = {"datasets": 3, "step_size": 0.2, "warmup": 2, "draws": 4, "quiet": True}
+MODELS = {
+    "gp": {"d": 16, "n": 11},
+    "surrogate": {"d": 8, "n": 6, "readout": "tanh"},
+    "ones": {"d": 5, "p": 3, "n": 7, "second_layer": "ones", "activation": "relu"},
+    "rotation": {"d": 4, "n": 5, "sampler": "rotation", "side_information": 1},
+    "deep": {"d": 8, "n": 9, "depth": 2},
+    "guided": {"d": 8, "n": 9, "readout": "sign", "flip": 0.1, "estimator": "surrogate"},
+}
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"d": 16, "n": 11},
-        thorough({"d": 5, "p": 3, "n": 7, "second_layer": "ones", "activation": "relu"}),
-        thorough({"d": 4, "n": 5, "sampler": "rotation", "side_information": 1}),
-        thorough({"d": 8, "n": 6, "readout": "tanh"}),
-        thorough({"d": 8, "n": 9, "depth": 2}),
-        thorough({"d": 8, "n": 9, "readout": "sign", "flip": 0.1, "estimator": "surrogate"}),
-    ],
-)
-def test_padding_changes_no_record(options, monkeypatch):
+@pytest.mark.thorough
+@pytest.mark.parametrize("case", exhaustive(MODELS, "ones", "rotation", "deep", "guided"))
+def test_padding_changes_no_record(case, monkeypatch):
     def run():
-        return bnn_equiv.compare(**options, **BRIEF, precision="float64", batch_size=4)
+        return bnn_equiv.compare(**MODELS[case], **BRIEF, precision="float64", batch_size=4)
 
     monkeypatch.setattr("bnn_equiv.execution.resources.bucket", lambda *_: 20)
     padded = run()
@@ -52,6 +51,7 @@ def test_a_bucket_holds_its_samples_and_shrinks_as_the_run_grows():
     for d, n in np.exp(rng.uniform(0, 8, (200, 2))).astype(int).tolist():
         costs = Costs(d, (d,), n, 32, 2, "collapsed")
         sizes = [bucket(costs, Effort(10.0**k, math.inf)) or n for k in range(-3, 12)]
-        assert sizes == sorted(sizes, reverse=True) and sizes[-1] == n
+        assert sizes == sorted(sizes, reverse=True)
+        assert sizes[-1] == n
         assert bucket(costs, Effort(math.inf, math.inf)) is None
         assert bucket(costs, Effort(math.inf, buckets.MOST_WASTE)) >= n

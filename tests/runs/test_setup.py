@@ -2,6 +2,7 @@
 
 import os
 
+import jax
 import pytest
 import threadpoolctl
 
@@ -9,7 +10,8 @@ import bnn_equiv
 from bnn_equiv import ConfigError
 from bnn_equiv.commands.compare import set_up
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.execution import executor, hardware
+from bnn_equiv.execution import compiler, executor, hardware
+from bnn_equiv.execution.compiler import compiler_options
 from bnn_equiv.execution.executor import Executor
 from bnn_equiv.execution.resources import choose_precision
 from bnn_equiv.sampling.samplers import choose_sampler
@@ -122,11 +124,16 @@ def test_the_batch_fits_the_memory_whatever_the_draws(monkeypatch):
 
 
 def test_a_compiler_option_that_xla_has_dropped_is_left_out(monkeypatch):
-    wanted = {"xla_backend_optimization_level": 1}
-    monkeypatch.setattr(executor, "CPU_COMPILER_OPTIONS", wanted | {"xla_long_gone": True})
-    assert (
-        executor._known_options.__wrapped__(hardware.find_devices("cpu")[0], False, False) == wanted
-    )
+    cpu, gone = hardware.find_devices("cpu")[0], "xla_cpu_use_fusion_emitters"
+    wanted, compile_ = compiler_options(cpu, 1e4), jax.stages.Lowered.compile
+
+    def newer(lowered, options):
+        return compile_(lowered, {k.replace(gone, "xla_long_gone"): x for k, x in options.items()})
+
+    monkeypatch.setattr(jax.stages.Lowered, "compile", newer)
+    monkeypatch.setattr(compiler, "_known", compiler._known.__wrapped__)
+    assert wanted.pop(gone) is False
+    assert compiler_options(cpu, 1e4) == wanted
 
 
 def test_a_jobs_memory_limit_counts(monkeypatch, tmp_path):

@@ -7,11 +7,13 @@ import pytest
 
 import bnn_equiv
 from bnn_equiv.config.sampling import StartsConfig
+from bnn_equiv.execution import hardware
 from bnn_equiv.execution.resources import UNFACTORED_CONDITION, choose_precision
 from bnn_equiv.numerics.arrays import shortcuts_taken
 from bnn_equiv.sampling import extensive
 from bnn_equiv.sampling.kernel import State, Tempered
 from bnn_equiv.sampling.split_hmc import SPLIT_HMC
+from tests.helpers import make_model, make_sampler
 from tests.oracles import Known, assert_agrees, mean_of
 
 
@@ -52,14 +54,14 @@ def test_float32_resolves_the_energy_wherever_it_is_kept(n, noise):
     assert 0 < np.std(single - double) < 0.02
 
 
-def energy_errors(kernel, step_size, count):
+def energy_errors(kernel, step_size, count, activation="relu"):
     problem = bnn_equiv.problem(
-        d=24, p=12, quadratic_alpha=2, activation="relu", second_layer="ones"
+        d=24, p=12, quadratic_alpha=2, activation=activation, second_layer="ones"
     )
 
     def one(keys):
         data, teacher = problem.draw(keys[0])
-        target = Tempered(problem.posterior(data, "joint"), jnp.ones(()))
+        target = Tempered(problem.posterior(data, "joint"), jnp.ones(()), 8)
         q = target.posterior.position(teacher)
         orbit, first = kernel.begin(keys[1], State(q, *target(q)), target, step_size)
         end, _, gained = jax.lax.fori_loop(0, 8, lambda k, x: orbit.step(target, k, x), first)
@@ -74,6 +76,76 @@ def test_trajectories_preserve_volume_and_lose_less_energy_than_plain_ones():
     errors = energy_errors(extensive.EXTENSIVE, 0.08, 3000)
     assert_agrees(mean_of(np.exp(-errors)), Known(1), max_se=0.025)
     assert 0.3 < errors.std() < energy_errors(SPLIT_HMC, 0.08, 200).std() / 2
+
+
+@pytest.mark.parametrize("steps", [4, 5, 6, 7])
+def test_a_trajectory_in_two_stages_retraces_itself(float64, steps):
+    problem = bnn_equiv.problem(d=4, p=3, n=40, second_layer="known")
+    data, teacher = problem.dataset()
+    target = Tempered(problem.posterior(data, "joint", 0.3), jnp.ones(()), steps)
+    q = target.posterior.position(teacher)
+    start = State(q, *target(q))
+    orbit, (start, u, zero) = extensive.EXTENSIVE.begin(jax.random.key(0), start, target, 0.1)
+    there, v, _ = follow(orbit, target, (start, u, zero))
+    back, w, _ = follow(orbit, target, (there, -v, zero))
+    assert np.abs(there.position - q).max() > 0.1
+    np.testing.assert_allclose([back.position, -w], [q, u], atol=1e-9)
+
+
+@jax.jit
+def follow(orbit, target, point):
+    return jax.lax.fori_loop(0, target.steps, lambda k, x: orbit.step(target, k, x), point)
+
+
+@pytest.mark.parametrize("half", extensive.ROUNDED)
+def test_the_accept_step_sees_the_true_likelihood_however_the_force_rounds(half):
+    problem = bnn_equiv.problem(d=6, p=3, n=300, noise=0.01, second_layer="ones")
+    data, teacher = problem.dataset()
+    target = Tempered(problem.posterior(data, "joint"), jnp.ones(()), 4)
+    q = target.posterior.position(teacher)
+
+    @jax.jit
+    def move(key):
+        orbit, point = extensive.ROUNDED[half].begin(key, State(q, *target(q)), target, 0.02)
+        rough, _, gained = point = follow(orbit, target, point)
+        true = target(rough.position)[0]
+        chance = jnp.exp(jnp.minimum(true - target(q)[0] - gained, 0))
+        return orbit.end(target, 4, point)[1].acceptance - chance, rough.log_likelihood - true
+
+    wrong, rounding = np.abs([move(key) for key in jax.random.split(jax.random.key(0), 20)]).T
+    assert wrong.max() < 1e-3 < rounding.mean() / 5
+
+
+def test_only_the_forces_products_are_lowered_in_half_precision(monkeypatch, as_accelerator):
+    as_accelerator()
+    monkeypatch.setattr(hardware, "half_precision", lambda *_: "float16")
+    sampler = make_sampler(d=5, p=3, n=70, second_layer="ones", sampler="extensive")
+    halved = {}
+    for name, (program, arguments) in sampler.executor.calls().items():
+        lines = program.lower(*arguments).as_text().splitlines()
+        products = [line for line in lines if "dot_general" in line]
+        assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+        assert all(line.endswith("xf32>") or "<f32>" in line for line in products)
+        halved[name] = sum("xf16>" in line for line in products)
+    # The accept step is in `arrive`, and the statistics are in `read`.
+    assert {"arrive", "read", "begin"} <= halved.keys()
+    assert {name: count for name, count in halved.items() if count} == {"depart": 2, "step": 2}
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("half", "noise"), [("bfloat16", 0.01), ("float16", 6.5e-4)])
+def test_the_most_rounding_that_is_allowed_hardly_shortens_the_step(monkeypatch, half, noise):
+    sizes = {"d": 24, "p": 12, "n": 1152, "second_layer": "ones"}
+    assert extensive.bears_rounding(make_model(**sizes, noise=noise), 1152, half)
+    assert not extensive.bears_rounding(make_model(**sizes, noise=0.8 * noise), 1152, half)
+
+    def tuned(half):
+        monkeypatch.setattr(hardware, "half_precision", lambda *_: half)
+        brief = {"datasets": 4, "draws": 8, "warmup": 4, "start": "teacher", "quiet": True}
+        plan = bnn_equiv.error(**sizes, **brief, noise=noise, sampler="extensive").plan
+        return plan["stages"]["network"]["step_size"]
+
+    assert tuned(half) > 0.8 * tuned(None)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import bnn_equiv
-from bnn_equiv.execution import resources
+from bnn_equiv.execution import hardware, resources
 from bnn_equiv.sampling import split_hmc
 from bnn_equiv.sampling.schedule import Schedule, Temperatures
 from tests.helpers import TINY, make_sampler, sample_at
@@ -80,6 +80,13 @@ def test_a_heavy_linear_part_and_a_blurred_slope_pass(t):
     options = {"activation": "relu", "second_layer": "known", "p": 8}
     tempered = Temperatures((2, 1), (1, 2), 1.5) if t else None
     for value, se in deviations("extensive", t, tempered, **options):
+        assert abs(value) < 4 * se < 0.03
+
+
+@pytest.mark.parametrize(("steps", "half"), [(4, None), (3, "bfloat16"), (5, "float16")])
+def test_two_stages_and_rounded_forces_pass(monkeypatch, steps, half):
+    monkeypatch.setattr(hardware, "half_precision", lambda *_: half)
+    for value, se in deviations("extensive", 0.3, steps=steps, second_layer="known", p=8):
         assert abs(value) < 4 * se < 0.03
 
 
