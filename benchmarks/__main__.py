@@ -19,6 +19,9 @@ PARTS = {
     "samplers": ("samplers", "measure", 1),
     "step": ("step", "measure", 1),
     "extensive": ("extensive", "measure", 1),
+    "commands": ("waiting", "every_command", 1),
+    "release": ("waiting", "against_release", 1),
+    "release-costs": ("waiting", "costs_against_release", 1),
     "large": ("commands", "large", 2),
     "scaling": ("commands", "scaling", 2),
     "start-up": ("commands", "start_up", 2),
@@ -75,7 +78,9 @@ def _measure(part: str, device: str, repeats: int, folder: Path) -> None:
     from bnn_equiv.execution.hardware import find_devices
 
     module, function, cores = (PARTS | QUICK)[part]
-    if cores < 2:  # The others start processes of their own, which need the device free.
+    if (
+        cores < 2 and module != "waiting"
+    ):  # The others start processes of their own, which need the device free.
         jax.config.update("jax_default_device", find_devices(device)[0])
         jax.config.update("jax_default_matmul_precision", "highest")
     sheet = getattr(import_module(f"benchmarks.{module}"), function)(device, repeats)

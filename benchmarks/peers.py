@@ -46,6 +46,19 @@ def mclmc(energy: Energy, q: Array, key: Array, step_size: Array, steps: Array) 
     return Chain((adjusted_mclmc.init(q, log_density), key), advance, lambda s: s[0].position)
 
 
+def low_rank(energy: Energy, q: Array, key: Array, parameters: dict[str, Any]) -> Chain:
+    """BlackJAX's NUTS, with the step and the metric that `adapt_low_rank` found."""
+    import blackjax
+
+    sampler = blackjax.nuts(lambda q: -energy(q), **parameters)
+
+    def advance(carry: tuple[Any, Array]) -> tuple[Any, Array]:
+        key, move = jax.random.split(carry[1])
+        return sampler.step(move, carry[0])[0], key
+
+    return Chain((sampler.init(q), key), advance, lambda s: s[0].position)
+
+
 def each(function: Callable[[Any], Any], rows: Any) -> Any:
     """On a CPU one row at a time, so that no tree waits for a deeper one."""
     if jax.config.jax_default_device.platform == "cpu":
@@ -60,3 +73,14 @@ def adapt(setting: Setting, data: Dataset, theta: Array | None, key: Array) -> A
     state = start(data.teacher, ADAPTATION, 0.05, adapt_mass_matrix=False, rng_key=key)
     state = jax.lax.fori_loop(0, ADAPTATION, lambda _, state: advance(state), state)
     return jnp.asarray(state.adapt_state.step_size)
+
+
+@partial(jax.jit, static_argnums=0)
+def adapt_low_rank(setting: Setting, data: Dataset, key: Array) -> dict[str, Any]:
+    """BlackJAX's window adaptation of a metric that is diagonal but for a few directions."""
+    import blackjax
+
+    warm_up = blackjax.window_adaptation_low_rank(
+        blackjax.nuts, lambda q: -setting.energy(data, None, q), initial_step_size=0.05
+    )
+    return dict(warm_up.run(key, data.teacher, 2 * ADAPTATION)[0].parameters)

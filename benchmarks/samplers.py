@@ -125,11 +125,13 @@ def _draws_for(seconds: Callable[[int], float], budget: float = PAIR_SECONDS) ->
 
 
 def _peer(
-    kernel: Any, setting: Setting, starts: list[Any], *knobs: Any, budget: float
+    kernel: Any, setting: Setting, starts: list[Any], knobs: list[tuple], budget: float
 ) -> Contender:
+    """`starts` and `knobs` have an entry for each dataset."""
+
     def run(index: int, draws: int) -> tuple[np.ndarray, float]:
         key, started = jax.random.key(index + 1), time.perf_counter()
-        means = np.asarray(_advance(kernel, setting, *starts[index], key, draws, *knobs)[1])
+        means = np.asarray(_advance(kernel, setting, *starts[index], key, draws, *knobs[index])[1])
         return means, time.perf_counter() - started
 
     def sample(index: int) -> Pair:
@@ -158,16 +160,19 @@ def _peers(setting: Setting, datasets: list[Dataset]) -> dict[str, Contender]:
 
     def mclmc(knobs: tuple[float, float], budget: float) -> Contender:
         size = knobs[0] * step
-        return _peer(
-            peers.mclmc, setting, starts, size, max(1, round(knobs[1] / size)), budget=budget
-        )
+        steps = max(1, round(knobs[1] / size))
+        return _peer(peers.mclmc, setting, starts, [(size, steps)] * len(starts), budget)
 
     def slowness(knobs: tuple[float, float]) -> float:
         return sum(pair.slowness for pair in map(mclmc(knobs, PAIR_SECONDS / 2), tried))
 
     best = min(itertools.product(STEP_FACTORS, LENGTHS), key=slowness)
-    nuts = _peer(peers.nuts, setting, starts, step, budget=PAIR_SECONDS)
-    return {"NUTS": nuts, "BlackJAX": mclmc(best, PAIR_SECONDS)}
+    metrics = [(peers.adapt_low_rank(setting, *x),) for x in zip(datasets[:-2], keys, strict=False)]
+    return {
+        "NUTS": _peer(peers.nuts, setting, starts, [(step,)] * len(starts), PAIR_SECONDS),
+        "MCLMC": mclmc(best, PAIR_SECONDS),
+        "low rank": _peer(peers.low_rank, setting, starts, metrics, PAIR_SECONDS),
+    }
 
 
 def _ratio(slow: list[Pair], fast: list[Pair]) -> Figure:
@@ -189,7 +194,8 @@ def measure(device: str, repeats: int) -> Sheet:
     header = [
         "readout, d, p, n, Δ",
         "`auto`",
-        "BlackJAX/NUTS",
+        "MCLMC/NUTS",
+        "low rank/NUTS",
         "ours/NUTS",
         "ours/BlackJAX",
         "other choice/NUTS",
@@ -206,10 +212,11 @@ def measure(device: str, repeats: int) -> Sheet:
         pairs = {who: [turn[who] for turn in turns] for who in samplers}
         for who in samplers.keys() - {"ours"}:
             sheet.check(_agree(pairs["ours"], pairs[who]), f"{who} at {setting}")
+        blackjax = {who: _ratio(pairs["NUTS"], pairs[who]) for who in ("MCLMC", "low rank")}
+        pairs["BlackJAX"] = pairs[max(blackjax, key=blackjax.get)]
         ratios[setting] = {who: _ratio(pairs[who], pairs["ours"]) for who in ("NUTS", "BlackJAX")}
         rest = f"{_ratio(pairs['NUTS'], pairs['other'])}, {other}" if "other" in pairs else ""
-        blackjax = _ratio(pairs["NUTS"], pairs["BlackJAX"])
-        sheet.add(setting, ours.name, blackjax, *ratios[setting].values(), rest)
+        sheet.add(setting, ours.name, *blackjax.values(), *ratios[setting].values(), rest)
         jax.clear_caches()
 
     for who, target in ("NUTS", 40), ("BlackJAX", 12):

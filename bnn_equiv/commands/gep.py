@@ -11,10 +11,10 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.theory import GepConfig
 from bnn_equiv.diagnostics.findings import Finding, alarm
 from bnn_equiv.estimators import equivalence
+from bnn_equiv.execution.compiler import host_program
 from bnn_equiv.execution.hardware import host_memory
 from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.arrays import normals
-from bnn_equiv.numerics.host import on_host
 from bnn_equiv.problems.building import count_test_points, load_law, sized
 from bnn_equiv.problems.cases import DatasetStream
 from bnn_equiv.problems.problem import Problem
@@ -46,21 +46,17 @@ def prepare(config: GepConfig, loader: Loader = FOR_ONE_RUN) -> Equivalence:
     return Equivalence(config, problem.fingerprints, clock, problem)
 
 
+def _draw(problem: Problem, keys: jax.Array) -> tuple:
+    return problem.inputs(keys[0]), problem.guess(keys[1]), normals(keys[2], (problem.test_points,))
+
+
 def execute(job: Equivalence) -> Result:
     config, problem = job.config, job.problem
     model, source = problem.student, DatasetStream(config.seed)
-
-    @jax.jit
-    def draw(keys: jax.Array) -> tuple:
-        return (
-            problem.inputs(keys[0]),
-            problem.guess(keys[1]),
-            normals(keys[2], (problem.test_points,)),
-        )
+    draw = host_program(_draw, problem, source.keys(model, 0))
 
     def measure(index: int) -> dict[str, float]:
-        with on_host():
-            (X, X_test), weights, (xi,) = jax.tree.map(np.asarray, draw(source.keys(model, index)))
+        (X, X_test), weights, (xi,) = draw(problem, source.keys(model, index))
         found = equivalence.distances(model, weights, X_test, xi)
         return found | equivalence.approximation_errors(model, X)
 

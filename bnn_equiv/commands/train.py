@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -23,6 +22,7 @@ from bnn_equiv.estimators.errors import chain_predictions
 from bnn_equiv.estimators.estimator import ChainOutputs, Estimator
 from bnn_equiv.estimators.plan import Layout, Plan
 from bnn_equiv.estimators.prediction import distance_error, misclassified, over_rows
+from bnn_equiv.execution.compiler import run_on_host
 from bnn_equiv.execution.resources import allocate
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.summary import summarise
@@ -38,7 +38,6 @@ from bnn_equiv.learners.trainer import (
     prepare_methods,
 )
 from bnn_equiv.model.network import Data, Model
-from bnn_equiv.numerics.host import on_host
 from bnn_equiv.pilot.planning import make_plan, mended, pilot_for
 from bnn_equiv.problems.building import load_law, sized
 from bnn_equiv.problems.cases import NETWORK, DatasetStream, Stage
@@ -305,8 +304,7 @@ def _scores(
             rows[f"{name}_misclassification"] = misclassified(y, predictions)
         if name in regression.PROCESSES and model.linear and isinstance(settings, Settings):
             choice = {key: float(x[0]) for key, x in (fit.found or {}).items()}
-            with on_host():
-                variances = np.asarray(jax.jit(regression.variances)(settings, choice, data))
+            variances = run_on_host(regression.variances, settings, choice, data)
             rows[f"{name}_gibbs_error"] = rows[f"{name}_error"] + unit * variances
     return rows
 

@@ -179,7 +179,8 @@ class Experiment(Pytree):
         seen = teacher and problem.labeller.actual(teacher)
         readers = self.readers(posterior, context)
         target = CaseTarget(posterior, readers, seen, weight, self.observables)
-        reference = target.read_weights(start, *normals(test_key, (problem.test_points,)))
+        (test_xi,) = normals(test_key, (problem.test_points,))
+        reference = target.read_weights(start, test_xi)
         if problem.mismatched and teacher:
             answers = problem.answers(test_key, teacher, data.X_test)
             reference["prediction"], reference["floor"] = answers
@@ -212,7 +213,8 @@ class CaseTarget(Pytree):
     def read(self, key: Array, q: Array) -> Statistics:
         posterior, test_shape = self.posterior, self.posterior.data.X_test.shape[:1]
         if not isinstance(posterior, Collapsed):
-            return self.read_weights(posterior.unpack(q), *normals(key, test_shape), drawn=True)
+            (test_xi,) = normals(key, test_shape)
+            return self.read_weights(posterior.unpack(q), test_xi, drawn=True)
         test_xi, *prior = normals(key, test_shape, *posterior.completion_shapes)
         given = posterior.given(q)
         return self.read_weights(posterior.complete(q, given, prior), test_xi, given, drawn=True)

@@ -10,13 +10,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
+from bnn_equiv.execution.compiler import run_on_host
 from bnn_equiv.execution.costs import OVERHEAD
 from bnn_equiv.model.kernels import KernelTable, Moments, glm_moments, network_moments, path_moments
 from bnn_equiv.model.network import Model
-from bnn_equiv.numerics.host import on_host
 from bnn_equiv.numerics.linalg import Whitener, add_to_diagonal, whitener
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.spread import Scatter
@@ -111,11 +110,9 @@ def glm_error_moments(problem: Problem, operations: float = 4e9) -> Scatter | No
     sharp, small = model.rho**2 > 30 * (model.epsilon + model.noise), count >= 2**10
     if not (sharp and small and model.additive) or model.classifies:
         return None
-    with on_host():
-        return Scatter.of(np.asarray(_errors(problem, count)))
+    return Scatter.of(run_on_host(partial(_errors, count=count), problem))
 
 
-@partial(jax.jit, static_argnums=1)
 def _errors(problem: Problem, count: int) -> Array:
     keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), count)
     measure = partial(measure_glm, problem.student)

@@ -1,11 +1,15 @@
 """XLA's options for each program, which trade the time to compile against the time to run."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import jax
+import numpy as np
 
+from bnn_equiv.numerics import programs
 from bnn_equiv.numerics.arrays import once
+from bnn_equiv.numerics.host import host_device, on_host
 
 SMALL_STEP, LARGE_STEP = 3e6, 1e7
 """At these numbers of operations in a step, the best options for a CPU change."""
@@ -34,6 +38,29 @@ def compiler_options(device: Any, step: float, of_chains: bool = True) -> dict[s
     if _known(device, *wanted.items()):
         return wanted
     return dict(option for option in wanted.items() if _known(device, option))
+
+
+def host_program(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
+    """Compile a small function for arguments like these, through the cache. It then runs on the
+    host in float64, and gives NumPy's arrays."""
+    with on_host():
+        call, device = (_applied, (function, *example)), host_device()
+        program = programs.compiled(call, [device], compiler_options(device, 0))
+
+    def run(*arguments: Any) -> Any:
+        with on_host():
+            return jax.tree.map(np.asarray, program(*arguments))
+
+    return run
+
+
+def run_on_host(function: Callable[..., Any], *arguments: Any) -> Any:
+    return host_program(function, *arguments)(*arguments)
+
+
+@partial(jax.jit, static_argnums=0)
+def _applied(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
 
 
 @cache

@@ -168,10 +168,9 @@ class Expansion:
         """s = |x|²/d has the variance 2/d, so a mean over s gains the second derivative over d."""
 
         def bend(slope: Polynomial, square: Polynomial) -> complex:
-            known = self.glm.rho**2 * q * slope
-            return score.along(
-                *(known.deriv(k)(0) * IN_K + square.deriv(k)(0) * IN_M for k in (1, 2))
-            )
+            known, total = (np.append(x.coef, 0)[1:3, None] for x in (slope, square))
+            velocity, half = self.glm.rho**2 * q * known * IN_K + total * IN_M
+            return score.along(velocity, 2 * half)
 
         s = Polynomial([1.0, 1.0])
         own = bend(self.network.slope, self.network.square) - bend(s, self.glm.rho**2 * s)
@@ -179,11 +178,14 @@ class Expansion:
 
     def _kurtosis(self, q: float, score: Score) -> complex:
         """This is Edgeworth's correction. A unit's linear part moves s by ρ and ω by ρq, and its
-        nonlinear part moves s alone. The powers of `linear` count derivatives in ω."""
-        linear, total = self.glm.rho * Polynomial([1, q]), Polynomial([0])
-        for j, cumulant in enumerate(self.network.cumulants):
-            total += math.comb(4, j) * cumulant * linear ** (4 - j)
-        return self.fourth_moment / (24 * self.gamma) * (total.coef @ score.fourth[: len(total)])
+        nonlinear part moves s alone. Of the four factors, j are nonlinear and i move ω."""
+        rho, fourth = self.glm.rho, score.fourth
+        total = sum(
+            math.comb(4, j) * math.comb(4 - j, i) * cumulant * rho ** (4 - j) * q**i * fourth[i]
+            for j, cumulant in enumerate(self.network.cumulants)
+            for i in range(5 - j)
+        )
+        return self.fourth_moment / (24 * self.gamma) * total
 
     def _scale(self, q: float, score: Score) -> complex:
         """Each layer above the first has a mean square Q of variance 2/p. The mean of f over Q is

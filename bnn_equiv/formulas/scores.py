@@ -98,9 +98,11 @@ def scorer(glm: GLMLaw, order: int) -> Scorer:
 
 
 def _score(grid: PairRule, L: Partials) -> Score:
+    # Given ω, a derivative in s moves onto the Gaussian inside Z.
+    weights = grid.weights * grid.ratios
+
     def mean(in_s: int, in_omega: int, in_V: int) -> float:
-        # Given ω, a derivative in s moves onto the Gaussian inside Z.
-        return float((grid.weights * grid.ratios[in_s]) @ L[in_omega, in_V])
+        return float(weights[in_s] @ L[in_omega, in_V])
 
     hessian = [f * g * mean(*np.add(u, v)) for (f, u), (g, v) in product(_PRICE, repeat=2)]
     return Score(np.array([f * mean(*u) for f, u in _PRICE]), np.reshape(hessian, (4, 4)))
@@ -109,8 +111,9 @@ def _score(grid: PairRule, L: Partials) -> Score:
 def _logarithm(grid: PairRule) -> Partials:
     """Differentiate ln Z. Z obeys the heat equation, ∂Z/∂V = ½ ∂²Z/∂ω²."""
     _, first, second, third, fourth = grid.ratios
-    curvature, skew = second - first**2, third - 3 * first * second + 2 * first**3
-    excess = fourth - 4 * first * skew - 3 * curvature**2 - 6 * first**2 * curvature - first**4
+    curvature = second - (square := first**2)
+    skew = third - first * (3 * curvature + square)
+    excess = fourth - 4 * first * skew - 3 * curvature**2 - square * (6 * curvature + square)
     return {
         **{(i, 0): x for i, x in enumerate([grid.log_Z, first, curvature, skew, excess])},
         (0, 1): second / 2,
@@ -128,7 +131,7 @@ def _square(r: np.ndarray) -> Partials:
             math.comb(i, a) * math.comb(j, b) * r[a + 2 * b] * r[i - a + 2 * (j - b)]
             for a, b in product(range(i + 1), range(j + 1))
         ]
-        return np.sum(terms, axis=0) / 2**j
+        return sum(terms[1:], terms[0]) / 2**j
 
     return {(i, j): derivative(i, j) for j in range(3) for i in range(5 - 2 * j)}
 

@@ -394,7 +394,7 @@ class Model(PrecisePytree):
 class Masked(Model):
     """A student who is shown only some of the n training samples."""
 
-    observed: Array = field()
+    observed: Array = field()  # type: ignore[assignment]
 
     def shown(self, values: Array) -> Array:
         return jnp.where(jnp.broadcast_to(self.observed, values.shape), values, 0)

@@ -103,7 +103,7 @@ class HeavyOrbit(NamedTuple):
         side = jnp.sign(left - k) * (1 - 2 * (jnp.minimum(k, left) % 2))
         skew = side * SKEW if posterior.model.activation.smooth else 0
 
-        def kick(u: Array, force: Array, share: Array) -> tuple[Array, Array]:
+        def kick(u: Array, force: Array, share: Array | int) -> tuple[Array, Array]:
             push = share * h / 2 * (force + (self.kappa - 1) * _linear_part(posterior, force))
             return u + push, push @ (u + push / 2)
 

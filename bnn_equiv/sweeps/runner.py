@@ -128,17 +128,23 @@ _TRACED |= {"draws", "warmup", "rungs", "step_size", "leapfrog_steps", "t_nodes"
 """The options that change no compiled program."""
 
 
-def shape(point: Point) -> str:
+def shape(point: Point, *ignored: str) -> str:
     """Points with the same one share their compiled programs."""
-    static = {k: x for k, x in sorted(point.options.items()) if k not in _TRACED}
+    static = {k: x for k, x in sorted(point.options.items()) if k not in {*_TRACED, *ignored}}
     return repr(static | {"flip": bool(static.get("flip"))})
 
 
 def by_shape(found: list[Standing]) -> list[Standing]:
-    """Points of one shape together. Those that were begun before come last, so that one that kills
-    its process cannot hold up the others for ever."""
-    shapes = {x: k for k, x in enumerate(dict.fromkeys(shape(each.point) for each in found))}
-    return sorted(found, key=lambda x: (x.state != "pending", shapes[shape(x.point)]))
+    """Put points of one shape together, and beside them those with another n, which may share
+    their bucket. Those that were begun before come last, so that one that kills its process cannot
+    hold up the others for ever."""
+    seen: dict[str, int] = {}
+
+    def place(each: Standing) -> list[int]:
+        shapes = shape(each.point, "n", "alpha", "quadratic_alpha"), shape(each.point)
+        return [each.state != "pending", *(seen.setdefault(x, len(seen)) for x in shapes)]
+
+    return sorted(found, key=place)
 
 
 @dataclass

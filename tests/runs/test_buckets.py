@@ -41,7 +41,7 @@ def test_a_scan_over_n_compiles_once():
     bnn_equiv.error(d=6, n=5, **BRIEF)
     with compilations() as names:
         results = [bnn_equiv.error(d=6, n=n, **BRIEF) for n in (3, 17, 64)]
-    assert not names
+    assert set(names) <= {"jit(_compiled)"}  # That is for a formula which applies at large n.
     errors = [each.estimates["network_error"].value for each in results]
     assert errors == sorted(errors, reverse=True)
 

@@ -294,3 +294,10 @@ def test_a_tilde_stands_for_the_home_folder_in_a_status(tmp_path, monkeypatch):
     sweep(**THEORY, grid={"alpha": [1]}, out="~/study")
     assert sweep("~/study", status=True).counts == {"ok": 1}
     assert command("~/study", "--status").exit_code == 0
+
+
+def test_points_that_differ_only_in_n_run_next_to_each_other(capsys):
+    grid = {"alpha": [1, 2], "readout": ["identity", "probit"], "noise": [0.1, 0.2]}
+    sweep(job="theory", grid=grid)
+    order = [line for line in capsys.readouterr().err.splitlines() if line.startswith("point ")]
+    assert ["probit" in line for line in order] == [False] * 4 + [True] * 4

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -22,6 +21,7 @@ from bnn_equiv.diagnostics.branches import ChainMean
 from bnn_equiv.diagnostics.findings import Finding, alarm, sound
 from bnn_equiv.estimators.errors import distance
 from bnn_equiv.estimators.plan import Conclusion
+from bnn_equiv.execution.compiler import run_on_host
 from bnn_equiv.numerics.arrays import aside
 from bnn_equiv.numerics.host import on_host
 from bnn_equiv.problems.cases import DatasetStream
@@ -148,8 +148,8 @@ def _answers(job: Fitting) -> tuple[np.ndarray, float]:
     problem, dataset = job.problem, job.dataset
     with on_host():
         key = aside(DatasetStream(job.config.seed).keys(problem.student, 0)[-1])
-        X = dataset.inputs(dataset.queries.x)
-        truth, floor = jax.jit(Problem.answers)(problem, key, dataset.teacher, X)
+    X = dataset.inputs(dataset.queries.x)
+    truth, floor = run_on_host(Problem.answers, problem, key, dataset.teacher, X)
     return np.asarray(truth, float), float(floor)
 
 

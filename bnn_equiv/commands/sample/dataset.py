@@ -12,10 +12,11 @@ from bnn_equiv.commands.preparation import Loader
 from bnn_equiv.config.sample import OF_TABLES, OwnDataOptions
 from bnn_equiv.data.read import Table, read_inputs, read_training
 from bnn_equiv.data.units import Units, check_table, scale_warnings
+from bnn_equiv.execution.compiler import run_on_host
 from bnn_equiv.model.channels import coded_with_zero
 from bnn_equiv.model.network import Model, Weights
 from bnn_equiv.numerics.arrays import aside, normals
-from bnn_equiv.numerics.host import evaluate, on_host
+from bnn_equiv.numerics.host import evaluate
 from bnn_equiv.numerics.quadrature import fine_rule
 from bnn_equiv.problems.building import check_zero_rows, sized
 from bnn_equiv.problems.cases import DatasetStream
@@ -129,18 +130,9 @@ class Dataset:
         return cls(empty, queries, units)
 
     def drawn(self, config: OwnDataOptions, problem: Problem) -> "Dataset":
-        model, master = problem.student, problem.teacher
-        assert master is not None
-
-        def draw() -> tuple:
-            input_key, teacher_key, test_key, spare_key = DatasetStream(config.seed).keys(model, 0)
-            data, teacher = problem.draw_from(input_key, teacher_key)
-            s = problem.truth(aside(spare_key), teacher, data.X_test)
-            y_test = master.labels(s, *normals(test_key, s.shape, s.shape))
-            return data, y_test, teacher, problem.hints(teacher_key)
-
-        with on_host():
-            (X, y, X_test), y_test, teacher, hints = jax.tree.map(np.asarray, jax.jit(draw)())
+        model = problem.student
+        keys = DatasetStream(config.seed).keys(model, 0)
+        (X, y, X_test), y_test, teacher, hints = run_on_host(_draw, problem, keys)
         queries = _unnamed(X_test, y_test) if config.predict is None else self.queries
         check_table(queries, self.units, model.channel.outcomes, "predict")
         return Dataset(_unnamed(X, y), queries, self.units, teacher, hints)
@@ -202,6 +194,14 @@ def load_dataset(config: Kind, loader: Loader) -> tuple[Kind, Problem, Dataset, 
 
     found = loader.once(read, "dataset", *key, config.readout, config.d, large=True)
     return config, problem if table is None else replace(problem, teacher=None), *found
+
+
+def _draw(problem: Problem, keys: jax.Array) -> tuple:
+    input_key, teacher_key, test_key, spare_key = keys
+    data, teacher = problem.draw_from(input_key, teacher_key)
+    s = problem.truth(aside(spare_key), teacher, data.X_test)
+    y_test = problem.labeller.labels(s, *normals(test_key, s.shape, s.shape))
+    return data, y_test, teacher, problem.hints(teacher_key)
 
 
 def _unnamed(X: np.ndarray, y: np.ndarray) -> Table:

@@ -2,10 +2,9 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
@@ -17,10 +16,8 @@ from bnn_equiv.data.units import Units
 from bnn_equiv.diagnostics.biases import in_overlaps
 from bnn_equiv.diagnostics.mixing import MIN_DRAWS
 from bnn_equiv.estimators.prediction import Networks, log_density
+from bnn_equiv.execution.compiler import host_program
 from bnn_equiv.model.network import Model, Weights
-from bnn_equiv.numerics.arrays import aside, normals
-from bnn_equiv.numerics.host import on_host
-from bnn_equiv.problems.cases import DatasetStream
 from bnn_equiv.problems.observables import Observable
 from bnn_equiv.records.averaging import Estimate, normal, widened
 from bnn_equiv.sampling.summary import Statistics
@@ -81,18 +78,12 @@ def observation_groups(
     if pointwise is None:
         return {"observed_data": observed}
 
-    def check(draw: tuple[Array, Array]) -> tuple[Array, Array]:
-        s, key = draw
-        xi, z, toss = normals(key, *[s.shape] * 3)
-        replicates = model.labels(s + of_glm * model.epsilon**0.5 * xi, z, toss)
-        return log_density(model, jnp.asarray(dataset.y), s, of_glm=of_glm), replicates
-
-    shape, s = pointwise["s"].shape, pointwise["s"].reshape(-1, len(labels)).astype(float)
-    with on_host():
-        keys = jax.random.split(aside(DatasetStream(seed).keys(model, 0)[0], _REPLICATES), len(s))
-        densities, replicates = (
-            np.reshape(np.asarray(x), shape) for x in jax.lax.map(check, (s, keys))
-        )
+    shape, y = pointwise["s"].shape, dataset.y
+    s, rng = pointwise["s"].astype(float), np.random.default_rng([seed, _REPLICATES])
+    # A draw at a time, as the number of draws differs between runs that share the program.
+    check = host_program(partial(_checked, of_glm=of_glm), model, y, y, np.stack([y] * 3))
+    checks = [check(model, y, x, rng.standard_normal((3, len(y)))) for x in np.concatenate(s)]
+    densities, replicates = (np.reshape(x, shape) for x in zip(*checks, strict=True))
     densities = densities - (0 if outcomes else np.log(units.y_scale))
     replicates = units.restore(replicates).astype(labels.dtype)
     coords = {"chain": np.arange(shape[0]), "draw": pointwise["draw"], **observed.coords}
@@ -101,6 +92,13 @@ def observation_groups(
         "log_likelihood": xr.Dataset({"y": (_POINTWISE, densities)}, coords),
         "posterior_predictive": xr.Dataset({"y": (_POINTWISE, replicates)}, coords),
     }
+
+
+def _checked(model: Model, y: Array, s: Array, noises: Array, of_glm: bool) -> tuple[Array, Array]:
+    """Give the labels' log densities under one draw, and a replicate of them."""
+    xi, z, toss = noises
+    replicates = model.labels(s + of_glm * model.epsilon**0.5 * xi, z, toss)
+    return log_density(model, y, s, of_glm=of_glm), replicates
 
 
 def weight_groups(
