@@ -10,6 +10,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+import jax
 import jaxlib
 from platformdirs import user_cache_path
 
@@ -23,7 +24,9 @@ NOISY_JAXLIBS = "0.10.0", "0.10.1"
 def folder() -> Path | None:
     """Give it, unless the cache is off or cannot be used."""
     chosen = os.environ.get("BNN_EQUIV_CACHE")
-    if chosen == "off" or jaxlib.__version__ in NOISY_JAXLIBS:
+    # A program that was loaded from JAX's own cache loses its machine code if it is stored again.
+    overridden = jax.config.values["jax_compilation_cache_dir"]
+    if chosen == "off" or overridden or jaxlib.__version__ in NOISY_JAXLIBS:
         return None
     with suppress(OSError, RuntimeError):
         found = Path(chosen or user_cache_path("bnn-equiv")).expanduser() / _processor()

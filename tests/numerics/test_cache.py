@@ -14,7 +14,7 @@ import pytest
 from bnn_equiv.execution.compiler import run_on_host
 from bnn_equiv.numerics import cache, programs
 from bnn_equiv.numerics.special import ndtr
-from tests.helpers import ROOT, TINY, compilations
+from tests.helpers import ROOT, TINY, compilations, run_python
 
 pytestmark = pytest.mark.skipif(
     jaxlib.__version__ in cache.NOISY_JAXLIBS, reason="this jaxlib gets no cache"
@@ -61,6 +61,19 @@ def test_a_second_run_traces_no_chain_and_a_damaged_entry_is_replaced_in_silence
     again, work = error()
     assert (again, work[COMPILED]) == (first, 1)
     assert error()[1][COMPILED] == 0
+
+
+def test_jaxs_own_cache_takes_the_place_of_ours(folder, tmp_path, monkeypatch):
+    """A program that came from there, and was stored with us, would crash the next run."""
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "jax"))
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    run_python(
+        "from bnn_equiv.execution.compiler import run_on_host\n"
+        "from bnn_equiv.numerics.special import ndtr\n"
+        "assert run_on_host(ndtr, 0.0) == 0.5"
+    )
+    assert any((tmp_path / "jax").iterdir())
+    assert not any(folder.iterdir())
 
 
 def compiles(function, x):
