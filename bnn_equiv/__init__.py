@@ -4,10 +4,13 @@ The exports are lazy: importing the package loads no JAX and changes none of its
 checkers read them from `__init__.pyi`, which scripts/options.py writes from the table below.
 """
 
+import time
 from importlib import import_module
 from typing import Any
 
 __version__ = "0.2.0"
+_IMPORTED = time.time()
+"""Source files that are newer than this may differ from the code that runs."""
 
 _EXPORTS = {
     "api": ["compare", "error", "gep", "problem", "report", "sample", "sweep", "theory", "train"],

@@ -33,3 +33,4 @@ from bnn_equiv.results.sweep import SweepResult as SweepResult
 from bnn_equiv.sampling.split_hmc import split_hmc as split_hmc
 
 __version__: str
+_IMPORTED: float

@@ -99,7 +99,7 @@ def package_stub() -> str:
     """An import in a stub is public only in the form `x as x`."""
     exports = bnn_equiv._EXPORTS.items()
     lines = [f"from bnn_equiv.{module} import {x} as {x}\n" for module, xs in exports for x in xs]
-    return "".join([STUB, *lines, "\n__version__: str\n"])
+    return "".join([STUB, *lines, "\n__version__: str\n_IMPORTED: float\n"])
 
 
 FILES = {

@@ -24,14 +24,17 @@ import jax
 import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
+from bnn_equiv import _IMPORTED
 from bnn_equiv.numerics import cache as disk
 
+program = partial(jax.jit, keep_unused=True)
+"""It makes the functions that are compiled here. If unused arguments were dropped, two programs
+that do the same to different ones would have the same text."""
 Call = tuple[Any, tuple[Any, ...]]
-"""A call pairs a jitted function with arguments of the right shapes."""
+"""A call pairs a `program` with arguments of the right shapes."""
 
-SOURCE = hashlib.sha256(
-    b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.parent.rglob("*.py"))))
-).hexdigest()
+_FILES = sorted(Path(__file__).parent.parent.rglob("*.py"))
+SOURCE = hashlib.sha256(b"".join(map(Path.read_bytes, _FILES))).hexdigest()
 """A digest of the package's source."""
 MOST_MAPPINGS = 45_000
 """Linux allows a process 65,530 mappings of memory by default, and XLA aborts when they run out.
@@ -58,7 +61,7 @@ def compiled(call: Call, devices: Sequence[Any], options: Mapping[str, Any]) -> 
     return _kept(
         _name(function, text, where),
         partial(lowered.compile, options),
-        lambda program: serialize(program)[0],
+        lambda made: serialize(made)[0],
         lambda stored: load(stored, lowered.in_tree, lowered.out_tree),
     )
 
@@ -121,10 +124,11 @@ def _name_of(call: Call, *more: Any) -> str | None:
         return leaf.shape, str(leaf.dtype), str(placed)
 
     leaves, structure = jax.tree.flatten(call)
-    try:
-        return _name(call[0], structure, [*map(described, leaves)], more)
-    except (pickle.PicklingError, AttributeError, TypeError):
-        return None
+    with suppress(pickle.PicklingError, AttributeError, TypeError, OSError):
+        # After an edit or an upgrade, the code that runs may be older or newer than SOURCE.
+        if max(file.stat().st_mtime for file in _FILES) < _IMPORTED:
+            return _name(call[0], structure, [*map(described, leaves)], more)
+    return None
 
 
 def _name(function: Any, *parts: Any) -> str:

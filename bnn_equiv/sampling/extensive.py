@@ -162,24 +162,26 @@ def _blurred(
     blocks = -(-n // max(BLOCK // model.p, 64)) if shortcuts_taken.value else 1
     size = -(-n // blocks)
 
-    def phi(z: Array) -> Array:
-        return model.activation.function(model.network.gains[0] * z)
+    # The gain and the noise's scale stay outside the products, where float16 could overflow.
+    phi, gain, sd = model.activation.function, model.network.gains[0], jnp.sqrt(model.noise)
+    blur *= gain
 
     def block(k: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
         first = jnp.minimum(k * size, n - size)  # The last block may overlap the one before.
         X, labels, shown = (jax.lax.dynamic_slice_in_dim(x, first, size) for x in rows)
-        z = product("pd,nd->pn", W, X)
+        linear = product("pd,nd->pn", W, X)
+        z = gain * linear
         if model.activation.smooth:
             values, slopes = jax.jvp(phi, (z,), (jnp.ones_like(z),))
         else:
             values, slopes = phi(z), (phi(z + blur) - phi(z - blur)) / (2 * blur)
-        residuals = shown * (labels - a @ jnp.where(hidden, values, z))
-        new = jnp.where(first + jnp.arange(size) >= k * size, residuals, 0)
+        residuals = shown * (labels - a @ jnp.where(hidden, values, linear))
+        new = jnp.where(first + jnp.arange(size) >= k * size, residuals / sd, 0)
         pulls = found[0] + product("pn,nd->pd", jnp.where(hidden, slopes, 1) * new[None], X)
         return pulls, jax.lax.dynamic_update_slice_in_dim(found[1], residuals, first, 0)
 
     pulls, residuals = jax.lax.fori_loop(0, blocks, block, (jnp.zeros_like(W), jnp.zeros_like(y)))
-    pulls *= a[:, None] / model.noise
+    pulls *= jnp.where(hidden, gain, 1) * a[:, None] / sd
     gradient = Weights(
         (pulls[: model.p], weights.a), pulls[model.p], by_xi / model.noise * residuals
     )

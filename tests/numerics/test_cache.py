@@ -11,6 +11,7 @@ import jaxlib
 import numpy as np
 import pytest
 
+import bnn_equiv
 from bnn_equiv.execution.compiler import run_on_host
 from bnn_equiv.numerics import cache, programs
 from bnn_equiv.numerics.special import ndtr
@@ -97,14 +98,35 @@ def test_an_entry_serves_only_the_source_settings_and_shapes_that_made_it(folder
 
 
 def test_a_users_function_is_found_by_what_it_computes(folder):
-    slope = np.array([2.0])
+    slope = np.full(10_000, 2.0)
 
     def own(x):
-        return slope * x
+        return jax.numpy.max(slope * x, keepdims=True)
 
     assert [compiles(own, np.ones(1)) for _ in range(2)] == [(True, [2]), (False, [2])]
-    slope = np.array([3.0])
+    slope = slope + (np.arange(10_000) == 5000)
     assert compiles(own, np.ones(1)) == (True, [3])
+    pair = np.ones(3), np.full(3, 10.0)
+    assert [compiles(lambda x, k=k: x[k].sum(), pair)[1] for k in (0, 1)] == [3, 30]
+
+
+@pytest.mark.thorough
+def test_observables_that_do_the_same_to_different_weights_get_different_programs(folder):
+    options = TINY | {"d": 3, "p": 3, "estimator": "general", "datasets": 256}
+    observables = lambda w, t, _: w.a @ t.a, lambda w, t, _: w.a @ t.v
+    ones, unrelated = (
+        bnn_equiv.error(**options, second_layer="ones", observables={"m": f}).estimates["m"]
+        for f in observables
+    )
+    assert ones.value == pytest.approx(3)
+    assert abs(unrelated.value) < 4 * unrelated.se < 1
+
+
+def test_code_that_changed_after_the_import_is_traced(folder, monkeypatch):
+    assert compiles(ndtr, np.zeros(1)) == (True, [0.5])
+    monkeypatch.setattr(programs, "_IMPORTED", 0)
+    monkeypatch.setattr(ndtr, "__code__", (lambda z: z + 7).__code__)
+    assert compiles(ndtr, np.zeros(1)) == (True, [7])
 
 
 def test_an_entry_that_is_half_written_mixed_or_renamed_is_missing(folder):

@@ -116,6 +116,18 @@ def test_the_accept_step_sees_the_true_likelihood_however_the_force_rounds(half)
     assert wrong.max() < 1e-3 < rounding.mean() / 5
 
 
+@pytest.mark.parametrize("gain", [1e-3, 1, 1e3])
+def test_a_force_in_float16_is_close_at_any_scale(gain):
+    scales = {"activation": "relu", "gain": gain, "noise": gain**2 / 2}
+    problem = bnn_equiv.problem(d=6, p=3, n=300, second_layer="ones", **scales)
+    data, teacher = problem.dataset()
+    posterior = problem.posterior(data, "joint")
+    rounded = extensive.Rounded(data.X.astype("float16").view(jnp.uint16), "float16")
+    force = jax.jit(lambda *x: extensive._blurred(*x)[1])
+    exact, rough = (force(posterior, 0.05, posterior.position(teacher), x) for x in (None, rounded))
+    assert 0 < np.linalg.norm(rough - exact) < 0.02 * np.linalg.norm(exact)
+
+
 def test_only_the_forces_products_are_lowered_in_half_precision(monkeypatch, as_accelerator):
     as_accelerator()
     monkeypatch.setattr(hardware, "half_precision", lambda *_: "float16")
