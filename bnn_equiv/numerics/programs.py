@@ -27,14 +27,14 @@ from jax.experimental.serialize_executable import deserialize_and_load, serializ
 from bnn_equiv import _IMPORTED
 from bnn_equiv.numerics import cache as disk
 
-program = partial(jax.jit, keep_unused=True)
+program: Callable[..., Any] = partial(jax.jit, keep_unused=True)
 """It makes the functions that are compiled here. If unused arguments were dropped, two programs
 that do the same to different ones would have the same text."""
 Call = tuple[Any, tuple[Any, ...]]
 """A call pairs a `program` with arguments of the right shapes."""
 
 _FILES = sorted(Path(__file__).parent.parent.rglob("*.py"))
-SOURCE = hashlib.sha256(b"".join(map(Path.read_bytes, _FILES))).hexdigest()
+SOURCE: str = hashlib.sha256(b"".join(map(Path.read_bytes, _FILES))).hexdigest()
 """A digest of the package's source."""
 MOST_MAPPINGS = 45_000
 """Linux allows a process 65,530 mappings of memory by default, and XLA aborts when they run out.
