@@ -110,7 +110,8 @@ def _trials(sheet: Sheet, activation: str, device: str, repeats: int) -> Iterato
     """Ours comes first, with the kernel and the compiler's options that a run would get."""
     options = {"d": D, "p": P, "n": N, "test_points": TEST_POINTS, "noise": NOISE}
     options |= {"activation": activation, "second_layer": "ones"}
-    resources = set_up(resolve(None, options | {"device": device}, ErrorConfig))[1]
+    chains = {"device": device, "sampler": "extensive", "start": "teacher"}
+    resources = set_up(resolve(None, options | chains, ErrorConfig))[1]
     flags = compiler_options(resources.hardware.device, resources.costs.step)
     own = jax.jit(partial(ours, resources.kernel), compiler_options=flags)
     theirs, (our_step, peer_steps) = jax.jit(partial(peer, activation)), STEPS[activation]

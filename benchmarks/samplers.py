@@ -64,6 +64,7 @@ def _variance(means: np.ndarray) -> float:
 class Ours:
     def __init__(self, setting: Setting, device: str, sampler: str = "auto") -> None:
         options = {"device": device, "sampler": sampler, "test_points": TEST_POINTS}
+        options["estimator"] = "gp" if setting.readout == "identity" else "general"
         config = resolve(None, vars(setting) | options | {"batch_size": 1}, ErrorConfig)
         self.estimator, resources = set_up(config)
         self.chains = Sampler(self.estimator, resources)
