@@ -22,7 +22,7 @@ from benchmarks.figures import Figure
 from benchmarks.sheet import Sheet
 from bnn_equiv.commands.compare import set_up
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.config.sampling import ErrorConfig
+from bnn_equiv.config.sampling import StartsConfig
 from bnn_equiv.execution.compiler import compiler_options
 from bnn_equiv.sampling.kernel import Kernel, State, Tempered
 
@@ -111,7 +111,7 @@ def _trials(sheet: Sheet, activation: str, device: str, repeats: int) -> Iterato
     options = {"d": D, "p": P, "n": N, "test_points": TEST_POINTS, "noise": NOISE}
     options |= {"activation": activation, "second_layer": "ones"}
     chains = {"device": device, "sampler": "extensive", "start": "teacher"}
-    resources = set_up(resolve(None, options | chains, ErrorConfig))[1]
+    resources = set_up(resolve(None, options | chains, StartsConfig))[1]
     flags = compiler_options(resources.hardware.device, resources.costs.step)
     own = jax.jit(partial(ours, resources.kernel), compiler_options=flags)
     theirs, (our_step, peer_steps) = jax.jit(partial(peer, activation)), STEPS[activation]
