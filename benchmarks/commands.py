@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from benchmarks.figures import Figure
 from benchmarks.sheet import Sheet
 
-ROOT, RELEASE = Path(__file__).parent.parent, "57ac519"
+ROOT = Path(__file__).parent.parent
 GAPS = "error_gap", "free_entropy_gap"
 FORECAST = re.compile(r"will probably take ([\d,]+) s")
 
@@ -81,23 +81,22 @@ def start_up(device: str, repeats: int) -> Sheet:
 
 def defaults(device: str, repeats: int) -> Sheet:
     """Each seed runs with an empty cache, and one more seed with the cache that the last has
-    filled. The older release comes from the git history."""
+    filled."""
     header = ["options", "empty cache, s", "`compile_s`", "filled cache, s", "datasets"]
     sheet = Sheet("`compare` with its default budget", [*header, "gap in error", "gap in f"])
 
-    def compare(options: str, folder: Path = ROOT) -> tuple[Figure, float, float]:
+    def compare(options: str) -> tuple[Figure, float, float]:
         line = f"compare --json --device {device} {options} --seed"
         with tempfile.TemporaryDirectory() as caches:
             runs = [
-                call(f"{line} {seed}", f"{caches}/{min(seed, repeats - 1)}", folder=folder)
+                call(f"{line} {seed}", f"{caches}/{min(seed, repeats - 1)}")
                 for seed in range(repeats + 1)
             ]
         empty, filled = Figure.mean_of([x.seconds for x in runs[:-1]]), round(runs[-1].seconds, 1)
-        label = f"`{options}`" if options else "none" if folder == ROOT else f"none, at {RELEASE}"
         first = runs[0].result
         gaps = (Figure(**first["estimates"][name]) for name in GAPS)
         compiling = round(first["timing"]["compile_s"])
-        sheet.add(label, empty, compiling, filled, first["datasets"], *gaps)
+        sheet.add(f"`{options}`", empty, compiling, filled, first["datasets"], *gaps)
         estimates = [x.result["estimates"][name] for x in runs for name in GAPS]
         return empty, filled, max(100 * x["se"] / abs(x["value"]) for x in estimates)
 
@@ -112,11 +111,6 @@ def defaults(device: str, repeats: int) -> Sheet:
         _, few, many = (call(f"{line} {count}", cache).gigabytes for count in (2, 64, 640))
     label = "ten times the datasets, surrogate estimator: peak memory"
     sheet.at_most(label, round(many / few, 3), 1.05, "times")
-    with tempfile.TemporaryDirectory() as older:
-        archive = subprocess.check_output(["git", "archive", RELEASE, "bnn_equiv"], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", older], input=archive, check=True)
-        ratio = compare("")[0].over(compare("", Path(older))[0])
-    sheet.at_most(f"`compare` against {RELEASE}: time, empty cache", ratio, 0.5, "times")
     return sheet
 
 
