@@ -58,7 +58,7 @@ def run_on_host(function: Callable[..., Any], *arguments: Any) -> Any:
     return host_program(function, *arguments)(*arguments)
 
 
-@partial(programs.program, static_argnums=0)
+@partial(jax.jit, static_argnums=0)
 def _applied(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 

@@ -221,7 +221,7 @@ def planned_bytes(program: Any) -> int:
     return held + plan.temp_size_in_bytes
 
 
-@partial(programs.program, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=(0, 1))
 def _over_rows(spread: Spread, function: Callable[[Any, Any], Any], shared: Any, rows: Rows) -> Any:
     return spread.over_devices(function, (None, 0))(shared, rows)
 

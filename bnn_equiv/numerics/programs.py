@@ -27,11 +27,8 @@ from jax.experimental.serialize_executable import deserialize_and_load, serializ
 from bnn_equiv import _IMPORTED
 from bnn_equiv.numerics import cache as disk
 
-program: Callable[..., Any] = partial(jax.jit, keep_unused=True)
-"""It makes the functions that are compiled here. If unused arguments were dropped, two programs
-that do the same to different ones would have the same text."""
 Call = tuple[Any, tuple[Any, ...]]
-"""A call pairs a `program` with arguments of the right shapes."""
+"""A call pairs a jitted function with arguments of the right shapes."""
 
 _FILES = sorted(Path(__file__).parent.parent.rglob("*.py"))
 SOURCE: str = hashlib.sha256(b"".join(map(Path.read_bytes, _FILES))).hexdigest()
@@ -55,11 +52,12 @@ def compiled(call: Call, devices: Sequence[Any], options: Mapping[str, Any]) -> 
             _held[name] = _kept(name, make, serialize, lambda stored: load(*stored))
         return _held[name]
     lowered = function.lower(*arguments)
+    used = _used_arguments(lowered)
     # A callback into Python holds in this process only.
-    if not disk.folder() or "callback" in (text := lowered.as_text()):
+    if used is None or not disk.folder() or "callback" in (text := lowered.as_text()):
         return lowered.compile(options)
     return _kept(
-        _name(function, text, where),
+        _name(function, text, used, where),
         partial(lowered.compile, options),
         lambda made: serialize(made)[0],
         lambda stored: load(stored, lowered.in_tree, lowered.out_tree),
@@ -89,6 +87,14 @@ def make_room(most: int = MOST_MAPPINGS) -> None:
         forget()
         jax.clear_caches()
         gc.collect()
+
+
+def _used_arguments(lowered: Any) -> list[int] | None:
+    """The text leaves out the unused ones, so it is the same for two programs that do the same to
+    different arguments. JAX has no public way to ask, so a later release may give None."""
+    with suppress(AttributeError, KeyError):
+        return sorted(lowered._lowering.compile_args["kept_var_idx"])
+    return None
 
 
 def _loaded(devices: Sequence[Any], content: bytes, in_tree: Any, out_tree: Any) -> Any:

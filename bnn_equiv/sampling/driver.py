@@ -15,7 +15,7 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
 from bnn_equiv.numerics.arrays import aside, normals, precise, shortcuts_taken
-from bnn_equiv.numerics.programs import Call, outputs, program
+from bnn_equiv.numerics.programs import Call, outputs
 from bnn_equiv.sampling.kernel import Info, Kernel, State, Tempered
 from bnn_equiv.sampling.schedule import (
     MOVE,
@@ -234,7 +234,7 @@ class Driver:
                 yield batch
 
 
-@partial(program, static_argnums=(0, 1, 2))
+@partial(jax.jit, static_argnums=(0, 1, 2))
 def begin(
     spread: Spread,
     prepare: Callable[..., Start],
@@ -264,7 +264,7 @@ def begin(
     return spread.over_devices(begin_case, axes)(shared, cases, from_prior)
 
 
-@partial(program, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=(0, 1))
 def _advance(
     spread: Spread, kernel: Kernel, targets: Target, chains: Chain, sizes: Array, chunk: Chunk
 ) -> Chain:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bnn_equiv.numerics.programs import Call, outputs, program
+from bnn_equiv.numerics.programs import Call, outputs
 from bnn_equiv.sampling import driver
 from bnn_equiv.sampling.driver import Batch, Chain, Driver, Move, Spread, Start, Target
 from bnn_equiv.sampling.kernel import Kernel, Trajectory
@@ -96,7 +96,7 @@ def _where(active: Array, new: Any, old: Any) -> Any:
     return jax.tree.map(partial(jnp.where, active), new, old)
 
 
-@partial(program, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=(0, 1))
 def _depart(
     spread: Spread, kernel: Kernel, targets: Target, chains: Chain, sizes: Array, moves: Move
 ) -> tuple[Chain, Flight, Underway]:
@@ -111,7 +111,7 @@ def _depart(
     return _over_chains(spread, depart, (targets, sizes, moves), chains)
 
 
-@partial(program, static_argnums=0, donate_argnums=3)
+@partial(jax.jit, static_argnums=0, donate_argnums=3)
 def _step(spread: Spread, targets: Target, flights: Flight, progress: Underway) -> Underway:
     def step(target: Target, flight: Flight, before: Underway) -> Underway:
         point = flight.trajectory.step(driver.tempered_for(flight.move, target), *before)
@@ -121,7 +121,7 @@ def _step(spread: Spread, targets: Target, flights: Flight, progress: Underway) 
     return _over_chains(spread, step, targets, flights, progress)
 
 
-@partial(program, static_argnums=0, donate_argnums=2)
+@partial(jax.jit, static_argnums=0, donate_argnums=2)
 def _arrive(
     spread: Spread, targets: Target, chains: Chain, flights: Flight, progress: Underway
 ) -> Chain:
@@ -134,7 +134,7 @@ def _arrive(
     return _over_chains(spread, arrive, targets, chains, flights, progress)
 
 
-@partial(program, static_argnums=0)
+@partial(jax.jit, static_argnums=0)
 def _read(spread: Spread, targets: Target, chains: Chain, moves: Move) -> Running:
     def read(target: Target, chain: Chain, move: Move) -> Running:
         return driver.read(move, chain, target)
