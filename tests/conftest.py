@@ -1,6 +1,5 @@
 import gc
 import os
-import tempfile
 
 import jax
 import matplotlib
@@ -15,10 +14,7 @@ SLICES = 12
 """The exhaustive tests are dealt out among so many slices, of which CI takes one."""
 
 matplotlib.use("agg")
-if "PYTEST_XDIST_WORKER" not in os.environ:
-    CACHE = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-    """The workers, and the processes that tests start, share programs for this one run."""
-    os.environ["BNN_EQUIV_CACHE"] = CACHE.name
+os.environ["BNN_EQUIV_CACHE"] = "off"
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"  # For the processes that tests start.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Tracing makes millions of objects, and the default would scan them all far too often.
@@ -48,13 +44,6 @@ def pytest_collection_modifyitems(config, items):
 def room():
     """Programs are dropped between files, so that no test that counts them meets it."""
     make_room(MOST_MAPPINGS // 4)
-
-
-@pytest.fixture(autouse=True)
-def patches_stay_off_the_disk(request):
-    """A patch may change a program without changing its name."""
-    if "monkeypatch" in request.fixturenames:
-        request.getfixturevalue("monkeypatch").setenv("BNN_EQUIV_CACHE", "off")
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import bnn_equiv
+from bnn_equiv.execution.executor import forget_programs
 from tests.helpers import TINY, compilations, make_sampler, run_python
 
 
@@ -58,6 +59,7 @@ def test_error_gives_the_errors_of_compare_and_nothing_else():
 @pytest.mark.thorough
 def test_a_shape_compiles_once_for_all_t_noise_gain_and_lengths():
     shape = TINY | {"n": 2, "datasets": 4}
+    forget_programs()  # Another n may have filled its bucket.
     with compilations() as names:
         bnn_equiv.compare(**shape)
         first = list(names)

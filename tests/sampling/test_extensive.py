@@ -144,7 +144,7 @@ def test_only_the_forces_products_are_lowered_in_half_precision(monkeypatch, as_
     assert {name: count for name, count in halved.items() if count} == {"depart": 2, "step": 2}
 
 
-@pytest.mark.thorough
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("half", "noise"), [("bfloat16", 0.01), ("float16", 6.5e-4)])
 def test_the_most_rounding_that_is_allowed_hardly_shortens_the_step(monkeypatch, half, noise):
     sizes = {"d": 24, "p": 12, "n": 1152, "second_layer": "ones"}
