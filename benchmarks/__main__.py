@@ -8,6 +8,7 @@ import subprocess
 import sys
 from importlib import import_module
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks import report
@@ -87,7 +88,8 @@ def _measure(part: str, device: str, repeats: int, folder: Path) -> None:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     processor = next((x.partition(": ")[2] for x in lines if x.startswith("model name")), "a CPU")
     kind = processor if device == "cpu" else find_devices(device)[0].device_kind
-    versions = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpyro", "blackjax"))
+    installed = filter(find_spec, ("jax", "numpyro", "blackjax"))
+    versions = ", ".join(f"{name} {version(name)}" for name in installed)
     stored = {"machine": f"Measured on {kind}, with {versions}.", "sheet": vars(sheet)}
     (folder / f"{part}.json").write_text(json.dumps(stored, indent=1))
 
