@@ -29,7 +29,6 @@ PARTS = {
     "defaults": ("commands", "defaults", 2),
     "time-limits": ("limits", "time_limits", 2),
     "tables": ("limits", "tables", 2),
-    "cards": ("cards", "measure", 2),
     "sweeps": ("sweeps", "measure", 2),
 }
 """Each part's module, function and cores."""

@@ -5,11 +5,11 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 COMPILER = Path(sys.prefix, "cuda_compiler")
 H100_MEMORY = 84_942_979_072
@@ -36,7 +36,6 @@ H100 = {
 """NVIDIA's figures for the H100 SXM, under the names of XLA's GpuDeviceInfoProto."""
 JAX_SHARE = 0.75
 """JAX claims this much of a card's memory."""
-_NO_LAUNCH = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast"}
 
 
 def installed() -> bool:
@@ -44,8 +43,7 @@ def installed() -> bool:
 
 
 def compiled(options: dict[str, Any]) -> dict[str, Any]:
-    """Give the `account` of a run of `compare`, from a process that has the compiler. The further
-    option `only` may name some of its programs."""
+    """Give the `account` of a run of `compare`, from a process that has the compiler."""
     variables = {
         "PYTHONPATH": os.pathsep.join([str(COMPILER), str(Path(__file__).parent.parent)]),
         "JAX_PLATFORMS": "cpu",
@@ -59,19 +57,36 @@ def compiled(options: dict[str, Any]) -> dict[str, Any]:
     return json.loads(done.stdout)
 
 
+def as_on_a_card(options: dict[str, Any], memory: float = H100_MEMORY, cards: int = 1) -> Any:
+    """Give the estimator and the resources that `compare` would get on so many cards."""
+    from bnn_equiv.commands.compare import set_up
+    from bnn_equiv.config.resolve import resolve
+    from bnn_equiv.execution import hardware
+
+    class Simulated(hardware.Hardware):
+        accelerated = True
+
+    devices = hardware.find_devices("cpu")[:1] * cards
+    with (
+        patch.object(hardware, "accelerates", lambda _: True),
+        patch.object(hardware, "device_memory", lambda _: int(JAX_SHARE * memory)),
+        patch.object(hardware, "find_devices", lambda _: devices),
+    ):
+        estimator, resources = set_up(resolve(None, options))
+    return estimator, resources._replace(hardware=Simulated(*resources.hardware))
+
+
 def account(options: dict[str, Any]) -> dict[str, Any]:
-    """Give the batch that fills an H100, our bound on its bytes, XLA's figure for them, and each
-    program's counts of launches and of waits for the host."""
+    """Give the batch of an H100, our bound on its bytes, and XLA's figure for them."""
     import jax
     from jax.experimental.topologies import get_topology_desc
 
-    from benchmarks.cards import CARDS
     from bnn_equiv.execution.compiler import GPU_OPTIONS
+    from bnn_equiv.execution.executor import planned_bytes
     from bnn_equiv.execution.resources import case_bytes
     from bnn_equiv.execution.sampler import Sampler
 
-    only = options.pop("only", None)
-    estimator, resources = CARDS["H100"].set_up(options)
+    estimator, resources = as_on_a_card(options)
     figures = " ".join(f"{name}: {value}" for name, value in H100.items())
     target = f'platform_name: "CUDA" gpu_device_info {{{figures}}} dnn_version_info {{major: 9}}'
     (card,) = get_topology_desc(platform="cuda", target_config=target, topology="1x1x1").devices
@@ -80,43 +95,14 @@ def account(options: dict[str, Any]) -> dict[str, Any]:
     def placed(leaf: Any) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
 
-    def size(tree: Any) -> int:
-        return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
-
-    executor, programs, made, working = Sampler(estimator, resources).executor, {}, {}, {}
+    executor, working = Sampler(estimator, resources).executor, {}
     with executor.hardware.active():
         for name, (program, arguments) in executor.calls().items():
-            if only and name not in only:
-                continue
             static = len(arguments) - len(program.trace(*arguments).args_info[0])
             lowered = program.lower(*arguments[:static], *jax.tree.map(placed, arguments[static:]))
-            result, made[name] = lowered.compile(GPU_OPTIONS), size(lowered.out_info)
-            memory, programs[name] = result.memory_analysis(), counts(result.as_text())
-            working[name] = memory.temp_size_in_bytes + memory.output_size_in_bytes
-            working[name] -= memory.alias_size_in_bytes
-    # While any part of a transition runs, what these made may all be held.
-    held = sum(made.get(name, 0) for name in ("begin", "arrive", "depart"))
-    parts = ("depart", "step", "arrive", "read")
-    return {
-        "batch": resources.batching.size,
-        "bound": resources.batching.size * case_bytes(*resources[:3]),
-        "bytes": max(x + held * (name in parts) for name, x in working.items()),
-        "programs": programs,
-    }
-
-
-def counts(text: str) -> dict[str, int]:
-    """Count in a compiled module. A loop of known length is one launch here, and no wait."""
-    entry = text[text.index("\nENTRY ") :].split("\n}")[0]
-    launched = [
-        x for x in re.findall(r"^ .*? ([a-z][a-z-]*)\(", entry, re.M) if x not in _NO_LAUNCH
-    ]
-    loops = re.findall(r" while\(.*", text)
-    return {
-        "launches": len(launched),
-        "open_loops": sum("known_trip_count" not in each for each in loops),
-        "conditionals": text.count(" conditional("),
-    }
+            working[name] = planned_bytes(lowered.compile(GPU_OPTIONS))
+    size = resources.batching.size
+    return {"batch": size, "bound": size * case_bytes(*resources[:3]), "bytes": working}
 
 
 if __name__ == "__main__":

@@ -123,13 +123,8 @@ def execute(job: Comparison, head_start: Work | None = None) -> Result:
 def next_round(estimator: Estimator, sampler: Sampler, plan: Plan, need: Need) -> Rounds:
     """Lay out the next round, and compile for it."""
     executor, operations = sampler.executor, estimator.operations(sampler.costs, plan)
-
-    def size_for(count: int) -> int:
-        jobs, _ = estimator.jobs(plan, DatasetStream(0), need.done + np.arange(count))
-        return sampler.size_for(jobs.values())
-
     if executor.hardware.accelerated:
-        rounds = Rounds.filling([executor], operations / sampler.costs.rate, need, size_for)
+        rounds = Rounds.filling([executor], operations / sampler.costs.rate, need)
     else:
         rounds = Rounds.growing(executor, operations)
     executor.monitor.compile(executor)

@@ -15,6 +15,8 @@ from bnn_equiv.sampling.summary import Replicas
 
 Coefficients = dict[str, dict[str, list[float]]]
 """The coefficients of control variates, by stage and then by quantity."""
+CHECKED_ONE_IN = 8
+"""After the first datasets, one in so many is checked. A round of as many batches fills one."""
 
 
 class Aim(NamedTuple):
@@ -60,14 +62,14 @@ class Layout(NamedTuple):
 
     def checked(self, indices: np.ndarray) -> np.ndarray:
         """Say which datasets also get chains from the prior, and the nodes that are only checks."""
-        return (indices < 32) | (indices % 8 == 0) | self.checks_all
+        return (indices < 32) | (indices % CHECKED_ONE_IN == 0) | self.checks_all
 
     def from_prior(self, stage: Stage, indices: np.ndarray) -> np.ndarray:
         """Say which datasets get chains from the prior here. Nodes that only check take turns."""
         checked = self.checked(indices)
         if not stage.check_only or self.checks_all:
             return checked
-        turn = np.where(indices < 32, indices, indices // 8) % len(self.nodes)
+        turn = np.where(indices < 32, indices, indices // CHECKED_ONE_IN) % len(self.nodes)
         return checked & (turn == self.nodes.index(stage))
 
 

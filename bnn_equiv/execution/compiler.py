@@ -13,8 +13,9 @@ from bnn_equiv.numerics.host import host_device, on_host
 
 SMALL_STEP, LARGE_STEP = 3e6, 1e7
 """At these numbers of operations in a step, the best options for a CPU change."""
-GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
-"""XLA's own products fail to compile for a batch of one at d = 1000, so all go to cuBLAS."""
+GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_autotune_level": 0}
+"""XLA's own products fail to compile for a batch of one at d = 1000, so all go to cuBLAS. Timing
+the candidates for each kernel takes most of a compilation, and gains a few percent at most."""
 
 
 def compiler_options(device: Any, step: float, of_chains: bool = True) -> dict[str, Any]:

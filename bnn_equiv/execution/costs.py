@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
-from bnn_equiv.sampling.schedule import PackedBatch, Schedule
+from bnn_equiv.sampling.schedule import Schedule
 
 OVERHEAD = 3e4
 """Any step has this fixed cost, in operations."""
@@ -60,7 +60,7 @@ class Costs:
         """Give the operations a second of a typical core, which is faster on larger products."""
         return 1e10 * min(max(self.step / 1e6, 1) ** 0.25, 5)
 
-    def chains_of(self, schedule: Schedule | PackedBatch) -> float:
+    def chains_of(self, schedule: Schedule) -> float:
         """Count the operations for all chains of a case, from start to end."""
         return schedule.all_steps * self.step + schedule.draws * self.draw
 

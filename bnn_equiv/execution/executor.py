@@ -18,16 +18,16 @@ import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.execution.compiler import compiler_options
-from bnn_equiv.execution.hardware import Hardware, out_of_memory
+from bnn_equiv.execution.hardware import Hardware, cores, out_of_memory
 from bnn_equiv.execution.resources import MEMORY_SHARE, Batching
 from bnn_equiv.numerics import programs
 from bnn_equiv.numerics.programs import Call
-from bnn_equiv.sampling import driver, stepper
+from bnn_equiv.sampling import driver
 from bnn_equiv.sampling.driver import Spread
 
 POLL_SECONDS = 0.25
-WORTH_COMPILING = 1.5
-"""Compiled batches are replaced only by ones that are larger by this factor."""
+WORTH_COMPILING = 10
+"""Work that would take more seconds than this repays the compilation of a larger batch."""
 ROUND_SECONDS = 20
 """A round of work on an accelerator aims at this long. A target or a time limit cuts in after."""
 
@@ -101,17 +101,22 @@ class Executor:
         """Call this first. The programs are kept, so a second run of this shape reuses them."""
         self.retrying_in_less_memory(lambda: None, compiles=True)
 
-    def resize(self, rows: int, *, exactly: bool = False) -> None:
-        """Make an accelerator's batches hold about `rows` cases. A new size needs compiling."""
-        (size, _, most), devices = self.batching, len(self.hardware.devices)
-        if not most:
+    def resize(self, rows: int) -> None:
+        """Make an accelerator's batches hold this many cases, as far as they may, unless the user
+        has fixed their size. A new size needs compiling."""
+        devices, most = len(self.hardware.devices), self.batching.most
+        if most and (size := min(-(-rows // devices) * devices, most)) != self.batching.size:
+            self.batching, self.programs = self.batching._replace(size=size), {}
+
+    def grow(self, rows: int, seconds: float) -> None:
+        """Double the batches until they hold the `rows`, if the work ahead, which would now take
+        `seconds`, repays that. Few sizes come of this, so later runs find them in the cache."""
+        if not self.batching.most:
             return
-        if not exactly:
-            worthwhile = not self.programs or min(rows, most) >= WORTH_COMPILING * size
-            question = f"batch for {rows} rows of {self._step} operations"
-            rows = self.monitor.recall(question, rows if worthwhile else size)
-        if (wanted := min(-(-rows // devices) * devices, most)) != size:
-            self.batching, self.programs = self.batching._replace(size=wanted), {}
+        size = max(self.batching.size, self.batching.least)
+        while size < rows and seconds > WORTH_COMPILING:
+            size *= 2
+        self.resize(self.monitor.recall(f"batch for {rows} rows of {self._step} operations", size))
 
     def rows_a_round(self, core_seconds: float, allowed: float) -> int:
         """Count the most rows that an accelerator should take at once, if each would take
@@ -152,9 +157,9 @@ class Executor:
         chosen = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
         return [jax.tree.map(lambda x, batch=batch: x[batch], rows) for batch in chosen]
 
-    def map(self, tasks: Sequence[Task[Outcome]]) -> list[Outcome]:
+    def map(self, tasks: Sequence[Task[Outcome]], threads: int = 0) -> list[Outcome]:
         """Run tasks in threads, while the calling thread stays free to save and to stop."""
-        abandoned, pool = threading.Event(), ThreadPoolExecutor(self.batching.workers)
+        abandoned, pool = threading.Event(), ThreadPoolExecutor(threads or self.batching.workers)
 
         def run(task: Task[Outcome]) -> Outcome:
             with self.hardware.active():
@@ -205,7 +210,7 @@ class Executor:
             return programs.compiled(call, self.hardware.devices, options)
 
         (calls,) = self.map([lambda _: self.calls()])
-        built = self.map([partial(build, call) for call in calls.values()])
+        built = self.map([partial(build, call) for call in calls.values()], cores())
         # A CPU that runs out is killed without a word, so the compiler's own count is checked.
         needed = self.batching.workers * max(map(planned_bytes, built))
         if needed > (MEMORY_SHARE * self.hardware.memory or math.inf):
@@ -234,7 +239,7 @@ def row_call(spread: Spread, function: Callable[[Any, Any], Any], shared: Any, r
 def forget_programs() -> None:
     """Free the compiled programs of all shapes, and leave the rest of JAX's caches alone."""
     programs.forget()
-    functions: list[Any] = [*driver.PROGRAMS, *stepper.PROGRAMS, _over_rows]
+    functions: list[Any] = [*driver.PROGRAMS, _over_rows]
     for function in functions:
         function.clear_cache()
 

@@ -1,5 +1,6 @@
 """What a problem's chains get: a kernel, devices, a precision and a size of batch."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -24,11 +25,11 @@ MOST_NUMPYRO_UNKNOWNS = 10**5
 """NumPyro subtracts whole energies, about half this large, which float32 still resolves."""
 CHAINS, MISMATCHED_CHAINS = 2, 4
 MEMORY_SHARE = 0.8
-CASES_A_CARD = 768
-"""A card gets no more at once. That is about a dozen chains for each multiprocessor of an H100. A
-larger batch would mostly make each round coarser."""
-STEPPER_COPIES = 12
-"""An accelerator holds this many more copies of q between the parts of a transition."""
+CASES_A_CARD = 1024
+"""A card gets no more at once. A larger batch would mostly make each round coarser."""
+LAUNCH_OPERATIONS = 3e7
+"""For each core that a card is credited with, it does this many in the time that it needs to launch
+a step's kernels. On an H100 that is 0.1 to 0.3 ms."""
 
 
 def _float32_condition(config: SamplingOptions, n: int) -> float:
@@ -78,18 +79,31 @@ class Batching(NamedTuple):
     """Calls under way at once."""
     most: int = 0
     """If positive, the size follows the work, up to this."""
+    least: int = 0
+    """A batch with fewer cases takes about as long."""
 
     @classmethod
-    def on_accelerator(cls, where: hardware.Hardware, room: int, given: int | None) -> "Batching":
-        """`room` counts the cases that each device holds, and the user may have `given` a size."""
-        size = min(given or CASES_A_CARD, room) * len(where.devices)
-        return cls(size, 1, 0 if given else size)
+    def on_accelerator(
+        cls, where: hardware.Hardware, room: int, given: int | None, step: float
+    ) -> "Batching":
+        """`room` counts the cases that each device holds, the user may have `given` a size, and a
+        `step` of one case takes that many operations. Larger matrices fill a card in smaller
+        numbers, but their factorisations take longer to launch, hence the square root."""
+        devices = len(where.devices)
+        if given:
+            return cls(min(given, room) * devices, 1)
+        hidden = LAUNCH_OPERATIONS * where.speed / devices / step
+        most, least = (
+            devices * min(2 ** max(round(math.log2(cases)), 0), CASES_A_CARD, room)
+            for cases in (max(hidden, 32 * math.sqrt(hidden)), max(hidden, 2))
+        )
+        return cls(min(least, most), 1, most, min(least, most))
 
     def halved(self, devices: int) -> "Batching | None":
         """One that needs about half the memory, if there is any."""
         if self.size > devices:
             size = self.size // devices // 2 * devices
-            return self._replace(size=size, most=min(self.most, size))
+            return self._replace(size=size, most=min(self.most, size), least=min(self.least, size))
         return self._replace(workers=self.workers // 2) if self.workers > 1 else None
 
 
@@ -118,7 +132,7 @@ def _choose_batching(
     if (config.batch_size or 1) > room:
         raise ConfigError(f"the memory holds at most {room:,} at these sizes", "batch_size")
     if where.accelerated:
-        return Batching.on_accelerator(where, room, config.batch_size)
+        return Batching.on_accelerator(where, room, config.batch_size, costs.step)
     cores = max(hardware.cores() // devices, 1)
     size = config.batch_size or min(costs.natural_batch, room)
     workers = min(cores, room // size)
@@ -173,5 +187,4 @@ def allocate(
 
 
 def case_bytes(kernel: Kernel, costs: Costs, where: hardware.Hardware) -> int:
-    copies = kernel.copies + STEPPER_COPIES * where.accelerated
-    return costs.case_bytes(copies, itemsize=8 if where.precision == "float64" else 4)
+    return costs.case_bytes(kernel.copies, itemsize=8 if where.precision == "float64" else 4)

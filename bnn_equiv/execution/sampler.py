@@ -1,16 +1,13 @@
 """The sampler: it runs jobs of chains on an executor, in chunks that can be saved."""
 
-import math
 import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
-import jax
 import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
@@ -31,15 +28,12 @@ from bnn_equiv.numerics.programs import Call
 from bnn_equiv.problems.cases import NETWORK, Cases, DatasetStream, Stage
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.sampling.driver import Driver, Snapshot, Spread, Start
-from bnn_equiv.sampling.schedule import PackedBatch, Schedule, pack
-from bnn_equiv.sampling.stepper import Stepper
+from bnn_equiv.sampling.schedule import Schedule
 from bnn_equiv.sampling.stream import ChainStream, joined
 from bnn_equiv.sampling.summary import ChainSummary, Replicas, Statistics
 
 CHUNK_OPERATIONS = 1e10
 """A call returns after this many for each core's worth of speed, to show and save progress."""
-FULL = 0.85
-"""Batches count as full if this share of their operations is neither padding nor waiting."""
 TYPICAL_SECONDS = 0.5
 """Forecasts start from a typical rate, which counts as if it had been measured for this long."""
 
@@ -99,57 +93,32 @@ class Sampler:
         large = not hardware.accelerated and self._step > LARGE_STEP
         spread = Spread(hardware.devices, in_turn=large, shortcuts=not hardware.accelerated)
         (cases,) = executor.batches(self._example)
-        calls = self._kind.calls(
+        calls = Driver.calls(
             self.kernel, type(shared).prepare, self.costs.chains, shared, cases, spread
         )
         return calls | {k: row_call(spread, f, shared, cases) for k, f in shared.programs().items()}
 
-    @property
-    def _kind(self) -> type[Driver]:
-        return Stepper if self.executor.hardware.accelerated else Driver
-
-    def prepare_for(self, cases: int, *, exactly: bool = False) -> None:
-        """Size an accelerator's batches for about this number of `cases`, and compile."""
-        self.executor.resize(cases, exactly=exactly)
-        self.executor.monitor.compile(self.executor)
-
     def sample(self, jobs: Mapping[Key, ChainJob]) -> dict[Key, Replicas]:
-        """Run the jobs. Those with one schedule share batches, whatever their t, noise and step.
-        On an accelerator, so do those with different schedules."""
+        """Run the jobs. Those with one schedule share batches, whatever their t, noise or step."""
         return self.executor.retrying_in_less_memory(partial(self._sample, jobs))
 
     def evaluate(self, program: str, jobs: Mapping[Key, Cases]) -> dict[Key, Any]:
         """Run one of the experiment's own programs, which need no chain."""
         return self.executor.evaluate(program, self._shared, jobs, f"{self._name} {program}")
 
-    def size_for(self, jobs: Iterable[ChainJob]) -> int:
-        """Choose an accelerator's batch: the largest that is FULL, from the size of the largest
-        job down to half of that. If none is, choose the fullest."""
-        work, costs = [(job.schedule, length(job.cases)) for job in jobs], self.costs
-        real = sum(count * costs.chains_of(schedule) for schedule, count in work)
-        largest, devices = max(count for _, count in work), len(self.executor.hardware.devices)
-
-        def share(size: int) -> float:
-            done = size * sum(costs.chains_of(x) for x in self.packed(work, size))
-            return min(real / done, FULL)
-
-        sizes = (devices * math.ceil(largest * k / 16 / devices) for k in range(16, 7, -1))
-        return max(sizes, key=share)
-
-    def packed(self, work: Iterable[tuple[Schedule, int]], size: int = 0) -> list[PackedBatch]:
-        """Pack the `work`, a count of cases for each schedule. The longest go first, so that
-        schedules in one batch are alike, and a CPU's workers finish together."""
-        cases, executor = Counter[Schedule](), self.executor
+    def seconds(self, work: Iterable[tuple[Schedule, int]]) -> float:
+        """Forecast the time of the `work`, a count of cases for each schedule, at the pace of the
+        jobs so far."""
+        cases, batching = Counter[Schedule](), self.executor.batching
         for schedule, count in work:
             cases[schedule] += count
-        ordered = {x: cases[x] for x in sorted(cases, key=self.costs.chains_of, reverse=True)}
-        return pack(ordered, size or executor.batching.size, mix=executor.hardware.accelerated)
+        each = [self._operations(x) for x in cases for _ in range(0, cases[x], batching.size)]
+        return max([sum(each) / batching.workers, *each]) / (self.executor.speed * self.costs.rate)
 
-    def seconds(self, work: Iterable[tuple[Schedule, int]]) -> float:
-        """Forecast the time of the `work`, as `packed` takes it, at the pace of the jobs so far."""
-        size, workers, _ = self.executor.batching
-        batches = [self.costs.chains_of(each) * size for each in self.packed(work)]
-        return max([sum(batches) / workers, *batches]) / (self.executor.speed * self.costs.rate)
+    def _operations(self, schedule: Schedule) -> float:
+        """Count those that a batch is charged."""
+        batching = self.executor.batching
+        return self.costs.chains_of(schedule) * max(batching.size, batching.least)
 
     def seconds_for(self, jobs: Iterable[ChainJob]) -> float:
         return self.seconds((job.schedule, length(job.cases)) for job in jobs)
@@ -158,22 +127,13 @@ class Sampler:
         groups: dict[Schedule, dict[Key, Cases]] = defaultdict(dict)
         for key, job in jobs.items():
             groups[job.schedule][key] = job.cases
-        waiting, batches = {k: join(each.values()) for k, each in groups.items()}, []
-        packs = self.packed((k, length(cases)) for k, cases in waiting.items())
-        for packed in packs:
-            parts = []
-            for schedule, count in zip(packed.schedules, packed.counts, strict=True):
-                parts.append(_cut(waiting[schedule], slice(count)))
-                waiting[schedule] = _cut(waiting[schedule], slice(count, None))
-            (padded,) = self.executor.batches(join(parts))
-            batches.append((padded, packed))
-
-        pieces, replicas = defaultdict(list), {}
-        for packed, outcome in zip(packs, self._run(batches), strict=True):
-            for schedule, rows in packed.parts():
-                summary, reference = _cut(outcome, rows)
-                pieces[schedule].append((summary.trimmed(schedule.draws), reference))
-        for schedule, outcomes in pieces.items():
+        # The longest go first, so that a CPU's workers finish together.
+        longest_first = sorted(groups, key=self.costs.chains_of, reverse=True)
+        batches = {x: self.executor.batches(join(groups[x].values())) for x in longest_first}
+        found = iter(self._run([(cases, x) for x in batches for cases in batches[x]]))
+        replicas = {}
+        for schedule, its_batches in batches.items():
+            outcomes = [next(found) for _ in its_batches]
             for key, (summary, reference) in split_by_job(outcomes, groups[schedule]).items():
                 moments = {
                     x: self._unpadded(getattr(summary, x)) for x in ("mean", "scatter", "last")
@@ -186,25 +146,25 @@ class Sampler:
         end, names = self.problem.n - self._shared.problem.n or None, self._shared.per_sample or ()
         return {name: x[..., :end] if name in names else x for name, x in statistics.items()}
 
-    def _run(self, batches: list[tuple[Cases, PackedBatch]]) -> list[Any]:
+    def _run(self, batches: list[tuple[Cases, Schedule]]) -> list[Any]:
         """Give each batch's summary and reference, from the journal if they are there."""
         executor, monitor, driver = self.executor, self.executor.monitor, self._driver
-        total = sum(self.costs.chains_of(packed) for _, packed in batches)
+        total = sum(self._operations(schedule) for _, schedule in batches)
         done, lock, journal = 0.0, threading.Lock(), monitor.journal
         monitor.report_progress(0.0)
 
-        def run(cases: Cases, packed: PackedBatch, abandoned: threading.Event) -> Any:
+        def run(cases: Cases, schedule: Schedule, abandoned: threading.Event) -> Any:
             nonlocal done
-            name = self._key(cases, packed)
+            name = self._key(cases, schedule)
             entry = (journal or {}).get(name)
             if entry and "summary" in entry:
                 with lock:
-                    done += self.costs.chains_of(packed)
+                    done += self._operations(schedule)
                 return ChainSummary(*entry["summary"]), entry["reference"]
-            each, before = self.costs.chains_of(packed) / packed.transitions, 0
-            chunk, started = self._chunk(packed), time.monotonic()
-            fresh = packed.transitions - (entry["done"] if entry else 0)
-            for batch in driver.sample(self._shared, cases, packed, chunk, entry):
+            each, before = self._operations(schedule) / schedule.transitions, 0
+            chunk, started = self._chunk(schedule), time.monotonic()
+            fresh = schedule.transitions - (entry["done"] if entry else 0)
+            for batch in driver.sample(self._shared, cases, schedule, chunk, entry):
                 if abandoned.is_set():
                     return None
                 if journal is not None:
@@ -214,7 +174,7 @@ class Sampler:
                     monitor.report_progress(done / total)
             summary, reference = batch.collect()
             with lock:
-                self._measure(each * fresh * executor.batching.size, time.monotonic() - started)
+                self._measure(each * fresh, time.monotonic() - started)
             if journal is not None:
                 journal[name] = {"summary": summary, "reference": reference}
             return summary, reference
@@ -229,15 +189,14 @@ class Sampler:
 
     @property
     def _driver(self) -> Driver:
-        return self._kind(self.executor.programs)
+        return Driver(self.executor.programs)
 
     def streams(
         self, job: ChainJob, first: int, snapshots: Mapping[str, Snapshot | None]
     ) -> dict[str, ChainStream]:
         """Make a stream of each batch of the job, named by the key of its snapshot."""
-        packed = PackedBatch.of(job.schedule, self.executor.batching.size)
-        way = job.schedule, self._chunk(packed), first
-        named = {self._key(x, packed): x for x in self.executor.batches(job.cases)}
+        way = job.schedule, self._chunk(job.schedule), first
+        named = {self._key(x, job.schedule): x for x in self.executor.batches(job.cases)}
         return {
             name: ChainStream(self._driver, self._shared, cases, *way, snapshots.get(name))
             for name, cases in named.items()
@@ -260,14 +219,10 @@ class Sampler:
             draws = zip(*taken, strict=True)
             return [joined(draw, rows, on_device=hardware.accelerated) for draw in draws]
 
-    def _key(self, cases: Cases, packed: PackedBatch) -> str:
-        return journal_key(f"{self._name} {packed}", cases)
+    def _key(self, cases: Cases, schedule: Schedule) -> str:
+        return journal_key(f"{self._name} {schedule}", cases)
 
-    def _chunk(self, packed: PackedBatch) -> int:
+    def _chunk(self, schedule: Schedule) -> int:
         """Choose the number of transitions in one call."""
-        each = self.costs.chains_of(packed) / packed.transitions * self.executor.batching.size
+        each = self._operations(schedule) / schedule.transitions
         return max(1, int(self.executor.speed * CHUNK_OPERATIONS / each))
-
-
-def _cut(tree: Any, rows: slice) -> Any:
-    return jax.tree.map(itemgetter(rows), tree)

@@ -178,7 +178,8 @@ def allocate_training(
         if any(isinstance(each, OwnLearner) for each in methods.values()):
             # It takes one dataset at a time, at an unknown pace, so its rounds stay small.
             room = min(room, config.batch_size or 32)
-        return where, Batching.on_accelerator(where, room, config.batch_size)
+        step = 6 * problem.n * problem.student.unknowns(problem.n)
+        return where, Batching.on_accelerator(where, room, config.batch_size, step)
     # Small datasets are batched until one pass over them takes about 2·10⁵ operations.
     usual = np.clip(2e5 / (problem.n * problem.student.unknowns(0)), 4, 64)
     size = min(config.batch_size or int(usual), room)

@@ -25,7 +25,7 @@ MOST_OPERATIONS, USUAL_SECONDS = 1e12, 600
 """Without a time limit, or with one up to the second number, a CPU's pilot aims at no more than the
 first. This grows in proportion to a longer limit and to a faster device."""
 LAUNCH_SECONDS = 1e-4
-"""A guess at the least time for one step on an accelerator, however small the step."""
+"""A step on an accelerator takes at least this long, however small it is."""
 
 FIRST_WORK = "the pilot and the first datasets"
 
@@ -157,9 +157,9 @@ class Pilot:
         return temperatures.scaled(factor) if factor < 1 and not self.fixed.rungs else None
 
     def prepare(self) -> None:
-        """Size the batches for the trials, and compile. The stages end at different times."""
+        """Compile. An accelerator's batch holds at least a usual trial."""
         executor, usual = self.sampler.executor, trial_datasets(100 * self.sampler.costs.step)
-        executor.resize(math.ceil(2 / 3 * self._stages) * usual)
+        executor.grow(usual, math.inf)
         executor.monitor.compile(executor)
 
     def run(self, tuners: Mapping[Key, Trials[Outcome]]) -> dict[Key, Outcome]:

@@ -14,7 +14,7 @@ from bnn_equiv.config.options import BUDGET
 from bnn_equiv.config.sampling import CompareConfig
 from bnn_equiv.diagnostics.checks import MOST_SHARE, last_review
 from bnn_equiv.diagnostics.findings import Finding
-from bnn_equiv.estimators.plan import Aim
+from bnn_equiv.estimators.plan import CHECKED_ONE_IN, Aim
 from bnn_equiv.execution.executor import ROUND_SECONDS, Executor
 from bnn_equiv.records.averaging import SHORT_RUN, Estimate, failed
 from bnn_equiv.results.checkpoint import records_to_data
@@ -168,39 +168,32 @@ class Rounds(NamedTuple):
     def growing(cls, executor: Executor, operations: float) -> "Rounds":
         """Give a CPU's rounds, for records of these `operations`. They are whole batches, since a
         batch takes as long part empty as full."""
-        batch, workers, _ = executor.batching
+        batch, workers = executor.batching.size, executor.batching.workers
         fitting = ROUND_OPERATIONS / (batch * operations)
         least = batch * workers
         return cls(batch, max(batch, 2), least, least * math.ceil(fitting), operations=operations)
 
     @classmethod
-    def filling(
-        cls,
-        executors: Sequence[Executor],
-        core_seconds: float,
-        need: Need,
-        size_for: Callable[[int], int] = int,
-    ) -> "Rounds":
-        """Give an accelerator's next round, for records that would take a core so long, and resize
-        its batches to the `size_for` that many datasets. The datasets that are still wanted are
-        cut into as few equal rounds as will do, at the pace that was measured."""
+    def filling(cls, executors: Sequence[Executor], core_seconds: float, need: Need) -> "Rounds":
+        """Give an accelerator's next round, for records that would take a core so long, and let
+        its batches grow. The datasets that are still wanted are cut into as few equal rounds of
+        whole batches as will do, at the pace that was measured."""
         pace = need.pace or core_seconds / min(each.speed for each in executors)
         # Too small a batch takes as long as a larger one, so rounds grow until they take longer.
         aim = max(ROUND_SECONDS, 2 * need.quickest)
         allowed = need.seconds if need.done else need.seconds / 2
-        room = min(each.batching.most or math.inf for each in executors)
-        most = max(int(min(min(aim, allowed) / pace, room)), 2)
+        most = max(int(min(aim, allowed) / pace), 2)
+        most = executors[0].monitor.recall(f"round after {need.done} datasets", most)
         left = max(need.wanted - need.done, 2)
-        count = most if math.isinf(left) else math.ceil(left / math.ceil(left / most))
-        if need.done:  # Fewer would take as long, or be too few to compile for.
-            count = max(
-                count,
-                *(x.batching.size if x.programs else min(most, CHECK_EVERY) for x in executors),
-            )
-        count = executors[0].monitor.recall(f"round after {need.done} datasets", count)
         for executor in executors:
-            executor.resize(size_for(count))
-        return cls(min(executors[0].batching.size, count), count, count, count, start=need.done)
+            executor.grow(int(min(left, most)) // CHECKED_ONE_IN, min(left * pace, need.seconds))
+        batch = max(each.batching.size for each in executors)
+        fitting = max(most // batch, 1)
+        wanted = fitting if math.isinf(left) else math.ceil(left / batch)
+        count = batch * math.ceil(wanted / math.ceil(wanted / fitting))
+        if not need.done:  # Each record costs the host some time, even in a batch that has room.
+            count = int(min(count, left, most))
+        return cls(min(batch, count), count, count, count, start=need.done)
 
     @classmethod
     def equal(cls, batch: int, batches: int) -> "Rounds":

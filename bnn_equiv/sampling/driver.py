@@ -16,16 +16,8 @@ from jax.sharding import Mesh, PartitionSpec
 
 from bnn_equiv.numerics.arrays import aside, normals, precise, shortcuts_taken
 from bnn_equiv.numerics.programs import Call, outputs
-from bnn_equiv.sampling.kernel import Info, Kernel, State, Tempered
-from bnn_equiv.sampling.schedule import (
-    MOVE,
-    NO_DRAW,
-    SLOTS,
-    TEMPERED,
-    PackedBatch,
-    Schedule,
-    columns,
-)
+from bnn_equiv.sampling.kernel import Kernel, State, Tempered
+from bnn_equiv.sampling.schedule import MOVE, NO_DRAW, SLOTS, TEMPERED, Schedule
 from bnn_equiv.sampling.summary import ChainSummary, Running, Statistics
 
 # The rows of a batch are shared among devices. They are independent, so devices never talk.
@@ -131,7 +123,8 @@ class Chunk(NamedTuple):
     def of(cls, schedule: Schedule, first: int, last: int, dtype: np.dtype) -> "Chunk":
         table = np.zeros(ROWS, MOVE)
         table[: last - first] = schedule.moves(np.arange(first, last))
-        moves = columns(table, dtype)
+        columns = {name: table[name] for name in MOVE.names or ()}
+        moves = {k: x.astype(dtype if x.dtype.kind == "f" else x.dtype) for k, x in columns.items()}
         return cls(np.int32(first), np.int32(last - first), np.int32(schedule.draws), moves)
 
 
@@ -140,14 +133,13 @@ class Batch(NamedTuple):
 
     chains: Chain
     reference: Statistics
-    packed: PackedBatch
+    schedule: Schedule
     done: int
 
     def collect(self) -> tuple[ChainSummary, Statistics]:
         reference = {name: np.asarray(x) for name, x in self.reference.items()}
         summary = ChainSummary.collect(self.chains.moments, self.chains.counts, reference)
-        first, *others = self.packed.schedules
-        return summary if others else summary.trimmed(first.draws), reference
+        return summary.trimmed(self.schedule.draws), reference
 
     def snapshot(self) -> Snapshot:
         """Give the chains' state without the random keys, which follow from the cases."""
@@ -164,7 +156,7 @@ class Batch(NamedTuple):
 class Driver:
     """A driver holds the programs for one shape of batch. All numbers are their arguments.
 
-    This one suits a CPU: a batch has one schedule, and one call makes a chunk of its transitions.
+    A batch has one schedule, and one call makes a chunk of its transitions.
     """
 
     def __init__(self, programs: Mapping[str, Any]) -> None:
@@ -190,46 +182,38 @@ class Driver:
         advance = spread, kernel, targets, states, cases.step_size, chunk
         return {"begin": (begin, first), "advance": (_advance, advance)}
 
-    def _from_prior(self, packed: PackedBatch) -> Any:
-        return packed.from_prior[0]
-
-    def _advanced(self, targets: Target, batch: Batch, sizes: np.ndarray, stop: int) -> Chain:
-        (schedule,) = batch.packed.schedules
-        chunk = Chunk.of(schedule, batch.done, stop, sizes.dtype)
-        return self._programs["advance"](targets, batch.chains, sizes, chunk)
-
     def sample(
         self,
         shared: Any,
         cases: Any,
-        packed: PackedBatch,
+        schedule: Schedule,
         chunk: int,
         snapshot: Snapshot | None = None,
     ) -> Iterator[Batch]:
         """Yield after every `chunk` transitions, or more often."""
-        total, chunk = packed.transitions, min(chunk, ROWS)
+        total, chunk = schedule.transitions, min(chunk, ROWS)
         stops = (min(first + chunk, total) for first in range(0, total, chunk))
-        return self.sample_to(shared, cases, packed, stops, snapshot)
+        return self.sample_to(shared, cases, schedule, stops, snapshot)
 
     def sample_to(
         self,
         shared: Any,
         cases: Any,
-        packed: PackedBatch,
+        schedule: Schedule,
         stops: Iterable[int],
         snapshot: Snapshot | None = None,
     ) -> Iterator[Batch]:
         """Yield after each of these numbers of transitions, which are at most ROWS apart. Those
         before the snapshot are skipped."""
-        targets, chains, reference = self._programs["begin"](
-            shared, cases, self._from_prior(packed)
-        )
-        batch, sizes = Batch(chains, reference, packed, 0).at(snapshot), cases.step_size
+        from_prior = np.bool_(schedule.from_prior)
+        targets, chains, reference = self._programs["begin"](shared, cases, from_prior)
+        batch, sizes = Batch(chains, reference, schedule, 0).at(snapshot), cases.step_size
         del chains
         for stop in stops:
             if stop > batch.done:
-                moved = jax.block_until_ready(self._advanced(targets, batch, sizes, stop))
-                batch = batch._replace(chains=moved, done=stop)
+                chunk = Chunk.of(schedule, batch.done, stop, sizes.dtype)
+                moved = self._programs["advance"](targets, batch.chains, sizes, chunk)
+                batch = batch._replace(chains=jax.block_until_ready(moved), done=stop)
             if stop == batch.done:
                 yield batch
 
@@ -243,8 +227,6 @@ def begin(
     cases: Any,
     from_prior: Array,
 ) -> tuple[Target, Chain, Statistics]:
-    """`from_prior` is one flag for all cases, or one for each."""
-
     def begin_case(shared: Any, case: Any, from_prior: Array) -> tuple[Target, Chain, Statistics]:
         target, key, position, reference, origin = prepare(shared, case)
 
@@ -260,8 +242,7 @@ def begin(
         keys = jax.random.split(key, (2, chains, 3))[from_prior.astype(int)]
         return target, spread.over_rows(begin_chain, (0,))(keys), reference
 
-    axes = None, 0, 0 if from_prior.ndim else None
-    return spread.over_devices(begin_case, axes)(shared, cases, from_prior)
+    return spread.over_devices(begin_case, (None, 0, None))(shared, cases, from_prior)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -284,39 +265,16 @@ def _transition(
 ) -> Chain:
     move = {name: column[row] for name, column in chunk.moves.items()}
     move |= {"number": chunk.first + row, "draws": chunk.draws}
-    departure = depart(move, chain, own_size)
-    tempered, key, state = tempered_for(move, target), departure.key, departure.state
-    end, info = kernel.transition(key, state, tempered, departure.step_size, move["steps"])
-    chain = arrive(move, departure.chain, departure.work, end, info)
-    return chain._replace(moments=read(move, chain, target))
-
-
-def tempered_for(move: Move, target: Target) -> Tempered:
-    return Tempered(target.posterior, move["power"], move["steps"])
-
-
-class Departure(NamedTuple):
-    chain: Chain
-    work: Array
-    """This is the transition's own rise × ℓ."""
-    key: Array
-    state: State
-    """ℓ is at the transition's power."""
-    step_size: Array
-
-
-def depart(move: Move, chain: Chain, own_size: Array) -> Departure:
-    """Do what comes before a trajectory."""
     key = jax.random.fold_in(chain.keys[0], move["number"])
     work = move["rise"] * chain.state.log_likelihood
     chain = chain._replace(work=chain.work + work)
     chain = jax.lax.cond(move["settles"], _settle, lambda chain, _: chain, chain, key)
+
     step_size = jnp.where(move["step_size"] > 0, move["step_size"], own_size)
-    return Departure(chain, work, key, chain.state.scaled(move["power"]), step_size)
+    tempered = Tempered(target.posterior, move["power"], move["steps"])
+    start = chain.state.scaled(move["power"])
+    end, info = kernel.transition(key, start, tempered, step_size, move["steps"])
 
-
-def arrive(move: Move, chain: Chain, work: Array, end: State, info: Info) -> Chain:
-    """Do what comes after it, except for the draw."""
     state = end.scaled(1 / move["power"])
     # Weights that the likelihood ignores may move while all that matter are stuck.
     moved = jnp.any(state.position != chain.state.position) & (info.acceptance > 0)
@@ -326,10 +284,11 @@ def arrive(move: Move, chain: Chain, work: Array, end: State, info: Info) -> Cha
     anchor, since = jax.lax.cond(
         move["anchors"], lambda: (state, jnp.zeros_like(work)), lambda: (chain.anchor, chain.work)
     )
-    return Chain(chain.keys, state, anchor, since, chain.moments, counts)
+    chain = Chain(chain.keys, state, anchor, since, chain.moments, counts)
+    return chain._replace(moments=_read(move, chain, target))
 
 
-def read(move: Move, chain: Chain, target: Target) -> Running:
+def _read(move: Move, chain: Chain, target: Target) -> Running:
     """Add the statistics of the chain's state to its moments, if the move ends in a draw, and to
     its history, if it has one."""
     before, draw = chain.moments, move["draw"]

@@ -61,7 +61,7 @@ class Trajectory(Protocol):
 
 
 class Kernel(NamedTuple):
-    """A reversible transition in three parts, so that the host can launch its steps one by one."""
+    """A reversible transition in three parts: a beginning, any number of steps, and an end."""
 
     begin: Callable[[Array, State, Any, Array], tuple[Trajectory, Any]]
     """(key, state, Tempered, step size) ↦ (trajectory, its first point)."""
@@ -73,8 +73,6 @@ class Kernel(NamedTuple):
     """The mean acceptance that it aims for."""
     patience: int = 1
     """How many times the usual steps a trial of it may take, as they are many and cheap."""
-    stepwise: bool = True
-    """If false, its steps do nothing, and the trajectory's end does all the work."""
 
     def transition(
         self, key: Array, state: State, target: Any, step_size: Array, steps: Array

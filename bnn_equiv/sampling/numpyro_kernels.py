@@ -99,4 +99,4 @@ def _jittered(key: Array, step_size: Array) -> Array:
 
 HMC = Kernel(Leapfrog.begin, length=math.pi / 2, copies=16)
 # Past half a turn the prior's orbits close, and a tree can miss its own U-turn.
-NUTS = Kernel(Tree.begin, length=math.pi, copies=60, stepwise=False)
+NUTS = Kernel(Tree.begin, length=math.pi, copies=60)

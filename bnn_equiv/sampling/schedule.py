@@ -5,10 +5,8 @@ chains, for annealing in either direction and for tempered transitions.
 """
 
 import math
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
-from itertools import accumulate, pairwise
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,12 +107,6 @@ MOVE = np.dtype(
     + [(name, np.int32) for name in ("steps", "slot", "draw")]
     + [(name, bool) for name in ("settles", "anchors")]
 )
-
-
-def columns(moves: np.ndarray, dtype: np.dtype) -> dict[str, np.ndarray]:
-    """Give a table's columns by name, with its floats in this type."""
-    named = {name: moves[name] for name in moves.dtype.names or ()}
-    return {k: x.astype(dtype if x.dtype.kind == "f" else x.dtype) for k, x in named.items()}
 
 
 class Schedule(NamedTuple):
@@ -227,89 +219,3 @@ def _reverse(temperatures: Temperatures) -> Moves:
     moves[["power", "step_size", "steps"]][0] = NO_POWER, temperatures.length, 1
     moves["rise"], moves["slot"] = -forward["rise"], forward["slot"]
     return moves[::-1]
-
-
-# Cases with different schedules can share a batch, which saves an accelerator from padding.
-#
-# The chains of such a batch make their transitions together. Each waits for the longest trajectory,
-# and the short schedules start late, so that all end together and their draws coincide.
-
-TABLE = np.dtype([*MOVE.descr, ("number", np.int32), ("draws", np.int32)])
-"""A MOVE, its number within its own schedule, and that schedule's count of draws."""
-
-
-@dataclass(frozen=True)
-class PackedBatch:
-    """The first `counts[0]` rows of a batch follow the first schedule, and so on."""
-
-    schedules: tuple[Schedule, ...]
-    counts: tuple[int, ...]
-
-    @classmethod
-    def of(cls, schedule: Schedule, rows: int) -> "PackedBatch":
-        return cls((schedule,), (rows,))
-
-    def parts(self) -> Iterator[tuple[Schedule, slice]]:
-        """Give each schedule with its rows."""
-        ends = pairwise(accumulate(self.counts, initial=0))
-        return zip(self.schedules, (slice(*each) for each in ends), strict=True)
-
-    @property
-    def from_prior(self) -> np.ndarray:
-        return np.repeat([each.from_prior for each in self.schedules], self.counts)
-
-    @cached_property
-    def transitions(self) -> int:
-        return max(each.transitions for each in self.schedules)
-
-    @cached_property
-    def all_steps(self) -> int:
-        """Count the steps that the batch takes, one after another."""
-        if not self.schedules[1:]:
-            return self.schedules[0].all_steps
-        return int(self.table(0, self.transitions)["steps"].max(axis=1).sum())
-
-    @cached_property
-    def draws(self) -> int:
-        """Count the transitions after which any row has a draw."""
-        if not self.schedules[1:]:
-            return self.schedules[0].draws
-        return int((self.table(0, self.transitions)["draw"] >= 0).any(axis=1).sum())
-
-    def table(self, first: int, last: int) -> np.ndarray:
-        """Give a row for each of these transitions, with a column for each schedule. One that has
-        not started yet has no steps."""
-        table = np.zeros((last - first, len(self.schedules)), TABLE)
-        table["power"], table["draw"] = 1, NO_DRAW
-        for column, schedule in zip(table.T, self.schedules, strict=True):
-            numbers = np.arange(first, last) - (self.transitions - schedule.transitions)
-            started = numbers >= 0
-            column[list(MOVE.names or ())][started] = schedule.moves(numbers[started])
-            column["number"], column["draws"] = numbers.clip(0), schedule.draws
-        return table
-
-
-def pack(cases: Mapping[Schedule, int], size: int, *, mix: bool) -> list[PackedBatch]:
-    """Share the `cases`, a count for each schedule, among batches of this size.
-
-    With `mix`, those that fill no batch of their own are packed together in the order given, so
-    like schedules should be neighbours. A batch that is not full is padded with its last schedule.
-    """
-    batches, open_batch = [], dict[Schedule, int]()
-
-    def close() -> None:
-        *counts, _ = open_batch.values()
-        batches.append(PackedBatch(tuple(open_batch), (*counts, size - sum(counts))))
-        open_batch.clear()
-
-    for schedule, count in cases.items():
-        whole, left = divmod(count, size)
-        batches += [PackedBatch((schedule,), (size,))] * whole
-        while left:
-            open_batch[schedule] = min(left, room := size - sum(open_batch.values()))
-            left -= open_batch[schedule]
-            if open_batch[schedule] == room or not mix:
-                close()
-    if open_batch:
-        close()
-    return batches

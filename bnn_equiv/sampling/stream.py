@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from bnn_equiv.sampling.driver import ROWS, Driver, Snapshot
-from bnn_equiv.sampling.schedule import LOCAL, PackedBatch, Schedule
+from bnn_equiv.sampling.schedule import LOCAL, Schedule
 from bnn_equiv.sampling.summary import Shapes, Statistics, by_name, shapes_of
 
 EVENTS = ("acceptance", "moved", "diverged")
@@ -62,8 +62,7 @@ class ChainStream:
         """It never lies past a draw of the last `take`, which the caller may not have used yet."""
         self._schedule, self._first = schedule, first
         stops = self._stops(min(chunk, ROWS))
-        packed = PackedBatch.of(schedule, len(cases.step_size))
-        self._batches = driver.sample_to(shared, cases, packed, stops, snapshot)
+        self._batches = driver.sample_to(shared, cases, schedule, stops, snapshot)
 
     def take(self, count: int, abandoned: Event) -> list[Drawn]:
         self.snapshot, taken = self._latest, list[Drawn]()

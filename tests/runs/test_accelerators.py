@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import bnn_equiv
-from benchmarks.cards import CARDS, Card, Count
+from benchmarks.cuda import as_on_a_card
 from bnn_equiv.commands.compare import next_round, set_up
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sample import TrainConfig
@@ -21,7 +21,7 @@ from bnn_equiv.execution import hardware
 from bnn_equiv.execution.costs import Costs
 from bnn_equiv.execution.executor import ROUND_SECONDS, Executor
 from bnn_equiv.execution.resources import allocate, case_bytes
-from bnn_equiv.execution.sampler import ChainJob, Sampler
+from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.learners.learner import OwnLearner
 from bnn_equiv.learners.trainer import allocate_training, prepare_methods
 from bnn_equiv.pilot.trials import Pilot, share_of
@@ -118,8 +118,8 @@ def test_a_batch_is_sized_to_the_fullest_device(monkeypatch):
         monkeypatch.setattr(hardware, "find_devices", lambda kind: tuple(cards))
         resources = allocate(resolve(None, {"d": 400}), make_problem(d=400, p=400, n=800))
         each = case_bytes(*resources[:3])
-        assert min(free) / 2 < resources.batching.size / len(free) * each < min(free)
-        return resources.batching.size
+        assert min(free) / 2 < resources.batching.most / len(free) * each < min(free)
+        return resources.batching.most
 
     assert size(10**9, 10**10, 10**10) == 3 * size(10**9)
 
@@ -226,9 +226,11 @@ def test_those_methods_lose_nothing_in_float32():
         assert abs(single.estimates[name].value - estimate.value) <= estimate.se / 100
 
 
-@pytest.mark.parametrize(("wanted", "ends"), [(128, [128]), (1000, [500, 1000]), (2, [2])])
-def test_a_cards_rounds_are_as_few_as_fit_and_equal(wanted, ends):
-    executor, found = Sampler(*CARDS["H100"].set_up({"d": 32})).executor, [0]
+@pytest.mark.parametrize(
+    ("wanted", "ends"), [(128, [128]), (40_000, [10_240, 20_480, 30_720, 40_960]), (2, [2])]
+)
+def test_a_cards_rounds_are_as_few_as_fit_and_of_whole_batches(wanted, ends):
+    executor, found = Sampler(*as_on_a_card({"d": 32})).executor, [0]
     while found[-1] < wanted:
         need = Need(found[-1], wanted, math.inf)
         found.append(Rounds.filling([executor], 0.1, need).around(found[-1])[1])
@@ -236,7 +238,7 @@ def test_a_cards_rounds_are_as_few_as_fit_and_equal(wanted, ends):
 
 
 def test_a_cards_round_takes_half_of_a_short_time_limit_at_most():
-    executor = Sampler(*CARDS["T4"].set_up({"d": 32})).executor
+    executor = Sampler(*as_on_a_card({"d": 32})).executor
     assert Rounds.filling([executor], 16.0, Need(0, math.inf, 10)).first == 5 * 64 / 16
 
 
@@ -246,7 +248,6 @@ def rounds_of(monkeypatch, seconds_for, memory=80e9, **options):
     now, rounds = [0.0], []
     monkeypatch.setattr("bnn_equiv.runs.budget.time", SimpleNamespace(monotonic=lambda: now[0]))
     monkeypatch.setattr(Executor, "compile", lambda executor: executor.programs.update(some=None))
-    monkeypatch.setattr(Sampler, "size_for", lambda _, jobs: len(*jobs))
 
     def make(numbers):
         rounds.append(len(numbers))
@@ -254,9 +255,8 @@ def rounds_of(monkeypatch, seconds_for, memory=80e9, **options):
         return pd.DataFrame({"x": numbers})
 
     estimator = Mock(operations=lambda costs, _: 10 * costs.rate)
-    estimator.jobs = lambda plan, source, indices: ({0: indices}, None)
     with running("error", resolve(None, {"quiet": True}), {}, Clock()) as run:
-        sampler = Sampler(*Card(memory).set_up({"d": 8} | options), run)
+        sampler = Sampler(*as_on_a_card({"d": 200} | options, memory), run)
         gather(run, Budget((), 20_000), lambda x: next_round(estimator, sampler, None, x), make)
     return rounds
 
@@ -266,7 +266,7 @@ def rounds_of(monkeypatch, seconds_for, memory=80e9, **options):
 def test_a_cards_rounds_follow_its_measured_speed_and_not_its_memory(monkeypatch, cores, options):
     first, *later = rounds_of(monkeypatch, lambda count: 10 * count / cores, **options)
     assert first == 128
-    assert np.median(later) == pytest.approx(ROUND_SECONDS * cores / 10, rel=0.05)
+    assert 0 <= ROUND_SECONDS * cores / 10 - np.median(later) < 64  # It is whole batches.
 
 
 def test_slow_rounds_grow_as_long_as_that_costs_little_time(monkeypatch):
@@ -276,7 +276,7 @@ def test_slow_rounds_grow_as_long_as_that_costs_little_time(monkeypatch):
 
 
 def test_the_first_round_and_the_chunks_follow_the_speed_of_the_pilots_chains(monkeypatch):
-    sampler, now = Sampler(*CARDS["H100"].set_up({"d": 32, "batch_size": 4})), [0.0]
+    sampler, now = Sampler(*as_on_a_card({"d": 32, "batch_size": 4})), [0.0]
     schedule, costs = Schedule(10, 0, 10**6), sampler.costs
     each = 4 * costs.chains_of(schedule) / schedule.transitions / (2 * costs.rate)
     chunks = []
@@ -301,29 +301,31 @@ def test_the_first_round_and_the_chunks_follow_the_speed_of_the_pilots_chains(mo
 
 def test_a_cards_pilot_follows_neither_its_memory_nor_the_clock():
     def allowance(memory, measured):
-        sampler = Sampler(*Card(memory).set_up({"d": 400}))
+        sampler = Sampler(*as_on_a_card({"d": 400}, memory))
         sampler.executor.speed = measured
         return Pilot(sampler, resolve(None, {}), None).share
 
     assert allowance(4e9, 64) == allowance(512e9, 64) == allowance(512e9, 1)
 
 
-@pytest.mark.parametrize("card", CARDS)
-def test_stages_and_checks_of_many_lengths_fill_a_few_batches(card):
-    sampler, count = Sampler(*CARDS[card].set_up({"d": 32})), Count()
-    lengths = {128: (56, 28, 20, 24, 31), 44: (88, 23, 17, 22), 15: (53, 43, 50)}
-    jobs = [
-        ChainJob(
-            DatasetStream(0).cases(sampler.problem.student, NETWORK, np.arange(cases), 1.0),
-            schedule,
-        )
-        for cases, each in lengths.items()
-        for schedule in (Schedule(3 + length // 20, length - 16, 16) for length in each)
-    ]
-    sampler.executor.resize(sampler.size_for(jobs))
-    count.add(sampler, jobs)
-    assert 0.8 < count.real / count.done < 1
-    assert count.batches <= 14
+@pytest.mark.parametrize("d", [8, 32, 128])
+def test_a_default_run_on_a_card_compiles_once_and_a_long_one_fills_the_card(d):
+    sampler = Sampler(*as_on_a_card({"d": d}))
+    executor = sampler.executor
+    executor.compile = Mock(side_effect=lambda: executor.programs.update(some=None))
+    Pilot(sampler, resolve(None, {}), None).prepare()
+    Rounds.filling([executor], 0.1, Need(0, 128, 40))
+    assert executor.programs
+    Rounds.filling([executor], 0.1, Need(128, math.inf, 3600))
+    assert executor.batching.size == executor.batching.most >= 128
+
+
+def test_a_batch_too_small_to_fill_a_card_is_forecast_to_take_as_long():
+    sampler = Sampler(*as_on_a_card({"d": 32}))
+    full = sampler.seconds([(Schedule(5, 5, 5), sampler.executor.batching.size)])
+    sampler.executor.resize(4)
+    assert sampler.seconds([(Schedule(5, 5, 5), 4)]) == full
+    assert sampler.seconds([(Schedule(5, 5, 5), 5)]) == 2 * full
 
 
 def test_the_pilots_limits_grow_with_the_time_limit_and_the_device():
@@ -337,8 +339,7 @@ def test_the_pilots_limits_grow_with_the_time_limit_and_the_device():
 
 
 def test_the_clock_cuts_a_cards_round_in_whole_batches_and_no_round_is_less_than_one():
-    executor = Sampler(*CARDS["H100"].set_up({"d": 32})).executor
-    executor.resize(100)
-    executor.programs = {"compiled": None}
+    executor = Sampler(*as_on_a_card({"d": 32})).executor
+    executor.batching = executor.batching._replace(size=100, least=100)
     rounds = Rounds.filling([executor], 0.1, Need(200, 208, 0.001))
     assert (rounds.batch, rounds.around(200)) == (100, (200, 300))

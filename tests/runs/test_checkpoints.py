@@ -23,7 +23,6 @@ from bnn_equiv.results.checkpoint import read_checkpoint
 from bnn_equiv.runs.context import Checkpointer, running
 from bnn_equiv.runs.progress import Clock
 from bnn_equiv.sampling import driver
-from bnn_equiv.sampling.stepper import Stepper
 from tests.helpers import ROOT, STORED, TINY
 
 UNFINISHED = STORED.with_name("format_1_checkpoint")
@@ -133,17 +132,8 @@ def test_an_accelerator_repeats_little_though_its_steps_are_young_and_its_speed_
     meter, tmp_path, as_accelerator, monkeypatch
 ):
     """The speed that the pilot measures asks for one round. A resumed run would choose many."""
-    options, advanced = (
-        TINY | {"precision": "float64", "t_nodes": 1, "datasets": 40},
-        Stepper._advanced,
-    )
-
-    def counted(stepper, targets, batch, sizes, stop):
-        meter.add(stop - batch.done)
-        return advanced(stepper, targets, batch, sizes, stop)
-
+    options = TINY | {"precision": "float64", "t_nodes": 1, "datasets": 40}
     as_accelerator()
-    monkeypatch.setattr(Stepper, "_advanced", counted)
     monkeypatch.setattr(Hardware, "speed", 1e-9)
     monkeypatch.setattr(Sampler, "_measure", lambda own, *_: setattr(own.executor, "speed", 1e9))
     expected, work = meter.count(lambda: compare(**options))

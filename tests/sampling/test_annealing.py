@@ -12,7 +12,7 @@ from scipy import special, stats
 
 from bnn_equiv.estimators.evidence import Bracket, log_mean_exp
 from bnn_equiv.sampling.driver import Driver, Spread, Start
-from bnn_equiv.sampling.schedule import NO_POWER, PackedBatch, Schedule, Temperatures
+from bnn_equiv.sampling.schedule import NO_POWER, Schedule, Temperatures
 from bnn_equiv.sampling.split_hmc import SPLIT_HMC
 from tests.oracles import Known, assert_agrees, mean_of
 
@@ -65,9 +65,7 @@ def driver():
 
 
 def run(schedule, chunk=1000):
-    *_, batch = driver().sample(
-        np.float32(NOISE), ROWS, PackedBatch.of(schedule, len(ROWS[0])), chunk
-    )
+    *_, batch = driver().sample(np.float32(NOISE), ROWS, schedule, chunk)
     return batch.collect()
 
 

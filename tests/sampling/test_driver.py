@@ -12,7 +12,7 @@ from bnn_equiv.diagnostics import mixing
 from bnn_equiv.sampling import adaptation
 from bnn_equiv.sampling.driver import Driver, Spread, Start
 from bnn_equiv.sampling.numpyro_kernels import NUTS
-from bnn_equiv.sampling.schedule import PackedBatch, Schedule
+from bnn_equiv.sampling.schedule import Schedule
 from bnn_equiv.sampling.split_hmc import SPLIT_HMC
 from bnn_equiv.sampling.summary import TRACE_LENGTH
 from tests.oracles import Known, assert_agrees, mean_of
@@ -59,8 +59,7 @@ def driver(kernel):
 
 def sample(schedule, *, kernel=SPLIT_HMC, stiffness=8, step_size=0.2, chunk=1000):
     cases = rows(step_size)
-    packed = PackedBatch.of(schedule, len(cases.index))
-    *_, batch = driver(kernel).sample(np.float32(stiffness), cases, packed, chunk)
+    *_, batch = driver(kernel).sample(np.float32(stiffness), cases, schedule, chunk)
     return batch.collect()[0]
 
 

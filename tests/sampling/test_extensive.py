@@ -139,9 +139,8 @@ def test_only_the_forces_products_are_lowered_in_half_precision(monkeypatch, as_
         assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
         assert all(line.endswith("xf32>") or "<f32>" in line for line in products)
         halved[name] = sum("xf16>" in line for line in products)
-    # The accept step is in `arrive`, and the statistics are in `read`.
-    assert {"arrive", "read", "begin"} <= halved.keys()
-    assert {name: count for name, count in halved.items() if count} == {"depart": 2, "step": 2}
+    # Those of the force at a trajectory's start and in a step. The accept step has none.
+    assert {name: count for name, count in halved.items() if count} == {"advance": 4}
 
 
 @pytest.mark.exhaustive

@@ -118,6 +118,9 @@ class Annealer:
         name = f"{self.stage.name} annealed at noise {self.model.noise!r}"
         annealed = Annealed(*self.checkpointer.state.get(name, np.empty((2, 0))))
         chains, at_least = self.sampler.costs.chains, max(at_least, 1)
+        executor = self.sampler.executor
+        executor.grow(0, 0)  # The chains may have left its batches too small to fill a card.
+        executor.monitor.compile(executor)
 
         def jobs_for(first: int, end: int) -> dict[Stage, ChainJob]:
             indices = np.arange(first, end)
@@ -137,8 +140,9 @@ class Annealer:
                 checks = checks[: len(checks) // 2]
             if not checks or (runs >= at_least and _settled(annealed.forward, target)):
                 return annealed
-            self.sampler.prepare_for(checks[-1] - done)
             jobs = jobs_for(done, checks[-1])
+            executor.grow(checks[-1] - done, self.sampler.seconds_for(jobs.values()))
+            executor.monitor.compile(executor)
             fresh = {k: log_weights(each) for k, each in self.sampler.sample(jobs).items()}
             forward = np.append(annealed.forward, fresh[self.stage])
             due = (chains * cases for cases in checks if chains * cases >= at_least)

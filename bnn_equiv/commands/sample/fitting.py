@@ -155,7 +155,7 @@ def _best_noise(run: Run, job: Fitting, lowest: float) -> float:
     if model.linear:
         return GaussianEvidence(model, dataset.X, dataset.y).best_noise(lowest)
     sampler = _sampler(run, job)
-    sampler.prepare_for(annealing.TRIED_RUNS // sampler.costs.chains)
+    run.compile(sampler.executor)
     return annealing.best_noise(run, sampler, job.config, lowest)
 
 

@@ -61,7 +61,8 @@ class Inference:
         if "tuning" not in checkpointer.state:
             self._pilot().prepare()
         tuning = Tuning.from_dict(self.run.tuned("tuning", partial(self._tune, variance)))
-        self.sampler.prepare_for(self._cases, exactly=True)
+        self.sampler.executor.resize(self._cases)
+        self.run.compile(self.sampler.executor)
         annealing_s = self._foresee(tuning, anneals)
         timely = self._timer("sampling", 1 / (1 + anneals), spared=annealing_s)
         sampled = self._sample(tuning, timely)

@@ -10,94 +10,21 @@ import pandas as pd
 import pytest
 
 import bnn_equiv
-from benchmarks.cards import CARDS
-from bnn_equiv.commands.compare import set_up
+from benchmarks.cuda import as_on_a_card
 from bnn_equiv.commands.sample import annealing
 from bnn_equiv.commands.sample.chains import Thinned
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.config.sampling import ErrorConfig
 from bnn_equiv.estimators import prediction
-from bnn_equiv.execution.executor import Monitor
 from bnn_equiv.execution.hardware import Hardware
-from bnn_equiv.execution.sampler import ChainJob, Sampler
-from bnn_equiv.problems.cases import NETWORK, DatasetStream
+from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.results.checkpoint import read_checkpoint
 from bnn_equiv.runs.context import running
 from bnn_equiv.runs.progress import Clock
-from bnn_equiv.sampling.schedule import Schedule, Temperatures
-from tests.helpers import TINY, make_sampler, thorough
+from bnn_equiv.sampling.schedule import Temperatures
+from tests.helpers import TINY
 
 RUN = TINY | {"precision": "float64", "datasets": 10}
 LADDER = Temperatures((2, 3), (1, 2), 1.5)
-SCHEDULES = {
-    Schedule(3, 2, 70): 5,
-    Schedule(5, 1, 4, annealed_burn_in=6): 2,
-    Schedule(1, 0, 0, forward=LADDER): 3,
-    Schedule(2, 1, 0, reverse=LADDER): 1,
-    Schedule(2, 0, 3, tempered=LADDER): 2,
-}
-GENERAL = {"estimator": "general"}
-
-
-def jobs_for(sampler, schedules=SCHEDULES):
-    model, stages = sampler.problem.student, [NETWORK.at(t) for t in (0.0, 1.0, 0.0, 0.4, 1.0)]
-    return {
-        k: ChainJob(DatasetStream(k).cases(model, stages[k], np.arange(count), 0.3), schedule)
-        for k, (schedule, count) in enumerate(schedules.items())
-    }
-
-
-def assert_alike(found, expected):
-    for key, replicas in expected.items():
-        pairs = zip(*(jax.tree.leaves(x[:2]) for x in (found[key], replicas)), strict=True)
-        for ours, theirs in pairs:
-            assert ours.shape == theirs.shape
-            np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-8)
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        thorough(GENERAL | {"readout": "sign", "flip": 0.1, "estimator": "annealing"}),
-        thorough({"activation": "sign", "readout": "sign", "sampler": "blocks"}),
-        thorough({"activation": "sign", "readout": "sign", "sampler": "crank"}),
-        thorough(GENERAL | {"sampler": "hmc", "activation": "relu"}),
-        thorough(GENERAL | {"sampler": "nuts", "activation": "relu"}),
-    ],
-    ids=["guided", "blocks", "crank", "hmc", "nuts"],
-)
-def test_packed_chains_are_those_of_the_cpu(options, as_accelerator):
-    options = RUN | options | {"batch_size": 4}
-    plain = make_sampler(**options)
-    expected = plain.sample(jobs_for(plain))
-    as_accelerator()
-    packed = make_sampler(**options)
-    assert len(packed.packed(SCHEDULES.items())) == 4
-    assert_alike(packed.sample(jobs_for(packed)), expected)
-
-
-@pytest.mark.thorough
-def test_a_packed_batch_takes_the_steps_that_are_counted_and_resumes(as_accelerator, monkeypatch):
-    class Journal(dict):
-        """It keeps only the first snapshot of a batch."""
-
-        def __setitem__(self, name, snapshot):
-            self.setdefault(name, jax.device_get(snapshot))
-
-    as_accelerator()
-    monkeypatch.setattr("bnn_equiv.sampling.driver.ROWS", 9)
-    monitor, options = Monitor(), RUN | GENERAL | {"batch_size": 16}
-    sampler = Sampler(*set_up(resolve(None, options, ErrorConfig)), monitor)
-    sampler.executor.compile()
-    programs, steps, monitor.journal = sampler.executor.programs, [], Journal()
-    step = programs["step"]
-    programs["step"] = lambda *arguments: steps.append(1) or step(*arguments)
-    expected = sampler.sample(jobs_for(sampler))
-    (packed,) = sampler.packed(SCHEDULES.items())
-    assert len(steps) == packed.all_steps
-    steps.clear()
-    assert_alike(sampler.sample(jobs_for(sampler)), expected)
-    assert len(steps) == packed.all_steps - 9 * 3
 
 
 @pytest.mark.parametrize(
@@ -129,7 +56,7 @@ def test_a_stored_draw_keeps_no_larger_array_alive():
 
 
 def test_an_annealing_round_that_would_be_late_is_shortened_and_not_dropped(monkeypatch):
-    estimator, resources = CARDS["H100"].set_up({"d": 32})
+    estimator, resources = as_on_a_card({"d": 32})
     sampler, rng, used = Sampler(estimator, resources), np.random.default_rng(0), []
 
     def sample(jobs):
