@@ -134,7 +134,7 @@ class AtRows:
             return {"rows": row_call(spread, _at_row, shared, self._cut(executor)[0])}
 
         model, devices, rows = self._model, self._hardware.devices, len(self._rows[0])
-        spread = Spread(devices, shortcuts=not self._hardware.accelerated)
+        spread = Spread(devices)
         batches = math.ceil(rows * draws * max(*model.widths, BLUR_NODES) / MOST_FEATURES)
         size = len(devices) * math.ceil(rows / batches / len(devices))
         operations = 2 * size * draws * model.unknowns(0)

@@ -108,15 +108,15 @@ class Executor:
         if most and (size := min(-(-rows // devices) * devices, most)) != self.batching.size:
             self.batching, self.programs = self.batching._replace(size=size), {}
 
-    def grow(self, rows: int, seconds: float) -> None:
+    def grow(self, rows: float, seconds: float, occasion: str) -> None:
         """Double the batches until they hold the `rows`, if the work ahead, which would now take
         `seconds`, repays that. Few sizes come of this, so later runs find them in the cache."""
         if not self.batching.most:
             return
         size = max(self.batching.size, self.batching.least)
-        while size < rows and seconds > WORTH_COMPILING:
+        while size < min(rows, self.batching.most) and seconds > WORTH_COMPILING:
             size *= 2
-        self.resize(self.monitor.recall(f"batch for {rows} rows of {self._step} operations", size))
+        self.resize(self.monitor.recall(f"batch of {self._step} operations {occasion}", size))
 
     def rows_a_round(self, core_seconds: float, allowed: float) -> int:
         """Count the most rows that an accelerator should take at once, if each would take
@@ -256,11 +256,16 @@ def join(trees: Iterable[Rows]) -> Rows:
 
 def split_by_job(batches: list[Rows], jobs: Mapping[Key, Rows]) -> dict[Key, Rows]:
     """Give each job its own rows of the batches, with floats in float64."""
-    joined = jax.tree.map(lambda x: x.astype(float) if x.dtype.kind == "f" else x, join(batches))
-    edges = pairwise(np.cumsum([0, *map(length, jobs.values())]))
+    edges = np.cumsum([0, *map(length, jobs.values())])
+
+    def unpadded(*parts: np.ndarray) -> np.ndarray:
+        last = parts[-1][: edges[-1] - sum(map(len, parts[:-1]))]
+        return np.concatenate([*parts[:-1], last], dtype=float if last.dtype.kind == "f" else None)
+
+    joined = jax.tree.map(unpadded, *batches)
     return {
         key: jax.tree.map(itemgetter(slice(*ends)), joined)
-        for key, ends in zip(jobs, edges, strict=True)
+        for key, ends in zip(jobs, pairwise(edges), strict=True)
     }
 
 

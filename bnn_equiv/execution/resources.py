@@ -27,9 +27,10 @@ CHAINS, MISMATCHED_CHAINS = 2, 4
 MEMORY_SHARE = 0.8
 CASES_A_CARD = 1024
 """A card gets no more at once. A larger batch would mostly make each round coarser."""
-LAUNCH_OPERATIONS = 3e7
-"""For each core that a card is credited with, it does this many in the time that it needs to launch
-a step's kernels. On an H100 that is 0.1 to 0.3 ms."""
+FULL_CARD = 3e10
+"""For each core that a card is credited with, it is kept busy once the square of a batch's cases
+times one case's operations in a step reaches this. That is a fit to an H100: larger matrices fill
+it in smaller numbers, but their factorisations also take longer to launch."""
 
 
 def _float32_condition(config: SamplingOptions, n: int) -> float:
@@ -87,17 +88,14 @@ class Batching(NamedTuple):
         cls, where: hardware.Hardware, room: int, given: int | None, step: float
     ) -> "Batching":
         """`room` counts the cases that each device holds, the user may have `given` a size, and a
-        `step` of one case takes that many operations. Larger matrices fill a card in smaller
-        numbers, but their factorisations take longer to launch, hence the square root."""
+        `step` of one case takes that many operations."""
         devices = len(where.devices)
         if given:
             return cls(min(given, room) * devices, 1)
-        hidden = LAUNCH_OPERATIONS * where.speed / devices / step
-        most, least = (
-            devices * min(2 ** max(round(math.log2(cases)), 0), CASES_A_CARD, room)
-            for cases in (max(hidden, 32 * math.sqrt(hidden)), max(hidden, 2))
-        )
-        return cls(min(least, most), 1, most, min(least, most))
+        full = 2 ** round(math.log2(FULL_CARD * where.speed / devices / step) / 2)
+        most = int(min(max(full, 2), CASES_A_CARD, room))
+        least = min(max(most // 4, 2), most) * devices
+        return cls(least, 1, most * devices, least)
 
     def halved(self, devices: int) -> "Batching | None":
         """One that needs about half the memory, if there is any."""

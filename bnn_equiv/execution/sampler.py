@@ -91,7 +91,7 @@ class Sampler:
     def _calls(self, executor: Executor) -> dict[str, Call]:
         shared, hardware = self._shared, executor.hardware
         large = not hardware.accelerated and self._step > LARGE_STEP
-        spread = Spread(hardware.devices, in_turn=large, shortcuts=not hardware.accelerated)
+        spread = Spread(hardware.devices, in_turn=large)
         (cases,) = executor.batches(self._example)
         calls = Driver.calls(
             self.kernel, type(shared).prepare, self.costs.chains, shared, cases, spread

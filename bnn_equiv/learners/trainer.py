@@ -212,7 +212,7 @@ class Trainer:
         self._methods, self._model = methods, problem.student
         self.executor = Executor(*resources, self._calls, math.inf, monitor)
         on_cpu, cast = not resources[0].accelerated, resources[0].cast
-        self._spread = Spread(resources[0].devices, shortcuts=on_cpu)
+        self._spread = Spread(resources[0].devices)
         # L-BFGS takes its own number of steps on each dataset, and a CPU gains nothing by waiting.
         patient = self._spread._replace(in_turn=on_cpu)
         self._shared = {

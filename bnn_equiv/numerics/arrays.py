@@ -141,18 +141,12 @@ def aside(key: Array, number: int = 0) -> Array:
     return jax.random.fold_in(key, 2**32 - 1 - number)
 
 
-shortcuts_taken = jax.make_user_context(default_value=True)
-"""Within `shortcuts_taken(False)` there are none. An accelerator waits for the host at each."""
-
-
 def shortcut(applies: Any, short: Callable[[], Value], full: Callable[[], Value]) -> Value:
     """`full()`, or `short()` if that `applies` to the whole batch. Where it does, both agree.
 
     It skips work that no row needs, such as the GLM's part of a model at t = 0. Under `vmap` a
     plain `cond` runs both branches, and a static flag would compile a second program.
     """
-    if not shortcuts_taken.value:
-        return full()
     return jax.lax.cond(_everywhere(jnp.asarray(applies)), short, full)
 
 

@@ -159,7 +159,7 @@ class Pilot:
     def prepare(self) -> None:
         """Compile. An accelerator's batch holds at least a usual trial."""
         executor, usual = self.sampler.executor, trial_datasets(100 * self.sampler.costs.step)
-        executor.grow(usual, math.inf)
+        executor.grow(usual, math.inf, "for the pilot")
         executor.monitor.compile(executor)
 
     def run(self, tuners: Mapping[Key, Trials[Outcome]]) -> dict[Key, Outcome]:

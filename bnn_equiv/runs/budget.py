@@ -142,8 +142,6 @@ class Need(NamedTuple):
     seconds: float
     pace: float | None = None
     """The seconds that each dataset of the last round took."""
-    quickest: float = 0.0
-    """The seconds of the quickest round."""
 
 
 class Rounds(NamedTuple):
@@ -179,15 +177,14 @@ class Rounds(NamedTuple):
         its batches grow. The datasets that are still wanted are cut into as few equal rounds of
         whole batches as will do, at the pace that was measured."""
         pace = need.pace or core_seconds / min(each.speed for each in executors)
-        # Too small a batch takes as long as a larger one, so rounds grow until they take longer.
-        aim = max(ROUND_SECONDS, 2 * need.quickest)
         allowed = need.seconds if need.done else need.seconds / 2
-        most = max(int(min(aim, allowed) / pace), 2)
-        most = executors[0].monitor.recall(f"round after {need.done} datasets", most)
-        left = max(need.wanted - need.done, 2)
+        timely, left = max(allowed / pace, 2), max(need.wanted - need.done, 2)
+        ahead = min(left, need.seconds / pace)
         for executor in executors:
-            executor.grow(int(min(left, most)) // CHECKED_ONE_IN, min(left * pace, need.seconds))
+            executor.grow(ahead / 4, ahead * pace, f"after {need.done} datasets")
         batch = max(each.batching.size for each in executors)
+        most = int(min(max(ROUND_SECONDS / pace, CHECKED_ONE_IN * batch), timely))
+        most = executors[0].monitor.recall(f"round after {need.done} datasets", most)
         fitting = max(most // batch, 1)
         wanted = fitting if math.isinf(left) else math.ceil(left / batch)
         count = batch * math.ceil(wanted / math.ceil(wanted / fitting))
@@ -226,7 +223,7 @@ def gather(
     datasets would take about as long, and give no error bar to trust. `review` is shown the records
     each time that their number has doubled, if the run goes on. It counts those that must not be
     made again, because it has changed the plan after them."""
-    records, pace, durations, operations = run.records, None, list[float](), 1.0
+    records, pace, operations = run.records, None, 1.0
     reviewed, kept = 0, run.inherited["datasets"]
 
     def seconds_left() -> float:
@@ -247,7 +244,7 @@ def gather(
         resumed = bool(run.journal)
         if records is not None and last_review(done) > reviewed:
             reviewed, kept = done, max(kept, review(records))
-        rounds = schedule(Need(done, wanted, seconds_left(), pace, min(durations, default=0.0)))
+        rounds = schedule(Need(done, wanted, seconds_left(), pace))
         left = math.inf if rounds.whole else seconds_left()
         pace, operations = pace and pace * rounds.operations / operations, rounds.operations
         first, end = rounds.around(done)
@@ -263,8 +260,7 @@ def gather(
             fresh = make(np.arange(first, end))
         follow(1.0)
         if not resumed:
-            durations.append(time.monotonic() - started)
-            pace = durations[-1] / size
+            pace = (time.monotonic() - started) / size
         records = fresh if records is None else pd.concat([records.iloc[:first], fresh])
         records = records.iloc[: budget.enough(records, at_least=done + 1)]
         run.checkpointer.settle(records=partial(records_to_data, records))

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
-from bnn_equiv.numerics.arrays import aside, normals, precise, shortcuts_taken
+from bnn_equiv.numerics.arrays import aside, normals, precise
 from bnn_equiv.numerics.programs import Call, outputs
 from bnn_equiv.sampling.kernel import Kernel, State, Tempered
 from bnn_equiv.sampling.schedule import MOVE, NO_DRAW, SLOTS, TEMPERED, Schedule
@@ -30,17 +30,11 @@ class Spread(NamedTuple):
     devices: tuple[Any, ...] = ()
     in_turn: bool = False
     """If true, a device takes one row after another, which keeps large ones in a CPU's cache."""
-    shortcuts: bool = True
 
     def over_devices(self, function: Callable[..., Any], axes: Axes) -> Callable[..., Any]:
         """Map like `vmap`, with an equal share of the rows on each device, and products that no
         accelerator rounds to TF32 or bfloat16."""
-
-        @precise
-        def batched(*arguments: Any) -> Any:
-            with shortcuts_taken(self.shortcuts):
-                return self.over_rows(function, axes)(*arguments)
-
+        batched = precise(self.over_rows(function, axes))
         if len(self.devices) < 2:
             return batched
         mesh, rows = Mesh(np.array(self.devices), "rows"), PartitionSpec("rows")

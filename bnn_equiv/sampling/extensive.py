@@ -25,7 +25,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bnn_equiv.model.network import Model, Weights
-from bnn_equiv.numerics.arrays import STATIC, Pytree, shortcuts_taken
+from bnn_equiv.numerics.arrays import STATIC, Pytree
 from bnn_equiv.posteriors.posterior import Posterior
 from bnn_equiv.sampling.kernel import Info, Kernel, State, Tempered
 from bnn_equiv.sampling.split_hmc import Orbit, Point
@@ -159,14 +159,12 @@ def _blurred(
         a, X, product = jnp.append(a, 1), rounded.bits, rounded.product
     n, hidden = len(y), jnp.arange(len(a))[:, None] < model.p
     rows = X, y - by_xi * weights.xi, model.shown(jnp.ones_like(y))
-    blocks = -(-n // max(BLOCK // model.p, 64)) if shortcuts_taken.value else 1
-    size = -(-n // blocks)
 
     # The gain and the noise's scale stay outside the products, where float16 could overflow.
     phi, gain, sd = model.activation.function, model.network.gains[0], jnp.sqrt(model.noise)
     blur *= gain
 
-    def block(k: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+    def block(size: int, k: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
         first = jnp.minimum(k * size, n - size)  # The last block may overlap the one before.
         X, labels, shown = (jax.lax.dynamic_slice_in_dim(x, first, size) for x in rows)
         linear = product("pd,nd->pn", W, X)
@@ -180,7 +178,12 @@ def _blurred(
         pulls = found[0] + product("pn,nd->pd", jnp.where(hidden, slopes, 1) * new[None], X)
         return pulls, jax.lax.dynamic_update_slice_in_dim(found[1], residuals, first, 0)
 
-    pulls, residuals = jax.lax.fori_loop(0, blocks, block, (jnp.zeros_like(W), jnp.zeros_like(y)))
+    def in_blocks(count: int) -> tuple[Array, Array]:
+        zeros = jnp.zeros_like(W), jnp.zeros_like(y)
+        return jax.lax.fori_loop(0, count, partial(block, -(-n // count)), zeros)
+
+    cached = partial(in_blocks, -(-n // max(BLOCK // model.p, 64)))
+    pulls, residuals = jax.lax.platform_dependent(cpu=cached, default=partial(in_blocks, 1))
     pulls *= jnp.where(hidden, gain, 1) * a[:, None] / sd
     gradient = Weights(
         (pulls[: model.p], weights.a), pulls[model.p], by_xi / model.noise * residuals

@@ -256,7 +256,7 @@ def rounds_of(monkeypatch, seconds_for, memory=80e9, **options):
 
     estimator = Mock(operations=lambda costs, _: 10 * costs.rate)
     with running("error", resolve(None, {"quiet": True}), {}, Clock()) as run:
-        sampler = Sampler(*as_on_a_card({"d": 200} | options, memory), run)
+        sampler = Sampler(*as_on_a_card({"d": 400} | options, memory), run)
         gather(run, Budget((), 20_000), lambda x: next_round(estimator, sampler, None, x), make)
     return rounds
 
@@ -266,13 +266,11 @@ def rounds_of(monkeypatch, seconds_for, memory=80e9, **options):
 def test_a_cards_rounds_follow_its_measured_speed_and_not_its_memory(monkeypatch, cores, options):
     first, *later = rounds_of(monkeypatch, lambda count: 10 * count / cores, **options)
     assert first == 128
-    assert 0 <= ROUND_SECONDS * cores / 10 - np.median(later) < 64  # It is whole batches.
+    assert 0 <= ROUND_SECONDS * cores / 10 - np.median(later) < 16  # It is whole batches.
 
 
-def test_slow_rounds_grow_as_long_as_that_costs_little_time(monkeypatch):
-    """Launching the steps takes 100 s, and that time would do for 300 datasets."""
-    rounds = rounds_of(monkeypatch, lambda count: max(100, count / 3))
-    assert 300 <= np.median(rounds) <= max(rounds) <= 600
+def test_slow_rounds_still_have_enough_batches_to_fill_one_with_their_checks(monkeypatch):
+    assert np.median(rounds_of(monkeypatch, lambda count: 100.0 * count)) == 8 * 16
 
 
 def test_the_first_round_and_the_chunks_follow_the_speed_of_the_pilots_chains(monkeypatch):

@@ -9,7 +9,6 @@ import bnn_equiv
 from bnn_equiv.config.sampling import StartsConfig
 from bnn_equiv.execution import hardware
 from bnn_equiv.execution.resources import UNFACTORED_CONDITION, choose_precision
-from bnn_equiv.numerics.arrays import shortcuts_taken
 from bnn_equiv.sampling import extensive
 from bnn_equiv.sampling.kernel import State, Tempered
 from bnn_equiv.sampling.split_hmc import SPLIT_HMC
@@ -20,13 +19,13 @@ from tests.oracles import Known, assert_agrees, mean_of
 @pytest.mark.parametrize("in_blocks", [True, False])
 @pytest.mark.parametrize(("activation", "t"), [("tanh", 0.4), ("relu", 0.0)])
 def test_the_force_is_the_gradient_as_the_blur_vanishes(monkeypatch, activation, t, in_blocks):
-    monkeypatch.setattr(extensive, "BLOCK", 1)
-    with jax.enable_x64(True), shortcuts_taken(in_blocks):
+    monkeypatch.setattr(extensive, "BLOCK", 1 if in_blocks else 10**6)
+    with jax.enable_x64(True):
         problem = bnn_equiv.problem(d=4, p=3, n=150, activation=activation, second_layer="known")
         data, teacher = problem.dataset()
         posterior = problem.posterior(data, "joint", t)
         q = posterior.position(teacher)
-        value, force = jax.jit(extensive._blurred)(posterior, 1e-6, q)
+        value, force = jax.jit(lambda q: extensive._blurred(posterior, 1e-6, q))(q)
         expected, gradient = jax.jit(jax.value_and_grad(posterior.log_likelihood))(q)
     assert float(value) == pytest.approx(float(expected), rel=1e-12)
     assert np.asarray(force) == pytest.approx(np.asarray(gradient), rel=1e-7, abs=1e-7)

@@ -119,7 +119,7 @@ class Annealer:
         annealed = Annealed(*self.checkpointer.state.get(name, np.empty((2, 0))))
         chains, at_least = self.sampler.costs.chains, max(at_least, 1)
         executor = self.sampler.executor
-        executor.grow(0, 0)  # The chains may have left its batches too small to fill a card.
+        executor.resize(max(executor.batching.size, executor.batching.least))  # Chains need fewer.
         executor.monitor.compile(executor)
 
         def jobs_for(first: int, end: int) -> dict[Stage, ChainJob]:
@@ -141,7 +141,7 @@ class Annealer:
             if not checks or (runs >= at_least and _settled(annealed.forward, target)):
                 return annealed
             jobs = jobs_for(done, checks[-1])
-            executor.grow(checks[-1] - done, self.sampler.seconds_for(jobs.values()))
+            executor.grow(checks[-1] - done, self.sampler.seconds_for(jobs.values()), name)
             executor.monitor.compile(executor)
             fresh = {k: log_weights(each) for k, each in self.sampler.sample(jobs).items()}
             forward = np.append(annealed.forward, fresh[self.stage])
