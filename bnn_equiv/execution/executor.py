@@ -90,7 +90,7 @@ class Executor:
         self.hardware, self.batching, self.monitor = hardware, batching, monitor
         self._calls, self._step = calls, step
         self.programs: dict[str, Any] = {}
-        self.speed: float = hardware.speed
+        self.speed = hardware.speed / (batching.workers if hardware.accelerated else 1)
         """In typical cores, for one worker. A sampler replaces it with what it measures."""
 
     def calls(self) -> Mapping[str, Call]:
@@ -125,7 +125,8 @@ class Executor:
         """
         if not self.batching.most:
             return 1
-        timely = min(ROUND_SECONDS, allowed) * max(self.speed, self.hardware.speed) / core_seconds
+        speed = max(self.speed * self.batching.workers, self.hardware.speed)
+        timely = min(ROUND_SECONDS, allowed) * speed / core_seconds
         rows = max(int(min(timely, self.batching.most)), 1)
         return self.monitor.recall(f"round for rows of {core_seconds} s", rows)
 

@@ -95,7 +95,8 @@ class Batching(NamedTuple):
         full = 2 ** round(math.log2(FULL_CARD * where.speed / devices / step) / 2)
         most = int(min(max(full, 2), CASES_A_CARD, room))
         least = min(max(most // 4, 2), most) * devices
-        return cls(least, 1, most * devices, least)
+        # A second batch keeps the card busy while the first waits for the host.
+        return cls(least, min(room // most, 2), most * devices, least)
 
     def halved(self, devices: int) -> "Batching | None":
         """One that needs about half the memory, if there is any."""
@@ -112,7 +113,7 @@ def _choose_batching(
     where: hardware.Hardware,
     cases: int | None,
 ) -> Batching:
-    """An accelerator takes one wide batch at a time. On a CPU each core takes its own."""
+    """An accelerator takes wide batches. On a CPU each core takes a narrow one of its own."""
     memory, devices = where.memory, len(where.devices)
     room = int(MEMORY_SHARE * memory) // needed
     if room < 1:

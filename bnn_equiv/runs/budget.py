@@ -176,7 +176,7 @@ class Rounds(NamedTuple):
         """Give an accelerator's next round, for records that would take a core so long, and let
         its batches grow. The datasets that are still wanted are cut into as few equal rounds of
         whole batches as will do, at the pace that was measured."""
-        pace = need.pace or core_seconds / min(each.speed for each in executors)
+        pace = need.pace or core_seconds / min(x.speed * x.batching.workers for x in executors)
         allowed = need.seconds if need.done else need.seconds / 2
         timely, left = max(allowed / pace, 2), max(need.wanted - need.done, 2)
         ahead = min(left, need.seconds / pace)

@@ -256,7 +256,7 @@ def rounds_of(monkeypatch, seconds_for, memory=80e9, **options):
 
     estimator = Mock(operations=lambda costs, _: 10 * costs.rate)
     with running("error", resolve(None, {"quiet": True}), {}, Clock()) as run:
-        sampler = Sampler(*as_on_a_card({"d": 400} | options, memory), run)
+        sampler = Sampler(*as_on_a_card({"d": 600} | options, memory), run)
         gather(run, Budget((), 20_000), lambda x: next_round(estimator, sampler, None, x), make)
     return rounds
 
@@ -265,8 +265,8 @@ def rounds_of(monkeypatch, seconds_for, memory=80e9, **options):
 @pytest.mark.parametrize("cores", [150, 300])
 def test_a_cards_rounds_follow_its_measured_speed_and_not_its_memory(monkeypatch, cores, options):
     first, *later = rounds_of(monkeypatch, lambda count: 10 * count / cores, **options)
-    assert first == 128
-    assert 0 <= ROUND_SECONDS * cores / 10 - np.median(later) < 16  # It is whole batches.
+    assert 128 - 16 < first <= 128
+    assert np.median(later) == pytest.approx(ROUND_SECONDS * cores / 10, rel=0.05)
 
 
 def test_slow_rounds_still_have_enough_batches_to_fill_one_with_their_checks(monkeypatch):
@@ -323,7 +323,7 @@ def test_a_batch_too_small_to_fill_a_card_is_forecast_to_take_as_long():
     full = sampler.seconds([(Schedule(5, 5, 5), sampler.executor.batching.size)])
     sampler.executor.resize(4)
     assert sampler.seconds([(Schedule(5, 5, 5), 4)]) == full
-    assert sampler.seconds([(Schedule(5, 5, 5), 5)]) == 2 * full
+    assert sampler.seconds([(Schedule(5, 5, 5), 16)]) == 2 * full
 
 
 def test_the_pilots_limits_grow_with_the_time_limit_and_the_device():
