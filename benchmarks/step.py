@@ -32,6 +32,7 @@ def timings(device: str, count: int) -> np.ndarray:
     """Give two rows: the seconds of one chain's step, and the product's operations a second. It
     runs on one device, and is credited to all."""
     sampler = Sampler(*set_up(resolve(None, {"d": D, "p": P, "n": N, "device": device})))
+    sampler.executor.resize(sampler.executor.batching.most)
     sampler.executor.compile()
     rng = np.random.default_rng(0)
     devices = len(sampler.executor.hardware.devices)

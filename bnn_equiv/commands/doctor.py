@@ -98,6 +98,7 @@ def doctor(device: str = "auto", precision: str = "auto", quiet: bool = False) -
     config = resolve(None, PROBLEM | options, ErrorConfig)
     result, sampler = COMMANDS["error"].run(config), Sampler(*set_up(config))
     executor = sampler.executor
+    executor.resize(executor.batching.most)
     executor.compile()
     sampled, exact = result.estimates.get("glm_error"), exact_glm(sampler.problem).error
     right = sampled is not None and abs(sampled.value - exact) < 4 * sampled.se < 4 * LARGEST_SE

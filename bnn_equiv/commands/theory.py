@@ -1,7 +1,7 @@
 """The command `theory`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -18,7 +18,6 @@ from bnn_equiv.formulas.fixed_points import supported
 from bnn_equiv.formulas.gaps import PATH, REASON, FirstOrder
 from bnn_equiv.formulas.summary import Values
 from bnn_equiv.model import activations
-from bnn_equiv.model.activations import layered_constants
 from bnn_equiv.model.inputs import Inputs
 from bnn_equiv.model.network import Model, own_fingerprints
 from bnn_equiv.problems.building import load_law, sized
@@ -153,11 +152,8 @@ def _extensive(formula: Extensive, d: int) -> Formula:
 
 
 def _glm(model: Model, law: Inputs) -> Formula:
-    rho, epsilon = layered_constants(
-        model.activation, model.network.gains, law.mean_square(model.d)
-    )
-    model = replace(model, glm=replace(model.glm, rho=rho, epsilon=epsilon))
-    constants = {"rho": rho, "epsilon": epsilon} | summary.broken_assumptions(model, law)
+    constants = {"rho": model.rho, "epsilon": model.epsilon}
+    constants |= summary.broken_assumptions(model, law)
     note = summary.outside_both(constants)
     gaps = FirstOrder(model, law, summary.equivalent_glm(model, law))
     return Formula(

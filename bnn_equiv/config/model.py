@@ -17,6 +17,7 @@ from bnn_equiv.config.options import (
     Noise,
     Options,
     Positive,
+    Switch,
     is_reference,
     one_of,
     one_or_several,
@@ -30,6 +31,8 @@ READOUTS = ("identity", "tanh", "abs", "sign", "probit")
 INPUTS = ("gaussian", "rademacher", "orthogonal", "mixture")
 POWER, HERMITE = "power:", "hermite:"
 MAX_DEPTH, MAX_DEGREE = 100, 10
+MEAN_FIELD = "1/p"
+"""As a prior variance, this is one over the width of the last hidden layer."""
 
 Widths = Annotated[
     int | tuple[int, ...], one_or_several(parser(Count), MAX_DEPTH), "int | Iterable[int] | str"
@@ -88,6 +91,24 @@ def _existing_table(value: object, others: tuple[str, ...]) -> Any:
     return found
 
 
+def variance_or(word: str) -> Any:
+    variance = parser(Noise)
+
+    def parse(value: object) -> float | str:
+        named = isinstance(value, str) and value.replace(" ", "").lower() == word
+        return word if named else variance(value)
+
+    return parse
+
+
+Variances = Annotated[
+    Any, one_or_several(variance_or(MEAN_FIELD), MAX_DEPTH + 1), "float | Iterable | str"
+]
+BiasVariances = Annotated[
+    Any, one_or_several(parser(Float, ge=0, le=1e12), MAX_DEPTH + 1), "float | Iterable | str"
+]
+
+
 class ModelOptions(Options):
     d: Count = option(32, "Number of inputs.")
     p: Widths | None = option(
@@ -105,6 +126,15 @@ class ModelOptions(Options):
     flip: Float = option(0.0, "The chance that a label is negated.", ge=0, le=1)
     second_layer: Annotated[str, one_of(("gaussian", "ones", "signs", "known"))] = option(
         "gaussian", "The last layer: gaussian is learnt; ones, signs and known are fixed."
+    )
+    prior_variance: Variances = option(
+        1.0, "Of the learnt weights: one number, or one a layer as in 2,1/p, the last layer last."
+    )
+    bias_variance: BiasVariances = option(
+        0.0, "Of the learnt layers' biases: one number, or one a layer with the output's last."
+    )
+    intercept: Switch = option(
+        True, "The GLM has the offset that an activation's mean or the biases give the network."
     )
     side_information: FloatOrInf = option(
         0.0, "The strength of a noisy copy of the teacher's hidden weights; inf reveals them.", ge=0
@@ -136,7 +166,23 @@ class ModelOptions(Options):
     @property
     def prior_variances(self) -> tuple[float, ...]:
         """These are the variances of the weights in each hidden layer, and then in the last."""
-        return (1.0,) * (len(self.widths) + 1)
+        listed = self._by_layer("prior_variance", of_fixed=1.0)
+        return tuple(1 / self.widths[-1] if each == MEAN_FIELD else each for each in listed)
+
+    @property
+    def bias_variances(self) -> tuple[float, ...]:
+        """These are the variances of the biases in each hidden layer, and then of the output's."""
+        return self._by_layer("bias_variance", of_fixed=0.0)
+
+    def _by_layer(self, name: str, of_fixed: float) -> tuple[Any, ...]:
+        """One number stands for every learnt layer."""
+        listed, depth = getattr(self, name), len(self.widths)
+        if not isinstance(listed, tuple):
+            return (listed,) * depth + (listed if self.second_layer == "gaussian" else of_fixed,)
+        if len(listed) != depth + 1:
+            reason = f"give one number, or {depth + 1}: one for each hidden layer, then the last"
+            raise ConfigError(reason, name)
+        return listed
 
     @property
     def input_kind(self) -> str:
@@ -192,6 +238,11 @@ class ModelOptions(Options):
         """These constraints hold once the sizes are filled in."""
         reason = f"at most d = {self.d} inputs can be orthogonal, and n is {self.samples}"
         refuse(self.input_kind == "orthogonal" and self.samples > self.d, reason, "inputs", "n")
+        _, biases = self.prior_variances, self.bias_variances
+        reason = "a fixed last layer has no bias, so the last number must be 0"
+        refuse(biases[-1] and self.second_layer != "gaussian", reason, "bias_variance")
+        reason = "side information is about networks without biases"
+        refuse(any(biases) and self.side_information, reason, "bias_variance", "side_information")
 
 
 MODELS = ("network", "glm")
@@ -240,6 +291,10 @@ class ProblemOptions(ModelOptions):
 
     def _check_sized(self) -> None:
         super()._check_sized()
+        for name in "prior_variance", "bias_variance":
+            unlike = len(self.teacher_widths) != len(self.widths)
+            reason = "the teacher has the student's prior, so its depth must be the same"
+            refuse(unlike and isinstance(getattr(self, name), tuple), reason, name, "teacher_p")
         for name in "teacher_model", "student_model":
             of_glm = self.side_information and getattr(self, name) == "glm"
             refuse(of_glm, "a GLM has no hidden weights to know of", "side_information", name)

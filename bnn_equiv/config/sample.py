@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import PlainValidator
 
 from bnn_equiv.config.errors import NOT_BOTH, ConfigError, refuse
-from bnn_equiv.config.model import MAX_DEPTH
+from bnn_equiv.config.model import variance_or
 from bnn_equiv.config.options import (
     BUDGET,
     FORMS,
@@ -15,7 +15,6 @@ from bnn_equiv.config.options import (
     Folder,
     Function,
     Int,
-    Noise,
     Options,
     Positive,
     Switch,
@@ -26,7 +25,6 @@ from bnn_equiv.config.options import (
     one_or_several,
     option,
     own_name,
-    parser,
     split_names,
     unwrapped,
 )
@@ -39,23 +37,12 @@ from bnn_equiv.config.sampling import (
     StartOptions,
 )
 
-MEAN_FIELD = "1/p"
-"""As a prior variance, this is one over the width of the last hidden layer."""
 OF_TABLES = "data", "predict", "target", "columns", "drop", "standardize", "common_scale"
 
-_VARIANCE = parser(Noise)
 _OF_TEACHER = (
     *("side_information", "inputs", "covariance", "components", "separation", "overlaps"),
     *(name for name in SamplingOptions.model_fields if name.startswith("teacher_")),
 )
-
-
-def _variance_or(word: str) -> Any:
-    def parse(value: object) -> float | str:
-        named = isinstance(value, str) and value.replace(" ", "").lower() == word
-        return word if named else _VARIANCE(value)
-
-    return parse
 
 
 def _column(written: object) -> str | int:
@@ -71,17 +58,11 @@ def _columns(value: object) -> tuple[str | int, ...]:
 
 
 Columns = Annotated[Any, PlainValidator(_columns), "str | int | Iterable[str | int]"]
-Variances = Annotated[
-    Any, one_or_several(_variance_or(MEAN_FIELD), MAX_DEPTH + 1), "float | Iterable | str"
-]
 
 
 class OwnDataOptions(SamplingOptions):
-    noise: Annotated[Any, PlainValidator(_variance_or("auto")), "float | str"] = option(
+    noise: Annotated[Any, PlainValidator(variance_or("auto")), "float | str"] = option(
         0.1, "Variance of the label noise, or auto to choose it by the GLM's evidence."
-    )
-    prior_variance: Variances = option(
-        1.0, "Of the learnt weights: one number, or one a layer as in 2,1/p, the last layer last."
     )
     data: Table = option(None, "File of inputs and labels; without it a teacher makes them.")
     target: Annotated[str | int | None, PlainValidator(_column), "str | int"] = option(
@@ -107,23 +88,6 @@ class OwnDataOptions(SamplingOptions):
         reason = "your data has no teacher and its own inputs"
         refuse(own and self.departures(*_OF_TEACHER), reason, "data")
         super()._check()
-
-    def _check_sized(self) -> None:
-        super()._check_sized()
-        unlike = len(self.teacher_widths) + 1 != len(self.prior_variances)
-        reason = "the teacher has the student's prior, so its depth must be the same"
-        by_layer = isinstance(self.prior_variance, tuple)
-        refuse(by_layer and unlike, reason, "prior_variance", "teacher_p")
-
-    @property
-    def prior_variances(self) -> tuple[float, ...]:
-        listed, depth = self.prior_variance, len(self.widths)
-        if not isinstance(listed, tuple):
-            listed = (listed,) * depth + (listed if self.second_layer == "gaussian" else 1.0,)
-        if len(listed) != depth + 1:
-            reason = f"give one number, or {depth + 1}: one for each hidden layer, then the last"
-            raise ConfigError(reason, "prior_variance")
-        return tuple(1 / self.widths[-1] if each == MEAN_FIELD else each for each in listed)
 
     def completed(self) -> Self:
         """With data the sizes are left open, for `sized` to fill in."""

@@ -87,8 +87,8 @@ def error_parts(replicas: Replicas, coefficients: Mapping[str, list[float]]) -> 
 
 def exact_glm(problem: Problem) -> FiniteGLM:
     """Solve the GLM with the identity readout and standard inputs."""
-    model = problem.student
-    return finite_glm(problem.n, model.d, model.rho, model.epsilon, model.noise)
+    model, intercept = problem.student, problem.student.glm.intercept or 0.0
+    return finite_glm(problem.n, model.d, model.rho, model.epsilon, model.noise, intercept)
 
 
 def misclassification(predictions: np.ndarray, model: Model) -> tuple[np.ndarray, np.ndarray]:
@@ -228,7 +228,7 @@ def _read(guide: Guide, draw: Draw) -> Statistics:
     and of the inputs."""
     model, weights, (X, y, X_test) = draw.model, draw.weights, draw.data
     s, test_s = draw.s, draw.test_s
-    u = jnp.sqrt(1 - model.t) * weights.linear_part + jnp.sqrt(model.t) * weights.v
+    u = jnp.sqrt(1 - model.t) * weights.linear_part + jnp.sqrt(model.t) * weights.v[: model.d]
 
     def response(X: Array) -> Array:
         return (1 - model.t) * model.network.response(weights, X) + model.t * model.rho

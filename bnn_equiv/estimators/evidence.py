@@ -15,6 +15,7 @@ from bnn_equiv.estimators.estimator import PRIOR, ChainOutputs
 from bnn_equiv.estimators.reduction import Paired
 from bnn_equiv.formulas.law import normal_entropy
 from bnn_equiv.model.network import Model
+from bnn_equiv.numerics.host import on_host
 from bnn_equiv.problems.cases import Stage
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.averaging import Estimate, normal
@@ -137,12 +138,15 @@ def effective_runs(weights: np.ndarray) -> float:
 
 
 class GaussianEvidence:
-    """The exact ln Z of the GLM with the identity readout: y ~ N(0, ρ²XXᵀ + (ε + Δ)I)."""
+    """The exact ln Z of the GLM with the identity readout: y is Gaussian, with the covariance
+    μ₀² + ρ²XXᵀ + (ε + Δ)I."""
 
     def __init__(self, model: Model, X: np.ndarray, y: np.ndarray) -> None:
-        U, singular_values, _ = np.linalg.svd(X, full_matrices=False)
+        with on_host():
+            design, y = np.asarray(model.glm.design(X)), y - model.glm.offset
+        U, singular_values, _ = np.linalg.svd(design, full_matrices=False)
         inside = y @ U
-        self._signals, self._squares = (model.rho * singular_values) ** 2, inside**2
+        self._signals, self._squares = singular_values**2, inside**2
         self._rest = np.sum((y - U @ inside) ** 2)
         self._n, self._epsilon = len(y), model.epsilon
 

@@ -278,7 +278,7 @@ def terms(
 ) -> Columns:
     """Give A₁, A₂, A₃, B and df/dt at a node, from E⟨r⟩⟨r⟩ᵀ = C_t⁻¹ + E δδᵀ."""
     squares = _squares(replicas, "delta", coefficients)
-    signal, own = squares[:, : model.d].sum(axis=1), squares[:, model.d :].sum(axis=1)
+    signal, own = (x.sum(axis=1) for x in np.split(squares, model.glm_shape, axis=1))
     slope = process["slope"] - (signal + own) / (1 - t)
     A2 = process["A2"] - signal
     A3 = process["A3"] - own * model.epsilon / (model.epsilon + model.noise)
@@ -380,5 +380,5 @@ def _copies(posterior: Collapsed, centre: Centre, q: Array, slope: Array, rows: 
 def _whitened(posterior: Collapsed, delta: Array) -> Array:
     """A vector along the last axis whose square is δᵀC_GLM δ/2n."""
     model, X = posterior.model, posterior.data.X
-    parts = [model.rho * (delta @ X), jnp.sqrt(model.epsilon + model.noise) * delta]
+    parts = [delta @ model.glm.design(X), jnp.sqrt(model.epsilon + model.noise) * delta]
     return jnp.concatenate(parts, axis=-1) / (2 * model.count(len(X))) ** 0.5

@@ -4,7 +4,7 @@ With r = (y − f(s))/Δ, each draw adds:
 
     fit       (n,)    f(s) at the training inputs
     residual  (n,)    r
-    tangents  (3, n)  f′(s) times each part of s: the network's, ρ v·x/√d and √ε ξ
+    tangents  (3, n)  f′(s) times each part of s: the network's, μ₀ b + ρ v·x/√d and √ε ξ
     work      (3,)    r·tangents/n
 
 With t = sin²θ, the integrand is df/dθ = Cov(r, f′ ∂s/∂θ)/n. But ∂s/∂θ points where the labels
@@ -212,7 +212,7 @@ def _read_controls(draw: Draw, degree: int = 5) -> Statistics:
     # Turning Wᵀa/|a| and v into each other keeps the prior, so it adds nothing to df/dθ on
     # average. The response scatters about ρ with a variance near 9ε/p, which limits the gain.
     speed = model.rho**2 / (model.rho**2 + 9 * model.epsilon / model.p)
-    along_v = speed * cos * (X @ weights.v)
+    along_v = speed * cos * (X @ weights.v[: model.d])
     response = model.network.response(weights, X)
     turn = speed * sin * model.rho * (X @ weights.linear_part) - along_v * response
 

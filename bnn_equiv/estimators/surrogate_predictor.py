@@ -137,11 +137,11 @@ def equivalent_noise(model: Model, nodes: int, samples: Array, weakest: float = 
     if model.linear:
         return jnp.asarray(model.noise)
     known, lacking, z, toss = jnp.asarray(_LATTICE, float)
-    linear = model.signal - model.epsilon
+    linear = model.rho**2 * model.glm.mean_square
 
     def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         V = state[0]
-        omega = jnp.sqrt(jnp.maximum(model.signal - V, 0)) * known
+        omega = model.glm.offset + jnp.sqrt(jnp.maximum(model.signal - V, 0)) * known
         y = model.labels(omega + jnp.sqrt(V) * lacking, z, toss)
         Z = smoothed(model, nodes, y, omega, jnp.full_like(omega, V))
         fisher = jnp.mean((Z.slope / (Z.value + TINY)) ** 2) + TINY

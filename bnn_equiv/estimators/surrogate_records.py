@@ -21,7 +21,6 @@ from bnn_equiv.estimators.evidence import Bracket, label_noise, log_weights
 from bnn_equiv.estimators.experiment import Experiment
 from bnn_equiv.estimators.reduction import Paired, regress
 from bnn_equiv.execution.sampler import Sampler
-from bnn_equiv.formulas.finite_glm import finite_glm
 from bnn_equiv.formulas.law import normal_entropy
 from bnn_equiv.problems.cases import NETWORK, DatasetStream, Points, Stage
 from bnn_equiv.problems.problem import Problem
@@ -152,7 +151,7 @@ def measure_groups(
         else:
             names = ["floor"] * (not model.additive) + ["agreement"] * model.classifies
             if problem.law.standard and 0 < (tau := float(measured["tau"][0])) < np.inf:
-                exact = finite_glm(problem.n, model.d, model.rho, model.epsilon, tau).error - tau
+                exact = exact_glm(problem.at(1.0, tau)).error - tau
                 known[0] = measured["glm_spread"] - exact
         losses = {x: Paired.of(*np.moveaxis(measured[x], -1, 0)) for x in ("error", *names)}
         between = np.column_stack([measured["lengths"], *known])

@@ -89,18 +89,20 @@ def _score(draw: Draw) -> Array:
     direction in the first layer depends on the later layers alone."""
     model, weights, (X, y, _) = draw.model, draw.weights, draw.data
     forces = jax.grad(lambda s: model.log_likelihood(y, s).sum())(draw.s)
-    glm = jnp.sqrt(model.t) * (weights.v - jnp.sqrt(model.t) * model.rho * forces @ X)
+    glm = jnp.sqrt(model.t) * (weights.v[: model.d] - jnp.sqrt(model.t) * model.rho * forces @ X)
 
     def both() -> Array:
         def preoutput(W: Array) -> Array:
             return jnp.sqrt(1 - model.t) * model.features((W, *weights.layers[1:-1]), X) @ weights.a
 
-        direction = weights.a
+        direction = weights.a[: model.p]
         for W in draw.actual.layers[-2:0:-1]:
             direction = direction @ W
         (pull,) = jax.vjp(preoutput, weights.W)[1](forces)
         reach = jnp.sqrt(1 - model.t) * model.prior.spread
-        return glm + reach * direction @ (weights.W - pull) / jnp.linalg.norm(direction)
+        return glm + reach * direction @ (weights.W - pull)[:, : model.d] / jnp.linalg.norm(
+            direction
+        )
 
     return shortcut(model.t == 1, lambda: glm, both)
 

@@ -1,7 +1,7 @@
 """The surrogate's own losses, which need teachers and no chain.
 
 A *group* is one set of inputs with many teachers. Each teacher of the model at t has a twin, a
-teacher of the GLM with the same linear part and the same noises, so their losses differ little.
+teacher of the GLM with the same affine part and the same noises, so their losses differ little.
 A group gives these means, of shape (hidden layers, 2) for the model and the twin:
 
     error           (y − ŷ_S)²
@@ -47,7 +47,7 @@ class Teachers(NamedTuple):
     features: Array
     a: Array
     v: Array
-    """The twin's weights."""
+    """The twin's coordinates."""
     s: Array
     """The pre-outputs of the model and of the twin, along a further first axis."""
     z: Array
@@ -112,23 +112,29 @@ def measure(
 def _draw(model: Model, key: Array, inputs: Array, n: int, shape: tuple[int, int]) -> Teachers:
     t, layers = model.t, [(shape[0], *each) for each in model.hidden_shapes]
     by_row = len(inputs), 2 + model.flips, *shape
-    *positions, a, v, noises = normals(key, *layers, (*shape, model.p), (*shape, model.d), by_row)
+    by_teacher = shape + model.last_shape, shape + model.glm_shape
+    *positions, a, v, noises = normals(key, *layers, *by_teacher, by_row)
     # The training rows were drawn last, so that padding them changes no other number.
     xi, z, *toss = once(jnp.moveaxis(jnp.roll(noises, n, axis=0), 0, -1))
     if not model.learns_last_layer:
         a = jnp.broadcast_to(jnp.asarray(model.fixed_layer, a.dtype), a.shape)
     pairs = zip(model.network.layers, positions, strict=False)
-    hidden = tuple(jax.vmap(layer.prior.weights)(each) for layer, each in pairs)
+    hidden = tuple(jax.vmap(layer.split)(each)[0] for layer, each in pairs)
     features = jax.vmap(model.features, (0, None))(tuple(positions), inputs).mT
     # Any unit vector that does not depend on W makes a standard normal of its rows.
-    back = a
+    back = a[..., : model.p]
     for W in hidden[:0:-1]:
         back = back @ W
     linear = back / jnp.linalg.norm(back, axis=-1, keepdims=True) @ hidden[0]
-    twin, own = jnp.sqrt(1 - t) * linear + jnp.sqrt(t) * v, jnp.sqrt(model.epsilon) * xi
+    twin = v.at[..., : model.d].set(jnp.sqrt(1 - t) * linear + jnp.sqrt(t) * v[..., : model.d])
+    if model.glm.intercept is not None and model.learns_last_layer:
+        directions = jax.vmap(model.network.offset_direction)(tuple(positions))
+        offset = jnp.einsum("slp,sp->sl", a, directions)
+        twin = twin.at[..., -1].set(jnp.sqrt(1 - t) * offset + jnp.sqrt(t) * v[..., -1])
+    G, own = model.glm.design(inputs), model.glm.offset + jnp.sqrt(model.epsilon) * xi
     s = jnp.sqrt(1 - t) * (a @ features)
-    s += jnp.sqrt(t) * (model.rho * v @ inputs.T + own)
-    both = jnp.stack([s, model.rho * twin @ inputs.T + own])
+    s += jnp.sqrt(t) * (v @ G.T + own)
+    both = jnp.stack([s, twin @ G.T + own])
     return Teachers(hidden, features, a, twin, both, z, toss[0] if toss else None)
 
 
@@ -175,7 +181,7 @@ class Covariances(NamedTuple):
 
     @classmethod
     def of_glm(cls, model: Model, inputs: Array, H: Array) -> "Covariances":
-        own, cross, square = cls.of_features(model.rho * inputs.T[None], H)
+        own, cross, square = cls.of_features(model.glm.design(inputs).T[None], H)
         noise = model.epsilon * (1 + jnp.sum(H**2, axis=1))[None]
         return cls(own + model.epsilon, cross + model.epsilon, square + noise)
 
@@ -196,7 +202,7 @@ def _controls(
         given = jax.tree.map(lambda x, y: (1 - model.t) * x + model.t * y, network, glm)
         square, size = given.square, jnp.mean(teachers.a**2, axis=2) - 1
         yield _of_preoutputs(model, own, s, given)
-        yield jnp.stack([size.mean(axis=1), jnp.mean(size**2, axis=1) - 2 / model.p])
+        yield jnp.stack([size.mean(axis=1), jnp.mean(size**2, axis=1) - 2 / model.last_shape[0]])
     if exact:
         yield _of_kernel(own, square)
 
@@ -230,7 +236,7 @@ def _of_test_inputs(predictor: Predictor, inputs: Array, v: Array, dual: Array) 
     erf(b·x). Give the products that make up the error, less their means over Gaussian x."""
     model, n = predictor.model, len(predictor.observed)
     unsure = _mean_over(predictor.observed, predictor.spread[:n])
-    a = model.rho * v / jnp.sqrt(2 * (model.noise + model.epsilon))
+    a = model.rho * v[..., : model.d] / jnp.sqrt(2 * (model.noise + model.epsilon))
     b = (model.rho**2 * dual @ inputs[:n]).reshape(a.shape) / jnp.sqrt(2 * (model.noise + unsure))
 
     def product(a: Array, b: Array) -> Array:

@@ -26,25 +26,52 @@ class FiniteGLM(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def finite_glm(n: int, d: int, rho: float, epsilon: float, noise: float) -> FiniteGLM:
-    short, long = sorted((n, d))
-    c = rho**2 / (noise + epsilon)
-    log_u, weights = np.zeros(1), np.ones(1)
-    log_det = 0.0
-    for k in range(1, 2 * short):
-        # From the far corner: χ²_{long−short+1}, χ²_1, χ²_{long−short+2}, χ²_2, ..., χ²_long.
-        chi_square, chi_weights = _chi_square_rule(k // 2 + (long - short + 1) * (k % 2))
+def finite_glm(
+    n: int, d: int, rho: float, epsilon: float, noise: float, intercept: float = 0.0
+) -> FiniteGLM:
+    own, (short, long) = noise + epsilon, sorted((n, d))
+    u, weights, log_det = _pivots(short, long, rho**2 / own / d)
+    # The d − short directions that no sample reaches keep their prior variance.
+    variance = rho**2 * (short * float(weights @ u) + d - short) / d
+    if intercept:
+        more_variance, more_log_det = _of_intercept(n, d, rho, own, intercept)
+        variance, log_det = variance + more_variance, log_det + more_log_det
+    return FiniteGLM(own + variance, -(math.log(2 * math.pi * math.e * own) + log_det / n) / 2)
+
+
+def _of_intercept(n: int, d: int, rho: float, own: float, sd: float) -> tuple[float, float]:
+    """Give what an intercept adds to the variance of a new pre-output, and to ln det.
+
+    A rotation of the samples gathers it in one of them, with the variance n sd². So it adds
+    L = ln(1 + n sd² u/own) to ln det, where u is a diagonal entry of (I + cXXᵀ)⁻¹, and b keeps the
+    variance exp(−L). The variances of v and b together grow by 1 + own × ∂L/∂own.
+    """
+
+    def added(own: float) -> tuple[float, float]:
+        u, weights, _ = _pivots(n, d, rho**2 / own / d)
+        gain = n * sd**2 * u / own
+        return float(weights @ np.log1p(gain)), float(weights @ (1 / (1 + gain)))
+
+    (log_det, of_b), step = added(own), 1e-4
+    above, below = (added(own * math.exp(x))[0] for x in (step, -step))
+    of_v = 1 + (above - below) / (2 * step) - of_b
+    return rho**2 * of_v / d + sd**2 * of_b, log_det
+
+
+def _pivots(size: int, other: int, c: float) -> tuple[np.ndarray, np.ndarray, float]:
+    """For a standard normal G of shape (size, other), give the law of a diagonal entry of
+    (I + cGGᵀ)⁻¹ as nodes and weights, and E ln det(I + cGGᵀ)."""
+    # From the near corner: χ²_other, χ²_{size−1}, χ²_{other−1}, χ²_{size−2}, ..., until a 0.
+    count = min(2 * size - 1, 2 * other)
+    log_u, weights, log_det = np.zeros(1), np.ones(1), 0.0
+    for k in reversed(range(count)):
+        chi_square, chi_weights = _chi_square_rule((size if k % 2 else other) - (k + 1) // 2)
         log_u, weights = _compress(
-            -np.log1p(c / d * np.outer(np.exp(log_u), chi_square)).ravel(),
+            -np.log1p(c * np.outer(np.exp(log_u), chi_square)).ravel(),
             np.outer(weights, chi_weights).ravel(),
         )
         log_det -= float(weights @ log_u)
-    # The d − short directions that no sample reaches keep their prior variance.
-    variance = (short * float(weights @ np.exp(log_u)) + d - short) / d
-    return FiniteGLM(
-        error=noise + epsilon + rho**2 * variance,
-        free_entropy=-(math.log(2 * math.pi * math.e * (noise + epsilon)) + log_det / n) / 2,
-    )
+    return np.exp(log_u), weights, log_det
 
 
 def _chi_square_rule(k: int) -> Rule:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from itertools import zip_longest
 from typing import NamedTuple
 
 import jax
@@ -23,6 +24,7 @@ from bnn_equiv.numerics.quadrature import (
     Unresolved,
     adaptive_rule,
     fine_rule,
+    rule_on_panels,
     unlike_polynomial,
 )
 
@@ -214,25 +216,68 @@ def _projected(z: np.ndarray, w: np.ndarray, values: np.ndarray) -> tuple[float,
     return rho, epsilon if epsilon > rounding**2 else 0.0, mean
 
 
-@lru_cache(maxsize=256)
-def layered_constants(
-    activation: Activation, gains: tuple[float, ...], mean_square: float
-) -> tuple[float, float]:
-    """Return ρ and ε for a network of any depth, whose inputs have the mean square m₀.
+class WideKernel(NamedTuple):
+    """A wide layer's outputs at two inputs have the mean product `shared` + ρ² x·x′/d, to first
+    order in x·x′/d. At one input, ε is added."""
 
-    Layer l has m_l = Eφ(√m_{l−1} Z)² and ρ_l = E[Zφ(√m_{l−1} Z)]/√m_{l−1}. Then ρ = Πρ_l and
-    ε = m_L − ρ²m₀ (Cui, Krzakala, Zdeborová 2023; Camilli, Tieplova, Bergamin, Barbier, COLT 2025).
+    rho: float
+    epsilon: float
+    shared: float
+    mean: float
+    """That of one output. Its square is a part of `shared`, and the rest differs between units."""
+
+
+@lru_cache(maxsize=256)
+def wide_kernel(
+    activation: Activation,
+    gains: tuple[float, ...],
+    mean_square: float,
+    biases: tuple[float, ...] = (),
+    intercept: bool = True,
+) -> WideKernel:
+    """Follow the kernel through the hidden layers, from inputs with the mean square m₀. A layer's
+    `biases` have that variance once they are multiplied by the gain.
+
+    Without an `intercept`, all that the inputs share counts in ε. Layer l then has
+    m_l = Eφ(√m_{l−1} Z)² and ρ_l = E[Zφ(√m_{l−1} Z)]/√m_{l−1}, with ρ = Πρ_l and ε = m_L − ρ²m₀
+    (Cui, Krzakala, Zdeborová 2023; Camilli, Tieplova, Bergamin, Barbier, COLT 2025).
     """
-    rho, epsilon = math.sqrt(mean_square), 0.0
-    for layer, gain in enumerate(gains):
+    rho, epsilon, shared, mean = math.sqrt(mean_square), 0.0, 0.0, 0.0
+    for layer, (gain, bias) in enumerate(zip_longest(gains, biases, fillvalue=0.0)):
+        rho, epsilon, shared = gain * rho, gain**2 * epsilon, gain**2 * shared + bias
+        if not intercept:
+            epsilon, shared = epsilon + shared, 0.0
         sd = math.sqrt(rho**2 + epsilon)
-        slope, remainder, _ = _projected(*sampled_on_rule(activation, gain * sd))
+        slope, remainder, shared, mean = _layer(activation, sd, shared)
         # Adding up the remainders spares ε the cancellation in m_L − ρ².
         rho, epsilon = rho * slope / sd, epsilon * (slope / sd) ** 2 + remainder
         if not 1e-30 < rho**2 + epsilon < 1e30:
             reason = f"the signal's variance is {rho**2 + epsilon:.0e} after layer {layer + 1}"
             raise ConfigError(f"{reason}, too far from 1 to compute with", "gain", "depth")
-    return rho / math.sqrt(mean_square), epsilon
+        if not intercept:
+            epsilon, shared, mean = epsilon + shared, 0.0, 0.0
+    return WideKernel(rho / math.sqrt(mean_square), epsilon, shared, mean)
+
+
+def _layer(activation: Activation, sd: float, shared: float) -> WideKernel:
+    """Project φ(c + sd × Z) on 1 and Z for each c, and average the squares over c ~ N(0, `shared`).
+    For each c, the rule in Z closes in on the point where φ's argument is 0."""
+    if not shared:
+        z, w, values = sampled_on_rule(activation, sd)
+        mean = _projected(z, w, values)[2]
+        return WideKernel(*_projected(z, w, values - mean)[:2], mean**2, mean)
+    size = constants(activation, math.sqrt(sd**2 + shared)).size
+    even, close = np.linspace(-10, 10, 81), np.outer([-1, 1], 0.5 ** np.arange(3, 14)).ravel()
+    c, chances = rule_on_panels(np.union1d(even, close), 8)
+    zero = -math.sqrt(shared) / sd * c[:, None]
+    edges = np.hstack([np.tile(even, (len(c), 1)), (zero + np.append(close, 0)).clip(-10, 10)])
+    z, w = rule_on_panels(np.sort(edges), 8)
+    values = evaluate(activation.function, sd * (z - zero))
+    means, slopes = (np.sum(w * values * each, axis=1, keepdims=True) for each in (1, z))
+    left = np.sum(w * (values - means - slopes * z) ** 2, axis=1)
+    found = chances @ np.column_stack([slopes**2, left, means**2, means])
+    slope, *rest = np.where(abs(found) > 1e-20 * size ** np.array([2, 2, 2, 1]), found, 0).tolist()
+    return WideKernel(math.sqrt(slope), rest[0], rest[1], rest[2] * (abs(rest[2]) > 1e-12 * size))
 
 
 def sampled_on_rule(activation: Activation, scale: float) -> tuple[np.ndarray, ...]:

@@ -49,16 +49,16 @@ class Moments(NamedTuple):
 
 def glm_moments(model: Model, inputs: Array, n: int) -> Moments:
     """Return the GLM's moments at `inputs` (rows, d), whose first n rows are the training ones."""
-    own = model.epsilon * jnp.eye(len(inputs), n, dtype=inputs.dtype)
-    variance = model.rho**2 * jnp.sum(inputs**2, axis=1) + model.epsilon
-    return Moments(jnp.zeros_like(variance), variance, model.rho**2 * (inputs @ inputs[:n].T) + own)
+    G, own = model.glm.design(inputs), model.epsilon * jnp.eye(len(inputs), n, dtype=inputs.dtype)
+    variance = jnp.sum(G**2, axis=1) + model.epsilon
+    return Moments(jnp.full_like(variance, model.glm.offset), variance, G @ G[:n].T + own)
 
 
 def path_moments(model: Model, network: Moments, inputs: Array) -> Moments:
     """Return those of s_t, from the network's."""
     t, glm = model.t, glm_moments(model, inputs, network.covariance.shape[1])
     return Moments(
-        jnp.sqrt(1 - t) * network.mean,
+        jnp.sqrt(1 - t) * network.mean + jnp.sqrt(t) * glm.mean,
         (1 - t) * network.variance + t * glm.variance,
         (1 - t) * network.covariance + t * glm.covariance,
     )
@@ -68,15 +68,17 @@ def network_moments(model: Model, table: KernelTable | None, inputs: Array, n: i
     """Return the network's moments, which are exact if there is a table."""
     if table is None:
         return _wide_moments(model, inputs, n)
-    squares = jnp.sum(inputs**2, axis=1)
-    products = inputs @ inputs[:n].T
+    squares, (first, last) = jnp.sum(inputs**2, axis=1), model.network.layers
     low, high = table.span
     basis = _chebyshev(jnp.clip((2 * squares**0.25 - low - high) / (high - low), -1, 1))
+    squares, products = (
+        model.gain**2 * (first.scale**2 * x + first.bias_sd**2)
+        for x in (squares, inputs @ inputs[:n].T)
+    )
 
     if closed_form := model.activation.kernel:
-        a = model.gain**2 * squares
-        variance = closed_form(a, a, a)
-        kernel = closed_form(a[:, None], a[None, :n], model.gain**2 * products)
+        variance = closed_form(squares, squares, squares)
+        kernel = closed_form(squares[:, None], squares[None, :n], products)
     else:
         variance = table.square @ basis
         cosines = _cosines(products, jnp.sqrt(squares))
@@ -87,9 +89,10 @@ def network_moments(model: Model, table: KernelTable | None, inputs: Array, n: i
         kernel = jax.lax.fori_loop(0, table.blocks, add_block, jnp.zeros_like(cosines))
     kernel = _with_diagonal(kernel, variance)
 
+    variance, kernel = (last.scale**2 * x + last.bias_sd**2 for x in (variance, kernel))
     if model.learns_last_layer:
         return Moments(jnp.zeros_like(variance), variance, kernel)
-    mu = table.mean @ basis
+    mu = last.scale * table.mean @ basis
     offset = model.p**0.5 * float(model.fixed_layer.mean())
     return Moments(offset * mu, variance - mu**2, kernel - jnp.outer(mu, mu[:n]))
 
@@ -122,18 +125,22 @@ def _wide_moments(model: Model, inputs: Array, n: int, terms: int = 8) -> Moment
     unknown = model.prior.spread**2
     means, variance = inputs, jnp.zeros(len(inputs), inputs.dtype)
     covariance = jnp.zeros((len(inputs), n), inputs.dtype)
-    for k in range(len(model.widths)):
-        sd = jnp.sqrt(variance + unknown * jnp.sum(means**2, axis=1))
-        cosines = _cosines(covariance + unknown * means @ means[:n].T, sd)
+    *hidden, last = model.network.layers
+    for k, layer in enumerate(hidden):
+        bias = (layer.bias_sd / layer.scale) ** 2
+        sd = jnp.sqrt(variance + unknown * jnp.sum(means**2, axis=1) + bias)
+        cosines = _cosines(covariance + unknown * means @ means[:n].T + bias, sd)
         # Without side information all units are alike, and one stands for them.
         known = means @ model.centres[k].T if model.centres else 0 * sd[:, None]
         pre = known[:, :, None] + jnp.outer(sd, z)[:, None]
-        values = model.activation.function(model.gain * pre)
+        values = model.activation.function(model.network.gains[k] * pre)
         series = values @ projections
         variance = jnp.mean((values - series[:, :, :1]) ** 2 @ projections[:, 0], axis=1)
         means, sizes = series[:, :, 0] / math.sqrt(known.shape[1]), jnp.sqrt(jnp.mean(series**2, 1))
         covariance = cosines * _mehler(cosines, sizes.T[1:], jnp.zeros_like(cosines))
         covariance = _with_diagonal(covariance, variance)
+    means *= last.scale
+    variance, covariance = (last.scale**2 * x + last.bias_sd**2 for x in (variance, covariance))
     if not model.learns_last_layer:
         each = jnp.broadcast_to(means, (len(means), model.p)) * math.sqrt(means.shape[1] / model.p)
         return Moments(each @ jnp.asarray(model.fixed_layer, each.dtype), variance, covariance)
@@ -161,18 +168,14 @@ def kernel_table(
     exact = model.prior.gaussian and not model.deep
     if not (exact and (law.isotropic or (closed and model.activation.has_gradient))):
         return None
-    span, series, tails, misfit = _tabulate(model.activation, model.gain, model.d)
+    first, last = model.network.layers
+    bias = float(first.bias_sd / first.scale) ** 2
+    span, series, tails, misfit = _tabulate(model.activation, model.network.gains[0], bias, model.d)
     mean, square, hermite = series[0], series[1], series[2:]
     # By Cauchy–Schwarz, the terms from the K-th on add at most tail_K × |cos|^K to an entry.
-    K, d = np.arange(BLOCK, TERMS + 1, BLOCK), model.d
-    cosine_moments = np.exp(
-        gammaln((K + 1) / 2) + gammaln(d / 2) - gammaln(0.5) - gammaln((K + d) / 2)
-    )
-    if law.kind == "rademacher":
-        agreeing = np.arange(d + 1)
-        chances = softmax(-gammaln(agreeing + 1) - gammaln(d - agreeing + 1))
-        cosine_moments = (2 * agreeing / d - 1) ** K[:, None] @ chances
-    enough = n * tails[K - 1] * cosine_moments + misfit < tolerance * model.noise
+    K = np.arange(BLOCK, TERMS + 1, BLOCK)
+    error = n * tails[K - 1] * _cosine_moments(law, model.d, bias, K) + misfit
+    enough = last.scale**2 * error < tolerance * model.noise
     if model.activation.kernel:
         enough[:] = True
     if not enough.any():
@@ -181,12 +184,26 @@ def kernel_table(
     return KernelTable(span, mean, square, hermite.reshape(-1, BLOCK, DEGREE), blocks)  # type: ignore[arg-type]
 
 
+def _cosine_moments(law: Inputs, d: int, bias: float, powers: np.ndarray) -> np.ndarray:
+    """Give E cosᵏ between two inputs, for even k. A `bias` adds to their product, and counts most
+    where they are short: both are given the length that a thousandth of them fall below."""
+    if law.kind == "rademacher" or d == 1:
+        agreeing = np.arange(d + 1)
+        cosines = 2 * agreeing / d - 1
+        chances = softmax(-gammaln(agreeing + 1) - gammaln(d - agreeing + 1))
+    else:
+        angles = np.pi * (np.arange(4096) + 0.5) / 4096
+        cosines, chances = np.cos(angles), softmax((d - 2) * np.log(np.sin(angles)))
+    square = 1 if law.kind == "rademacher" else 2 * gammaincinv(d / 2, 1e-3) / d
+    return ((square * cosines + bias) / (square + bias)) ** powers[:, None] @ chances
+
+
 @lru_cache(maxsize=16)
 def _tabulate(
-    activation: Activation, gain: float, d: int
+    activation: Activation, gain: float, bias: float, d: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
     """Return the span of √r, the series of `hermite_moments`, and two errors: what Mehler's
-    series lacks after each term, and the misfit of the Chebyshev series."""
+    series lacks after each term, and the misfit of the Chebyshev series. A `bias` adds to r²."""
     # d r² is χ²_d. The span leaves out a probability of 1e-15 on either side.
     span = (2 * np.array([gammaincinv(d / 2, 1e-15), gammainccinv(d / 2, 1e-15)]) / d) ** 0.25
     nodes = np.polynomial.chebyshev.chebpts1(DEGREE)
@@ -194,7 +211,7 @@ def _tabulate(
     typical = (2 * gammaincinv(d / 2, (np.arange(32) + 0.5) / 32) / d) ** 0.25
     roots = np.concatenate([span.mean() + nodes * np.ptp(span) / 2, typical])
 
-    exact = hermite_moments(activation, gain * roots**2)
+    exact = hermite_moments(activation, gain * np.sqrt(roots**4 + bias))
 
     series = np.polynomial.chebyshev.chebfit(nodes, exact[:DEGREE], DEGREE - 1)
     exact = exact[DEGREE:].T
@@ -232,14 +249,16 @@ def wide_kernels(model: Model, inputs: Array, n: int) -> tuple[Array, Array]:
     activation = model.activation
     own, K = jnp.sum(inputs**2, axis=1), inputs @ inputs[:n].T
     tangent = K
-    for gain in model.network.gains:
-        before = gain**2 * own, gain**2 * K
+    *hidden, output = model.network.layers
+    for layer, gain in zip(hidden, model.network.gains, strict=True):
+        bias = (model.gain * layer.bias_sd) ** 2
+        before = gain**2 * own + bias, gain**2 * K + bias
         own, K = _layer_means(activation.function, activation.kernel, *before)
         _, slopes = _layer_means(activation.slope, activation.slope_kernel, *before)
-        tangent = gain**2 * tangent * slopes
+        tangent = (gain**2 * tangent + bias) * slopes
         through_hidden, tangent = tangent, tangent + K
-    last = model.network.last_sd**2
-    return last * K, last * (tangent if model.learns_last_layer else through_hidden)
+    tangent = tangent if model.learns_last_layer else through_hidden
+    return output.scale**2 * K + output.bias_sd**2, output.scale**2 * tangent + output.bias_sd**2
 
 
 def _layer_means(

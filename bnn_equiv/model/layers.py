@@ -4,7 +4,7 @@ A sampler moves *coordinates*, which are standard normal. The prior turns them i
 declares what a shortcut may assume of those.
 """
 
-from dataclasses import field
+from dataclasses import field, replace
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -68,16 +68,57 @@ class Centred(Hinted):
 
 class Layer(PrecisePytree):
     shape: Shape = field(metadata=STATIC)
-    """(width, fan-in) if it is hidden, and (p,) if it is the last."""
+    """Of its coordinates: (width, fan-in) if it is hidden, and (p,) if it is the last."""
     prior: Prior
     scale = 1.0
     """It multiplies the prior's weights."""
+    bias_sd = 0.0
+
+    @property
+    def fan_in(self) -> int:
+        return self.shape[-1]
+
+    def split(self, coordinates: Array) -> tuple[Array, Array | None]:
+        """Give the weights before the scale multiplies them, and any biases."""
+        return self.prior.weights(coordinates), None
+
+    def join(self, weights: Array, biases: Array | None) -> Array:
+        """Its inverse."""
+        return self.prior.coordinates(weights)
+
+    def with_scale(self, scale: Scalar) -> "Layer":
+        return ScaledLayer(self.shape, self.prior, scale)
 
 
 class ScaledLayer(Layer):
     """Its scale is an argument of compiled programs, so no shortcut can take it for 1."""
 
     scale: Scalar
+
+
+class BiasedLayer(ScaledLayer):
+    """The last column of its coordinates is the biases', which are Gaussian whatever the prior."""
+
+    bias_sd: Scalar
+
+    @property
+    def fan_in(self) -> int:
+        return self.shape[-1] - 1
+
+    def split(self, coordinates: Array) -> tuple[Array, Array]:
+        return self.prior.weights(coordinates[..., :-1]), self.bias_sd * coordinates[..., -1]
+
+    def join(self, weights: Array, biases: Array | None) -> Array:
+        column = 0 * weights[..., 0] if biases is None else biases / self.bias_sd
+        return jnp.concatenate([self.prior.coordinates(weights), column[..., None]], axis=-1)
+
+    def with_scale(self, scale: Scalar) -> "Layer":
+        return replace(self, scale=scale)
+
+
+def with_biases(layer: Layer, sd: float) -> Layer:
+    shape = *layer.shape[:-1], layer.fan_in + 1
+    return BiasedLayer(shape, layer.prior, layer.scale, sd) if sd else layer
 
 
 def layer_name(k: int) -> str:

@@ -1,9 +1,10 @@
 """The interpolating model: the network at t = 0 and its equivalent GLM at t = 1.
 
-    s_t = √(1−t) aᵀφ(Wx/√d)/√p + √t (ρ v·x/√d + √ε ξ)
+    s_t = √(1−t) aᵀφ(Wx/√d)/√p + √t (μ₀ b + ρ v·x/√d + √ε ξ)
 
 Throughout the package X is an array of shape (rows, d) whose rows are x/√d. A deep network
-has further layers φ(W·)/√width before a.
+has further layers φ(W·)/√width before a, and any layer may add biases. The intercept μ₀ b is there
+only if the network has an offset, from those or from a mean of φ.
 
 The methods take the weights' standard normal coordinates. `Model.actual` gives the weights that a
 user sees. Every number in a part is an argument of compiled programs, and may be traced.
@@ -22,7 +23,7 @@ from jax import Array
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import ModelOptions
-from bnn_equiv.model.activations import Activation, constants, get_activation, layered_constants
+from bnn_equiv.model.activations import Activation, WideKernel, get_activation, wide_kernel
 from bnn_equiv.model.channels import (
     IDENTITY,
     Additive,
@@ -32,7 +33,16 @@ from bnn_equiv.model.channels import (
     get_channel,
     gives_signs,
 )
-from bnn_equiv.model.layers import Centred, Gaussian, Hinted, Layer, Prior, ScaledLayer, fixed_layer
+from bnn_equiv.model.layers import (
+    BiasedLayer,
+    Centred,
+    Gaussian,
+    Hinted,
+    Layer,
+    Prior,
+    fixed_layer,
+    with_biases,
+)
 from bnn_equiv.numerics.arrays import (
     STATIC,
     PrecisePytree,
@@ -44,10 +54,12 @@ from bnn_equiv.numerics.arrays import (
     split_vector,
 )
 from bnn_equiv.numerics.linalg import add_to_diagonal
+from bnn_equiv.numerics.quadrature import hermite_rule
 
 
 class Weights(NamedTuple):
-    """All unknowns. Inside the samplers they are coordinates, and so standard normal a priori."""
+    """All unknowns. Inside the samplers they are coordinates, and so standard normal a priori.
+    There the biases are each layer's last column and b is the last entry of v."""
 
     layers: tuple[Array, ...]
     """The hidden layers (width, fan-in), then the last layer (width,)."""
@@ -55,6 +67,10 @@ class Weights(NamedTuple):
     """The GLM's weights (d,)."""
     xi: Array
     """The GLM's own noise on each training sample (n,)."""
+    biases: tuple[Array, ...] = ()
+    """If the network has any, those of each hidden layer (width,), then the output's ()."""
+    b: Array | None = None
+    """The standard normal factor of the GLM's intercept (), if it learns one."""
 
     @property
     def W(self) -> Array:
@@ -99,14 +115,15 @@ class Network(PrecisePytree):
         sizes = pairwise((config.d, *config.widths))
         hidden = (Layer((width, fan_in), prior) for fan_in, width in sizes)
         layers = *hidden, Layer(config.widths[-1:], Gaussian())
-        network = cls(layers, config.second_layer, activation, config.gain)
+        biased = map(with_biases, layers, map(math.sqrt, config.bias_variances))
+        network = cls(tuple(biased), config.second_layer, activation, config.gain)
         scales = tuple(map(math.sqrt, config.prior_variances))
         return network if set(scales) == {1} else network.with_scales(scales)
 
     def with_scales(self, scales: Iterable[Scalar]) -> Self:
         """With these standard deviations of the weights, one for each layer."""
         pairs = zip(self.layers, scales, strict=True)
-        return replace(self, layers=tuple(ScaledLayer(x.shape, x.prior, sd) for x, sd in pairs))
+        return replace(self, layers=tuple(x.with_scale(sd) for x, sd in pairs))
 
     @property
     def hidden_shapes(self) -> tuple[Shape, ...]:
@@ -131,16 +148,48 @@ class Network(PrecisePytree):
         """Whether the student takes every learnt weight to be standard normal."""
         return all(layer == Layer(layer.shape, Gaussian()) for layer in self.layers)
 
+    @property
+    def biased(self) -> bool:
+        return any(isinstance(layer, BiasedLayer) for layer in self.layers)
+
+    def wide_kernel(self, mean_square: float, intercept: bool = True) -> WideKernel:
+        """That of the last hidden layer. Its quadratures need untraced scales."""
+        biases = tuple(float(self.gain * x.bias_sd) ** 2 for x in self.layers[:-1])
+        gains = tuple(map(float, self.gains))
+        return wide_kernel(self.activation, gains, float(mean_square), biases, intercept)
+
     def features(self, hidden: tuple[Array, ...], X: Array) -> Array:
-        """Φ = φ(XWᵀ)/√p, of shape (rows, p). It includes the scale of the last layer."""
+        """Φ = φ(XWᵀ)/√p, of shape (rows, p). It includes the scale of the last layer, and a
+        further, constant column for an output's bias."""
         tall = len(X) > 8192  # From here on, XLA's products on a CPU are faster with rows first.
         for layer, coordinates, gain in zip(self.layers[:-1], hidden, self.gains, strict=True):
             # With the units first, chains that share X join into one product with no transposing.
-            W = layer.prior.weights(coordinates)
+            W, biases = layer.split(coordinates)
             inputs = jnp.einsum("nd,pd->np", X, W) if tall else jnp.einsum("pd,nd->pn", W, X)
-            values = self.activation.function(gain * inputs)
+            inputs *= gain
+            if biases is not None:
+                inputs += self.gain * jnp.expand_dims(biases, 0 if tall else 1)
+            values = self.activation.function(inputs)
             X = (values if tall else values.T) / math.sqrt(len(W))
+        if isinstance(last := self.layers[-1], BiasedLayer):
+            return jnp.column_stack([last.scale * X, jnp.full(len(X), last.bias_sd, X.dtype)])
         return self.last_sd * X
+
+    def offset_direction(self, hidden: tuple[Array, ...]) -> Array:
+        """A unit vector along which the last layer makes the network's offset. It is about the mean
+        of Φ over the inputs, and does not depend on the first layer's weights, only its biases."""
+        z, chances = (jnp.asarray(each, hidden[0].dtype) for each in hermite_rule(8))
+        means, variance = jnp.zeros(self.layers[0].fan_in, z.dtype), jnp.ones((), z.dtype)
+        for layer, coordinates, gain in zip(self.layers[:-1], hidden, self.gains, strict=True):
+            W, biases = layer.split(coordinates)
+            centres = gain * W @ means + (0 if biases is None else self.gain * biases)
+            values = self.activation.function(centres[:, None] + gain * variance**0.5 * z[None])
+            means, variance = values @ chances, jnp.mean(values**2 @ chances)
+            means, variance = means / math.sqrt(len(W)), abs(variance - jnp.mean(means**2))
+        if isinstance(last := self.layers[-1], BiasedLayer):
+            means = jnp.append(last.scale * means, last.bias_sd)
+        means = jnp.where(means.any(), means, 1)
+        return means / jnp.linalg.norm(means)
 
     def response(self, weights: Weights, X: Array) -> Array:
         """Adding e to the linear part of a `simple` model moves s by this times e·x/√d."""
@@ -149,33 +198,55 @@ class Network(PrecisePytree):
 
 
 class GLM(PrecisePytree):
-    """s = ρ v·x/√d + √ε ξ, for inputs with the mean square m₀ = E|x|²/d."""
+    """s = μ₀ b + ρ v·x/√d + √ε ξ, for inputs with the mean square m₀ = E|x|²/d."""
 
     rho: Scalar
     epsilon: Scalar
     mean_square: Scalar
+    intercept: Scalar | None = None
+    """μ₀, the standard deviation of the offset that it learns, if there is one."""
+    offset: Scalar = 0.0
+    """A known offset is added too, if the network's last layer is fixed."""
 
     @classmethod
-    def equivalent_to(cls, network: Network, mean_square: float) -> Self:
-        """The one that stands in for a wide network. Its quadratures need untraced scales."""
-        gains, last = tuple(map(float, network.gains)), float(network.last_sd)
-        rho, epsilon = constants(network.activation, gains[0])[:2]
-        if len(gains) > 1 or mean_square != 1:
-            rho, epsilon = layered_constants(network.activation, gains, mean_square)
-        return cls(last * rho, last**2 * epsilon, mean_square)
+    def equivalent_to(cls, network: Network, mean_square: float, intercept: bool = True) -> Self:
+        """The one that stands in for a wide network. Without an `intercept` it counts the network's
+        offset as noise, and is equivalent only if there is none."""
+        rho, epsilon, shared, mean = network.wide_kernel(mean_square, intercept)
+        last, bias, offset = float(network.last_sd), float(network.layers[-1].bias_sd), 0.0
+        if network.second_layer != "gaussian":
+            a, own = network.fixed_layer, shared - mean**2
+            offset, shared = mean * a.sum() / math.sqrt(len(a)), own * (own > 1e-12 * shared)
+        if not intercept:
+            return cls(last * rho, last**2 * epsilon + bias**2, mean_square)
+        learnt = math.sqrt(last**2 * shared + bias**2) or None
+        return cls(last * rho, last**2 * epsilon, mean_square, learnt, float(last * offset))
+
+    @property
+    def intercept_variance(self) -> Scalar:
+        return 0.0 if self.intercept is None else self.intercept**2
 
     @property
     def signal(self) -> Scalar:
-        """Eφ², the variance of s."""
-        return self.rho**2 * self.mean_square + self.epsilon
+        """The variance of s under the prior, which is Eφ² if the last layer is learnt."""
+        return self.rho**2 * self.mean_square + self.epsilon + self.intercept_variance
+
+    def design(self, X: Array) -> Array:
+        """The rows that multiply the coordinates v: ρX, and a column of μ₀ for an intercept."""
+        if self.intercept is None:
+            return self.rho * X
+        return jnp.column_stack([self.rho * X, jnp.full(len(X), self.intercept, X.dtype)])
 
     def parts(self, weights: Weights, X: Array) -> Array:
-        """The two terms of s, stacked to shape (2, rows)."""
-        return jnp.stack([self.rho * (X @ weights.v), jnp.sqrt(self.epsilon) * weights.xi])
+        """The affine part of s and its noise, stacked to shape (2, rows)."""
+        affine = self.rho * (X @ weights.v[: X.shape[1]]) + self.offset
+        if self.intercept is not None:
+            affine += self.intercept * weights.v[-1]
+        return jnp.stack([affine, jnp.sqrt(self.epsilon) * weights.xi])
 
     def kernel(self, X: Array) -> Array:
-        """The covariance of s, ρ²XXᵀ + εI."""
-        return add_to_diagonal(self.rho**2 * (X @ X.T), self.epsilon)
+        """The covariance of s, μ₀² + ρ²XXᵀ + εI."""
+        return add_to_diagonal(self.rho**2 * (X @ X.T) + self.intercept_variance, self.epsilon)
 
 
 class Model(PrecisePytree):
@@ -212,7 +283,7 @@ class Model(PrecisePytree):
     ) -> Self:
         """The network, whose hidden weights have this prior, with its equivalent GLM."""
         network = Network.from_config(config, get_activation(config.activation), prior)
-        glm = GLM.equivalent_to(network, mean_square)
+        glm = GLM.equivalent_to(network, mean_square, config.intercept)
         channel = get_channel(config.readout, config.noise, flips=config.flip > 0)
         noisy = channel, config.noise, 2.0 ** round(math.log2(glm.signal) / 2)
         likelihood = Flipped(*noisy, config.flip) if config.flip else Likelihood(*noisy)
@@ -227,7 +298,7 @@ class Model(PrecisePytree):
 
     @property
     def d(self) -> int:
-        return self.hidden_shapes[0][1]
+        return self.network.layers[0].fan_in
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -258,8 +329,8 @@ class Model(PrecisePytree):
 
     @property
     def simple(self) -> bool:
-        """Whether it has one hidden layer, the standard prior and no side information, as control
-        variates and most formulas need."""
+        """Whether it has one hidden layer, the standard prior, no biases and no side information,
+        as control variates and most formulas need."""
         return not self.deep and self.network.standard
 
     @property
@@ -293,15 +364,26 @@ class Model(PrecisePytree):
         return own_fingerprints(self.activation, self.channel)
 
     def learnt_shapes(self, n: int) -> tuple[Shape, ...]:
-        last = [(self.p,)] if self.learns_last_layer else []
-        return (*self.hidden_shapes, *last, (self.d,), (n,))
+        last = [self.last_shape] if self.learns_last_layer else []
+        return (*self.hidden_shapes, *last, self.glm_shape, (n,))
+
+    @property
+    def last_shape(self) -> Shape:
+        return self.network.layers[-1].shape
+
+    @property
+    def glm_shape(self) -> Shape:
+        """Of the coordinates v."""
+        return (self.d + (self.glm.intercept is not None),)
 
     def unknowns(self, n: int) -> int:
         return sum(map(math.prod, self.learnt_shapes(n)))
 
     def check_shapes(self, weights: Weights, n: int) -> None:
-        expected = [*self.hidden_shapes, (self.p,), (self.d,), (n,)]
-        if (found := [jnp.shape(part) for part in jax.tree.leaves(weights)]) != expected:
+        layers = [(*layer.shape[:-1], layer.fan_in) for layer in self.network.layers]
+        expected = [*layers, (self.d,), (n,)]
+        expected += [shape[:-1] for shape in layers] * self.network.biased
+        if (found := [jnp.shape(part) for part in jax.tree.leaves(weights[:4])]) != expected:
             raise ConfigError(f"the student's have the shapes {expected}, not {found}", "weights")
 
     def pack(self, weights: Weights) -> Array:
@@ -320,23 +402,37 @@ class Model(PrecisePytree):
 
     def actual(self, coordinates: Weights) -> Weights:
         """The weights that these coordinates stand for."""
-        pairs = zip(self.network.layers, coordinates.layers, strict=True)
-        return coordinates._replace(layers=tuple(x.scale * x.prior.weights(U) for x, U in pairs))
+        own, (layers, v, xi, *_) = self.network.layers, coordinates
+        pairs = [x.split(U) for x, U in zip(own, layers, strict=True)]
+        layers = tuple(x.scale * W for x, (W, _) in zip(own, pairs, strict=True))
+        biases = tuple(0 * W[..., 0] if b is None else b for W, b in pairs) * self.network.biased
+        if self.glm.intercept is None:
+            return Weights(layers, v, xi, biases)
+        return Weights(layers, v[..., :-1], xi, biases, v[..., -1])
 
     def coordinates(self, actual: Weights) -> Weights:
-        """The inverse of `actual`."""
-        pairs = zip(self.network.layers, actual.layers, strict=True)
-        return actual._replace(layers=tuple(x.prior.coordinates(W / x.scale) for x, W in pairs))
+        """The inverse of `actual`. Biases or a b that are not given count as 0."""
+        own, v = self.network.layers, actual.v
+        each = zip(own, actual.layers, actual.biases or (None,) * len(own), strict=True)
+        if self.glm.intercept is not None:
+            b = 0 * v[..., 0] if actual.b is None else jnp.asarray(actual.b)
+            v = jnp.concatenate([v, b[..., None]], axis=-1)
+        return Weights(tuple(x.join(W / x.scale, biases) for x, W, biases in each), v, actual.xi)
 
     def starting_at(self, layers: tuple[Array, ...], drawn: Weights) -> Weights:
         """Put these actual layers into drawn coordinates. A fixed last layer stays as it is."""
-        *hidden, a = self.coordinates(drawn._replace(layers=layers)).layers
+        *hidden, a = self.coordinates(self.actual(drawn)._replace(layers=layers, biases=())).layers
         return drawn._replace(layers=(*hidden, a if self.learns_last_layer else drawn.a))
 
     @property
     def for_actual_weights(self) -> Self:
-        """This model gives the same outputs from `actual` weights."""
-        return self.with_layers(Layer(layer.shape, Gaussian()) for layer in self.network.layers)
+        """In this model, coordinates are `actual` weights, with any biases as last columns."""
+        return self.with_layers(
+            BiasedLayer(x.shape, Gaussian(), 1.0, 1.0)
+            if isinstance(x, BiasedLayer)
+            else Layer(x.shape, Gaussian())
+            for x in self.network.layers
+        )
 
     def centred(self, centres: Iterable[Array]) -> Self:
         """The student whose side information gives the hidden layers these means."""
@@ -362,7 +458,7 @@ class Model(PrecisePytree):
         return tuple(x.prior.centre for x in self.network.layers if isinstance(x.prior, Centred))
 
     def parts(self, weights: Weights, X: Array) -> Array:
-        """The network's pre-output, ρ v·x/√d and √ε ξ, stacked to shape (3, rows)."""
+        """The network's pre-output, μ₀ b + ρ v·x/√d and √ε ξ, stacked to shape (3, rows)."""
         network = self.features(weights.layers[:-1], X) @ weights.a
         return jnp.concatenate([network[None], self.glm.parts(weights, X)])
 

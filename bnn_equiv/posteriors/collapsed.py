@@ -1,7 +1,8 @@
 """The posterior over the hidden layers alone, for the identity readout.
 
 Given the hidden layers the labels are Gaussian, so a, v and ξ integrate out. With F = √(1−t) Φ
-and A = t K_GLM + ΔI, they are N(0, FFᵀ + A), or N(Fa, A) if the last layer a is fixed.
+and A = t K_GLM + ΔI, they are N(0, FFᵀ + A). If the last layer a is fixed they are N(Fa, A), once
+the GLM's known offset is taken off.
 """
 
 import math
@@ -22,9 +23,15 @@ from bnn_equiv.numerics.linalg import add_to_diagonal, symmetric_product, whiten
 from bnn_equiv.posteriors.posterior import Posterior
 
 
+def _design(model: Model, X: Array) -> Array:
+    """G, for which the GLM adds G v to s at the samples that are shown."""
+    return jnp.sqrt(model.t) * model.shown(model.glm.design(X).T).T
+
+
 def glm_covariance(model: Model, X: Array) -> Array:
-    """A = t(ρ²XXᵀ + εI) + ΔI."""
-    return add_to_diagonal(model.t * model.glm.kernel(X), model.noise)
+    """A = GGᵀ + (tε + Δ)I."""
+    G = _design(model, X)
+    return add_to_diagonal(G @ G.T, model.t * model.epsilon + model.noise)
 
 
 class DensePrecision(NamedTuple):
@@ -56,7 +63,7 @@ def glm_precision(model: Model, X: Array) -> DensePrecision | LowRankPrecision:
         factor = whitener(glm_covariance(model, X))
         return DensePrecision(factor.inverse, factor.log_det)
     variance = jnp.asarray(model.t * model.epsilon + model.noise)
-    G = jnp.sqrt(model.t / variance) * model.rho * X
+    G = _design(model, X) / jnp.sqrt(variance)
     factor = whitener(add_to_diagonal(G.T @ G, 1))
     return LowRankPrecision(G @ factor.matrix.T, variance, factor.log_det + n * jnp.log(variance))
 
@@ -107,6 +114,10 @@ class Collapsed(Posterior):
         """The same at t = 0, where A⁻¹ = I/Δ and B needs no columns."""
         return replace(self, glm=LowRankPrecision(self.data.X[:, :0], self.model.noise, log_det))
 
+    @property
+    def _centred_labels(self) -> Array:
+        return self.model.shown(self.data.y - jnp.sqrt(self.model.t) * self.model.glm.offset)
+
     def features(self, q: Array, X: Array) -> Array:
         return jnp.sqrt(1 - self.model.t) * self.model.features(self.hidden(q), X)
 
@@ -131,7 +142,7 @@ class Collapsed(Posterior):
 
     def condition(self, F: Array) -> Conditional:
         """ℓ = ln N(y; E y, C), and ∂ℓ/∂F = r āᵀ − C⁻¹F, whose second term comes from ln det C."""
-        y, glm, F = self.data.y, self.glm, self.model.shown(F.T).T
+        y, glm, F = self._centred_labels, self.glm, self.model.shown(F.T).T
         solve: Callable[[Array], Array]
         if isinstance(glm, Array):
             factor = whitener(F @ F.T + glm)
@@ -163,25 +174,26 @@ class Collapsed(Posterior):
     def mean_labels(self, q: Array, X: Array, given: Conditional | None = None) -> Array:
         """E[y | hidden layers, data], from `self.given(q)` if that is at hand."""
         model, given = self.model, given or self.given(q)
-        linear = model.t * model.rho**2 * (X @ (given.residual @ self.data.X))
-        return self.features(q, X) @ given.last_layer + linear
+        affine = model.glm.design(X) @ (given.residual @ _design(model, self.data.X))
+        glm = jnp.sqrt(model.t) * (affine + model.glm.offset)
+        return self.features(q, X) @ given.last_layer + glm
 
     @property
     def completion_shapes(self) -> tuple[Shape, ...]:
         """Of a, v, and each sample's ξ and label noise."""
-        return (self.model.p,), (self.model.d,), (len(self.data.y), 2)
+        return self.model.last_shape, self.model.glm_shape, (len(self.data.y), 2)
 
     def complete(self, q: Array, given: Conditional, prior: Sequence[Array]) -> Weights:
         """Turn standard normals of `completion_shapes` into a draw of a, v and ξ given the
         hidden layers, by Matheron's rule."""
-        model, (X, y, _) = self.model, self.data
+        model, y = self.model, self._centred_labels
         (a, v), (xi, z) = prior[:2], prior[2].T
         a = a if model.learns_last_layer else given.last_layer
-        v_scale, xi_scale = jnp.sqrt(model.t) * model.rho, jnp.sqrt(model.t * model.epsilon)
-        labels = given.F @ a + v_scale * (X @ v) + xi_scale * xi + jnp.sqrt(model.noise) * z
+        G, xi_scale = _design(model, self.data.X), jnp.sqrt(model.t * model.epsilon)
+        labels = given.F @ a + G @ v + xi_scale * xi + jnp.sqrt(model.noise) * z
         r = model.shown(given.solve(y - labels))
         a = a + r @ given.F if model.learns_last_layer else a
-        return Weights((*self.hidden(q), a), v + v_scale * (r @ X), xi + xi_scale * r)
+        return Weights((*self.hidden(q), a), v + r @ G, xi + xi_scale * r)
 
 
 @jax.custom_jvp

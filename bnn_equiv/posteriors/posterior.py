@@ -76,7 +76,8 @@ class Posterior(PrecisePytree, ABC):
         return self.log_likelihood(q) - q @ q / 2
 
     def weights(self, q: Array, key: Array | None = None) -> Weights:
-        """Return the weights at a position: `W`, `a`, `layers`, and the GLM's `v` and `xi`.
+        """Return the weights at a position: `W`, `a`, `layers`, any `biases`, and the GLM's `v`,
+        `xi` and `b`.
 
         Parameters
         ----------
@@ -175,7 +176,7 @@ class Joint(Posterior):
     def mirrored(self, q: Array) -> Array:
         """The weights that give −s. With a fixed last layer, that needs an odd activation
         and a symmetric prior."""
-        (*first, W, a), v, xi = self.unpack(q)
+        (*first, W, a), v, xi, *_ = self.unpack(q)
         last = (W, -a) if self.model.learns_last_layer else (-W, a)
         return self.pack(Weights((*first, *last), -v, -xi))
 
@@ -197,26 +198,32 @@ class Joint(Posterior):
         return power * model.log_likelihood(y, s).sum(), pull_back(model.shown(force))[0]
 
     def cut(self, q: Array) -> Blocks:
-        """With one hidden layer: a block is a unit with its weight in a, or an entry of v."""
-        (W, a), v, xi = self.unpack(q)
-        units = jnp.column_stack([W, a]) if self.model.learns_last_layer else W
-        return Blocks((units, v[:, None]), xi)
+        """With one hidden layer: a block is a unit with its weight in a, or an entry of v, or the
+        output's bias."""
+        (W, a), v, xi, *_ = self.unpack(q)
+        units = jnp.column_stack([W, a[: len(W)]]) if self.model.learns_last_layer else W
+        return Blocks((units, jnp.append(v, a[len(W) :])[:, None]), xi)
 
     def join(self, blocks: Blocks) -> Array:
-        units, v = blocks.groups
-        return self.pack(Weights(self._layers(units), v[:, 0], blocks.own))
+        return self.pack(self._weights(blocks.groups)._replace(xi=blocks.own))
 
     def as_sum(self) -> Sum:
         model, (X, y, _) = self.model, self.data
 
         def terms(groups: tuple[Array, ...]) -> Array:
-            (W, a), v = self._layers(groups[0]), groups[1]
+            (W, a), v, *_ = self._weights(groups)
             units = jnp.sqrt(1 - model.t) * a[:, None] * model.features((W,), X).T
-            return jnp.concatenate([units, jnp.sqrt(model.t) * model.rho * v * X.T])
+            glm = jnp.sqrt(model.t) * v[:, None] * model.glm.design(X).T
+            return jnp.concatenate([units[: len(W)], glm, units[len(W) :]])
 
-        return Sum(terms, jnp.sqrt(model.t * model.epsilon), partial(model.log_likelihood, y))
+        def pointwise(s: Array) -> Array:
+            return model.log_likelihood(y, s + jnp.sqrt(model.t) * model.glm.offset)
 
-    def _layers(self, units: Array) -> tuple[Array, Array]:
-        model = self.model
-        a = units[:, -1] if model.learns_last_layer else jnp.asarray(model.fixed_layer, units.dtype)
-        return units[:, : model.d], a
+        return Sum(terms, jnp.sqrt(model.t * model.epsilon), pointwise)
+
+    def _weights(self, groups: tuple[Array, ...]) -> Weights:
+        model, units = self.model, groups[0]
+        v, bias = jnp.split(groups[1][:, 0], model.glm_shape)
+        if model.learns_last_layer:
+            return Weights((units[:, :-1], jnp.append(units[:, -1], bias)), v, v[:0])
+        return Weights((units, jnp.asarray(model.fixed_layer, units.dtype)), v, v[:0])

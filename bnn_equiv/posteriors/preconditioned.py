@@ -132,9 +132,9 @@ class Preconditioned(Posterior):
 
     def _shifted(self, weights: Weights, F: Array, r: Array) -> Weights:
         """b + Bᵀr."""
-        model, (layers, v, xi) = self.model, weights
+        model, (layers, v, xi, *_) = self.model, weights
         return Weights(
             (*layers[:-1], weights.a + r @ F),
-            v + jnp.sqrt(model.t) * model.rho * (r @ self.data.X),
+            v + jnp.sqrt(model.t) * (r @ model.glm.design(self.data.X)),
             xi + jnp.sqrt(model.t * model.epsilon) * r,
         )

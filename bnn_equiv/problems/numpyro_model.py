@@ -18,9 +18,10 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, Normal, constraints
 
 from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.model import MEAN_FIELD
 from bnn_equiv.config.options import Function
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.config.sample import MEAN_FIELD, OwnDataOptions
+from bnn_equiv.config.sample import OwnDataOptions
 from bnn_equiv.model.channels import read_labels
 from bnn_equiv.model.inputs import input_rows
 from bnn_equiv.model.layers import fixed_layer, layer_name

@@ -10,10 +10,9 @@ import numpy as np
 from jax import Array
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.model.activations import constants, layered_constants
 from bnn_equiv.model.channels import read_labels
 from bnn_equiv.model.inputs import Inputs, input_rows
-from bnn_equiv.model.network import Data, InformedData, Model, Weights
+from bnn_equiv.model.network import GLM, Data, InformedData, Model, Weights
 from bnn_equiv.numerics.arrays import (
     STATIC,
     PrecisePytree,
@@ -209,7 +208,7 @@ class Problem(PrecisePytree):
         return (
             model.rho**2 * spread * (1 + math.sqrt(n / min(model.d, *model.widths))) ** 2
             + model.epsilon * (1 + math.sqrt(n / model.p)) ** 2
-            + model.learns_last_layer * n * _last_mean(model) ** 2
+            + n * GLM.equivalent_to(model.network, model.glm.mean_square).intercept_variance
         )
 
     def condition(self, largest: float = 0.0) -> float:
@@ -251,7 +250,7 @@ class Problem(PrecisePytree):
         weights = teacher.unpack(vector, n)
         turnable = teacher.prior.gaussian and teacher.prior.rotation_invariant
         if self.coupled and turnable and not teacher.deep:
-            weights = _turned(weights, teacher.t)
+            weights = _turned(teacher, weights)
         return teacher.labels(teacher.preoutput(weights, X), z, *toss), weights
 
     def hints(self, teacher_key: Array) -> tuple[Array, ...]:
@@ -293,20 +292,17 @@ def _read_data(model: Model, data: Any) -> Data:
     return Data(X / math.sqrt(model.d), y, X[:0])
 
 
-def _last_mean(model: Model) -> float:
-    """Give the mean output of a unit in the last hidden layer."""
-    network, before = model.network, model.glm.mean_square
-    if model.deep:
-        rho, epsilon = layered_constants(model.activation, network.gains[:-1], before)
-        before = rho**2 * before + epsilon
-    return network.last_sd * constants(model.activation, network.gains[-1] * before**0.5).mean
-
-
-def _turned(weights: Weights, t: Scalar) -> Weights:
+def _turned(model: Model, weights: Weights) -> Weights:
     """Rotate u = Wᵀa/|a| and v into each other so that √(1−t) u + √t v, the teacher's linear
-    part, is the same at every t. Given a they are independent normals, so the prior is kept."""
-    (W, a), cos, sin = weights.layers, jnp.sqrt(1 - t), jnp.sqrt(t)
-    direction = a / jnp.linalg.norm(a)
-    u, v = direction @ W, weights.v
-    W = W + jnp.outer(direction, cos * u - sin * v - u)
-    return weights._replace(layers=(W, a), v=sin * u + cos * v)
+    part, is the same at every t. Given a they are independent normals, so the prior is kept. The
+    network's offset and the GLM's b are first turned in the same way."""
+    (W, a), v, d = weights.layers, weights.v, model.d
+    cos, sin = jnp.sqrt(1 - model.t), jnp.sqrt(model.t)
+    if model.glm.intercept is not None and model.learns_last_layer:
+        direction = model.network.offset_direction((W,))
+        own = direction @ a
+        a, v = a + direction * (cos * own - sin * v[d] - own), v.at[d].set(sin * own + cos * v[d])
+    direction = a[: len(W)] / jnp.linalg.norm(a[: len(W)])
+    u = direction @ W[:, :d]
+    W = W.at[:, :d].add(jnp.outer(direction, cos * u - sin * v[:d] - u))
+    return weights._replace(layers=(W, a), v=v.at[:d].set(sin * u + cos * v[:d]))

@@ -43,7 +43,7 @@ BLOCK = 2**17
 
 
 def applies(model: Model) -> bool:
-    plain = model.prior.gaussian and not (model.deep or model.hinted)
+    plain = model.prior.gaussian and not (model.deep or model.hinted or model.network.biased)
     return model.linear and model.has_gradient and plain and not model.learns_last_layer
 
 
@@ -158,7 +158,11 @@ def _blurred(
         W = jnp.vstack([W, a.at[:-1].multiply(model.rho) @ rounded.lost(W)])
         a, X, product = jnp.append(a, 1), rounded.bits, rounded.product
     n, hidden = len(y), jnp.arange(len(a))[:, None] < model.p
-    rows = X, y - by_xi * weights.xi, model.shown(jnp.ones_like(y))
+    rows = (
+        X,
+        y - by_xi * weights.xi - jnp.sqrt(model.t) * model.glm.offset,
+        model.shown(jnp.ones_like(y)),
+    )
 
     # The gain and the noise's scale stay outside the products, where float16 could overflow.
     phi, gain, sd = model.activation.function, model.network.gains[0], jnp.sqrt(model.noise)

@@ -34,7 +34,7 @@ def choose_sampler(config: SamplingOptions, model: Model) -> str:
         if not extensive.applies(model):
             raise ConfigError(
                 "extensive needs the identity readout without flips, one hidden layer with a "
-                "gradient and no side information, and a fixed second layer; use auto",
+                "gradient, no biases or side information, and a fixed second layer; use auto",
                 "sampler",
             )
         return config.sampler

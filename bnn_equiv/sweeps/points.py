@@ -140,7 +140,7 @@ def covered(folder: Path, last_dataset: int) -> list[Path]:
     return [part for part in parts if end(part) <= last_dataset + 1]
 
 
-_SEEDING = {*ProblemOptions.model_fields, "prior_variance", "seed"}
+_SEEDING = {*ProblemOptions.model_fields, "seed"}
 """Points that differ in these options get different seeds."""
 
 
