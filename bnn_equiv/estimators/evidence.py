@@ -7,6 +7,7 @@ chain annealed in reverse, from a posterior draw, is above it. Both hold however
 import math
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import logsumexp, softmax
@@ -143,7 +144,7 @@ class GaussianEvidence:
 
     def __init__(self, model: Model, X: np.ndarray, y: np.ndarray) -> None:
         with on_host():
-            design, y = np.asarray(model.glm.design(X)), y - model.glm.offset
+            design, y = np.asarray(model.glm.design(jnp.asarray(X))), y - model.glm.offset
         U, singular_values, _ = np.linalg.svd(design, full_matrices=False)
         inside = y @ U
         self._signals, self._squares = singular_values**2, inside**2
