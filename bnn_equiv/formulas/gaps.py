@@ -362,6 +362,8 @@ def _outside(model: Model, law: Inputs) -> str | None:
         ),
         "the hidden weights are not Gaussian": not model.prior.gaussian,
         "the network has side information": model.hinted,
+        "the network has biases": model.network.biased,
+        "the weights' prior variance is not 1": not model.network.standard,
         "a deep network needs the identity readout without flips, equal widths and a Gaussian "
         "last layer": model.deep and not plain,
     }

@@ -216,6 +216,8 @@ def test_a_gap_vanishes_where_it_must_and_ignores_the_labels_unit(seed):
         ({"covariance": "power:1"}, "the inputs are not"),
         ({"inputs": "orthogonal", "alpha": 1, "readout": "probit"}, "orthogonal inputs need"),
         ({"side_information": np.inf}, "side information"),
+        ({"bias_variance": 0.5}, "biases"),
+        ({"prior_variance": 2, "depth": 2}, "prior variance"),
         ({"depth": 2, "readout": "probit"}, "a deep network needs"),
         ({"p": [8, 16]}, "a deep network needs"),
         ({"alpha": 0}, "no samples"),
