@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from calibration.oracle import is_plain_linear
+
 FAMILY = 5
 """So many models in a row share their sizes and kinds, and so their compiled programs."""
 NOISES, GAINS, DATASETS = (1e-5, 10), (0.3, 3), (2, 512)
@@ -66,14 +68,17 @@ def _family(rng: np.random.Generator) -> tuple[str, dict[str, Any]]:
         options["n"] = min(options["n"], options["d"])
     elif power := pick(0, 1, 2, chance=0.2):
         options["covariance"] = f"power:{power}"
-    return pick("compare", "error", chance=0.4), options
+    command = pick("compare", "error", chance=0.4)
+    biases = pick(0.0, 0.1, 1.0, chance=0.3 * (not options["side_information"]))
+    return command, options | {"bias_variance": biases, "intercept": pick(True, False, chance=0.2)}
 
 
 def _least_noise(options: dict[str, Any]) -> float:
     """The oracle reaches any noise if the labels are signs, or Gaussian given few numbers."""
     gaussian = options["readout"] == "identity" and not options["flip"]
-    linear = options["activation"] == "linear" and not options["side_information"]
     wide = options["second_layer"] == "gaussian" and options["p"][-1] >= options["n"]
-    if options["readout"] in ("probit", "sign") or (gaussian and (linear or wide)):
+    if options["readout"] in ("probit", "sign") or (
+        gaussian and (is_plain_linear(options) or wide)
+    ):
         return NOISES[0]
     return 1 / math.expm1(2 * MOST_NATS / options["n"])

@@ -8,6 +8,7 @@ judged by halving the list and by the distance between the two, and is added to 
 
 import math
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -38,6 +39,8 @@ DEFAULTS = {
     "readout": "identity",
     "flip": 0,
     "second_layer": "gaussian",
+    "bias_variance": 0,
+    "intercept": True,
     "side_information": 0,
     "inputs": "gaussian",
     "covariance": "power:0",
@@ -74,12 +77,18 @@ class Part(NamedTuple):
     guess: np.ndarray
 
 
+def is_plain_linear(options: Mapping[str, Any]) -> bool:
+    extras = options["side_information"] or options["bias_variance"]
+    return options["activation"] == "linear" and not extras
+
+
 class Oracle:
     """Of one model, which is given by the options of `compare`."""
 
     def __init__(self, options: Mapping[str, Any], seed: int = 0) -> None:
         self.options, self.rng = DEFAULTS | dict(options), np.random.default_rng(seed)
         self.d, self.n, self.noise = options["d"], options["n"], options["noise"]
+        self.fixed = self.options["second_layer"] == "ones"
 
     def solve(self, wanted: Mapping[str, float], most_draws: float = 1e6) -> dict[str, Known]:
         """Draw until each quantity has the standard error that is `wanted`, or `most_draws`
@@ -156,33 +165,52 @@ class Oracle:
     def _phi(self, x: np.ndarray) -> np.ndarray:
         return FUNCTIONS[self.options["activation"]](self.options["gain"] * x)
 
+    @cached_property
+    def _glm(self) -> tuple[float, float, float, float]:
+        """Give ρ², ε, the variance of the intercept and its mean. A unit's input is the sum of a
+        part c that all inputs share and a part of its own, which are put on two grids."""
+        options, bias = self.options, self.options["bias_variance"]
+        c, z = ((np.arange(-k, k) + 0.5) * 8 / k for k in (300, 4000))
+        chances, weights = special.softmax(-(c**2) / 2), special.softmax(-(z**2) / 2)
+        start = 1 + (options["inputs"] == "mixture") * SEPARATION**2 / self.d
+        shared, slope, square = 0.0, 1.0, start
+        for _ in options["p"]:
+            shared, square = options["intercept"] * (shared + bias), square + bias
+            sd = math.sqrt(square - shared)
+            values = self._phi(math.sqrt(shared) * c[:, None] + sd * z)
+            means, slope = values @ weights, slope * chances @ (values @ (weights * z) / sd) ** 2
+            shared, square = chances @ means**2, chances @ values**2 @ weights
+        known = self.fixed * chances @ means
+        shared, square = (x + bias * (not self.fixed) for x in (shared, square))
+        if not options["intercept"]:
+            shared = known = 0.0
+        epsilon, offset = square - shared - slope * start, known * math.sqrt(options["p"][-1])
+        return slope, max(epsilon, 0), max(shared - known**2, 0), offset
+
     def _glm_features(self, X: np.ndarray) -> np.ndarray:
-        z = (np.arange(-(10**4), 10**4) + 0.5) / 1000
-        weights = special.softmax(-(z**2) / 2)
-        start = 1 + (self.options["inputs"] == "mixture") * SEPARATION**2 / self.d
-        rho, square = 1.0, start
-        for _ in self.options["p"]:
-            values = self._phi(math.sqrt(square) * z)
-            rho, square = rho * weights @ (z * values) / math.sqrt(square), weights @ values**2
-        rest = math.sqrt(max(square - rho**2 * start, 0)) * np.eye(X.shape[1])
+        rho, own, shared = np.sqrt(self._glm[:3])
+        rest = np.hstack([own * np.eye(X.shape[1]), np.full((X.shape[1], 1), shared)])
         return np.concatenate([rho * X, np.tile(rest, (len(X), 1, 1))], axis=-1)[:, None]
 
     def _network_features(self, X: np.ndarray, count: int) -> np.ndarray:
-        """Give the last hidden layer, of shape (sets, candidates, rows, units)."""
+        """Give the last hidden layer and a constant for the output's bias, of shape (sets,
+        candidates, rows, units)."""
         h, sigma = X[:, None], self.options["side_information"]
+        bias = math.sqrt(self.options["bias_variance"])
         for shape in pairwise([self.d, *self.options["p"]]):
             shown = math.sqrt(sigma) * self.rng.normal(size=(len(X), 1, *shape))
             W = (shown + self.rng.normal(size=(len(X), count, *shape))) / math.sqrt(1 + sigma)
-            h = self._phi(h @ W) / math.sqrt(shape[1])
-        return h
+            biases = bias and bias * self.rng.normal(size=(len(X), count, 1, shape[1]))
+            h = self._phi(h @ W + biases) / math.sqrt(shape[1])
+        return np.insert(h, 0, bias, axis=-1) if bias and not self.fixed else h
 
     def _trial(self, X: np.ndarray, count: int, side: str) -> Trial:
         """s is a matrix of features times standard normals, unless the last layer is fixed."""
         options, rng = self.options, self.rng
-        fixed = side == "network" and options["second_layer"] == "ones"
+        fixed, offset = side == "network" and self.fixed, 0.0
         if side == "glm":
-            features = self._glm_features(X)
-        elif options["activation"] == "linear" and not options["side_information"]:
+            features, offset = self._glm_features(X), self._glm[3]
+        elif is_plain_linear(options):
             # Given the later layers, the first is a GLM's weights, times a product of χ variables.
             widths, shape = options["p"], (len(X), count, 1, 1)
             squares = [rng.chisquare(p, shape) / p for p in widths[: len(widths) - fixed]]
@@ -191,9 +219,9 @@ class Oracle:
         else:
             features = self._network_features(X, count)
         if options["readout"] == "identity" and not options["flip"] and not fixed:
-            return self._gaussian_trial(features)
+            return self._gaussian_trial(features)  # A known offset changes nothing there.
         shape = len(X), count, features.shape[-1], 1
-        s = (features @ (np.ones if fixed else rng.standard_normal)(shape))[..., 0]
+        s = (features @ (np.ones if fixed else rng.standard_normal)(shape))[..., 0] + offset
         return self._plain_trial(s.round(12))  # As many signs of each kind add up to exactly 0.
 
     def _gaussian_trial(self, features: np.ndarray) -> Trial:

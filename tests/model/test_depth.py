@@ -4,7 +4,11 @@ import jax.numpy as jnp
 import pytest
 from scipy.stats import norm
 
-from bnn_equiv.model.activations import BUILT_IN, get_activation, layered_constants
+from bnn_equiv.model.activations import BUILT_IN, get_activation, wide_kernel
+
+
+def layered_constants(activation, gains, mean_square):
+    return wide_kernel(activation, gains, mean_square, intercept=False)[:2]
 
 
 @pytest.mark.parametrize("gain", [0.5, 3.0, 1e3])
