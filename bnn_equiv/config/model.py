@@ -247,17 +247,24 @@ class ModelOptions(Options):
 
 MODELS = ("network", "glm")
 _TEACHERS = "The teacher's, if it differs from the student's."
+_TEACHERS_OWN = "activation", "gain", "readout", "noise", "prior_variance"
+"""The teacher may have its own value of these, as well as its own widths and model."""
 
 
 class ProblemOptions(ModelOptions):
     teacher_p: Widths | None = option(None, _TEACHERS)
     teacher_activation: Activation | None = option(None, _TEACHERS)
+    teacher_gain: Positive | None = option(None, _TEACHERS, ge=1e-6, le=1e6)
+    teacher_prior_variance: Variances = option(None, _TEACHERS)
     teacher_readout: Readout | None = option(None, _TEACHERS)
     teacher_noise: Noise | None = option(None, _TEACHERS)
     teacher_model: Annotated[str | None, one_of(MODELS)] = option(
         None, "network or glm; the student's if not given."
     )
     student_model: Annotated[str, one_of(MODELS)] = option("network", "network or glm.")
+    temperature: Positive = option(
+        1.0, "The student samples its posterior to the power 1/temperature.", ge=1e-6, le=1e6
+    )
 
     @property
     def teacher_widths(self) -> tuple[int, ...]:
@@ -277,24 +284,40 @@ class ProblemOptions(ModelOptions):
 
     @property
     def mismatched(self) -> bool:
-        names = "activation", "readout", "noise"
-        differs = any(getattr(self, f"teacher_{k}") not in (None, getattr(self, k)) for k in names)
-        return differs or self.crossed or self.other_widths
+        return bool(self._differing or self.crossed or self.other_widths or self.temperature != 1)
+
+    @property
+    def _differing(self) -> dict[str, Any]:
+        own = {k: getattr(self, f"teacher_{k}") for k in _TEACHERS_OWN}
+        return {k: x for k, x in own.items() if x not in (None, getattr(self, k))}
+
+    @property
+    def heated(self) -> ModelOptions:
+        """These options give the student's prior to the power 1/T, which has T times the variance
+        in whatever is learnt."""
+        T, (*hidden, last) = self.temperature, self.prior_variances
+        weights = *(T * x for x in hidden), T * last if self.second_layer == "gaussian" else last
+        biases = tuple(T * x for x in self.bias_variances)
+        return self.model_copy(update={"prior_variance": weights, "bias_variance": biases})
 
     @property
     def of_teacher(self) -> ModelOptions:
         """These are the same options, with the teacher's values in place of the student's."""
-        names = "activation", "readout", "noise"
-        own = {k: x for k in names if (x := getattr(self, f"teacher_{k}")) is not None}
         widths = self.teacher_widths
-        return self.model_copy(update=own | {"p": widths, "depth": len(widths)})
+        return self.model_copy(update=self._differing | {"p": widths, "depth": len(widths)})
 
     def _check_sized(self) -> None:
         super()._check_sized()
-        for name in "prior_variance", "bias_variance":
-            unlike = len(self.teacher_widths) != len(self.widths)
+        depth, own = len(self.teacher_widths), self.teacher_prior_variance
+        for name in ["bias_variance", *["prior_variance"] * (own is None)]:
+            listed = isinstance(getattr(self, name), tuple)
             reason = "the teacher has the student's prior, so its depth must be the same"
-            refuse(unlike and isinstance(getattr(self, name), tuple), reason, name, "teacher_p")
+            refuse(listed and depth != len(self.widths), reason, name, "teacher_p")
+        reason = f"give one number, or {depth + 1}: one for each hidden layer, then the last"
+        refuse(isinstance(own, tuple) and len(own) != depth + 1, reason, "teacher_prior_variance")
+        for name in self.departures("teacher_prior_variance", "temperature"):
+            reason = "side information needs the student's prior to be the teacher's"
+            refuse(self.side_information, reason, "side_information", name)
         for name in "teacher_model", "student_model":
             of_glm = self.side_information and getattr(self, name) == "glm"
             refuse(of_glm, "a GLM has no hidden weights to know of", "side_information", name)

@@ -82,6 +82,8 @@ class OwnDataOptions(SamplingOptions):
         own, needs_own = self.data is not None, "this needs data of your own"
         refuse(not own and self.departures(*OF_TABLES[2:]), needs_own, "data")
         refuse(not own and self.noise == "auto", needs_own, "noise", "data")
+        reason = "auto chooses by the evidence at temperature 1; give a number"
+        refuse(self.noise == "auto" and self.temperature != 1, reason, "noise", "temperature")
         refuse(self.columns and self.drop, NOT_BOTH, "columns", "drop")
         reason = "these are a teacher's test inputs; leave it out"
         refuse(self.test_points and (own or self.predict is not None), reason, "test_points")
@@ -164,7 +166,7 @@ _USERS = {
 """Each setting is for these methods only."""
 _OF_CHAINS = (
     *("sampler", "tempering", "chains", "draws", "warmup", "rungs"),
-    *("step_size", "leapfrog_steps"),
+    *("step_size", "leapfrog_steps", "temperature"),
 )
 _TAKEN = ("test", "excess", "network", "glm", "student", "zero")
 _METHOD: Any = one_of(METHODS, or_function=True).func

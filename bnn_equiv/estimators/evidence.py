@@ -149,15 +149,18 @@ class GaussianEvidence:
         inside = y @ U
         self._signals, self._squares = singular_values**2, inside**2
         self._rest = np.sum((y - U @ inside) ** 2)
-        self._n, self._epsilon = len(y), model.epsilon
+        self._n, self._model = len(y), model
 
     def __call__(self, noise: float) -> float:
         """ln Z."""
-        floor = self._epsilon + noise
+        model = self._model.with_noise(noise)
+        with on_host():
+            factor = float(model.log_tempered_factor(self._n))
+        floor = model.epsilon + model.tempered_noise
         variances = self._signals + floor
         log_det = np.log(variances).sum() + (self._n - len(variances)) * math.log(floor)
         quadratic = np.sum(self._squares / variances) + self._rest / floor
-        return float(-(log_det + quadratic + self._n * math.log(2 * math.pi)) / 2)
+        return factor - float((log_det + quadratic + self._n * math.log(2 * math.pi)) / 2)
 
     def best_noise(self, lowest: float) -> float:
         """A grid comes first, as ln Z can have several peaks."""

@@ -215,7 +215,7 @@ def batch_variance(excess: np.ndarray, counts: np.ndarray) -> np.ndarray:
 def log_density(model: Model, y: Array, s: Array, *, of_glm: bool) -> Array:
     """Give ln P(y | weights) for each row, with a GLM's own noise integrated out."""
     if not of_glm:
-        return model.log_likelihood(y, s)
+        return model.likelihood.log_density(y, s)
     blur = jnp.maximum(model.epsilon, 1e-12 * model.signal)
     return model.likelihood.blurred_log_density(y, s, jnp.full_like(s, blur))
 

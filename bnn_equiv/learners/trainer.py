@@ -132,8 +132,9 @@ Methods = Mapping[str, Settings | OwnLearner]
 
 
 def prepare_methods(config: TrainConfig, problem: Problem) -> Methods:
+    model = problem.untempered or problem.student  # Only the posterior has a temperature.
     return {
-        name: settings_for(str(x), config, problem.student) if x in METHODS else OwnLearner.of(x)
+        name: settings_for(str(x), config, model) if x in METHODS else OwnLearner.of(x)
         for name, x in config.methods.items()
     }
 

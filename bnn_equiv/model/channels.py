@@ -168,6 +168,9 @@ class Likelihood(PrecisePytree):
     noise: Scalar
     unit: Scalar
     """A power of 2 near the standard deviation of s."""
+    temperature: Scalar | None = field(default=None, kw_only=True)
+    """If there is one, a student weighs its training labels by P_out to the power 1/T. The law of a
+    label, which the methods below give, stays P_out."""
     flip = 0.0
     """The chance η that a label is negated."""
 

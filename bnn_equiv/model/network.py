@@ -292,6 +292,10 @@ class Model(PrecisePytree):
     def with_noise(self, noise: Scalar) -> Self:
         return replace(self, likelihood=replace(self.likelihood, noise=noise))
 
+    def with_temperature(self, temperature: Scalar) -> Self:
+        """Of the likelihood alone."""
+        return replace(self, likelihood=replace(self.likelihood, temperature=temperature))
+
     def with_layers(self, layers: Iterable[Layer]) -> Self:
         """The GLM stays as it is."""
         return replace(self, network=replace(self.network, layers=tuple(layers)))
@@ -470,8 +474,24 @@ class Model(PrecisePytree):
         return self.mix(self.parts(weights, X))
 
     def log_likelihood(self, y: Array, s: Array) -> Array:
-        """ln P_out(y | s) for each training sample that the student is shown."""
-        return self.shown(self.likelihood.log_density(y, s))
+        """ln P_out(y | s), over any temperature, for each sample that the student is shown."""
+        values, T = self.shown(self.likelihood.log_density(y, s)), self.likelihood.temperature
+        return values if T is None else values / T
+
+    @property
+    def temperature(self) -> Scalar:
+        return 1.0 if self.likelihood.temperature is None else self.likelihood.temperature
+
+    @property
+    def tempered_noise(self) -> Scalar:
+        """TΔ. With additive noise, P_out to the power 1/T is c N(y; f(s), TΔ)."""
+        return self.noise if self.likelihood.temperature is None else self.temperature * self.noise
+
+    def log_tempered_factor(self, n: int) -> Scalar:
+        """That ln c, summed over the samples."""
+        if (T := self.likelihood.temperature) is None:
+            return 0.0
+        return self.count(n) * (jnp.log(T) + (1 - 1 / T) * jnp.log(2 * jnp.pi * self.noise)) / 2
 
     def shown(self, values: Array) -> Array:
         """Put 0 for any samples that are not observed, which lie along the last axis."""

@@ -2,7 +2,7 @@
 
 Given the hidden layers the labels are Gaussian, so a, v and ξ integrate out. With F = √(1−t) Φ
 and A = t K_GLM + ΔI, they are N(0, FFᵀ + A). If the last layer a is fixed they are N(Fa, A), once
-the GLM's known offset is taken off.
+the GLM's known offset is taken off. At a temperature T, Δ stands for TΔ.
 """
 
 import math
@@ -31,7 +31,7 @@ def _design(model: Model, X: Array) -> Array:
 def glm_covariance(model: Model, X: Array) -> Array:
     """A = GGᵀ + (tε + Δ)I."""
     G = _design(model, X)
-    return add_to_diagonal(G @ G.T, model.t * model.epsilon + model.noise)
+    return add_to_diagonal(G @ G.T, model.t * model.epsilon + model.tempered_noise)
 
 
 class DensePrecision(NamedTuple):
@@ -62,7 +62,7 @@ def glm_precision(model: Model, X: Array) -> DensePrecision | LowRankPrecision:
     if n <= 2 * d:
         factor = whitener(glm_covariance(model, X))
         return DensePrecision(factor.inverse, factor.log_det)
-    variance = jnp.asarray(model.t * model.epsilon + model.noise)
+    variance = jnp.asarray(model.t * model.epsilon + model.tempered_noise)
     G = _design(model, X) / jnp.sqrt(variance)
     factor = whitener(add_to_diagonal(G.T @ G, 1))
     return LowRankPrecision(G @ factor.matrix.T, variance, factor.log_det + n * jnp.log(variance))
@@ -107,12 +107,14 @@ class Collapsed(Posterior):
     def log_likelihood(self, q: Array) -> Array:
         posterior, t = self, self.model.t
         if not (isinstance(self.glm, Array) or traced(t)) and float(t) == 0:
-            posterior = self._without_glm(len(self.data.y) * jnp.log(self.model.noise))
+            posterior = self._without_glm(len(self.data.y) * jnp.log(self.model.tempered_noise))
         return _log_likelihood(posterior, self.features(q, self.data.X))
 
     def _without_glm(self, log_det: Array) -> "Collapsed":
         """The same at t = 0, where A⁻¹ = I/Δ and B needs no columns."""
-        return replace(self, glm=LowRankPrecision(self.data.X[:, :0], self.model.noise, log_det))
+        return replace(
+            self, glm=LowRankPrecision(self.data.X[:, :0], self.model.tempered_noise, log_det)
+        )
 
     @property
     def _centred_labels(self) -> Array:
@@ -169,6 +171,7 @@ class Collapsed(Posterior):
             r = solve(y - F @ a)
             quadratic = (y - F @ a) @ r
         log_likelihood = -(quadratic + log_det + len(y) * math.log(2 * math.pi)) / 2
+        log_likelihood += self.model.log_tempered_factor(len(y))
         return Conditional(F, solve, r, a, log_likelihood, jnp.outer(r, a) - pull)
 
     def mean_labels(self, q: Array, X: Array, given: Conditional | None = None) -> Array:
@@ -190,7 +193,7 @@ class Collapsed(Posterior):
         (a, v), (xi, z) = prior[:2], prior[2].T
         a = a if model.learns_last_layer else given.last_layer
         G, xi_scale = _design(model, self.data.X), jnp.sqrt(model.t * model.epsilon)
-        labels = given.F @ a + G @ v + xi_scale * xi + jnp.sqrt(model.noise) * z
+        labels = given.F @ a + G @ v + xi_scale * xi + jnp.sqrt(model.tempered_noise) * z
         r = model.shown(given.solve(y - labels))
         a = a + r @ given.F if model.learns_last_layer else a
         return Weights((*self.hidden(q), a), v + r @ G, xi + xi_scale * r)

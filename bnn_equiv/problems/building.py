@@ -80,6 +80,9 @@ def build_problem(
         return replace(made, t=float(kind == "glm"))
 
     teacher = student = model(config, config.student_model)
+    untempered = None if config.temperature == 1 else student
+    if untempered:
+        student = model(config.heated, config.student_model).with_temperature(config.temperature)
     if config.mismatched:
         with _of_teacher():
             teacher = model(config.of_teacher, config.teacher_model or config.student_model)
@@ -95,6 +98,7 @@ def build_problem(
         law=law,
         mismatched=config.mismatched,
         crossed=config.crossed,
+        untempered=untempered,
     )
 
 

@@ -53,6 +53,8 @@ class Problem(PrecisePytree):
         Whether one key gives similar labels at every t, so that their differences vary little.
     filled : int or None
         If a run pads its datasets to n rows, this many of those are samples.
+    untempered : Model or None
+        If the student has a temperature, this is the same student at T = 1.
 
     Examples
     --------
@@ -70,6 +72,7 @@ class Problem(PrecisePytree):
     mismatched: bool = field(default=False, metadata=STATIC)
     crossed: bool = field(default=False, metadata=STATIC)
     filled: Scalar | None = None
+    untempered: Model | None = None
 
     @property
     def matched(self) -> bool:
@@ -214,7 +217,7 @@ class Problem(PrecisePytree):
     def condition(self, largest: float = 0.0) -> float:
         """Estimate the condition number of the labels' covariance, whose top eigenvalue is known
         to be at least `largest`."""
-        return 1 + max(self.top_eigenvalue(self.n), largest) / self.student.noise
+        return 1 + max(self.top_eigenvalue(self.n), largest) / self.student.tempered_noise
 
     def _check_precision(self, data: Data) -> None:
         """Refuse what float32 cannot factor, as far as the values are known outside `jit`."""
@@ -226,7 +229,7 @@ class Problem(PrecisePytree):
             X, y = np.asarray(data.X), np.asarray(data.y)
             seen = max(model.rho**2 * np.linalg.norm(X, 2) ** 2, y @ y / len(y))
             top, advice = max(top, seen), ", or standardize the data" if seen > 10 * top else ""
-        if top > FLOAT32_CONDITION * float(model.noise):
+        if top > FLOAT32_CONDITION * float(model.tempered_noise):
             reason = "too small for the collapsed form in float32; turn on jax_enable_x64"
             raise ConfigError(reason + advice, "noise")
 

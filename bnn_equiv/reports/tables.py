@@ -70,7 +70,7 @@ def _unusual(config: Mapping[str, Any]) -> str:
     """List what sets the problem apart from the plain one, besides its sizes and functions."""
     found = [f"{config['depth']} hidden layers"] if config.get("depth", 1) > 1 else []
     of_inputs = "inputs", "covariance", "components", "separation"
-    of_student = "side_information", "student_model", "prior_variance"
+    of_student = "side_information", "student_model", "prior_variance", "temperature"
     for name, field in OwnDataOptions.by_name().items():
         extra = name in of_inputs + of_student or name.startswith("teacher_")
         if extra and (value := config.get(name, field.default)) != field.default:

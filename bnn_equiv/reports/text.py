@@ -90,8 +90,8 @@ def is_matched(result: Result) -> bool:
     if any(name.startswith("teacher_") for name in result.fingerprints):
         return False
     options: Any = {k: tuple(x) if isinstance(x, list) else x for k, x in result.config.items()}
-    teachers = any(name.startswith("teacher_") for name in options)
-    return not (teachers and ProblemOptions.model_construct(**options).mismatched)
+    may_differ = any(name.startswith("teacher_") or name == "temperature" for name in options)
+    return not (may_differ and ProblemOptions.model_construct(**options).mismatched)
 
 
 def error_name(*results: Result) -> str:

@@ -50,8 +50,13 @@ def applies(model: Model) -> bool:
 def bears_rounding(model: Model, n: int, half: str) -> bool:
     """Rounding the weights disturbs the nonlinear part, and rounding X the rest too, but less.
     The errors add up over the steps, whose number goes as 1/√Δ."""
-    a_step = n * (model.epsilon + model.signal / 16) / model.noise * float(jnp.finfo(half).eps) ** 2
-    return a_step * math.sqrt(model.signal / model.noise) <= MOST_ROUNDING
+    a_step = (
+        n
+        * (model.epsilon + model.signal / 16)
+        / model.tempered_noise
+        * float(jnp.finfo(half).eps) ** 2
+    )
+    return a_step * math.sqrt(model.signal / model.tempered_noise) <= MOST_ROUNDING
 
 
 class Rounded(Pytree):
@@ -85,7 +90,7 @@ class HeavyOrbit(NamedTuple):
     ) -> tuple["HeavyOrbit", Point]:
         model, y = target.posterior.model, target.posterior.data.y
         samples = model.shown(jnp.ones_like(y)).sum()
-        curvature = target.power * samples / model.d * model.rho**2 / model.noise
+        curvature = target.power * samples / model.d * model.rho**2 / model.tempered_noise
         kappa = jnp.sqrt((1 + min(BULK / model.p, 1) * curvature) / (1 + curvature))
         X = target.posterior.data.X
         rounded = Rounded(X.astype(half).view(jnp.uint16), half) if half else None
@@ -165,7 +170,11 @@ def _blurred(
     )
 
     # The gain and the noise's scale stay outside the products, where float16 could overflow.
-    phi, gain, sd = model.activation.function, model.network.gains[0], jnp.sqrt(model.noise)
+    phi, gain, sd = (
+        model.activation.function,
+        model.network.gains[0],
+        jnp.sqrt(model.tempered_noise),
+    )
     blur *= gain
 
     def block(size: int, k: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -190,10 +199,12 @@ def _blurred(
     pulls, residuals = jax.lax.platform_dependent(cpu=cached, default=partial(in_blocks, 1))
     pulls *= jnp.where(hidden, gain, 1) * a[:, None] / sd
     gradient = Weights(
-        (pulls[: model.p], weights.a), pulls[model.p], by_xi / model.noise * residuals
+        (pulls[: model.p], weights.a), pulls[model.p], by_xi / model.tempered_noise * residuals
     )
-    misfit = residuals @ residuals / model.noise + rows[2].sum() * jnp.log(2 * jnp.pi * model.noise)
-    return -misfit / 2, model.pack(gradient)
+    misfit = residuals @ residuals / model.tempered_noise + rows[2].sum() * jnp.log(
+        2 * jnp.pi * model.tempered_noise
+    )
+    return model.log_tempered_factor(n) - misfit / 2, model.pack(gradient)
 
 
 EXTENSIVE = Kernel(HeavyOrbit.begin, length=math.pi / 2, copies=14)

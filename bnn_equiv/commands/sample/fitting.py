@@ -242,6 +242,6 @@ def _in_all_inputs(
         return sampled
     rng = np.random.default_rng(config.seed)
     norms = dataset.span.norms(sampled.draws["norm"], model, len(dataset.y), rng)
-    sd = math.sqrt(config.prior_variances[0])
+    sd = float(model.network.layers[0].scale)
     weights = sampled.weights and dataset.span.weights(sampled.weights, rng, sd)
     return sampled._replace(draws=sampled.draws | {"norm": norms}, weights=weights)

@@ -160,6 +160,7 @@ class Inference:
         model, from_teacher = problem.student, problem.matched and not self.config.given_layers
         # A density is per unit of each label.
         shift = 0 if model.channel.outcomes else -problem.n * math.log(dataset.units.y_scale)
+        shift /= model.temperature
         target, runs = self.config.target_se or EVIDENCE_SE, {}
         for k, stage in enumerate([annealing.FORWARD, annealing.GLM][:anneals]):
             name, label = ("log_evidence", "network") if k == 0 else ("glm_log_evidence", "GLM")
