@@ -1,7 +1,5 @@
 """Where equivalence ends: as n reaches d², and for an activation with a mean."""
 
-import math
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -11,33 +9,48 @@ import bnn_equiv
 from bnn_equiv.formulas.finite_glm import finite_glm
 from bnn_equiv.reports import marks
 from bnn_equiv.reports.marks import GLM, NETWORK, THEORY
-from studies import page
+from studies import fits, page, prediction
 from studies.page import GAPS, SIZES
 
 STARTS = {"teacher_start_error": "teacher", "prior_start_error": "prior"}
 ENTROPIES = {"free_entropy": "equilibrium", "universal_free_entropy": "universal"}
-_MODEL = "noise", "theory_rho", "theory_epsilon"
+_MODEL = "activation", "readout", "depth", "bias_variance", "noise"
 _ODD = *SIZES, "noise", "gain"
 SWEEPS = {
     "transition": (*_ODD, *STARTS),
     "entropy": (*_ODD, "network_free_entropy", "free_entropy_gap"),
     "relu": (*SIZES, *_MODEL, "network_error", "network_free_entropy", *GAPS),
 }
-RELU_MEAN = 1 / math.sqrt(2 * math.pi)
+OFFSETS = {
+    "ReLU": "activation == 'relu' and readout == 'identity' and depth == 1",
+    "ReLU, probit": "readout == 'probit'",
+    "ReLU, depth 2": "depth == 2",
+    "tanh with biases": "bias_variance > 0",
+}
 
 
-def centred(relu: pd.DataFrame) -> pd.DataFrame:
-    """The gaps to the GLM whose noise is ε − (Eφ)². Its values are exact."""
-    glms = pd.DataFrame(
-        finite_glm(x.n, x.d, x.theory_rho, x.theory_epsilon - RELU_MEAN**2, x.noise)
-        for x in relu.itertuples()
-    )
+def without_intercept(relu: pd.DataFrame) -> pd.DataFrame:
+    """Give plain ReLU's gaps to the GLM that counts its mean as noise, whose values are exact."""
+    relu = relu.query(OFFSETS["ReLU"]).reset_index(drop=True)
+    glms = pd.DataFrame(finite_glm(x.n, x.d, 1 / 2, 1 / 4, x.noise) for x in relu.itertuples())
     return relu.assign(**{f"{name}_gap": relu[f"network_{name}"] - glms[name] for name in glms})
 
 
-def _both(relu: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """By the GLM's noise."""
-    return {"ε": relu, "ε − (Eφ)²": centred(relu)}
+def _models(relu: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    return {label: rows for label, query in OFFSETS.items() if len(rows := relu.query(query))}
+
+
+def _scaled_gaps(relu: pd.DataFrame, name: str) -> str:
+    """A row for each model, with d × gap at each size, its limit, and the formula's value."""
+    sizes, rows = np.unique(relu["d"]), []
+    for label, table in _models(relu).items():
+        cells = {row["d"]: prediction.times_d(row, name) for _, row in table.iterrows()}
+        line, predicted = fits.extrapolate(table, name), prediction.theory(table.iloc[-1])
+        value = predicted.get(f"{name}_coefficient")
+        ends = line.limit if line else "unresolved", f"{value:#.4g}" if value else "open"
+        rows.append([label, *(cells.get(d, "") for d in sizes), *ends])
+    heads = f"d × {GAPS[name]}", *(f"d = {d}" for d in sizes), "limit", "predicted"
+    return page.markdown(heads, rows)
 
 
 def _theory(table: pd.DataFrame, ratios: np.ndarray, model: str = "extensive") -> pd.DataFrame:
@@ -69,23 +82,18 @@ def _by_size(table: pd.DataFrame, names: dict[str, str], limits: dict[str, str])
 def findings(transition: pd.DataFrame, entropy: pd.DataFrame, relu: pd.DataFrame) -> list[str]:
     starts = {name: f", {start}" for name, start in STARTS.items()}
     branches = {f"{name}_error": name for name in ("universal", "specialised")}
-    gaps = {
-        f"{label.removeprefix('gap in ')}, to {noise}": [
-            page.cell(x, name) for _, x in table.iterrows()
-        ]
-        for noise, table in _both(relu).items()
-        for name, label in GAPS.items()
-    }
-    sizes = ["ReLU's gap in", *(f"d = {d}" for d in relu["d"])]
+    usual = without_intercept(relu)
+    gaps = [[k, *(page.cell(x, name) for _, x in usual.iterrows())] for name, k in GAPS.items()]
     return [
         _by_size(transition, starts, branches),
         _by_size(entropy, {"network_free_entropy": ""}, ENTROPIES),
-        page.markdown(sizes, [[k, *x] for k, x in gaps.items()]),
+        *(_scaled_gaps(relu, name) for name in GAPS),
+        page.markdown(["ReLU, without an intercept", *(f"d = {d}" for d in usual["d"])], gaps),
     ]
 
 
 def draw(transition: pd.DataFrame, entropy: pd.DataFrame, relu: pd.DataFrame) -> Figure:
-    titles = "From n ~ d to n ~ d²", "The transition", "Free entropy", "ReLU against two GLMs"
+    titles = "From n ~ d to n ~ d²", "The transition", "Free entropy", "Networks with an offset"
     figure, (curve, zoom, entropies, gaps) = page.panels(*titles)
     table, ratios = _with_ratio(transition), np.geomspace(0.1, 4.4, 400)
     branches = _theory(table, ratios).to_dict("records")
@@ -109,7 +117,7 @@ def draw(transition: pd.DataFrame, entropy: pd.DataFrame, relu: pd.DataFrame) ->
     for (d, rows), style in zip(_with_ratio(entropy).groupby("d"), marks.styles(), strict=False):
         page.plot(entropies, rows, "ratio", "network_free_entropy", **_line(*style, f"d = {d}"))
     marks.finish(entropies).set(xlabel="n/pd", ylabel="the network's free entropy")
-    _relu(gaps, relu)
+    _offsets(gaps, relu)
     return figure
 
 
@@ -119,16 +127,17 @@ def _starts(ax: Axes, table: pd.DataFrame, colour: str, label: str) -> None:
         page.plot(ax, table, "ratio", name, **style)
 
 
-def _relu(ax: Axes, relu: pd.DataFrame) -> None:
-    for (noise, table), fill in zip(_both(relu).items(), ("full", "none"), strict=True):
-        for (name, label), colour, marker in zip(GAPS.items(), (NETWORK, GLM), "os", strict=True):
-            style = _line(colour, marker, f"{label.removeprefix('gap in ')}, {noise}")
-            page.plot(ax, table, "d", name, fillstyle=fill, **style)
-    ax.axhline(0, color=THEORY, linewidth=0.5)
-    ax.set_yscale("symlog", linthresh=1e-3, linscale=0.5)
-    ax.set(ylabel="network − GLM", ylim=(-0.5, 0.5))
-    marks.label_x(ax, "d", list(relu["d"]), log=True)
-    marks.finish(ax, loc="center", bbox_to_anchor=(0.5, 0.72))
+def _offsets(ax: Axes, relu: pd.DataFrame) -> None:
+    name, tables = "free_entropy_gap", _models(relu)
+    tables["ReLU, no intercept"] = without_intercept(relu)
+    for (label, table), style in zip(tables.items(), marks.styles(), strict=False):
+        page.plot(ax, table, "d", name, **_line(*style, label))
+    plain = tables["ReLU"]
+    predicted = prediction.coefficients(plain, name) / plain["d"]
+    ax.plot(plain["d"], predicted, color=THEORY, label="ReLU, predicted", **marks.PREDICTED)
+    ax.set(yscale="log", ylabel=GAPS[name])
+    marks.label_x(ax, "d", list(plain["d"]), log=True)
+    marks.finish(ax, loc="lower left")
 
 
 def _line(colour: str, marker: str, label: str) -> dict[str, object]:

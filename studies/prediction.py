@@ -12,7 +12,7 @@ import bnn_equiv
 from bnn_equiv.reports import marks
 from studies import fits, page
 
-MODEL = "activation", "readout", "depth", "second_layer", "inputs", "d", "p"
+MODEL = "activation", "readout", "depth", "second_layer", "inputs", "bias_variance", "d", "p"
 """These columns go to `theory`, where a table has them."""
 
 
@@ -23,7 +23,7 @@ def _theory(**options: Any) -> dict[str, Any]:
 
 def theory(row: Any) -> dict[str, Any]:
     options = {key: row[key] for key in MODEL if key in row}
-    options = {key: x if isinstance(x, str) else int(x) for key, x in options.items()}
+    options = {key: x if isinstance(x, str) else float(x) for key, x in options.items()}
     return _theory(**options, alpha=float(row["n"] / row["d"]))
 
 

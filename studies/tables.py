@@ -15,7 +15,7 @@ ROOT = Path(__file__).parent.parent
 TOY = {"d": 3, "p": 2, "n": 3, "datasets": 8}
 SETTINGS = (
     *("readout", "depth", "side_information", "inputs", "covariance", "teacher_model"),
-    *("second_layer", "alpha", "d", "p", "n", "t"),
+    *("activation", "bias_variance", "second_layer", "alpha", "d", "p", "n", "t"),
 )
 """The columns that tell rows apart."""
 

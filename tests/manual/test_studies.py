@@ -116,8 +116,8 @@ def test_a_sum_is_fitted_as_numpy_fits_a_polynomial_and_leaves_unreliable_rows_o
     assert fits.sum_of({"slope": x, "twice": 2 * x}, table, "y") is None
 
 
-def test_the_centred_glm_is_linear_regression_with_the_rest_of_relu_as_noise():
-    relu, noise = tables.stored("relu").head(1), 0.1 + 1 / 4 - 1 / (2 * np.pi)
+def test_the_glm_without_an_intercept_is_linear_regression_with_the_rest_of_relu_as_noise():
+    relu, noise = tables.stored("relu").head(1), 0.1 + 1 / 4
     n, d = relu.loc[0, ["n", "d"]]
     X = np.random.default_rng(0).normal(size=(20_000, n, d)) / np.sqrt(d)
     spectrum = np.linalg.eigvalsh(X.mT @ X) / 4 / noise
@@ -125,7 +125,7 @@ def test_the_centred_glm_is_linear_regression_with_the_rest_of_relu_as_noise():
         "error": noise + np.mean(1 / (1 + spectrum), axis=1) / 4,
         "free_entropy": -np.log(2 * np.pi * np.e * noise) / 2 - np.log1p(spectrum).sum(1) / 2 / n,
     }
-    row = limits.centred(relu).iloc[0]
+    row = limits.without_intercept(relu).iloc[0]
     for name, values in samples.items():
         glm, se = row[f"network_{name}"] - row[f"{name}_gap"], values.std() / len(values) ** 0.5
         assert abs(glm - values.mean()) < 4 * se < 0.002
