@@ -26,13 +26,11 @@ from jax.experimental.serialize_executable import deserialize_and_load, serializ
 
 from bnn_equiv import _IMPORTED
 from bnn_equiv.numerics import cache as disk
+from bnn_equiv.numerics.source import FILES, SOURCE
 
 Call = tuple[Any, tuple[Any, ...]]
 """A call pairs a jitted function with arguments of the right shapes."""
 
-_FILES = sorted(Path(__file__).parent.parent.rglob("*.py"))
-SOURCE: str = hashlib.sha256(b"".join(map(Path.read_bytes, _FILES))).hexdigest()
-"""A digest of the package's source."""
 MOST_MAPPINGS = 45_000
 """Linux allows a process 65,530 mappings of memory by default, and XLA aborts when they run out.
 The programs of one shape take about a thousand."""
@@ -132,7 +130,7 @@ def _name_of(call: Call, *more: Any) -> str | None:
     leaves, structure = jax.tree.flatten(call)
     with suppress(pickle.PicklingError, AttributeError, TypeError, OSError):
         # After an edit or an upgrade, the code that runs may be older or newer than SOURCE.
-        if max(file.stat().st_mtime for file in _FILES) < _IMPORTED:
+        if max(file.stat().st_mtime for file in FILES) < _IMPORTED:
             return _name(call[0], structure, [*map(described, leaves)], more)
     return None
 

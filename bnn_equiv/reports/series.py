@@ -51,7 +51,7 @@ class Entry(Result):
         swept: Iterable[str] = (),
     ) -> "Entry":
         """Read a result's JSON object. `given` has a sweep's values, with unrounded ratios."""
-        config = with_defaults(data["command"], data["config"])
+        config = with_defaults(data["command"], data["config"], data.get("fingerprints", {}))
         keys = {k: x for k, x in config.items() if k not in (*CIRCUMSTANCES, "observables")}
         for name, (size, power) in RATIOS.items():
             if isinstance(config.get(name), float):  # `theory` stores a ratio unrounded.

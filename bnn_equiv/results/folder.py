@@ -5,6 +5,7 @@ import json
 import os
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from bnn_equiv.config.options import Options
 from bnn_equiv.records.columns import CHECKED
 from bnn_equiv.results import files
 from bnn_equiv.results.checkpoint import CHECKPOINT
+from bnn_equiv.results.migrations import KEEP_OLD_MODEL, as_made
 from bnn_equiv.results.result import Identity, Result, cut_to
 
 # The stored form of a result: one netCDF file, with no pickle and no code.
@@ -89,7 +91,8 @@ def decode(content: bytes) -> Result:
         if k != RECORDS
     }
     draws = xr.DataTree.from_dict(groups) if groups else None
-    return Result.from_dict(json.loads(text), records, draws)
+    result = Result.from_dict(json.loads(text), records, draws)
+    return replace(result, config=as_made(result.config, result.fingerprints))
 
 
 RESULT, SUMMARY, FIGURE, PREDICTIONS = "result.nc", "result.json", "figure.png", "predictions.csv"
@@ -153,14 +156,16 @@ def earlier_result(folder: Folder | None, identity: Identity, *, overwrite: bool
     if overwrite:
         return None
     if differences := identity.differences(Identity.of(stored)):
-        raise another_problem(path, "result", differences)
+        raise another_problem(path, "result", differences, identity)
     return stored
 
 
-def another_problem(folder: Path, what: str, differences: list[str]) -> ConfigError:
+def another_problem(folder: Path, what: str, differences: list[str], own: Identity) -> ConfigError:
+    lacks = differences == ["intercept"] and own.config.get("intercept")
+    remedy = f"its GLM has no intercept, so go on with {KEEP_OLD_MODEL}, or " if lacks else ""
     return ConfigError(
         f"{folder} holds the {what} of another problem (it differs in {', '.join(differences)}); "
-        "choose another folder or overwrite it",
+        f"{remedy}choose another folder or overwrite it",
         "out",
         "overwrite",
     )

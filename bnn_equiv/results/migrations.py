@@ -5,6 +5,8 @@ stays: records, draws, weights and annealing runs, each of which is right whatev
 The plan and the chains in flight are dropped, so the run tunes again. A change to the samplers or
 the pilot therefore needs nothing here. One that renames a column, a stage or a part of the state
 below must translate the old name, and `tests/releases` fails until it does.
+
+A stored run also keeps the model that it was made with, even where the default has changed since.
 """
 
 from collections.abc import Iterator, Mapping
@@ -13,9 +15,8 @@ from typing import Any
 import pandas as pd
 
 from bnn_equiv import __version__
-from bnn_equiv.diagnostics.checks import plan_alarms
-from bnn_equiv.numerics.programs import SOURCE
-from bnn_equiv.sampling.adaptation import Tuning
+from bnn_equiv.config.model import POWER, hermite_coefficients
+from bnn_equiv.numerics.source import SOURCE
 
 State = dict[str, Any]
 """What a checkpoint holds. `earlier` lists the plans of other stamps that have made records."""
@@ -23,6 +24,42 @@ State = dict[str, Any]
 STAMP = f"{__version__}+{SOURCE[:12]}"
 """A digest of the source needs nobody to notice that a change alters the draws."""
 _FINISHED = "records", "earlier", "walk", "halvings", "noise", "span", "fits"
+KEEP_OLD_MODEL = "--no-intercept (intercept=False in Python)"
+
+
+def as_made(options: Mapping[str, Any], fingerprints: Mapping[str, Any]) -> dict[str, Any]:
+    """Give the options of a stored run. Before the option `intercept`, no GLM had one."""
+    old = "intercept" not in options and has_offset(options, fingerprints)
+    return {**options, "intercept": False} if old else dict(options)
+
+
+def has_offset(options: Mapping[str, Any], fingerprints: Mapping[str, Any]) -> bool:
+    """Tell whether `intercept` may change the model of these described options. No code of the
+    user's is run, so a function of theirs is taken to have a mean unless it is odd."""
+
+    def has_mean(key: str) -> bool:
+        if own := fingerprints.get(key):
+            # It ends with three Gaussian means of asinh φ, and then three of Z asinh φ.
+            return max(map(abs, own[-6:-3])) > 1e-12 * max(map(abs, own[-6:]))
+        if series := hermite_coefficients(options.get(key)):
+            return any(series[:1] if _standard_arguments(options) else series[::2])
+        return options.get(key) == "relu"
+
+    biased = options.get("bias_variance", 0)
+    biased = any(biased) if isinstance(biased, list) else bool(biased)
+    of_glm = options.get("model", "glm") == "glm"
+    return of_glm and (biased or has_mean("activation") or has_mean("teacher_activation"))
+
+
+def _standard_arguments(options: Mapping[str, Any]) -> bool:
+    """Whether the activation's arguments have the variance 1, at which each He_l has the mean 0."""
+    ones = "depth", "gain", "prior_variance", "teacher_gain", "teacher_prior_variance"
+    return (
+        all(options.get(key, 1) == 1 for key in ones)
+        and not isinstance(options.get("teacher_p"), list)
+        and options.get("inputs", "gaussian") in ("gaussian", "rademacher", "orthogonal")
+        and options.get("covariance", POWER).startswith(POWER)
+    )
 
 
 def migrated(state: State) -> State:
@@ -54,6 +91,10 @@ def stamped(plan: Mapping[str, Any], state: State) -> dict[str, Any]:
 
 def earlier_alarms(plan: Mapping[str, Any], records: pd.DataFrame) -> Iterator[str]:
     """A new pilot does not vouch for the chains that made the old records."""
+    # These need JAX, which opening a result does not.
+    from bnn_equiv.diagnostics.checks import plan_alarms
+    from bnn_equiv.sampling.adaptation import Tuning
+
     for earlier in plan.get("earlier", []):
         stages = earlier.get("bayes", earlier).get("stages", {})
         tunings = {name: Tuning.from_dict(x) for name, x in stages.items()}

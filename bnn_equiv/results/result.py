@@ -16,6 +16,7 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.options import BUDGET, CIRCUMSTANCES
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.records.columns import ROW
+from bnn_equiv.results.migrations import as_made, has_offset
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -242,14 +243,16 @@ class Identity(NamedTuple):
         mine, theirs = self.fingerprints, other.fingerprints
         ignored = {*BUDGET, *CIRCUMSTANCES, "observables", *(mine.keys() & theirs.keys())}
         names = {"command"} if self.command != other.command else set()
-        a, b = (with_defaults(self.command, each.config) for each in (self, other))
+        a, b = (with_defaults(self.command, x.config, x.fingerprints) for x in (self, other))
         names |= {name for name in (a.keys() | b.keys()) - ignored if a.get(name) != b.get(name)}
         return sorted(names | changed(mine, theirs))
 
 
-def with_defaults(command: str, config: dict[str, Any]) -> dict[str, Any]:
-    """A result that is older than an option was made with that option's default."""
+def with_defaults(command: str, config: dict[str, Any], known: Fingerprints) -> dict[str, Any]:
+    """Make stored options comparable. Any that are missing get the values that the run had, and
+    `intercept` gets its default where it changes nothing."""
     options = COMMANDS[command].options.by_name().items()
+    config = as_made(config, known) if has_offset(config, known) else config | {"intercept": True}
     return config | {k: x.default for k, x in options if k not in config and x.default is not None}
 
 

@@ -78,7 +78,7 @@ class Checkpointer:
         if self._config.overwrite:
             return stored if stored.overwrites and not differences else None
         if differences:
-            raise another_problem(self._folder, "checkpoint", differences)
+            raise another_problem(self._folder, "checkpoint", differences, self._identity)
         return stored
 
     def settle(self, **outcomes: Any) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bnn_equiv.commands.preparation import SweepLoader
+from bnn_equiv.commands.preparation import Loader, SweepLoader
 from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError, SaveError
 from bnn_equiv.config.resolve import File
@@ -27,9 +27,11 @@ def sweep(config: File = None, **options: Any) -> SweepResult:
 
 
 def run_sweep(request: Request) -> SweepResult:
-    config, (points, configs, notes) = request.config, plan_points(request)
+    config = request.config
+    loader = SweepLoader(here=not (config.slurm or config.status))
+    points, configs, notes = plan_points(request, loader)
     folder = None if config.out is None else Path(config.out).expanduser()
-    manifest = _vetted(request, points, configs)
+    manifest = _vetted(request, points, configs, loader)
     if stored := folder and Manifest.read(folder):
         manifest = with_stored_names(manifest, stored)
     if config.dry_run:
@@ -55,9 +57,8 @@ def folder_status(folder: Path) -> SweepResult:
     return _status(folder, manifest)
 
 
-def _vetted(request: Request, points: list[Point], configs: list[Any]) -> Manifest:
+def _vetted(request: Request, points: list[Point], configs: list[Any], loader: Loader) -> Manifest:
     config, fingerprints = request.config, {}
-    loader = SweepLoader(here=not (config.slurm or config.status))
     for point, own in zip(points, configs, strict=True):
         with naming_the_point(request.source, point.label):
             if config.slurm:

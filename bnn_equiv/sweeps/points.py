@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bnn_equiv.commands.preparation import Loader
 from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import ProblemOptions
@@ -37,7 +38,7 @@ from bnn_equiv.config.sample import key_of
 from bnn_equiv.config.sweep import Draft, Request
 from bnn_equiv.problems.building import sized
 from bnn_equiv.results.folder import RESULT, load, load_json
-from bnn_equiv.results.migrations import STAMP
+from bnn_equiv.results.migrations import STAMP, has_offset
 from bnn_equiv.results.result import changed, cut_to
 from bnn_equiv.results.sweep import FINISHED, PARTS, Manifest, Point, Standing, standing
 from bnn_equiv.runs.context import Work
@@ -142,9 +143,12 @@ def covered(folder: Path, last_dataset: int) -> list[Path]:
 
 _SEEDING = {*ProblemOptions.model_fields, "seed"}
 """Points that differ in these options get different seeds."""
+WITH_INTERCEPT = "-intercept"
+"""It ends the name of a point whose GLM has one. Its twin without one has the rest of that name and
+the same seed, and so the same datasets."""
 
 
-def plan_points(request: Request) -> tuple[list[Point], list[Any], list[str]]:
+def plan_points(request: Request, loader: Loader) -> tuple[list[Point], list[Any], list[str]]:
     """Return the points, their configs, and a warning about any that turn out to be the same.
 
     Unlike a point's options, its config can hold functions and data in memory.
@@ -157,7 +161,8 @@ def plan_points(request: Request) -> tuple[list[Point], list[Any], list[str]]:
         with naming_the_point(request.source, str(draft)):
             config = _config(request, draft)
         described = describe(config)
-        name = _name(job, described)
+        offset = has_offset(described, _own_activations(config, loader))
+        name = _name(job, described) + WITH_INTERCEPT * (offset and described["intercept"])
         others = same_name.setdefault(name, [])
         if (contents := _contents(config)) in others:
             repeated.append(str(draft))
@@ -165,6 +170,7 @@ def plan_points(request: Request) -> tuple[list[Point], list[Any], list[str]]:
         others.append(contents)
         name = _numbered(name, len(others))
         stated = {COMMANDS[job].options.model_fields[k].alias or k for k in config.model_fields_set}
+        stated |= {"intercept"} if offset else set()
         options = {key: value for key, value in described.items() if key in stated}
         values = {key: x for key in keys if (x := _value(key, draft, described)) is not None}
         for key in values:
@@ -179,6 +185,16 @@ def plan_points(request: Request) -> tuple[list[Point], list[Any], list[str]]:
         configs,
         [note.format(len(repeated), "; ".join(repeated[:5]))] if repeated else [],
     )
+
+
+def _own_activations(config: Options, loader: Loader) -> dict[str, tuple[float, ...]]:
+    """Give their fingerprints. One that cannot be loaded is refused when its point is prepared."""
+    found = {}
+    for key in "activation", "teacher_activation":
+        if spec := getattr(config, key, None):
+            with suppress(ConfigError):
+                found[key] = loader.activation(spec).fingerprint
+    return found
 
 
 @contextmanager
@@ -214,7 +230,7 @@ def _defining(job: str, described: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in described.items():
         # Stored sweeps of theory have their depth in every name.
         stated = value != fields[key].default or (job, key) == ("theory", "depth")
-        if key not in (*BUDGET, *CIRCUMSTANCES) and stated:
+        if key not in (*BUDGET, *CIRCUMSTANCES, "intercept") and stated:
             if key == "observables":
                 value = sorted(value)
             elif key == "method":
@@ -301,6 +317,13 @@ def with_stored_names(wanted: Manifest, stored: Manifest) -> Manifest:
         taken.add(names[point.name])
     points = [replace(point, name=names[point.name]) for point in wanted.points]
     return Manifest(wanted.job, points, {names[k]: x for k, x in wanted.fingerprints.items()})
+
+
+def superseded(stored: Manifest, wanted: Manifest) -> list[str]:
+    """Name the stored points without an intercept whose places new points with one would take."""
+    new = {_stem(name) for name in wanted.fingerprints.keys() - stored.fingerprints.keys()}
+    left = (point.name for point in stored.points if point.name not in wanted.fingerprints)
+    return [name for name in left if _stem(name) + WITH_INTERCEPT in new]
 
 
 def _stem(name: str) -> str:

@@ -14,6 +14,7 @@ from bnn_equiv.execution.executor import forget_programs
 from bnn_equiv.results.checkpoint import CHECKPOINT
 from bnn_equiv.results.files import Busy, check_writable, held, in_use, remove_if_empty, replace
 from bnn_equiv.results.folder import RESULT, remove_result
+from bnn_equiv.results.migrations import KEEP_OLD_MODEL
 from bnn_equiv.results.result import Fingerprints, Result, changed
 from bnn_equiv.results.sweep import (
     FAILURE,
@@ -49,6 +50,15 @@ def reconcile(folder: Path, wanted: Manifest, *, overwrite: bool) -> tuple[Manif
         return wanted, []
 
     worked = [name for name in stored.fingerprints if _has_work(folder / POINTS / name)]
+    twins = [name for name in points.superseded(stored, wanted) if name in worked]
+    if twins and not overwrite:
+        raise ConfigError(
+            f"{folder} holds {len(twins):,} of these points with a GLM that has no intercept; go "
+            f"on with {KEEP_OLD_MODEL}, put intercept = [false, true] in the grid to have both "
+            "models, choose another folder, or overwrite those points",
+            "out",
+            "overwrite",
+        )
     if worked and not stored.fingerprints.keys() & wanted.fingerprints.keys():
         if not overwrite:
             raise ConfigError(
@@ -72,8 +82,8 @@ def reconcile(folder: Path, wanted: Manifest, *, overwrite: bool) -> tuple[Manif
             "out",
             "overwrite",
         )
-    kept = {name: stored.fingerprints[name] for name in worked}
-    return Manifest(wanted.job, wanted.points, kept | wanted.fingerprints), list(edits)
+    kept = {name: stored.fingerprints[name] for name in worked if name not in twins}
+    return Manifest(wanted.job, wanted.points, kept | wanted.fingerprints), [*edits, *twins]
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from bnn_equiv.results.checkpoint import read_checkpoint, records_from_data
 from tests.helpers import STORED
 from tests.oracles import Known, assert_agrees
 
-RELU = {"d": 2, "p": 3, "n": 3, "activation": "relu", "quiet": True}
+RELU = {"d": 2, "p": 3, "n": 3, "activation": "relu", "intercept": False, "quiet": True}
 TABLE = {"data": "train.csv", "predict": "test.csv", "keep_weights": 20, "quiet": True}
 
 
@@ -35,7 +35,9 @@ def finished_records(folder):
 @pytest.mark.parametrize("name", ["relu", "table", "standardized", "train", "theory"])
 def test_a_result_opens_whole_prints_and_can_be_saved_again(name):
     result = bnn_equiv.load(name)
-    assert result.to_dict() == json.loads(Path(name, "result.json").read_text())
+    stored = json.loads(Path(name, "result.json").read_text())
+    stored["config"] |= {"intercept": False} if stored["config"]["activation"] == "relu" else {}
+    assert result.to_dict() == stored
     result.save("copy")
     copy = bnn_equiv.load("copy")
     assert repr(copy) == repr(result)
