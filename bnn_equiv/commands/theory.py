@@ -152,8 +152,7 @@ def _extensive(formula: Extensive, d: int) -> Formula:
 
 
 def _glm(model: Model, law: Inputs) -> Formula:
-    constants = {"rho": model.rho, "epsilon": model.epsilon}
-    constants |= summary.broken_assumptions(model, law)
+    constants = summary.glm_constants(model) | summary.broken_assumptions(model, law)
     note = summary.outside_both(constants)
     gaps = FirstOrder(model, law, summary.equivalent_glm(model, law))
     return Formula(

@@ -56,7 +56,7 @@ class Linear(Law):
         total = lacking + self.glm.noise
         fisher, entropy = 1 / total, normal_entropy(total) + self.shift
         if self.glm.flip:
-            w, weights = piecewise_rule(known / total, _NEAR_ZERO, self.order)
+            w, weights = self.glm.fields(known, total, _NEAR_ZERO, self.order)
             kept, added = flipped_normal(w, self.glm.flip, self.order)
             return Integrals(fisher * float(weights @ kept), entropy + float(weights @ added))
         return Integrals(fisher, entropy)
@@ -73,7 +73,7 @@ class Threshold(Law):
 
     def integrals(self, known: float, lacking: float) -> Integrals:
         total, flip = lacking + self.glm.noise, self.glm.flip
-        w, weights = piecewise_rule(known / total, _NEAR_ZERO, self.order)
+        w, weights = self.glm.mirrored_fields(known, total, _NEAR_ZERO, self.order)
         # The rule is symmetric in w, so the label −1 adds as much as the label +1.
         log_Z = log_ndtr(w)
         if flip:
@@ -93,19 +93,19 @@ def relabelled(channel: Additive, glm: GLMLaw, order: int) -> Law | None:
     Such labels say as much as s or |s| does, and their entropy is larger by E ln |f′|.
     """
     if channel == CHANNELS["tanh"]:  # By hand, as float64 loses its slope beyond |s| = 19.
-        s, weights = piecewise_rule(glm.signal, np.arange(-20.0, 21.0), order)
+        s, weights = glm.fields(glm.signal, 1.0, np.arange(-20.0, 21.0), order)
         return Linear(glm, order, shift=2 * (math.log(2) - float(weights @ np.logaddexp(s, -s))))
     if not channel.has_gradient:
         return None
 
     def weighted_log_slope(s: np.ndarray) -> np.ndarray:
-        slope = call(channel, "slope", s)
+        slope = call(channel, "slope", s + glm.offset)
         return np.log(np.fmax(abs(slope), 1e-300)) * np.exp(-(s**2) / (2 * glm.signal))
 
     edges = refine(math.sqrt(glm.signal), lambda s: unlike_polynomial(weighted_log_slope(s), 1e-9))
-    s, weights = piecewise_rule(glm.signal, np.union1d(edges, -edges), order)
-    f, slope = call(channel, "function", s), call(channel, "slope", s)
-    even, odd = (np.allclose(f, sign * f[::-1], rtol=1e-12, atol=0) for sign in (1, -1))
+    s, weights = glm.fields(glm.signal, 1.0, np.append(edges + glm.offset, 0), order)
+    (f, mirrored), slope = call(channel, "function", np.stack([s, -s])), call(channel, "slope", s)
+    even, odd = (np.allclose(f, sign * mirrored, rtol=1e-12, atol=0) for sign in (1, -1))
     if not _one_sign(slope * np.sign(s) if even else slope):
         return None
     shift = float(weights @ np.log(abs(slope)))
@@ -147,9 +147,11 @@ class TwoSided(Law):
 
     def _on_rule(self, known: float, lacking: float) -> tuple[np.ndarray, Sides]:
         scales = np.sqrt([[lacking], [lacking + self.glm.noise]])
-        omega, weights = piecewise_rule(known, (scales * _BELL).ravel(), self.order)
+        omega, weights = self.glm.fields(known, 1.0, (scales * _BELL).ravel(), self.order)
         # Both readouts have a symmetry that makes −ω as informative as ω.
-        omega, weights = omega[omega >= 0, None], (weights * (1 + (omega > 0)))[omega >= 0]
+        if not self.glm.offset:
+            omega, weights = omega[omega >= 0], (weights * (1 + (omega > 0)))[omega >= 0]
+        omega = abs(omega)[:, None]
         edges = np.sort(self.label_edges(omega, lacking).clip(0))
         edges = np.hstack([-edges[:, ::-1], 0 * edges[:, :1], edges])
         y, y_weights = legendre_rule(edges, self.order)

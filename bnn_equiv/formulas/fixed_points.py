@@ -68,7 +68,7 @@ def _dips(drift: Map, points: list[float]) -> list[float]:
 
 def distance(a: BranchValues, b: BranchValues) -> float:
     """Return the largest difference: relative for errors and for values above 1, else absolute."""
-    keys = [key for key in a if math.isfinite(a[key]) or a[key] != b[key]]
+    keys = [key for key in b if key in a and (math.isfinite(a[key]) or a[key] != b[key])]
     gaps = [abs(a[key] - b[key]) / _scale(b, key) for key in keys]
     if not all(map(math.isfinite, gaps)):
         raise Unresolved("the quadrature gives no finite value")

@@ -1,7 +1,8 @@
 """The GLM as the replica formula sees it, and how well a student who knows ω predicts a label.
 
 A student knows the part ω of a pre-output s, of variance `known`, and lacks a part of variance
-V = `lacking`. To that student a label has the law Z(y, ω) = E P_out(y | ω + √V Z′).
+V = `lacking`. To that student a label has the law Z(y, ω) = E P_out(y | c + ω + √V Z′), where c
+is the known `offset`. The channel is shifted by c, so that s and ω keep the mean 0.
 """
 
 import math
@@ -13,8 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.optimize import brentq
+from scipy.special import owens_t
 
-from bnn_equiv.model.channels import IDENTITY, SIGN, Channel, Probit, gives_signs
+from bnn_equiv.model.channels import CHANNELS, IDENTITY, SIGN, Channel, Probit, gives_signs
 from bnn_equiv.numerics import quadrature
 from bnn_equiv.numerics.host import call
 from bnn_equiv.numerics.quadrature import (
@@ -167,7 +169,11 @@ class Spectrum:
 
 
 class GLMLaw(NamedTuple):
-    """y ~ P_out(· | ρ v·x/√d + √ε ξ), negated with the chance `flip`."""
+    """y ~ P_out(· | offset + μ₀ b + ρ v·x/√d + √ε ξ), negated with the chance `flip`.
+
+    A student learns the one number b long before v. So laws and errors are those at a known offset,
+    and a limit is their mean over `offsets`.
+    """
 
     channel: Channel
     rho: float
@@ -177,6 +183,9 @@ class GLMLaw(NamedTuple):
     spectrum: Spectrum = Spectrum.of(np.ones(1))
     orthogonal: bool = False
     """Whether the training inputs are exactly orthogonal."""
+    offset: float = 0.0
+    intercept: float = 0.0
+    """μ₀."""
 
     @property
     def mean_square(self) -> float:
@@ -185,8 +194,51 @@ class GLMLaw(NamedTuple):
 
     @property
     def signal(self) -> float:
-        """The variance of s."""
+        """The variance of s, given b."""
         return self.rho**2 * self.mean_square + self.epsilon
+
+    def given(self, offset: float) -> "GLMLaw":
+        """Return the GLM whose whole offset is known to be this."""
+        return self._replace(offset=offset, intercept=0.0)
+
+    def offsets(self, step: float, reach: float = 6.5) -> dict[float, float]:
+        """Return a rule for the whole offset c, out to |b| = `reach`: its values and their chances.
+
+        It is the trapezoid rule in t = c/μ₀ + arsinh(c/sd(s)), which follows both the prior and the
+        channel near 0. Halving the `step` keeps every value, and squares the error at least.
+        """
+        if self.channel == IDENTITY and not self.flip:
+            return {0.0: 1.0}
+        if not self.intercept:
+            return {self.offset: 1.0}
+        mu, sd = self.intercept, math.sqrt(self.signal)
+
+        def t(c: float, less: float = 0.0) -> float:
+            return c / mu + math.asinh(c / sd) - less
+
+        low, high = (t(self.offset + side * reach * mu) / step for side in (-1, 1))
+        rule: dict[float, float] = {}
+        for at in step * np.arange(math.ceil(low), math.floor(high) + 1):
+            size = at and brentq(t, 0, 2 * mu * abs(at), args=(abs(at),), xtol=1e-13 * min(mu, sd))
+            c = math.copysign(size, at)
+            chance = math.exp(-(((c - self.offset) / mu) ** 2) / 2) / (1 + mu / math.hypot(c, sd))
+            # A built-in channel is odd or even, so that −c has the limit of c.
+            c = abs(c) if self.channel in CHANNELS.values() else c
+            rule[c] = rule.get(c, 0.0) + chance
+        total = sum(rule.values())
+        return {c: chance / total for c, chance in rule.items()}
+
+    def fields(self, variance: float, unit: float, breaks: np.ndarray, order: int) -> Rule:
+        """Return a rule for (offset + ω)/√unit, where ω has this variance. Its panels also end at
+        the `breaks`."""
+        mean = self.offset / math.sqrt(unit)
+        w, weights = piecewise_rule(variance / unit, breaks - mean, order)
+        return mean + w, weights
+
+    def mirrored_fields(self, variance: float, unit: float, breaks: np.ndarray, order: int) -> Rule:
+        """Return the same rule, with a fair coin for the sign."""
+        w, weights = self.fields(variance, unit, breaks, order)
+        return (np.append(w, -w), np.tile(weights / 2, 2)) if self.offset else (w, weights)
 
 
 class Integrals(NamedTuple):
@@ -247,7 +299,7 @@ def _flips(glm: GLMLaw) -> tuple[float, float]:
 
 
 def _identity_errors(glm: GLMLaw, known: float, lacking: float) -> Errors:
-    return {"error": glm.noise + lacking + _flips(glm)[1] * known}
+    return {"error": glm.noise + lacking + _flips(glm)[1] * (known + glm.offset**2)}
 
 
 def sign_noises(glm: GLMLaw) -> tuple[float, float]:
@@ -261,12 +313,14 @@ def sign_noises(glm: GLMLaw) -> tuple[float, float]:
 def _sign_errors(glm: GLMLaw, known: float, lacking: float) -> Errors:
     (kept, lost), (before, faithful) = _flips(glm), sign_noises(glm)
     unknown = lacking + before
-    # The angles between two students' draws, and between a student's mean and the teacher.
-    apart = 2 * math.asin(math.sqrt(unknown / (known + unknown) / 2))
-    astray = math.atan2(math.sqrt(unknown), math.sqrt(known))
+    # The chances that two students' draws differ in sign, and that a student's mean differs from
+    # the teacher (Owen 1956).
+    height = glm.offset / math.sqrt(known + unknown)
+    apart = 4 * float(owens_t(height, math.sqrt(unknown / (2 * known + unknown))))
+    astray = 2 * float(owens_t(height, math.sqrt(unknown / known) if known else math.inf))
     return {
-        "error": glm.noise - before + lost + kept**2 * 2 * apart / math.pi,
-        "misclassification": (1 - faithful) / 2 + faithful * astray / math.pi,
+        "error": glm.noise - before + lost + kept**2 * 2 * apart,
+        "misclassification": (1 - faithful) / 2 + faithful * astray,
     }
 
 
@@ -285,7 +339,7 @@ class _ByQuadrature:
         )
 
     def _given(self, s: np.ndarray) -> np.ndarray:
-        return call(self.glm.channel, "moments", s, noise=self.glm.noise)
+        return call(self.glm.channel, "moments", s + self.glm.offset, noise=self.glm.noise)
 
     def errors(self, known: float, lacking: float) -> Errors:
         kept, lost = _flips(self.glm)

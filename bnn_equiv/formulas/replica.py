@@ -8,10 +8,13 @@ V = ρ²(1−q) + ε. With Z(y, ω) = E P_out(y | ω + √V Z′):
 For inputs whose covariance has the eigenvalues c, with mean m₀: q = mean q̂c²/(1 + q̂c),
 V = ρ²(m₀ − q) + ε, and the first term of f is [q̂(m₀ − q) − mean ln(1 + q̂c)]/(2α).
 
+With an intercept, each value is the mean over b of that for the channel shifted by μ₀b.
+
 The unknown is u = ln q̂, which stays accurate as q → 0 and as q → 1.
 """
 
 import math
+from collections.abc import Iterable
 from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -27,15 +30,32 @@ from bnn_equiv.numerics.quadrature import Unresolved
 
 ORDERS = 8, 12, 20, 32, 48
 """An order is the number of nodes on a panel. The next checks each."""
+Orders = tuple[int, int]
+STEPS = 1.0, 0.5, 0.25, 0.125, 0.0625
+"""These are the steps of the rule for b. The next checks each."""
 LOWEST = -12.0
 """The search for u begins here. Below it the map is linear in q̂."""
+
+
+class Solution(NamedTuple):
+    """The stable branches in order of rising overlap, by a coarser and by a finer quadrature."""
+
+    coarse: list[BranchValues]
+    fine: list[BranchValues]
+    best: int
+    """This one is Bayes-optimal."""
+
+    @property
+    def accuracy(self) -> float:
+        return max(map(distance, self.coarse, self.fine))
 
 
 class Replica:
     """The formula for one GLM. Its integrals do not depend on α, and are kept for the next."""
 
     def __init__(self, glm: GLMLaw) -> None:
-        self._at = cache(lambda order: (Orthogonal if glm.orthogonal else Evolution)(glm, order))
+        kind, self._offsets = Orthogonal if glm.orthogonal else Evolution, cache(glm.offsets)
+        self._at = cache(lambda offset, order: kind(glm.given(offset), order))
 
     def solve(self, alpha: float, target: float = 1e-6) -> dict[str, Any]:
         """Return the Bayes-optimal branch, the one that GAMP reaches, and all the stable ones.
@@ -43,28 +63,63 @@ class Replica:
         The order rises until two agree to `target`, and `accuracy` is how far the last two differ.
         Raises Unresolved if no values can be had.
         """
-        branches: list[BranchValues] = []
+        found = None
         for orders in pairwise(ORDERS):
             try:
-                coarse, fine = map(self._at, orders)
-                found = coarse.fixed_points(alpha)
-                before = [coarse.branch(alpha, u) for u in found]
-                branches = [fine.branch(alpha, fine.polish(alpha, u, coarse)) for u in found]
+                found, accuracy_in_b = self._averaged(alpha, orders, target)
             except Unresolved:
-                if not branches:
+                if not found:
                     raise
                 break
-            accuracy = max(map(distance, before, branches))
-            if accuracy <= target:
+            if found.accuracy <= max(target, 2 * accuracy_in_b):
                 break
-        best = np.argmax([branch["free_entropy"] for branch in branches])
-        branches = list(map(supported, before, branches))
-        return fine.finite(branches[best]) | {
+        assert found
+        branches = list(map(supported, found.coarse, found.fine))
+        return branches[found.best] | {
             "gamp_overlap": branches[0]["overlap"],
             "gamp_error": branches[0]["error"],
-            "branches": [fine.finite(branch) for branch in branches],
-            "accuracy": accuracy,
+            "branches": branches,
+            "accuracy": found.accuracy,
         }
+
+    def _averaged(self, alpha: float, orders: Orders, target: float) -> tuple[Solution, float]:
+        """Return the mean over b, and the part of its error that is due to the rule for b. That
+        rule is refined until it meets the `target`."""
+        at = cache(lambda offset: self._given(alpha, offset, orders))
+        if len(only := self._offsets(STEPS[0])) == 1:
+            return at(*only), 0.0
+        for wide, narrow in pairwise(STEPS):
+            # The coarser rule also ends sooner, to notice values that come from a very rare b.
+            rules = self._offsets(wide, 5.8), self._offsets(narrow)
+            before, found = (_mean(list(map(at, rule)), list(rule.values())) for rule in rules)
+            if (accuracy := found._replace(coarse=before.fine).accuracy) <= target:
+                break
+            if any(len(at(offset).fine) > 1 for offset in rules[1]):
+                raise Unresolved("a branch begins or ends within the range of the intercept")
+        if found.fine[0] == found.fine[1]:
+            return Solution(before.coarse[:1], found.fine[:1], 0), accuracy
+        return found._replace(coarse=before.coarse), accuracy
+
+    def _given(self, alpha: float, offset: float, orders: Orders) -> Solution:
+        coarse, fine = (self._at(offset, order) for order in orders)
+        found = coarse.fixed_points(alpha)
+        before = [coarse.branch(alpha, u) for u in found]
+        after = [fine.branch(alpha, fine.polish(alpha, u, coarse)) for u in found]
+        best = int(np.argmax([branch["free_entropy"] for branch in after]))
+        return Solution(list(map(fine.finite, before)), list(map(fine.finite, after)), best)
+
+
+def _mean(solutions: list[Solution], chances: list[float]) -> Solution:
+    """Average GAMP's branch and the Bayes-optimal one. The others have no counterpart at each b."""
+
+    def mean(branches: Iterable[BranchValues]) -> BranchValues:
+        first, *_ = listed = list(branches)
+        keys = (key for key in first if all(key in each for each in listed))
+        return {key: float(np.dot(chances, [each[key] for each in listed])) for key in keys}
+
+    coarse = [mean(x.coarse[0] for x in solutions), mean(x.coarse[x.best] for x in solutions)]
+    fine = [mean(x.fine[0] for x in solutions), mean(x.fine[x.best] for x in solutions)]
+    return Solution(coarse, fine, 1)
 
 
 def law_of(glm: GLMLaw, order: int) -> Law:
@@ -187,6 +242,8 @@ class Evolution:
 
     def finite(self, branch: BranchValues) -> BranchValues:
         """Drop the infinite values. ln Z is one, if some labels have a density and others none."""
+        if any(map(math.isnan, branch.values())) or math.isinf(branch["error"]):
+            raise Unresolved("the quadrature gives no finite value")
         mixed = {"free_entropy"} if 0 < self.law.revealed < 1 else set()
         return {k: value for k, value in branch.items() if math.isfinite(value) and k not in mixed}
 

@@ -23,7 +23,7 @@ from bnn_equiv.formulas.law import GLMLaw, entries, sign_noises
 from bnn_equiv.formulas.replica import law_of
 from bnn_equiv.formulas.tabulated import AdditiveLaw, OwnLaw, Tabulated
 from bnn_equiv.model.channels import IDENTITY, SIGN, Additive, Probit
-from bnn_equiv.numerics.quadrature import hermite_rule, piecewise_rule
+from bnn_equiv.numerics.quadrature import hermite_rule
 
 _PRICE = (0.5, (2, 0, 0)), (1.0, (1, 1, 0)), (0.5, (0, 2, 0)), (1.0, (0, 0, 1))
 """By Price's theorem, a derivative in m, b, k or V is a factor times derivatives under the
@@ -90,7 +90,7 @@ def scorer(glm: GLMLaw, order: int) -> Scorer:
             "free_entropy": _score(pairs, _logarithm(pairs)),
             "error": _score(pairs, _square(pairs.residuals)),
         }
-        if threshold and known > 0:
+        if threshold and known > 0 and not glm.offset:
             found["misclassification"] = _wrong_signs(glm, known, lacking)
         return found
 
@@ -171,7 +171,7 @@ def _linear_grid(glm: GLMLaw, known: float, lacking: float) -> PairRule:
 def _threshold_grid(glm: GLMLaw, order: int, known: float, lacking: float) -> PairRule:
     # Every integrand is even under (ω, y) → (−ω, −y), so the label +1 stands for both.
     total, kept = lacking + glm.noise, 1 - 2 * glm.flip
-    w, weights = piecewise_rule(known / total, np.arange(-10.0, 11.0), order)
+    w, weights = glm.mirrored_fields(known, total, np.arange(-10.0, 11.0), order)
     density = kept * np.exp(-(w**2) / 2) / math.sqrt(2 * math.pi * total)
     Z = np.vstack([glm.flip + kept * ndtr(w), density * _hermite(-w, total)[:4]])
     Z[0] += 1e-100

@@ -98,7 +98,7 @@ def summarise(problem: Problem) -> tuple[Values, list[str]]:
         else:
             shown = (k for k in beyond if k not in ("accuracy", PROFILE))
             limit |= {f"extensive_{k}": beyond[k] for k in shown}
-    values = {"rho": float(model.rho), "epsilon": float(model.epsilon)} | limit
+    values = glm_constants(model) | limit
     values |= proved_rates(model, problem.n) | broken_assumptions(model, law, problem.mismatched)
     if note := outside_both(values):
         warnings.append(f"{note} The measurements stand, but the gap need not vanish with size.")
@@ -113,10 +113,19 @@ def predicted_gaps(problem: Problem, limit: Values) -> Values:
     return FirstOrder(model, law, equivalent_glm(model, law)).at(problem.n / model.d, limit)
 
 
+def glm_constants(model: Model) -> Values:
+    """Return the GLM's constants under their keys. A known offset is there only if it is not 0."""
+    glm = model.glm
+    values = {"rho": glm.rho, "epsilon": glm.epsilon, "intercept": glm.intercept or 0.0}
+    return {
+        k: float(x) for k, x in (values | ({"offset": glm.offset} if glm.offset else {})).items()
+    }
+
+
 def equivalent_glm(model: Model, law: Inputs) -> GLMLaw:
-    numbers = model.rho, model.epsilon, model.noise, model.likelihood.flip
-    rho, epsilon, noise, flip = map(float, numbers)
-    glm = GLMLaw(model.channel, rho, epsilon, noise, flip, orthogonal=law.kind == "orthogonal")
+    numbers: Values = {"noise": float(model.noise), "flip": float(model.likelihood.flip)}
+    numbers |= glm_constants(model)
+    glm = GLMLaw(model.channel, orthogonal=law.kind == "orthogonal", **numbers)
     return glm if (values := law.spectrum) is None else glm._replace(spectrum=Spectrum.of(values))
 
 

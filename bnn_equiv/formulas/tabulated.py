@@ -93,7 +93,7 @@ class AdditiveLaw(Tabulated):
         self._label_edges = law.graded(*law.panels(self.f(self.edges)), PANEL * self.sd)
 
     def f(self, s: np.ndarray) -> np.ndarray:
-        values = call(self.glm.channel, "function", s)
+        values = call(self.glm.channel, "function", s + self.glm.offset)
         if not np.all(abs(values) < 1e100):
             raise Unresolved("the readout is not finite on the range of the pre-outputs")
         return values
@@ -186,7 +186,10 @@ class OwnLaw(Tabulated):
     def _likelihood(self, y: np.ndarray, s: np.ndarray) -> np.ndarray:
         """Return P_out(y | s) before any flip."""
         law.check_size(np.broadcast(y, s).size)
-        return np.exp(call(self.glm.channel, "log_likelihood", y, s, noise=self.glm.noise))
+        return np.exp(self._call("log_likelihood", y, s + self.glm.offset))
+
+    def _call(self, method: str, *arrays: np.ndarray) -> np.ndarray:
+        return call(self.glm.channel, method, *arrays, noise=self.glm.noise)
 
     def _chances_vary(self, s: np.ndarray) -> np.ndarray:
         # The square root also follows the tails, which weigh more in the Fisher information.
@@ -195,7 +198,7 @@ class OwnLaw(Tabulated):
 
     def _quantiles(self, s: np.ndarray) -> np.ndarray:
         law.check_size(s.size * len(QUANTILES))
-        labels = call(self.glm.channel, "labels", s[..., None], QUANTILES, noise=self.glm.noise)
+        labels = self._call("labels", s[..., None] + self.glm.offset, QUANTILES)
         if not np.isfinite(labels).all():
             raise Unresolved("the channel's labels are not finite for every z from −7 to 7")
         return np.sort(labels)
@@ -203,7 +206,7 @@ class OwnLaw(Tabulated):
     def _quantiles_vary(self, s: np.ndarray) -> np.ndarray:
         quantiles = self._quantiles(s)[..., abs(QUANTILES) <= 3]
         shift, spacing = np.ptp(quantiles, axis=1)[:, 1:], np.diff(quantiles).min(axis=1)
-        mean, variance = call(self.glm.channel, "moments", s, noise=self.glm.noise)
+        mean, variance = self._call("moments", s + self.glm.offset)
         sd = np.sqrt(variance)
         bends = quadrature.unlike_polynomial(np.stack([mean, sd]), 1e-7 * sd.max(axis=1))
         return bends | ((shift > 5 * spacing).mean(axis=1) > 0.5)

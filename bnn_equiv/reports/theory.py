@@ -14,6 +14,7 @@ from bnn_equiv.results.result import Result
 
 Values = Mapping[str, Any]
 _RANGES = "each range holds the artefact of the specialised branch"
+_OFFSETS = "offset", "intercept"
 _LIMITS = (
     *("overlap", "overlap_self", "overlap_cross", "error", "misclassification", "training_error"),
     *("free_entropy", "mutual_information"),
@@ -109,9 +110,15 @@ def _constants(result: Result, points: Sequence[Values]) -> Iterator[str]:
     if "specialisation_alpha" in values:
         yield f"the units specialise above alpha = {values['specialisation_alpha']:.6g}"
         return
-    yield f"rho = {values['rho']:.6g}, epsilon = {values['epsilon']:.6g}"
+    yield _stated(values)
     if bounds := _bounds(values, points):
         yield f"proved at d = {config['d']}, p = {listed_widths(config['p'])}: {bounds}"
+
+
+def _stated(theory: Values, *others: str) -> str:
+    """State the GLM's constants, with an offset's only if there is one, and then the `others`."""
+    keys = "rho", "epsilon", *filter(theory.get, _OFFSETS), *others
+    return ", ".join(f"{key} = {theory[key]:.6g}" for key in keys if key in theory)
 
 
 def _thresholds(values: Values) -> Iterator[str]:
@@ -143,8 +150,7 @@ def _bounds(theory: Values, points: Sequence[Values]) -> str:
 
 def limits(theory: Values) -> Iterator[str]:
     """Give the lines on the theory that stand under the table of `compare`."""
-    known = [f"{k} = {theory[k]:.6g}" for k in ("rho", "epsilon", "overlap") if k in theory]
-    yield f"theory: {', '.join(known)}"
+    yield f"theory: {_stated(theory, 'overlap')}"
     if theory.get("gamp_overlap", theory.get("overlap")) != theory.get("overlap"):
         yield f"  GAMP stops at another branch, with the error {theory['gamp_error']:.6g}"
     if "random_features_error" in theory:
@@ -180,6 +186,7 @@ def extensive_values(theory: Values) -> dict[str, Any]:
 # the user's. Otherwise the values that were stored with the results are joined. The formulas are
 # imported late, as a table needs no JAX.
 
+_OF_LAYERS = "second_layer", "prior_variance", "bias_variance", "intercept"
 MOST_CURVES = 8
 """With more models than this, only the stored values are drawn."""
 
@@ -201,7 +208,8 @@ def curve(
         solvable = plain and is_built_in(config["activation"])
         if "_gap" in name and solvable and not mixes_problems(series, "alpha"):
             names = "d", "p", "depth", "noise", "activation", "gain", "readout", "flip"
-            options = {k: str(config[k]).strip("[]") for k in (*names, "second_layer")}
+            given = filter(config.__contains__, (*names, *_OF_LAYERS))
+            options = {k: str(config[k]).strip("[]()").replace("'", "") for k in given}
             return x, np.array(_gaps(tuple(x), **options).get(name, [None] * count), float)
     return series.x[known], stored[known]
 
@@ -213,20 +221,21 @@ def glm_of(entry: Entry) -> tuple[Any, ...]:
     # For inputs that are not isotropic, the formula is drawn only at the stored points.
     if config.get("covariance") or config["inputs"] not in ("gaussian", "rademacher"):
         readout = f"{readout} on {config['inputs']} with {config.get('covariance')}"
-    return readout, theory.get("rho"), theory.get("epsilon"), config["noise"], config["flip"]
+    numbers = theory.get("rho"), theory.get("epsilon"), config["noise"], config["flip"]
+    return readout, *numbers, *(theory.get(key, 0.0) for key in _OFFSETS)
 
 
 @lru_cache(maxsize=MOST_CURVES)
-def _replica(
-    alphas: tuple[float, ...], readout: str, rho: float, epsilon: float, noise: float, flip: float
-) -> list[Values]:
-    """Solve the replica formula at each α. This needs ρ and ε, but not the activation."""
+def _replica(alphas: tuple[float, ...], readout: str, *numbers: float) -> list[Values]:
+    """Solve the replica formula at each α, for the numbers of `glm_of`. It needs no activation."""
     from bnn_equiv.formulas.law import GLMLaw
     from bnn_equiv.formulas.replica import Replica
     from bnn_equiv.model.channels import get_channel
 
+    rho, epsilon, noise, flip, offset, intercept = numbers
     channel = get_channel(readout, noise, flips=flip > 0)
-    return _solved(Replica(GLMLaw(channel, rho, epsilon, noise, flip)).solve, alphas)
+    glm = GLMLaw(channel, rho, epsilon, noise, flip, offset=offset, intercept=intercept)
+    return _solved(Replica(glm).solve, alphas)
 
 
 @lru_cache(maxsize=MOST_CURVES)
