@@ -1,6 +1,7 @@
 """Message passing: GAMP for the equivalent GLM (Rangan 2011), and GAMP-RIE for n ~ d².
 
-The GLM's own noise ξ only adds ε to each variance V, and takes no part in Onsager's term.
+The GLM's own noise ξ only adds ε to each variance V, and takes no part in Onsager's term. Its
+intercept is one more weight, whose input is constant.
 """
 
 import math
@@ -41,14 +42,15 @@ def gamp(settings: Settings, choice: Choice, key: Array, data: Data, settled: fl
         return mixed._replace(change=new.change)
 
     def predict(state: Messages, X: Array) -> Array:
-        spread = model.rho**2 * (X**2 @ state.variance) + model.epsilon
-        return model.likelihood.blurred_moments(model.rho * (X @ state.mean), spread)[0]
+        G = model.glm.design(X)
+        spread = G**2 @ state.variance + model.epsilon
+        return model.likelihood.blurred_moments(model.glm.offset + G @ state.mean, spread)[0]
 
     def assess(state: Messages) -> tuple[Array, Array]:
         return predict(state, X_new), jnp.mean((predict(state, X) - y) ** 2)
 
     # The start is moved a little from 0, which an even channel would never leave.
-    mean = 1e-2 * model.many_modes * normals(key, (model.d,))[0]
+    mean = 1e-2 * model.many_modes * normals(key, model.glm_shape)[0]
     first = Messages(mean, jnp.ones_like(mean), jnp.zeros_like(y), jnp.zeros((), y.dtype))
     last, (predictions, errors) = learning_curve(step, assess, first, settings.marks)
     diverged = blew_up(errors, y) | ~(jnp.mean(last.mean**2) < 1e4)
@@ -57,14 +59,14 @@ def gamp(settings: Settings, choice: Choice, key: Array, data: Data, settled: fl
 
 def iterate(model: Model, X: Array, y: Array, old: Messages) -> Messages:
     """Do one undamped iteration."""
-    squares = model.rho**2 * X**2
-    unsure = squares @ old.variance
-    omega = model.rho * (X @ old.mean) - unsure * old.g
+    G = model.glm.design(X)
+    unsure = G**2 @ old.variance
+    omega = model.glm.offset + G @ old.mean - unsure * old.g
     g, curvature = scores(
         model, y, omega, jnp.maximum(unsure + model.epsilon, 1e-12 * model.signal)
     )
-    precision = jnp.maximum(curvature @ squares, 0)
-    mean = (model.rho * (g @ X) + precision * old.mean) / (1 + precision)
+    precision = jnp.maximum(curvature @ G**2, 0)
+    mean = (g @ G + precision * old.mean) / (1 + precision)
     return Messages(mean, 1 / (1 + precision), g, jnp.sqrt(jnp.mean((mean - old.mean) ** 2)))
 
 
@@ -101,6 +103,9 @@ class MatrixPrior(NamedTuple):
         if model.deep or not model.linear:
             reason = "gamp-rie needs one hidden layer and the identity readout without flips"
             raise ConfigError(reason, "method", "depth" if model.deep else "readout")
+        if model.network.layers[0].bias_sd:
+            reason = "gamp-rie needs units with one Hermite series, and biases give each its own"
+            raise ConfigError(reason, "method", "bias_variance")
         expansion = Hermite(model.activation, float(model.network.gains[0]))
         _, slope, curvature = (model.network.last_sd * each for each in expansion.mu)
         gamma, rest = model.p / model.d, model.network.last_sd**2 * expansion.rest

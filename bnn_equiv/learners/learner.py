@@ -25,13 +25,15 @@ class Settings(Pytree):
     """All that one method knows besides the data.
 
     The linear and kernel methods treat a label as y = offset + scale × (s + e), where e is
-    uncorrelated with s and has the variance `noise`.
+    uncorrelated with s and has the variance `noise`. The part of s + e that all labels of a dataset
+    share has the variance `shared`.
     """
 
     model: Model
     offset: Scalar
     noise: Scalar
     scale: Scalar
+    shared: Scalar
     candidates: Choice
     """Each hyperparameter has one value for each candidate. A validation split picks the best."""
     marks: Any = None

@@ -18,7 +18,7 @@ from bnn_equiv.learners.learner import Choice, Fit, Settings, blew_up, learning_
 from bnn_equiv.model.channels import CHANNELS, IDENTITY, SIGN, Probit
 from bnn_equiv.model.kernels import wide_kernels
 from bnn_equiv.model.network import Data, Model
-from bnn_equiv.numerics.arrays import normals
+from bnn_equiv.numerics.arrays import Scalar, normals
 from bnn_equiv.numerics.linalg import add_to_diagonal, eigen, whitener
 
 PROCESSES = "nngp", "renormalised_kernel"
@@ -31,19 +31,33 @@ Layers = tuple[Array, ...]
 
 
 def ridge(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
-    """Find the w that minimises |y − Xw|² + λ|w|²."""
-    (X, y, X_new), penalty = data, choice["penalty"]
-    if len(y) <= X.shape[1]:
-        return _with_kernel(settings, jnp.concatenate([X, X_new]) @ X.T, y, penalty)
-    w = whitener(add_to_diagonal(X.T @ X, penalty)).solve((y - settings.offset) @ X)
-    return Fit(settings.offset + (X_new @ w)[None])
+    """Find the w and c that minimise |y − c − Xw|² + λ|w|² + κc², with κ from the GLM's prior.
+
+    The best c is the share n/(n + κ) of the mean residual. What is left for w is ridge regression
+    on data that are partly centred, which stays well conditioned however small κ is.
+    """
+    X, y, X_new = data._replace(y=data.y - settings.offset)
+    shared, own = len(y) * settings.shared, settings.noise + settings.model.epsilon
+    share, centring = shared / (shared + own), 1 - jnp.sqrt(own / (shared + own))
+    centre = X.mean(axis=0)[None]
+    centred = Data(X - centring * centre, y - centring * y.mean(), X_new - share * centre)
+    return Fit(settings.offset + share * y.mean() + _least_squares(centred, choice["penalty"]))
 
 
 def random_features(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
     """Fit ridge regression to the features of hidden layers that are drawn from the prior."""
     hidden = normals(key, *settings.model.hidden_shapes)
     seen, new = (settings.model.features(hidden, X) for X in (data.X, data.X_test))
-    return ridge(settings, choice, key, Data(seen, data.y, new))
+    features = Data(seen, data.y - settings.offset, new)
+    return Fit(settings.offset + _least_squares(features, choice["penalty"]))
+
+
+def _least_squares(data: Data, penalty: Array) -> Array:
+    """Predict with the w that minimises |y − Xw|² + λ|w|², by the smaller of the two systems."""
+    X, y, X_new = data
+    if len(y) <= X.shape[1]:
+        return (X_new @ (whitener(add_to_diagonal(X @ X.T, penalty)).solve(y) @ X))[None]
+    return (X_new @ whitener(add_to_diagonal(X.T @ X, penalty)).solve(y @ X))[None]
 
 
 def nngp(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
@@ -59,21 +73,25 @@ def renormalised_kernel(settings: Settings, choice: Choice, key: Array, data: Da
 
     Q = ΠQ_l minimises Σ p_l (Q_l − ln Q_l) + ln det A + yᵀA⁻¹y, with A = Q K_GP + ΔI. There
     p_l (Q_l − 1) is the same in every layer, so one number is searched for, on ever finer grids
-    that begin with |ln Q_l| ≤ 12 in the narrowest layer.
+    that begin with |ln Q_l| ≤ 12 in the narrowest layer. Q leaves out the variance of the output's
+    bias, which adds a term of rank one to A.
     """
-    K, y = _kernels(settings, data)[0], data.y
-    values, vectors = eigen(K[: len(y)])
-    squares = ((y - settings.offset) @ vectors / settings.scale) ** 2
+    K, y, bias_sd = _kernels(settings, data)[0], data.y, settings.model.network.layers[-1].bias_sd
+    values, vectors = eigen(K[: len(y)] - bias_sd**2)
+    labels, bias = (y - settings.offset) @ vectors / settings.scale, bias_sd * vectors.sum(axis=0)
     widths = jnp.asarray(settings.model.widths, y.dtype)
     centre, reach, points = jnp.zeros((), y.dtype), 12.0, 65
     for _ in range(4):
         grid = centre + reach * jnp.linspace(-1, 1, points, dtype=y.dtype)
         layers = 1 + jnp.expm1(grid)[:, None] * widths.min() / widths[None]
         variances = jnp.outer(layers.prod(axis=1), jnp.maximum(values, 0)) + settings.noise
-        action = (layers - jnp.log(layers)) @ widths
-        best = jnp.argmin(action + jnp.sum(jnp.log(variances) + squares[None] / variances, axis=1))
+        pairs = jnp.column_stack([labels**2, labels * bias, bias**2])
+        square, cross, growth = (1 / variances @ pairs).T
+        action = (layers - jnp.log(layers)) @ widths + jnp.log(variances).sum(axis=1) + square
+        best = jnp.argmin(action + jnp.log1p(growth) - cross**2 / (1 + growth))
         centre, reach, Q = grid[best], reach * 2 / (points - 1), layers[best].prod()
-    return _with_kernel(settings, K, y, settings.noise / Q)._replace(found={"Q": Q})
+    fit = _with_kernel(settings, _rescaled(settings.model, K, Q), y, settings.noise)
+    return fit._replace(found={"Q": Q})
 
 
 def variances(settings: Settings, choice: Choice, data: Data) -> Array:
@@ -81,15 +99,20 @@ def variances(settings: Settings, choice: Choice, data: Data) -> Array:
     what that method found."""
     K, n, Q = _kernels(settings, data)[0], len(data.y), choice.get("Q", 1.0)
     own = jax.vmap(lambda x: wide_kernels(settings.model, x[None], 1)[0][0, 0])(data.X_test)
-    factor = whitener(add_to_diagonal(K[:n], choice.get("penalty", settings.noise / Q)))
-    return Q * (own - jnp.sum((K[n:] @ factor.matrix.T) ** 2, axis=1))
+    K, own = (_rescaled(settings.model, each, Q) for each in (K, own))
+    factor = whitener(add_to_diagonal(K[:n], choice.get("penalty", settings.noise)))
+    return own - jnp.sum((K[n:] @ factor.matrix.T) ** 2, axis=1)
+
+
+def _rescaled(model: Model, K: Array, Q: Scalar) -> Array:
+    return Q * K + (1 - Q) * model.network.layers[-1].bias_sd ** 2
 
 
 def _kernels(settings: Settings, data: Data) -> tuple[Array, Array]:
     return wide_kernels(settings.model, jnp.concatenate([data.X, data.X_test]), len(data.y))
 
 
-def _with_kernel(settings: Settings, K: Array, y: Array, penalty: Array) -> Fit:
+def _with_kernel(settings: Settings, K: Array, y: Array, penalty: Scalar) -> Fit:
     """Do kernel ridge regression. K has a row for each training input, then for each new one."""
     weights = whitener(add_to_diagonal(K[: len(y)], penalty)).solve(y - settings.offset)
     return Fit(settings.offset + (K[len(y) :] @ weights)[None])

@@ -19,12 +19,11 @@ from bnn_equiv.execution.executor import Executor, Monitor, row_call
 from bnn_equiv.execution.resources import MEMORY_SHARE, Batching
 from bnn_equiv.learners import gamp, regression
 from bnn_equiv.learners.learner import Fit, Learner, OwnLearner, Settings, learn
-from bnn_equiv.model.activations import constants
 from bnn_equiv.model.network import Data, Model
 from bnn_equiv.numerics.arrays import aside
 from bnn_equiv.numerics.host import evaluate
 from bnn_equiv.numerics.programs import Call, outputs
-from bnn_equiv.numerics.quadrature import fine_rule
+from bnn_equiv.numerics.quadrature import fine_rule, hermite_rule
 from bnn_equiv.problems.cases import NETWORK, Cases, DatasetStream
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.sampling.driver import Spread
@@ -67,11 +66,14 @@ def settings_for(method: str, config: TrainConfig, model: Model, points: int = 2
         raise ConfigError("mean-field is stated for one hidden layer", "method", "depth")
     if learner.needs_gaussian_prior:
         model.prior.require_gaussian(method, "method")
-    offset = constants(model.activation, model.network.gains[-1]).mean
+    mean = model.network.wide_kernel(model.glm.mean_square).mean
     if not model.learns_last_layer and (
-        method == "renormalised-kernel" or (method == "nngp" and offset)
+        method == "renormalised-kernel" or (method == "nngp" and mean)
     ):
         raise ConfigError(f"{method} assumes a Gaussian last layer", "method", "second_layer")
+    if method == "renormalised-kernel" and any(x.bias_sd for x in model.network.layers[1:-1]):
+        reason = f"{method} has one factor Q, which biases between hidden layers would not share"
+        raise ConfigError(reason, "method", "bias_variance")
     if method == "gamp-rie":
         for name in config.departures("inputs", "covariance", "data"):
             raise ConfigError("gamp-rie needs standard Gaussian inputs", "method", name)
@@ -92,16 +94,23 @@ def settings_for(method: str, config: TrainConfig, model: Model, points: int = 2
     return replace(settings, marks=marks.astype(np.int32), **iterative)
 
 
-def _linearised(model: Model) -> tuple[float, float, float]:
-    """Regress y on a Gaussian s, and return the offset, noise and scale that `Settings` holds."""
+def _linearised(model: Model) -> tuple[float, float, float, float]:
+    """Regress y on the GLM's s at each value of its intercept, and average over those. Return the
+    offset, noise, scale and shared variance that `Settings` holds."""
+    glm = model.glm
     if model.linear:
-        return 0.0, model.noise, 1.0
-    (z, w), sd = fine_rule(), math.sqrt(model.signal)
-    means, variances = evaluate(lambda s: jnp.stack(model.moments(s)), sd * z)
-    offset, slope = float(w @ means), float(w @ (z * means))
-    rest = float(w @ (variances + (means - offset - slope * z) ** 2))
-    scale = max(abs(slope), LEAST_SLOPE * math.sqrt(rest)) / sd
-    return offset, rest / scale**2, scale
+        return glm.offset, model.noise, 1.0, glm.intercept_variance
+    (z, w), (b, chances) = fine_rule(), hermite_rule(48 if glm.intercept else 1)
+    sd = math.sqrt(glm.rho**2 * glm.mean_square + glm.epsilon)
+    s = glm.offset + (glm.intercept or 0) * b[:, None] + sd * z
+    means, variances = evaluate(lambda s: jnp.stack(model.moments(s)), s.ravel()).reshape(
+        2, -1, len(z)
+    )
+    levels, slopes = means @ w, means @ (w * z)
+    rest = float(chances @ (variances + (means - levels[:, None] - np.outer(slopes, z)) ** 2) @ w)
+    scale = math.sqrt(max(chances @ slopes**2, LEAST_SLOPE**2 * rest)) / sd
+    offset = float(chances @ levels)
+    return offset, rest / scale**2, scale, float(chances @ (levels - offset) ** 2) / scale**2
 
 
 def _grids(method: str, config: TrainConfig, settings: Settings) -> dict[str, np.ndarray]:

@@ -15,6 +15,13 @@ from bnn_equiv.model.network import Data
 from bnn_equiv.problems.building import build_problem
 
 KEY = jax.random.key(0)
+WITH_OFFSETS = [
+    {"activation": "relu"},
+    {"activation": "relu", "intercept": False},
+    {"activation": "relu", "second_layer": "ones"},
+    {"activation": "hermite:0.5,0,1"},
+    {"depth": 2, "bias_variance": 0.5, "prior_variance": 2},
+]
 
 
 def make_settings(method, **options):
@@ -39,6 +46,14 @@ def dataset(n, d, seed=0, test=50):
 def ridge(data, penalty):
     X, y, X_new = data
     return X_new @ np.linalg.solve(X.T @ X + penalty * np.eye(X.shape[1]), y @ X)
+
+
+def glm_mean(model, data):
+    """The GLM's posterior mean with the identity readout, as a Gaussian process's."""
+    glm, (X, y, X_new) = model.glm, data
+    seen, new = ((glm.intercept or 0) ** 2 + glm.rho**2 * rows @ X.T for rows in (X, X_new))
+    noise = (glm.epsilon + model.noise) * np.eye(len(y))
+    return glm.offset + new @ np.linalg.solve(seen + noise, y - glm.offset)
 
 
 def rms(x):

@@ -19,6 +19,22 @@ def test_erm_is_ridge_for_a_linear_network_with_a_fixed_last_layer():
     assert found.predictions[-1] == pytest.approx(ridge(data, 0.5), abs=1e-4)
 
 
+@pytest.mark.parametrize("method", ["erm", "sgd"])
+def test_descent_trains_biases_in_units_of_their_prior(method):
+    data, model = dataset(20, 5), {"bias_variance": (0.5, 0), "prior_variance": (2, 0.7)}
+    X, X_new = (np.sqrt(0.7) * np.insert(np.sqrt(2) * x, 0, np.sqrt(0.5), 1) for x in data[::2])
+    steps = {"learning_rate": 0.5, "minibatch": 20}
+    found = fit(method, data._replace(y=data.y + 1), **LINEAR, **model, **steps)
+    assert found.predictions[-1] == pytest.approx(ridge(Data(X, data.y + 1, X_new), 0.5), abs=1e-4)
+
+
+def test_the_mean_field_moves_the_bias_of_the_output_at_a_rate_that_is_free_of_p():
+    """The last layer is too faint to matter, so each step closes the share 2ησ² of the gap."""
+    data, model = dataset(20, 5), {"p": 9, "bias_variance": (0, 0.5), "prior_variance": (1, 1e-8)}
+    found = fit("mean-field", data, **model, learning_rate=0.2, marks=[0, 1]).predictions
+    assert found[1] - data.y.mean() == pytest.approx(0.8 * (found[0] - data.y.mean()), abs=1e-5)
+
+
 def test_erm_does_not_call_an_interpolator_converged_before_a_small_decay_has_acted():
     data = dataset(4, 8)
     found = fit("erm", data, **LINEAR | {"penalty": 1e-7})

@@ -6,8 +6,9 @@ from scipy import special
 from bnn_equiv.formulas.law import GLMLaw
 from bnn_equiv.formulas.replica import Evolution
 from bnn_equiv.learners import gamp
+from bnn_equiv.model.network import Data
 from tests.helpers import make_model, thorough
-from tests.learners.helpers import dataset, fit, ridge
+from tests.learners.helpers import WITH_OFFSETS, dataset, fit, glm_mean, ridge, rms
 from tests.oracles import Known, assert_agrees, mean_of
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -58,6 +59,33 @@ def test_with_the_identity_readout_it_ends_at_optimal_ridge(damping):
     assert found.converged
     exact = ridge(data, (0.1 + model.epsilon) / model.rho**2)
     assert found.predictions[-1] == pytest.approx(exact, abs=1e-6)
+
+
+@pytest.mark.parametrize("options", WITH_OFFSETS, ids=str)
+def test_it_learns_an_intercept_and_knows_an_offset(options):
+    data = dataset(80, 40)
+    data = data._replace(y=data.y + 1)
+    found = fit("gamp", data, **options)
+    assert found.converged
+    expected = glm_mean(make_model(d=40, **options), data)
+    assert found.predictions[-1] == pytest.approx(expected, abs=1e-6)
+
+
+def test_with_signs_and_an_intercept_it_is_near_the_posterior_mean_of_the_glm():
+    """The reference weights draws from the prior by their likelihood."""
+    options, rng = (
+        {"activation": "relu", "readout": "probit", "noise": 0.5},
+        np.random.default_rng(0),
+    )
+    X, y, X_new = dataset(16, 8)
+    data, shared = Data(X, np.sign(y + 0.5), X_new), 1 / (2 * np.pi)
+    s = 0.5 * rng.normal(size=(50_000, 8)) @ np.vstack([X, X_new]).T
+    s = (s + np.sqrt(shared) * rng.normal(size=(len(s), 1))) / np.sqrt(0.5 + 0.25 - shared)
+    weights = special.softmax(special.log_ndtr(data.y * s[:, :16]).sum(axis=1))
+    exact = weights @ (2 * special.ndtr(s[:, 16:]) - 1)
+    found, without = (fit("gamp", data, **options, intercept=x) for x in (True, False))
+    assert found.converged
+    assert rms(found.predictions[-1] - exact) < 0.02 < rms(without.predictions[-1] - exact) / 5
 
 
 def test_inputs_that_share_a_mean_make_it_diverge_and_it_says_so():

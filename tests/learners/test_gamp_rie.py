@@ -48,6 +48,7 @@ def test_it_approaches_the_universal_branch_as_d_grows():
     ("options", "words"),
     [
         ({"activation": "tanh"}, "quadratic part"),
+        ({"bias_variance": (0.5, 0)}, "biases"),
         ({"depth": 2}, "one hidden layer"),
         ({"readout": "probit"}, "identity readout"),
         ({"inputs": "rademacher"}, "Gaussian inputs"),

@@ -14,7 +14,16 @@ from bnn_equiv.model.kernels import wide_kernels
 from bnn_equiv.model.network import Data
 from bnn_equiv.numerics.arrays import normals
 from tests.helpers import make_model, thorough
-from tests.learners.helpers import KEY, dataset, fit, make_settings, ridge, rms
+from tests.learners.helpers import (
+    KEY,
+    WITH_OFFSETS,
+    dataset,
+    fit,
+    glm_mean,
+    make_settings,
+    ridge,
+    rms,
+)
 from tests.oracles import Known, assert_agrees
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -26,6 +35,33 @@ INPUTS = dataset(5, 6, test=0).X
 def test_ridge_at_a_given_penalty_solves_the_normal_equations(n):
     data = dataset(n, 6)
     assert fit("ridge", data, penalty=0.7).predictions[0] == pytest.approx(ridge(data, 0.7))
+
+
+@pytest.mark.parametrize("n", [4, 12])
+@pytest.mark.parametrize("options", WITH_OFFSETS, ids=str)
+def test_ridge_is_the_posterior_mean_of_the_glm(options, n):
+    data = dataset(n, 6)
+    data = data._replace(y=data.y + 1)
+    expected = glm_mean(make_model(d=6, **options), data)
+    assert fit("ridge", data, **options).predictions[0] == pytest.approx(expected)
+
+
+def test_with_signs_ridge_has_the_kernel_of_the_labels():
+    """For probit, E yy′ = (2/π) arcsin(K/(Eφ² + Δ)), which is expanded about x·x′ = 0."""
+    X, y, X_new = dataset(12, 6)
+    y, shared, total = np.sign(y + 0.5), 1 / (2 * np.pi), 0.5 + 0.1
+    constant = 2 / np.pi * np.arcsin(shared / total)
+    slope = 2 / np.pi * 0.25 / np.sqrt(total**2 - shared**2)
+    weights = np.linalg.solve(constant + slope * X @ X.T + (1 - constant - slope) * np.eye(12), y)
+    found = fit("ridge", Data(X, y, X_new), activation="relu", readout="probit").predictions[0]
+    assert found == pytest.approx((constant + slope * X_new @ X.T) @ weights, abs=1e-6)
+
+
+def test_with_signs_ridge_starts_from_the_mean_label_of_a_known_offset():
+    options = {"activation": "relu", "readout": "probit", "second_layer": "ones", "p": 4}
+    mean, variance = 2 / np.sqrt(2 * np.pi), 0.5 - 1 / (2 * np.pi)
+    expected = special.erf(mean / np.sqrt(2 * (variance + 0.1)))
+    assert make_settings("ridge", **options).offset == pytest.approx(expected)
 
 
 @pytest.mark.thorough
@@ -67,13 +103,19 @@ def test_the_kernels_match_the_closed_forms_of_williams_and_of_cho_and_saul(acti
 
 
 @pytest.mark.parametrize(
-    ("activation", "second_layer"), [("tanh", "gaussian"), thorough("sin", "ones")]
+    "options",
+    [
+        {"bias_variance": (0.5, 0.2, 0.3), "prior_variance": (1.5, 0.7, 0.8), "gain": 1.2},
+        thorough({"activation": "relu", "bias_variance": (0.2, 0.1, 0.4)}),
+        thorough({"activation": "sin", "second_layer": "ones"}),
+    ],
+    ids=str,
 )
-def test_they_are_the_empirical_kernels_of_a_wide_network(activation, second_layer):
-    model = make_model(d=6, p=(400, 400), activation=activation, second_layer=second_layer)
+def test_they_are_the_empirical_kernels_of_a_wide_network(options):
+    model = make_model(d=6, p=(400, 400), **options)
 
     def empirical(key):
-        *hidden, a = normals(key, *model.hidden_shapes, (400,))
+        *hidden, a = normals(key, *model.hidden_shapes, model.last_shape)
         a = a if model.learns_last_layer else jnp.ones_like(a)
         slopes = jax.jacrev(lambda hidden: model.features(hidden, INPUTS) @ a)(tuple(hidden))
         K = model.features(hidden, INPUTS) @ model.features(hidden, INPUTS).T
@@ -86,11 +128,14 @@ def test_they_are_the_empirical_kernels_of_a_wide_network(activation, second_lay
     assert se.max() < 0.02
 
 
-def test_random_features_approach_the_nngp_as_p_grows():
+@pytest.mark.parametrize(
+    "options", [{}, {"bias_variance": 0.5, "prior_variance": (2, 0.5)}], ids=str
+)
+def test_random_features_approach_the_nngp_as_p_grows(options):
     data = dataset(20, 5)
-    limit = fit("nngp", data).predictions
+    limit = fit("nngp", data, **options).predictions
     narrow, wide = (
-        fit("random-features", data, p=p, penalty=0.1).predictions for p in (50, 20_000)
+        fit("random-features", data, p=p, penalty=0.1, **options).predictions for p in (50, 20_000)
     )
     assert rms(wide - limit) < 0.15 * rms(narrow - limit) < 0.05 * rms(limit)
 
@@ -115,6 +160,23 @@ def test_the_renormalised_kernel_is_the_exact_linear_network(widths):
     found, plain = (fit(method, data, **options) for method in ("renormalised-kernel", "nngp"))
     assert found.found["Q"] == pytest.approx(posterior @ q[:, 0], rel=0.01)
     assert rms(found.predictions - exact) < 0.01 * rms(plain.predictions - exact)
+
+
+def test_the_renormalised_kernel_leaves_the_bias_of_the_output_as_it_is():
+    """Given Q = χ²_p/p, a linear network with biases is a Gaussian process."""
+    X, y, X_new = dataset(40, 30)
+    data, p, qs = Data(X, 4 * y + 5, X_new), 150, np.linspace(0.6, 2, 281)
+    kernels = [q * (np.vstack([X, X_new]) @ X.T + 0.3) + 2 for q in qs]
+    covariances = [K[:40] + np.eye(40) for K in kernels]
+    like = [stats.multivariate_normal.logpdf(data.y, cov=C) for C in covariances]
+    posterior = special.softmax(like + stats.chi2.logpdf(p * qs, p))
+    means = [K[40:] @ np.linalg.solve(C, data.y) for K, C in zip(kernels, covariances, strict=True)]
+
+    options = {"p": p, "activation": "linear", "noise": 1, "bias_variance": (0.3, 2)}
+    found, plain = (fit(method, data, **options) for method in ("renormalised-kernel", "nngp"))
+    assert found.found["Q"] == pytest.approx(posterior @ qs, rel=0.01)
+    exact = posterior @ means
+    assert rms(found.predictions - exact) < 0.03 * rms(plain.predictions - exact)
 
 
 def test_validation_chooses_on_the_last_quarter_and_then_trains_on_all():
