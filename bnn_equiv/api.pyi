@@ -67,13 +67,11 @@ def gep(
     config: Text | PathLike = None, *, d: Number = 32, p: Number | Iterable[Number] | Text = None,
     n: Number = None, alpha: Number = None, quadratic_alpha: Number = None,
     width_ratio: Number = None, activation: Text | Callable = 'tanh', gain: Number = 1.0,
-    second_layer: Text = 'gaussian', prior_variance: Number | Iterable | Text = 1.0,
-    bias_variance: Number | Iterable | Text = 0.0, intercept: Switch = True,
-    no_intercept: Switch = None, inputs: Any = 'gaussian', covariance: Any = None,
-    components: Number = 2, separation: Number = 3.0, datasets: Number = 64,
-    test_points: Number = None, seed: Number = 0, out: Text | PathLike = None,
-    overwrite: Switch = False, no_overwrite: Switch = None, json: Switch = False,
-    no_json: Switch = None, quiet: Switch = False, no_quiet: Switch = None,
+    second_layer: Text = 'gaussian', intercept: Switch = True, no_intercept: Switch = None,
+    inputs: Any = 'gaussian', covariance: Any = None, components: Number = 2,
+    separation: Number = 3.0, datasets: Number = 64, test_points: Number = None, seed: Number = 0,
+    out: Text | PathLike = None, overwrite: Switch = False, no_overwrite: Switch = None,
+    json: Switch = False, no_json: Switch = None, quiet: Switch = False, no_quiet: Switch = None,
 ) -> Result: ...
 
 def problem(

@@ -53,7 +53,7 @@ def prepare(config: CompareConfig, loader: Loader = FOR_ONE_RUN) -> Comparison:
     loader.check_chains(config, problem)
     named: Estimator | None = None
     if isinstance(config, StartsConfig) and config.starts:
-        named = NamedStarts(problem, config.starts, config.trace, config.given_layers)
+        named = NamedStarts(problem, config.starts, config.trace, config.given)
     elif config.estimator != "auto":
         named = next(candidates(config, problem))
     only_limit = not (config.time_limit or config.target_se or config.target_rel_se)

@@ -13,6 +13,7 @@ from bnn_equiv.diagnostics.findings import Finding, alarm
 from bnn_equiv.estimators import equivalence
 from bnn_equiv.execution.compiler import host_program
 from bnn_equiv.execution.hardware import host_memory
+from bnn_equiv.formulas.summary import glm_constants
 from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.arrays import normals
 from bnn_equiv.problems.building import count_test_points, load_law, sized
@@ -29,6 +30,8 @@ from bnn_equiv.runs.progress import Clock
 class Equivalence(Job):
     config: GepConfig
     problem: Problem
+    mean: float
+    """The activation's, or 0 if the stand-in counts it as noise."""
 
 
 def prepare(config: GepConfig, loader: Loader = FOR_ONE_RUN) -> Equivalence:
@@ -43,7 +46,8 @@ def prepare(config: GepConfig, loader: Loader = FOR_ONE_RUN) -> Equivalence:
     if loader.here and 32 * (rows + n + model.p) * (model.d + 8) > host_memory():
         raise ConfigError("the memory cannot hold these sizes", "d", "p", "test_points")
     problem = Problem(n, rows, model, model, law=law)
-    return Equivalence(config, problem.fingerprints, clock, problem)
+    mean = model.network.wide_kernel(model.glm.mean_square, config.intercept).mean
+    return Equivalence(config, problem.fingerprints, clock, problem, mean)
 
 
 def _draw(problem: Problem, keys: jax.Array) -> tuple:
@@ -57,8 +61,8 @@ def execute(job: Equivalence) -> Result:
 
     def measure(index: int) -> dict[str, float]:
         (X, X_test), weights, (xi,) = draw(problem, source.keys(model, index))
-        found = equivalence.distances(model, weights, X_test, xi)
-        return found | equivalence.approximation_errors(model, X)
+        found = equivalence.distances(model, weights, X_test, xi, job.mean)
+        return found | equivalence.approximation_errors(model, X, job.mean)
 
     def make(indices: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(map(measure, indices), pd.Index(indices, name="dataset"))
@@ -74,7 +78,7 @@ def execute(job: Equivalence) -> Result:
         return run.finish(
             findings,
             estimates=averaging.estimates(records),
-            theory={"rho": model.rho, "epsilon": model.epsilon},
+            theory=glm_constants(model),
             records=records,
             plan={"test_points": problem.test_points},
         )

@@ -103,17 +103,21 @@ class SweepLoader(Loader):
         return self.once(lambda: get_channel(spec, 0.1, flips=flips), "readout", spec, flips)
 
     def observables(self, config: SamplingOptions, problem: Problem) -> tuple[Observable, ...]:
-        """The trial is of the user's own, on the default model of the point's sizes."""
+        """The trial is of the user's own, on the default model with the point's shapes."""
         shape = {"d": config.d, "p": config.widths, "second_layer": config.second_layer}
+        shape["bias_variance"] = config.bias_variance
+        intercept = problem.student.glm.intercept and 1.0
         sizes, taught = (problem.n, config.test_points or 32), problem.teacher is not None
 
         def load(name: str, spec: Function) -> Observable:
             model = Model.from_config(ModelOptions().model_copy(update=shape))
+            model = replace(model, glm=replace(model.glm, intercept=intercept))
             stand_in = Problem(*sizes, model if taught else None, model)
             return get_observables({name: spec}, stand_in)[0]
 
+        key = *shape.values(), intercept, sizes, taught
         return tuple(
-            self.once(partial(load, *named), "observable", named, *shape.values(), sizes, taught)
+            self.once(partial(load, *named), "observable", named, *key)
             for named in config.observables.items()
         )
 

@@ -198,6 +198,11 @@ def own_name(entry: object, of_lambda: str) -> str:
     return of_lambda if name == "<lambda>" else name
 
 
+def bias_names(layers: int) -> tuple[str, ...]:
+    """Name the biases of so many layers, the output's last, as stored weights and sites do."""
+    return "bias", *(f"bias{k}" for k in range(2, layers)), "output_bias"
+
+
 MAX_STEPS = 1024
 """One trajectory has at most this many gradient steps."""
 

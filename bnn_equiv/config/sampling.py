@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 from itertools import count, pairwise, takewhile
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import Field, PlainValidator
 
@@ -18,6 +18,7 @@ from bnn_equiv.config.options import (
     Positive,
     Seed,
     Switch,
+    bias_names,
     named_functions,
     one_of,
     option,
@@ -160,24 +161,33 @@ HERMITE_OVERLAPS = tuple(f"hermite_overlap_{order}" for order in range(1, 6))
 _NAME: Any = one_of(tuple(STARTS)).func
 
 
+class Given(NamedTuple):
+    """A network's `layers` and `biases`, as `Weights` has them, in arrays of NumPy."""
+
+    layers: tuple[Any, ...]
+    biases: tuple[Any, ...]
+
+
 class GivenWeights(str):
     """The user's weights as the value of `start`. As text they are `weights:` and a digest, which
     a config stores and by which runs from different weights are told apart."""
 
-    layers: tuple[Any, ...]
-    """The hidden layers and then the last layer, as arrays of NumPy."""
+    given: Given
 
     @classmethod
-    def of(cls, layers: Any) -> Self:
+    def of(cls, layers: Any, biases: Any) -> Self:
+        """A layer's biases may be None, which counts as 0."""
         import numpy as np  # Only here, so that --help need not wait for it.
 
-        arrays = tuple(map(np.array, layers))
+        layers = tuple(map(np.array, layers))
+        pairs = zip(layers, biases, strict=True) if any(x is not None for x in biases) else ()
+        arrays = *layers, *(np.zeros(W.shape[:-1]) if x is None else np.array(x) for W, x in pairs)
         if not all(x.dtype.kind in "fiu" and np.isfinite(x).all() for x in arrays):
             raise ValueError("the weights must be finite real numbers")
         arrays = tuple(x.astype(float) for x in arrays)
         content = b"".join(repr(x.shape).encode() + x.tobytes() for x in arrays)
         weights = cls(f"weights:{hashlib.sha256(content).hexdigest()[:16]}")
-        weights.layers = arrays
+        weights.given = Given(arrays[: len(layers)], arrays[len(layers) :])
         return weights
 
 
@@ -188,9 +198,10 @@ def _start(value: Any) -> str:
         return _NAME(value)
     if isinstance(value, Mapping) and "W" in value and "a" in value:
         deeper = takewhile(value.__contains__, (f"W{k}" for k in count(2)))
-        return GivenWeights.of(value[name] for name in ("W", *deeper, "a"))
+        layers = [value[name] for name in ("W", *deeper, "a")]
+        return GivenWeights.of(layers, [*map(value.get, bias_names(len(layers)))])
     if isinstance(getattr(value, "layers", None), tuple | list):
-        return GivenWeights.of(value.layers)
+        return GivenWeights.of(value.layers, getattr(value, "biases", ()))
     raise ValueError(
         f"expected one of {', '.join(STARTS)}, or weights: a teacher, a draw, or a mapping with "
         f"W and a; got {type(value).__name__}"
@@ -205,11 +216,11 @@ class StartOptions(SamplingOptions):
     @property
     def starts(self) -> tuple[str, ...]:
         """These are the named starts. `auto` has none."""
-        return (GIVEN,) if self.given_layers else STARTS[self.start]
+        return (GIVEN,) if self.given else STARTS[self.start]
 
     @property
-    def given_layers(self) -> tuple[Any, ...]:
-        return self.start.layers if isinstance(self.start, GivenWeights) else ()
+    def given(self) -> Given | None:
+        return self.start.given if isinstance(self.start, GivenWeights) else None
 
     def _check_sized(self) -> None:
         super()._check_sized()
@@ -224,9 +235,15 @@ class StartOptions(SamplingOptions):
         refuse(taught and self.other_widths, reason, "start", "teacher_p")
 
         hidden = [(width, fan_in) for fan_in, width in pairwise((self.d, *self.widths))]
-        expected, found = [*hidden, self.widths[-1:]], [x.shape for x in self.given_layers]
+        layers, biases = self.given or ((), ())
+        expected, found = [*hidden, self.widths[-1:]], [x.shape for x in layers]
         reason = f"the student's layers have the shapes {expected}, and these have {found}"
         refuse(found and found != expected, reason, "start")
+        for bias, shape, variance in zip(biases, expected, self.bias_variances, strict=False):
+            reason = f"a layer's biases need the shape {shape[:-1]}, and these have {bias.shape}"
+            refuse(bias.shape != shape[:-1], reason, "start")
+            reason = "these weights have biases where the student has none"
+            refuse(bias.any() and not variance, reason, "start", "bias_variance")
         reason = "given weights would ignore it; start from the teacher or the prior"
         refuse(found and self.side_information, reason, "start", "side_information")
 

@@ -127,7 +127,7 @@ _OF_LABELS = "noise", "readout", "flip", "side_information"
 
 
 class GepConfig(ModelOptions):
-    refused = *_OF_LABELS, "depth"
+    refused = *_OF_LABELS, "depth", "prior_variance", "bias_variance"
 
     datasets: Int = option(64, "Networks, each with its own inputs.", ge=2, le=10**6)
     test_points: Int | None = option(
@@ -146,4 +146,8 @@ class GepConfig(ModelOptions):
         reason = "gep draws no labels and learns nothing; leave this out"
         refuse(self.departures(*_OF_LABELS), reason)
         refuse(self.depth > 1, "the principle is stated for one hidden layer", "depth", "p")
+        reason = "the principle is stated for standard weights; gain scales the hidden ones"
+        refuse(self.departures("prior_variance"), reason)
+        reason = "the principle is stated for units without biases, which all have one ρ and one ε"
+        refuse(self.departures("bias_variance"), reason)
         refuse(self.samples < 2, "a covariance needs two inputs", "n")

@@ -1,4 +1,7 @@
-"""The Gaussian equivalence principle, φ(Wx/√d) ≈ ρ Wx/√d + √ε ξ, measured on one network."""
+"""The Gaussian equivalence principle, φ(Wx/√d) ≈ μ₀ + ρ Wx/√d + √ε ξ, measured on one network.
+
+Its `mean` μ₀ is 0 for a model without an intercept, whose ε holds Eφ's square.
+"""
 
 import math
 
@@ -15,24 +18,26 @@ MOST_FEATURES = 2**22
 ROUNDING = 1e-12
 
 
-def distances(model: Model, weights: Weights, X: np.ndarray, xi: np.ndarray) -> dict[str, float]:
+def distances(
+    model: Model, weights: Weights, X: np.ndarray, xi: np.ndarray, mean: float = 0.0
+) -> dict[str, float]:
     """Between laws over the inputs, at fixed weights: of s and its stand-in, and of what s has
-    beyond its linear part, in units of the stand-in's, and a standard normal."""
+    beyond its affine part, in units of the stand-in's, and a standard normal."""
     W, a = map(np.asarray, weights.layers)
     a, pieces = a / math.sqrt(model.p), np.array_split(X, -(-len(X) * model.p // MOST_FEATURES))
     s = np.concatenate(
         [evaluate(model.activation.function, model.gain * x @ W.T) @ a for x in pieces]
     )
-    linear, spread = model.rho * X @ (a @ W), math.sqrt(model.epsilon * a @ a)
-    found = {"preoutput_distance": energy_distance(s, linear + spread * xi)}
+    affine, spread = mean * a.sum() + model.rho * X @ (a @ W), math.sqrt(model.epsilon * a @ a)
+    found = {"preoutput_distance": energy_distance(s, affine + spread * xi)}
     if spread > 0:
-        found["remainder_distance"] = energy_distance((s - linear) / spread, xi)
+        found["remainder_distance"] = energy_distance((s - affine) / spread, xi)
     return found
 
 
-def approximation_errors(model: Model, X: np.ndarray) -> dict[str, float]:
-    """The mean sizes of E φ′ − ρ, E φ² − (ρ²m₀ + ε) and E φφ − ρ² x·x′/d, where E is over a unit's
-    weights. Gaussian integration by parts gives E φ′, so φ may jump."""
+def approximation_errors(model: Model, X: np.ndarray, mean: float = 0.0) -> dict[str, float]:
+    """The mean sizes of E φ′ − ρ, E φ² − (μ₀² + ρ²m₀ + ε) and E φφ − (μ₀² + ρ² x·x′/d), where E is
+    over a unit's weights. Gaussian integration by parts gives E φ′, so φ may jump."""
     X = X[:MOST_INPUTS]
     lengths = np.maximum(np.linalg.norm(X, axis=1), 1e-6 * math.sqrt(model.glm.mean_square))
     _, squares, *series = hermite_moments(model.activation, model.gain * lengths).T
@@ -40,13 +45,14 @@ def approximation_errors(model: Model, X: np.ndarray) -> dict[str, float]:
     products = (X @ X.T)[first, second]
     cosines, terms = products / (lengths[first] * lengths[second]), np.array(series)
     kernel = np.polynomial.polynomial.polyval(cosines, terms[:, first] * terms[:, second], False)
+    square = mean**2 + model.rho**2 * model.glm.mean_square + model.epsilon
     errors = {
         "derivative_error": series[1] / lengths - model.rho,
-        "square_error": squares - model.signal,
-        "covariance_error": kernel - model.rho**2 * products,
+        "square_error": squares - square,
+        "covariance_error": kernel - mean**2 - model.rho**2 * products,
     }
     sizes = {name: float(abs(each).mean()) for name, each in errors.items()}
-    return {name: size * (size > ROUNDING * model.signal) for name, size in sizes.items()}
+    return {name: size * (size > ROUNDING * square) for name, size in sizes.items()}
 
 
 def energy_distance(x: np.ndarray, y: np.ndarray) -> float:

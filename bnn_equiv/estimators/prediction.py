@@ -23,6 +23,7 @@ from jax import Array
 from jax.tree_util import Partial
 from scipy.special import logsumexp, ndtr
 
+from bnn_equiv.config.options import bias_names
 from bnn_equiv.execution.executor import Executor, Monitor, row_call
 from bnn_equiv.execution.hardware import Hardware
 from bnn_equiv.execution.resources import Batching
@@ -53,22 +54,33 @@ class Networks(NamedTuple):
     """The hidden layers after W."""
     v: np.ndarray | None = None
     """Present if the student is the GLM, which then makes the predictions."""
+    b: np.ndarray | None = None
+    """Present with v if the GLM learns an intercept."""
+    biases: tuple[np.ndarray, ...] = ()
+    """Those of each hidden layer and then the output's, if the network has any."""
+    output_bias_mean: np.ndarray | None = None
+    """It is to the output's bias what `a_mean` is to a."""
 
     @classmethod
-    def from_weights(cls, weights: Any, *, of_glm: bool) -> "Networks":
-        W, *deeper, a = weights.layers
-        return cls(W, a, a, tuple(deeper), weights.v if of_glm else None)
+    def from_weights(cls, weights: Any, smooth: Any = None, *, of_glm: bool) -> "Networks":
+        """`smooth` has the last layer at its conditional mean."""
+        (W, *deeper, a), smooth = weights.layers, smooth or weights
+        v, b = (weights.v, weights.b) if of_glm else (None, None)
+        return cls(W, a, smooth.a, tuple(deeper), v, b, weights.biases, *smooth.biases[-1:])
 
     @classmethod
     def of(cls, named: Mapping[str, np.ndarray]) -> "Networks":
         names = takewhile(named.__contains__, map(layer_name, count(1)))
         deeper = tuple(named[name] for name in names)
-        return cls(named["W"], named["a"], named["a_mean"], deeper, named.get("v"))
+        biases = tuple(named[name] for name in bias_names(len(deeper) + 2) if name in named)
+        v, b, mean = map(named.get, ("v", "b", "output_bias_mean"))
+        return cls(named["W"], named["a"], named["a_mean"], deeper, v, b, biases, mean)
 
     def named(self) -> dict[str, Any]:
         hidden = {layer_name(k): W for k, W in enumerate((self.W, *self.deeper))}
-        glm = {} if self.v is None else {"v": self.v}
-        return hidden | {"a": self.a, "a_mean": self.a_mean} | glm
+        biases = dict(zip(bias_names(len(hidden) + 1), self.biases, strict=False))
+        rest = {k: getattr(self, k) for k in ("a", "a_mean", "output_bias_mean", "v", "b")}
+        return hidden | biases | {name: x for name, x in rest.items() if x is not None}
 
 
 class Predictions(NamedTuple):
@@ -224,9 +236,14 @@ def preoutputs(model: Model, draw: Any, X: Array) -> tuple[Array, Array]:
     """Give one draw's s, and the same with the last layer at its conditional mean. That of a GLM
     lacks its own noise."""
     if draw.v is not None:
-        return (model.rho * (X @ draw.v),) * 2
-    features = model.features((draw.W, *draw.deeper), X)
-    return features @ draw.a, features @ draw.a_mean
+        v = draw.v if draw.b is None else jnp.append(draw.v, draw.b)
+        return (model.glm.design(X) @ v + model.glm.offset,) * 2
+    *layers, last = model.network.layers
+    *biases, bias = draw.biases or (None,) * (len(layers) + 1)
+    each = zip(layers, (draw.W, *draw.deeper), biases, strict=True)
+    features = model.features(tuple(layer.join(W, x) for layer, W, x in each), X)
+    a, a_mean = last.join(draw.a, bias), last.join(draw.a_mean, draw.output_bias_mean)
+    return features @ a, features @ a_mean
 
 
 def _moments(model: Model, draw: Any, X: Array, y: Array | None = None) -> tuple[Array, ...]:

@@ -16,7 +16,7 @@ import pandas as pd
 from jax import Array
 from jax.tree_util import Partial
 
-from bnn_equiv.config.sampling import HERMITE_OVERLAPS, PRIOR, TEACHER
+from bnn_equiv.config.sampling import HERMITE_OVERLAPS, PRIOR, TEACHER, Given
 from bnn_equiv.diagnostics import branches, checks, contrasts
 from bnn_equiv.diagnostics.branches import Branch, ChainMean
 from bnn_equiv.diagnostics.findings import Finding, sound
@@ -50,8 +50,8 @@ class NamedStarts(Estimator):
 
     starts: tuple[str, ...] = field(metadata=STATIC)
     traces: bool = field(metadata=STATIC)
-    given: tuple[Array, ...]
-    """The user's layers, if the chains start there."""
+    given: Given | None
+    """The user's weights, if the chains start there."""
 
     @property
     def errors_in_place(self) -> tuple[str, ...]:
@@ -88,12 +88,12 @@ class NamedStarts(Estimator):
 
         # The pilot sets out from a matched teacher too.
         from_teacher = TEACHER in self.starts or self.problem.matched
-        layers = self.given or (teacher.layers if teacher and from_teacher else ())
+        given = self.given or (teacher if from_teacher else None)
 
         def origin(key: Array, from_prior: Array) -> tuple[Array, Statistics | None]:
             prior_key, position_key, test_key = jax.random.split(key, 3)
             drawn = model.draw(prior_key, n)
-            named = model.starting_at(layers, drawn) if layers else drawn
+            named = model.starting_at(given, drawn) if given else drawn
             weights = jax.tree.map(lambda a, b: jnp.where(from_prior, a, b), drawn, named)
             (test_xi,) = normals(test_key, (self.problem.test_points,))
             first = target.read_weights(weights, test_xi, drawn=True) if self.traces else None

@@ -23,6 +23,7 @@ from jax import Array
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import ModelOptions
+from bnn_equiv.config.sampling import Given
 from bnn_equiv.model.activations import Activation, WideKernel, get_activation, wide_kernel
 from bnn_equiv.model.channels import (
     IDENTITY,
@@ -423,9 +424,10 @@ class Model(PrecisePytree):
             v = jnp.concatenate([v, b[..., None]], axis=-1)
         return Weights(tuple(x.join(W / x.scale, biases) for x, W, biases in each), v, actual.xi)
 
-    def starting_at(self, layers: tuple[Array, ...], drawn: Weights) -> Weights:
-        """Put these actual layers into drawn coordinates. A fixed last layer stays as it is."""
-        *hidden, a = self.coordinates(self.actual(drawn)._replace(layers=layers, biases=())).layers
+    def starting_at(self, given: Given | Weights, drawn: Weights) -> Weights:
+        """Put actual layers and biases into drawn coordinates. A fixed last layer stays."""
+        actual = self.actual(drawn)._replace(layers=given.layers, biases=given.biases)
+        *hidden, a = self.coordinates(actual).layers
         return drawn._replace(layers=(*hidden, a if self.learns_last_layer else drawn.a))
 
     @property

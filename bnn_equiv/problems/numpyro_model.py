@@ -6,6 +6,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from numbers import Real
 from typing import Any
 
@@ -19,7 +20,7 @@ from numpyro.distributions import Distribution, Normal, constraints
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import MEAN_FIELD
-from bnn_equiv.config.options import Function
+from bnn_equiv.config.options import Function, bias_names
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sample import OwnDataOptions
 from bnn_equiv.model.channels import read_labels
@@ -45,12 +46,15 @@ def numpyro_model(
     second_layer: str = "gaussian",
     flip: Scalar = 0.0,
     prior_variance: float | str | Sequence[float | str] | None = None,
+    bias_variance: float | Sequence[float] | None = None,
+    intercept: bool | None = None,
 ) -> None:
     """The network (t = 0), its GLM (t = 1) or a point between, as a NumPyro model.
 
     The latent sites are `W` and `a` where t < 1, and `v` and `xi` where t > 0. Several widths `p`
-    add `W2`, `W3` and so on. The site `mean` is E[y | weights], and `y` has one term a row. To
-    predict at new inputs, leave `xi` out of the draws: they get a fresh one.
+    add `W2`, `W3` and so on. Layers with biases add `bias`, `bias2`, ... and `output_bias`, and a
+    GLM that learns an intercept adds `b`. The site `mean` is E[y | weights], and `y` has one term a
+    row. To predict at new inputs, leave `xi` out of the draws: they get a fresh one.
 
     Parameters
     ----------
@@ -61,10 +65,10 @@ def numpyro_model(
         raises ConfigError or, if y is traced, makes the density NaN.
     t, noise, flip : float
         These may also be draws from priors in a model of yours that calls this one.
-    p, activation, gain, readout, second_layer
+    p, activation, gain, readout, second_layer, intercept
         As in `compare`.
-    prior_variance : float, or one for each layer
-        As in `sample`. It is the variance of the sites `W`, `W2`, ... and `a`.
+    prior_variance, bias_variance : float, or one for each layer
+        As in `compare`. They are the variances of the layers' sites and of their biases'.
 
     Examples
     --------
@@ -75,7 +79,8 @@ def numpyro_model(
     n, d = x.shape
     check_number(t, "t", 0, 1)
     numbers = {"d": d, "n": n, "p": p, "noise": noise, "gain": gain, "flip": flip}
-    numbers["prior_variance"] = prior_variance
+    numbers |= {"prior_variance": prior_variance, "bias_variance": bias_variance}
+    numbers["intercept"] = intercept
     kinds = {"activation": activation, "readout": readout, "second_layer": second_layer}
     config = resolve(None, {k: _known(k, v) for k, v in numbers.items()} | kinds, OwnDataOptions)
     if traced(p) and MEAN_FIELD in np.ravel(config.prior_variance).tolist():
@@ -83,6 +88,8 @@ def numpyro_model(
     live = {name: numbers[name] for name in ("noise", "flip") if traced(numbers[name])}
     model = untraced(lambda: Model.from_config(config))
     model.prior.require_gaussian("numpyro_model")
+    if traced(p) and model.glm.offset and (traced(t) or t > 0):
+        raise ConfigError("the GLM's offset needs its value; fix it with functools.partial", "p")
     model = replace(model, t=t, likelihood=replace(model.likelihood, **live))
     labels = None if y is None else read_labels(model.channel, y, n)
 
@@ -95,12 +102,21 @@ def numpyro_model(
         return jnp.asarray(numpyro.sample(name, prior))
 
     sds = [math.sqrt(each) for each in config.prior_variances]
-    hidden = [site(layer_name(k), shape, 1, sds[k]) for k, shape in enumerate(model.hidden_shapes)]
+    shapes = [(width, fan_in) for fan_in, width in pairwise((d, *model.widths))]
+    hidden = [site(layer_name(k), shape, 1, sds[k]) for k, shape in enumerate(shapes)]
     width = (len(hidden[-1]),)
     fixed = jnp.asarray(fixed_layer(model.network.second_layer, *width), float)
     a = site("a", width, 1, sds[-1]) if model.learns_last_layer else sds[-1] * fixed
-    weights = Weights((*hidden, a), site("v", (d,), 0), site("xi", (n,), 0))
-    s = model.for_actual_weights.preoutput(weights, x / math.sqrt(d))
+    layers, v, xi = (*hidden, a), site("v", (d,), 0), site("xi", (n,), 0)
+    biases = tuple(
+        site(name, W.shape[:-1], 1, math.sqrt(variance)) if variance else jnp.zeros(W.shape[:-1])
+        for name, W, variance in zip(
+            bias_names(len(layers)), layers, config.bias_variances, strict=True
+        )
+    )
+    b = None if model.glm.intercept is None else site("b", (), 0)
+    model = model.for_actual_weights
+    s = model.preoutput(model.coordinates(Weights(layers, v, xi, biases, b)), x / math.sqrt(d))
     mean = numpyro.deterministic("mean", model.moments(s)[0])
     if y is None and not model.additive:
         z, toss = numpyro.sample("label_noise", Normal().expand((2, n)).to_event(2))

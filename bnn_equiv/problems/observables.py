@@ -54,9 +54,12 @@ def _try(
     def example(key: Array) -> Array:
         first, second, third = jax.random.split(key, 3)
         data, teacher = problem.draw_from(first, second)
-        known = None if problem.teacher is None else teacher
+        # The layers stay unscaled, so that the fingerprint does not depend on the prior.
+        known = problem.teacher and problem.teacher.for_actual_weights.actual(teacher)
         weights = problem.guess(third) if problem.mismatched else problem.draw_from(first, third)[1]
-        return jnp.asarray(function(weights, known, data))
+        return jnp.asarray(
+            function(problem.student.for_actual_weights.actual(weights), known, data)
+        )
 
     demand = "must be a jax.numpy function of (weights, teacher, data) that returns an array"
     if problem.teacher is None:

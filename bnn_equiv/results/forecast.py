@@ -97,10 +97,12 @@ def forecast_from(result: Result, inputs: Any, **own: Any) -> Forecast:
 
 
 def _model(result: Result, own: dict[str, Any]) -> Model:
-    """The stored weights are the actual ones, and ρ and ε hold all that the inputs' law and the
-    prior add."""
+    """The stored weights are the actual ones, and the GLM's constants hold all that the inputs'
+    law and the prior add."""
     names = "d", "p", "depth", "noise", "activation", "gain", "readout", "flip", "second_layer"
-    options = {name: value for name, value in result.config.items() if name in names}
+    options = {
+        name: value for name, value in result.config.items() if name in (*names, "bias_variance")
+    }
     stored = {name: str(options[name]) for name in OF_STUDENT}
     own = _made_with.get(result, {}) | {name: x for name, x in own.items() if x is not None}
     # To resolve any other name would run code that the result's author chose.
@@ -114,7 +116,8 @@ def _model(result: Result, own: dict[str, Any]) -> Model:
         now, then = model.fingerprints.get(name, []), result.fingerprints.get(name, [])
         if not same_values(now, then) or (not then and own.get(name, was) != was):
             raise ConfigError(f"this is not the function that the run used, {was}", name)
-    glm = replace(model.glm, rho=result.theory["rho"], epsilon=result.theory["epsilon"])
+    constants = {name: result.theory.get(name, 0.0) for name in ("rho", "epsilon", "offset")}
+    glm = replace(model.glm, **constants, intercept=result.theory.get("intercept") or None)
     return replace(model.with_noise(options["noise"]), glm=glm)
 
 

@@ -68,7 +68,7 @@ def check_can_travel(config: Any) -> None:
     for option in TABLES:
         if not isinstance(getattr(config, option, None), str | None):
             raise ConfigError("a table in memory cannot travel to Slurm; save it as CSV", option)
-    if getattr(config, "given_layers", None):
+    if getattr(config, "given", None):
         raise ConfigError("weights in memory cannot travel to Slurm; run the sweep here", "start")
 
 

@@ -34,8 +34,13 @@ def linear_network(x, y, x_new, p, noise):
 
 def brute_force(x, y, x_new, p, law, *, t=0.0, phi=np.tanh, draws=400_000):
     """By weighting draws from the prior. t = 1 is the GLM."""
-    X, n = np.vstack([x, x_new]) / np.sqrt(x.shape[1]), len(y)
-    (s,) = prior_draws(np.random.default_rng(5), [X], p, phi, t, draws)
+    X = np.vstack([x, x_new]) / np.sqrt(x.shape[1])
+    return weighted(*prior_draws(np.random.default_rng(5), [X], p, phi, t, draws), y, law)
+
+
+def weighted(s, y, law):
+    """From draws of the prior's s at the training rows, and then at the new ones."""
+    draws, n = len(s), len(y)
     likelihood = law.density(y, s[:, :n]).prod(axis=1)
     weights, predictions = likelihood / likelihood.sum(), law.mean(s[:, n:])
     assert 1 / np.sum(weights**2) > 2000, "too few effective draws for brute force"

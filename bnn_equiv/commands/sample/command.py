@@ -22,6 +22,7 @@ from bnn_equiv.diagnostics.findings import Finding, alarm, sound
 from bnn_equiv.estimators.errors import distance
 from bnn_equiv.estimators.plan import Conclusion
 from bnn_equiv.execution.compiler import run_on_host
+from bnn_equiv.formulas.summary import glm_constants
 from bnn_equiv.numerics.arrays import aside
 from bnn_equiv.numerics.host import on_host
 from bnn_equiv.problems.cases import DatasetStream
@@ -79,7 +80,7 @@ def execute(job: Fitting | Replay) -> Result:
             inference.sampler.executor.hardware.device,
             keep=True,
             estimates=estimates,
-            theory={"rho": model.rho, "epsilon": model.epsilon},
+            theory=glm_constants(model),
             records=_record(estimates),
             plan=json_data(fitted.plan | named),
             diagnostics={"network": sampled.diagnostics, **verdicts},

@@ -39,7 +39,9 @@ def pays(model: Model, rows: int) -> bool:
 def narrowed(model: Model, rank: int) -> Model:
     """Give the model that sees the inputs in a span of this `rank`."""
     first, *later = model.network.layers
-    return model.with_layers([replace(first, shape=(model.widths[0], rank + SPARE)), *later])
+    width, columns = first.shape  # The biases have a column too.
+    shape = width, columns - model.d + rank + SPARE
+    return model.with_layers([replace(first, shape=shape), *later])
 
 
 class Span(NamedTuple):
@@ -161,7 +163,8 @@ class Dataset:
             return list(self.queries.notes)
         z, w = fine_rule()
         means, variances = evaluate(
-            lambda s: jax.numpy.stack(model.moments(s)), math.sqrt(model.signal) * z
+            lambda s: jax.numpy.stack(model.moments(s)),
+            model.glm.offset + math.sqrt(model.signal) * z,
         )
         spread = math.sqrt(w @ (variances + (means - w @ means) ** 2))
         mean = round(w @ means, 12) + 0.0

@@ -118,17 +118,18 @@ def weight_groups(
     }
     if teacher is not None:
         named = Networks.from_weights(teacher, of_glm=of_glm).named()
-        groups["teacher"] = xr.Dataset(_with_axes({k: named[k] for k in named if k != "a_mean"}))
+        own = {name: x for name, x in named.items() if not name.endswith("_mean")}
+        groups["teacher"] = xr.Dataset(_with_axes(own))
     return groups
 
 
 def _with_axes(named: Mapping[str, np.ndarray], *leading: str) -> dict[str, Any]:
     """The units of the hidden layers are `unit`, `unit2`, and so on."""
-    axes, last = {"v": ["input"]}, "input"
+    axes, last = {"v": ["input"], "b": [], "output_bias": [], "output_bias_mean": []}, "input"
     for name in named:
         if name.startswith("W"):
             units = f"unit{name[1:]}"
-            axes[name], last = [units, last], units
+            axes[name], axes[f"bias{name[1:]}"], last = [units, last], [units], units
     return {name: ([*leading, *axes.get(name, [last])], x) for name, x in named.items()}
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax import Array
 from jax.tree_util import Partial
 
 from bnn_equiv.commands.preparation import FOR_ONE_RUN, Job, Loader, complete, fingerprints_of
@@ -16,7 +15,7 @@ from bnn_equiv.commands.sample.dataset import Dataset, Span, narrowed, pays
 from bnn_equiv.commands.sample.inference import Inference
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.sample import SampleConfig
-from bnn_equiv.config.sampling import TEACHER
+from bnn_equiv.config.sampling import TEACHER, Given
 from bnn_equiv.estimators.evidence import GaussianEvidence
 from bnn_equiv.estimators.experiment import Draw, Experiment, Labelled, position_of
 from bnn_equiv.estimators.prediction import Networks
@@ -24,7 +23,7 @@ from bnn_equiv.execution.hardware import host_memory
 from bnn_equiv.execution.resources import allocate
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.model.inputs import Inputs
-from bnn_equiv.model.network import Data, Model
+from bnn_equiv.model.network import Data, Model, Weights
 from bnn_equiv.numerics.arrays import STATIC
 from bnn_equiv.posteriors.posterior import Posterior
 from bnn_equiv.problems.building import load_law
@@ -50,32 +49,33 @@ class GivenDataset(Experiment):
 
     given: Labelled
     of_glm: bool = field(metadata=STATIC)
-    layers: tuple[Array, ...] = ()
+    first: Given | Weights | None = None
     """If there are any, chains that do not come from the prior start at these."""
 
     def prepare(self, case: Cases) -> Start:
         start = super().prepare(case)
-        if not self.layers:
+        if not self.first:
             return start
         posterior, (_, key, test_key, _) = start.target.posterior, case.keys()
         drawn = posterior.model.draw(key, self.problem.n)
-        weights = posterior.model.starting_at(self.layers, drawn)
+        weights = posterior.model.starting_at(self.first, drawn)
         return start._replace(position=position_of(posterior, weights, test_key))
 
     def dataset(self, drawn: Labelled) -> Labelled:
         return self.given
 
     def readers(self, posterior: Posterior, context: Any) -> list[Partial]:
-        return [Partial(_read_glm if self.of_glm else _read_network)]
+        return [Partial(_read_glm if self.of_glm else _read_weights)]
 
 
-def _read_network(draw: Draw) -> Statistics:
-    found, given = Networks.from_weights(draw.actual, of_glm=False).named(), draw.conditional
-    return found | ({"a_mean": draw.model.network.last_sd * given.last_layer} if given else {})
+def _read_weights(draw: Draw, *, of_glm: bool = False) -> Statistics:
+    weights, given = draw.weights, draw.conditional
+    smooth = weights._replace(layers=(*weights.layers[:-1], given.last_layer)) if given else weights
+    return Networks.from_weights(draw.actual, draw.model.actual(smooth), of_glm=of_glm).named()
 
 
 def _read_glm(draw: Draw) -> Statistics:
-    return _read_network(draw) | {"v": draw.weights.v}
+    return _read_weights(draw, of_glm=True)
 
 
 class Fitted(NamedTuple):
@@ -180,15 +180,17 @@ def _experiment(job: Fitting) -> GivenDataset:
         problem = replace(problem, student=dataset.span.reduced(problem.student))
     watched = dataset.inputs(dataset.queries.x[:WATCHED_ROWS])
     given = Labelled(Data._make([dataset.X, dataset.y, watched]), dataset.teacher, dataset.hints)
-    layers, of_glm = _first_layers(config, problem, dataset), config.student_model == "glm"
-    return complete(config, GivenDataset(problem, given, of_glm, layers), job.observables)
+    first, of_glm = _first_weights(config, problem, dataset), config.student_model == "glm"
+    return complete(config, GivenDataset(problem, given, of_glm, first), job.observables)
 
 
-def _first_layers(config: SampleConfig, problem: Problem, dataset: Dataset) -> tuple[Array, ...]:
+def _first_weights(
+    config: SampleConfig, problem: Problem, dataset: Dataset
+) -> Given | Weights | None:
     """Chains start at a matched teacher unasked, but at any other only if it is named."""
     if config.mismatched and TEACHER in config.starts and dataset.teacher:
-        return problem.labeller.actual(dataset.teacher).layers
-    return config.given_layers
+        return problem.labeller.actual(dataset.teacher)
+    return config.given
 
 
 def _sampler(run: Run, job: Fitting) -> Sampler:
@@ -219,7 +221,7 @@ def _rows_to_span(job: Fitting) -> np.ndarray | None:
     """Give a wide table's rows, and the watched ones, whose draws are stored together. Observables
     and a given start need all weights."""
     config, dataset = job.config, job.dataset
-    if config.data is None or config.observables or config.given_layers:
+    if config.data is None or config.observables or config.given:
         return None
     parts = [dataset.training.x]
     if config.predict is not None:

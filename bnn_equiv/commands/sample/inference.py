@@ -157,7 +157,7 @@ class Inference:
 
     def _evidences(self, tuning: Tuning, variance: float, anneals: int) -> None:
         problem, dataset = self.sampler.problem, self.dataset
-        model, from_teacher = problem.student, problem.matched and not self.config.given_layers
+        model, from_teacher = problem.student, problem.matched and not self.config.given
         # A density is per unit of each label.
         shift = 0 if model.channel.outcomes else -problem.n * math.log(dataset.units.y_scale)
         shift /= model.temperature
@@ -194,7 +194,7 @@ class Inference:
             se = float(np.hypot(network.se, glm.se))
             self.estimates["log_bayes_factor"] = normal(network.value - glm.value, se)
         if not from_teacher or model.t == 1:
-            lacking = "chains from the teacher" if self.config.given_layers else None
+            lacking = "chains from the teacher" if self.config.given else None
             self._caution(
                 f"Without {lacking or 'a teacher of its own kind'}, the network's ln Z has no "
                 "certified upper bound: a mode that no annealing run finds would make it too low."
