@@ -24,7 +24,7 @@ CASES = {
     "a known and a learnt offset": (RELU | BIASES | {"second_layer": "ones"}, {}),
     "both and signs": (
         RELU | BIASES | {"second_layer": "ones", "readout": "probit"},
-        {"sampler": "blocks"},
+        {"sampler": "blocks", "datasets": 4096},
     ),
     "no gradient": (BIASES | {"activation": "sign", "readout": "sign"}, {"sampler": "blocks"}),
     "the mean as noise": (RELU | BIASES | {"intercept": False}, {}),
@@ -33,8 +33,8 @@ CASES = {
 
 @pytest.mark.parametrize("name", exhaustive(CASES, *list(CASES)[2:]))
 def test_a_tiny_model_matches_brute_force(name):
-    model, method = SIZES | CASES[name][0], CASES[name][1]
-    result = bnn_equiv.compare(**model, **method, datasets=1024, quiet=True)
+    model, method = SIZES | CASES[name][0], {"datasets": 1024} | CASES[name][1]
+    result = bnn_equiv.compare(**model, **method, quiet=True)
     assert result.status == "ok", result.warnings
     for quantity, known in Oracle(model).solve(dict.fromkeys(NAMES, 0.002)).items():
         assert_agrees(result.estimates[quantity], known, max_se=0.012)
