@@ -49,6 +49,22 @@ def test_a_file_and_options_give_a_table_and_a_folder(tmp_path):
     assert repr(bnn_equiv.load(tmp_path / "out")).startswith(done.stdout)
 
 
+@pytest.mark.parametrize(
+    ("text", "flags", "wanted"),
+    [
+        ("", [], True),
+        ("", ["--no-intercept"], False),
+        ("intercept = false", [], False),
+        ("no_intercept = true", [], False),
+        ("no_intercept = true", ["--intercept"], True),
+    ],
+)
+def test_the_intercept_is_a_switch_in_a_file_and_on_the_command_line(text, flags, wanted, tmp_path):
+    (tmp_path / "run.toml").write_text(f'activation = "relu"\n{text}')
+    data = strict(invoke("theory", tmp_path / "run.toml", *flags, "--json").stdout)
+    assert (data["config"]["intercept"], data["theory"]["intercept"] > 0) == (wanted, wanted)
+
+
 @pytest.mark.thorough
 @pytest.mark.parametrize(
     ("flags", "message"),

@@ -7,6 +7,8 @@ from scipy import special, stats
 
 import bnn_equiv
 from bnn_equiv import ConfigError
+from bnn_equiv.config.resolve import resolve
+from bnn_equiv.config.sample import SampleConfig
 from tests.channel_oracles import additive, binary
 from tests.oracles import Known, assert_agrees
 from tests.sample import exact
@@ -138,8 +140,8 @@ def test_a_given_start_the_teacher_the_observables_and_arviz_have_the_biases():
     exported = result.to_arviz()
     assert exported["teacher"]["bias"].to_numpy() == pytest.approx(bias)
     assert exported["weights"]["output_bias"].to_numpy() == pytest.approx(output, abs=1e-5)
-    again = bnn_equiv.sample(**options, start=result.draws["teacher"], observables=offsets)
-    assert again.config["start"] == result.config["start"]
+    given = resolve(None, options | {"start": result.draws["teacher"]}, SampleConfig).given
+    assert np.append(*given.biases) == pytest.approx([*bias, output], abs=1e-5)
 
 
 @pytest.mark.exhaustive
