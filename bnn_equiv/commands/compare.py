@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bnn_equiv.commands.excess import with_excess
 from bnn_equiv.commands.preparation import FOR_ONE_RUN, Job, Loader, complete, fingerprints_of
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.options import BUDGET
@@ -30,7 +31,7 @@ from bnn_equiv.problems.observables import Observable
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records import averaging
 from bnn_equiv.records.averaging import SHORT_RUN, Estimate, Safeguards
-from bnn_equiv.records.columns import side_names
+from bnn_equiv.records.columns import EXCESS, side_names
 from bnn_equiv.records.spread import Scatter
 from bnn_equiv.results.result import Result
 from bnn_equiv.runs.budget import Budget, Need, Rounds, gather
@@ -75,7 +76,7 @@ def execute(job: Comparison, head_start: Work | None = None) -> Result:
         theory, theory_notes = summarise(estimator.problem)
         theory |= predicted_gaps(estimator.problem, theory)
         run.resume(head_start)
-        estimator, sampler, plan = _planned(job, run, budget, estimator, resources)
+        estimator, sampler, plan, cautions = _planned(job, run, budget, estimator, resources)
         source, layout = DatasetStream(config.seed), estimator.layout(plan.t_nodes)
 
         def make(numbers: np.ndarray) -> pd.DataFrame:
@@ -103,11 +104,11 @@ def execute(job: Comparison, head_start: Work | None = None) -> Result:
         estimates |= concluded
         findings += [*biases.findings(known, records), *checks.hurry(plan.cut_to)]
         findings += checks.impossible(estimates, floor)
-        findings += checks.heavy_tails(records, estimator.errors_in_place)
+        findings += checks.heavy_tails(records, [*estimator.errors_in_place, EXCESS])
         diagnostics = checks.mean_diagnostics(records) | dict(verdicts)
         notes = map(Finding, [*config.unused(), *load_law(config).notes, *theory_notes])
         return run.finish(
-            [*findings, *budget.missed(records, estimates), *notes],
+            [*findings, *budget.missed(records, estimates), *cautions, *notes],
             resources.hardware.device,
             estimates=estimates,
             path=averaging.path(records, [node.low for node in layout.nodes], safeguards),
@@ -133,7 +134,7 @@ def next_round(estimator: Estimator, sampler: Sampler, plan: Plan, need: Need) -
 
 def _planned(
     job: Comparison, run: Run, budget: Budget, estimator: Estimator, resources: Resources
-) -> tuple[Estimator, Sampler, Plan]:
+) -> tuple[Estimator, Sampler, Plan, list[Finding]]:
     """Run the pilot, unless a plan is stored. Either may turn `auto` from its first choice. After
     a plan of another stamp, the pilot keeps its estimator and its points of the path."""
     state = run.checkpointer.state
@@ -153,6 +154,7 @@ def _planned(
         estimator, resources = _choose(job, filter(allowed, offered))
     sampler = Sampler(estimator, resources, run)
     pilot = pilot_for(estimator, sampler, config, budget.time_limit)
+    estimator, cautions = with_excess(estimator, config, run, pilot)
     if "plan" not in state:
         pilot.prepare()
 
@@ -166,7 +168,7 @@ def _planned(
     except OutdoneError:
         run.checkpointer.settle(outdone=True)
         return _planned(job, run, budget, estimator, resources)
-    return estimator, sampler, Plan.from_dict(stored)
+    return estimator, sampler, Plan.from_dict(stored), cautions
 
 
 def set_up(config: CompareConfig) -> tuple[Estimator, Resources]:

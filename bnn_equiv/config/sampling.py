@@ -119,12 +119,15 @@ class CompareConfig(SamplingOptions):
 
     datasets: Datasets | None = option(None, "Stop after this many datasets.")
     target_se: Positive | None = option(
-        None, "Stop when the gaps (for error, the network's error) have this standard error."
+        None, "Stop when the gaps (for error, the error and any excess) have this standard error."
     )
     target_rel_se: Positive | None = option(None, "The same, as a fraction of each value.")
     first_dataset: Int = option(0, "Index of the first dataset.", ge=0, le=10**9)
     estimator: Annotated[str, PlainValidator(_estimator)] = option(
         "auto", "auto, gp (identity readout only), surrogate, general, annealing or mismatch."
+    )
+    bayes: Switch = option(
+        True, "Under a mismatch, sample the teacher's own posterior too, for the excess error."
     )
     t_nodes: Int | None = option(None, "Inner points of the path.", ge=1, le=256)
 
@@ -137,7 +140,7 @@ class CompareConfig(SamplingOptions):
     def _is_taken(self, name: str) -> bool:
         kinds = "(error|gibbs_error|misclassification|mutual_information|free_entropy)"
         sided = f"(network|glm)_{kinds}(_lower|_upper|_variance)?|{kinds}_gap"
-        in_records = re.fullmatch(f"audited|dataset|student_error|{sided}", name)
+        in_records = re.fullmatch(f"audited|dataset|(student|excess)_error|{sided}", name)
         return bool(in_records) or super()._is_taken(name)
 
     def unused(self) -> list[str]:
@@ -146,7 +149,7 @@ class CompareConfig(SamplingOptions):
         return [f"{name} is for nothing that was run, and is unused." for name in idle]
 
     def _idle(self) -> list[str]:
-        return [] if self.with_path else ["t_nodes"]
+        return ["t_nodes"] * (not self.with_path) + ["bayes"] * (not self.mismatched)
 
 
 class ErrorConfig(CompareConfig):

@@ -45,6 +45,8 @@ class Layout(NamedTuple):
     """The strata of the I-MMSE integral, in which the GLM's noise falls from infinity to Δ."""
     partial: tuple[Stage, ...] = ()
     """The stages at which the student is shown only some of the samples."""
+    elsewhere: tuple[Stage, ...] = ()
+    """The stages whose chains sample another model than the student."""
     sizes: tuple[int, ...] = ()
     """The numbers of samples along the learning curve, if there is one. The last is n."""
     starts: tuple[str, ...] = ()
@@ -58,7 +60,7 @@ class Layout(NamedTuple):
 
     @property
     def stages(self) -> list[Stage]:
-        return [*self.ends, *self.nodes, *self.path, *self.noises, *self.partial]
+        return [*self.ends, *self.nodes, *self.path, *self.noises, *self.partial, *self.elsewhere]
 
     def checked(self, indices: np.ndarray) -> np.ndarray:
         """Say which datasets also get chains from the prior, and the nodes that are only checks."""

@@ -17,6 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 CHECKED, EXTENDED = "audited", "dataset.extended"
+EXCESS = "excess_error"
+"""An error less the Bayes error on the same data."""
 ROW, LABEL = "row", "label"
 """Where the records are test rows, these name their index and the column of their labels."""
 ESTIMATE, DETAIL, DIAGNOSTIC, TRACE, FLAG = "estimate", "detail", "diagnostic", "trace", "flag"

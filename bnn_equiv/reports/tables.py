@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from bnn_equiv.config.model import MODELS
 from bnn_equiv.config.sample import OwnDataOptions
 from bnn_equiv.config.sampling import GIVEN, OVERLAPS, PRIOR, TEACHER
 from bnn_equiv.data.sheet import listed
 from bnn_equiv.records.averaging import TERMS, Estimate
-from bnn_equiv.records.columns import of_start, side_names
+from bnn_equiv.records.columns import EXCESS, of_start, side_names
 from bnn_equiv.reports import theory
 from bnn_equiv.reports.text import (
     cells,
@@ -116,6 +117,9 @@ def _gaps(result: Result) -> list[str]:
             label = label_of(name).row if matched else label_of(name).row.removeprefix("Bayes ")
             sides = (with_error(result.estimates.get(key)) for key in side_names(name))
             rows.append([label, *sides, *(theory.cell(values, name + ending) for ending in heads)])
+        if name == "error" and (excess := result.estimates.get(EXCESS)):
+            own = [str(excess) * (result.config["student_model"] == x) for x in MODELS]
+            rows.append(["  above Bayes", *own, "", *[""] * len(heads)])
     return columns(rows) + (theory.about_gaps([values]) if matched else [_teachers(result.config)])
 
 

@@ -34,6 +34,7 @@ class Wording(NamedTuple):
 _LABELS = {
     "error": Wording("Bayes error", axis="test error"),
     "gibbs_error": Wording("Gibbs error", axis="Gibbs test error"),
+    "excess_error": Wording(column="excess"),
     "network_free_entropy": Wording(column="network f"),
     "free_entropy_gap": Wording(column="f gap"),
     "free_entropy_lower": Wording("  lower bound"),
@@ -154,7 +155,7 @@ def paragraphs(blocks: Iterable[Sequence[str]]) -> str:
 
 _HEADLINES = (
     *("network_error", "teacher_start_error", "prior_start_error", "given_start_error"),
-    *("glm_error", "error_gap"),
+    *("glm_error", "error_gap", "excess_error"),
     *("network_misclassification", "glm_misclassification", "misclassification_gap"),
     *("network_free_entropy", "free_entropy_gap", "log_evidence", "log_bayes_factor"),
     *("test_error", "test_gibbs_error", "test_misclassification"),
@@ -178,11 +179,11 @@ def cells(table: pd.DataFrame, keys: Sequence[str], chosen: Sequence[str] = ()) 
 def _headlines(table: pd.DataFrame) -> dict[str, str]:
     shown = {name: label_of(name).column for name in _HEADLINES if name in table}
     if "zero_error" in table:  # Of train, where each method has a column.
-        own = [x for x in table if x.endswith("_error") and x not in (*shown, "excess_error")]
+        own = [x for x in table if x.endswith("_error") and x not in shown]
         own = [name for name in own if not name.startswith("theory_")]
         own.sort(key=lambda name: (name == "zero_error", not name.startswith("network_")))
         shown |= {name: learner_heading(name) for name in own}
-        shown.pop("test_error", None)
+        shown = {k: x for k, x in shown.items() if k not in ("test_error", "excess_error")}
     if all(name.startswith("theory_") for name in shown):
         more = {"theory_overlap": "overlap", "theory_free_entropy": "replica f"}
         shown |= {name: title for name, title in more.items() if name in table}

@@ -17,6 +17,7 @@ from bnn_equiv.diagnostics.findings import Finding
 from bnn_equiv.estimators.plan import CHECKED_ONE_IN, Aim
 from bnn_equiv.execution.executor import ROUND_SECONDS, Executor
 from bnn_equiv.records.averaging import SHORT_RUN, Estimate, failed
+from bnn_equiv.records.columns import EXCESS
 from bnn_equiv.results.checkpoint import records_to_data
 from bnn_equiv.runs.context import Run
 
@@ -45,9 +46,9 @@ class Budget:
 
     @classmethod
     def from_config(cls, config: CompareConfig, targets: tuple[str, ...] = ()) -> "Budget":
-        """Without `targets`, it aims at the gaps or at the student's error."""
-        gaps = ("error_gap", "free_entropy_gap") if config.with_path else ("error_gap",)
-        own = (f"{config.student_model}_error",)
+        """Without `targets`, it aims at the gaps or at the student's error and its excess."""
+        gaps = ("error_gap", "free_entropy_gap") if config.with_path else ("error_gap", EXCESS)
+        own = f"{config.student_model}_error", EXCESS
         limits = {name: getattr(config, name) for name in BUDGET}
         if not any(limits.values()):
             return cls(targets or gaps, target_rel_se=DEFAULT_REL_SE, time_limit=DEFAULT_SECONDS)
