@@ -47,8 +47,9 @@ class Budget:
     @classmethod
     def from_config(cls, config: CompareConfig, targets: tuple[str, ...] = ()) -> "Budget":
         """Without `targets`, it aims at the gaps or at the student's error and its excess."""
-        gaps = ("error_gap", "free_entropy_gap") if config.with_path else ("error_gap", EXCESS)
-        own = f"{config.student_model}_error", EXCESS
+        excess = [EXCESS] if config.mismatched else []
+        gaps = ("error_gap", "free_entropy_gap") if config.with_path else ("error_gap", *excess)
+        own = f"{config.student_model}_error", *excess
         limits = {name: getattr(config, name) for name in BUDGET}
         if not any(limits.values()):
             return cls(targets or gaps, target_rel_se=DEFAULT_REL_SE, time_limit=DEFAULT_SECONDS)
