@@ -2,20 +2,22 @@
 
 A pre-output s and the student's estimate ω of it are jointly Gaussian, with Var s = m,
 Cov(s, ω) = b and Var ω = k. The student believes that it lacks the variance V, and so gives a
-label the law Z(y, ω) = E P_out(y | ω + √V Z′). A score is Ψ(m, b, k, V) = E L(y, ω, V), where L is
-ln Z, the squared error of Z's mean, or the chance of a wrong sign.
+label the law Z(y, ω) = E P_out(y | ω + √V Z′). The means of s and ω exceed the GLM's offset by h
+and ĥ. A score is Ψ(m, b, k, V, h, ĥ) = E L(y, ω, V), where L is ln Z, the squared error of Z's
+mean, or the chance of a wrong sign.
 
 The gaps need the first and second derivatives of each score where the student is right, which is
-at b = k and V = m − k.
+at b = k, V = m − k and h = ĥ = 0.
 """
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial import Polynomial
 from numpy.polynomial.hermite_e import hermevander
 from scipy.special import ndtr
 
@@ -26,7 +28,8 @@ from bnn_equiv.model.channels import IDENTITY, SIGN, Additive, Probit
 from bnn_equiv.numerics.quadrature import hermite_rule
 
 _PRICE = (0.5, (2, 0, 0)), (1.0, (1, 1, 0)), (0.5, (0, 2, 0)), (1.0, (0, 0, 1))
-"""By Price's theorem, a derivative in m, b, k or V is a factor times derivatives under the
+_MEANS = (1.0, (1, 0, 0)), (1.0, (0, 1, 0))
+"""By Price's theorem, a derivative in m, b, k, V, h or ĥ is a factor times derivatives under the
 expectation. Each entry has that factor, and the numbers of derivatives in s, ω and V."""
 
 Partials = dict[tuple[int, int], np.ndarray]
@@ -34,7 +37,7 @@ Partials = dict[tuple[int, int], np.ndarray]
 
 
 class Score(NamedTuple):
-    """These are derivatives in (m, b, k, V)."""
+    """These are derivatives in (m, b, k, V, h, ĥ)."""
 
     gradient: np.ndarray
     hessian: np.ndarray
@@ -47,8 +50,14 @@ class Score(NamedTuple):
         return velocity @ self.hessian @ velocity + self.gradient @ acceleration
 
     @property
+    def third(self) -> np.ndarray:
+        """Entry i is the mean of L's third derivative, taken i times in ω and otherwise in s."""
+        H = self.hessian
+        return np.array([2 * H[0, 4], H[1, 4], 2 * H[2, 4], 2 * H[2, 5]])
+
+    @property
     def fourth(self) -> np.ndarray:
-        """Entry i is the mean of L's fourth derivative, taken i times in ω and otherwise in s."""
+        """The same for its fourth derivative."""
         H = self.hessian
         return np.array([4 * H[0, 0], 2 * H[0, 1], H[1, 1], 2 * H[1, 2], 4 * H[2, 2]])
 
@@ -90,22 +99,24 @@ def scorer(glm: GLMLaw, order: int) -> Scorer:
             "free_entropy": _score(pairs, _logarithm(pairs)),
             "error": _score(pairs, _square(pairs.residuals)),
         }
-        if threshold and known > 0 and not glm.offset:
-            found["misclassification"] = _wrong_signs(glm, known, lacking)
+        if threshold and (known > 0 or glm.offset):
+            found["misclassification"] = _wrong_signs(glm, known or 1e-30, lacking)
         return found
 
     return scores
 
 
+def _by_price(mean: Callable[[int, int, int], float]) -> Score:
+    """`mean` gives the means of L's derivatives, by their numbers in s, ω and V."""
+    each = *_PRICE, *_MEANS
+    hessian = [[f * g * mean(*np.add(u, v)) for f, u in each] for g, v in each]
+    return Score(np.array([f * mean(*u) for f, u in each]), np.array(hessian))
+
+
 def _score(grid: PairRule, L: Partials) -> Score:
     # Given ω, a derivative in s moves onto the Gaussian inside Z.
     weights = grid.weights * grid.ratios
-
-    def mean(in_s: int, in_omega: int, in_V: int) -> float:
-        return float(weights[in_s] @ L[in_omega, in_V])
-
-    hessian = [f * g * mean(*np.add(u, v)) for (f, u), (g, v) in product(_PRICE, repeat=2)]
-    return Score(np.array([f * mean(*u) for f, u in _PRICE]), np.reshape(hessian, (4, 4)))
+    return _by_price(cache(lambda in_s, in_omega, in_V: weights[in_s] @ L[in_omega, in_V]))
 
 
 def _logarithm(grid: PairRule) -> Partials:
@@ -137,23 +148,35 @@ def _square(r: np.ndarray) -> Partials:
 
 
 def _wrong_signs(glm: GLMLaw, known: float, lacking: float) -> Score:
-    """The guess is the sign of ω, so Ψ = ½ − faithful × arcsin(c)/π, where c is the correlation
-    of ω with what is thresholded. It is differentiated through ln c."""
-    before, faithful = sign_noises(glm)
-    total, tangent = known + lacking + before, math.sqrt(known / (lacking + before))
-    slopes = np.array([-0.5 / total, 1 / known, -0.5 / known, 0])
-    bends = np.diag([0.5 / total**2, -1 / known**2, 0.5 / known**2, 0])
-    factor = -faithful * tangent / math.pi
-    return Score(factor * slopes, factor * (bends + (1 + tangent**2) * np.outer(slopes, slopes)))
+    """The guess is the sign of ω, so Ψ = ½ − faithful × C/2, where C is the mean product of that
+    sign with the sign of what is thresholded. D[i, j] is its derivative i times in h and j in ĥ."""
+    (before, faithful), c = sign_noises(glm), glm.offset
+    unknown, D = lacking + before, np.zeros((5, 5))
+    total = known + unknown
+
+    def density(x: float, variance: float) -> np.ndarray:
+        value = math.exp(-(x**2) / (2 * variance)) / math.sqrt(2 * math.pi * variance)
+        return value * _hermite(np.array([-x / math.sqrt(variance)]), variance)[:, 0]
+
+    # One derivative in each mean gives four times the density at the two thresholds.
+    own, rest = density(c, known), density(0, unknown)
+    for i, j in product(range(3), repeat=2):
+        terms = (math.comb(j, a) * (-1) ** a * own[j - a] * rest[i + a] for a in range(j + 1))
+        D[i + 1, j + 1] = 4 * sum(terms)
+    D[1, 0] = 2 * density(c, total)[0] * math.erf(c * math.sqrt(unknown / (2 * known * total)))
+    for i in range(1, 4):  # Stein's lemma gives the others.
+        D[i + 1, 0] = -(c * D[i, 0] + (i - 1) * D[i - 1, 0] + known * D[i, 1]) / total
+        D[0, i + 1] = -(c * D[0, i] + (i - 1) * D[0, i - 1]) / known - D[1, i]
+    return _by_price(lambda i, j, in_V: 0.0 if in_V else -faithful / 2 * D[i, j])
 
 
 def _log_likelihood(glm: GLMLaw, order: int) -> Score:
-    """E ln P_out(y | s), which links f to the mutual information, depends on m alone."""
-    step = 0.01 * glm.signal
-    laws = (glm._replace(rho=0.0, epsilon=glm.signal + k * step) for k in (-1, 0, 1))
-    below, at, above = (-law_of(each, order).noise_entropy() for each in laws)
-    slope, bend = (above - below) / (2 * step), (above - 2 * at + below) / step**2
-    return Score(np.array([slope, 0, 0, 0]), np.diag([bend, 0, 0, 0]))
+    """E ln P_out(y | s), which links f to the mutual information, depends on s alone. A polynomial
+    through its values at seven offsets gives the derivatives."""
+    shifts = 0.08 * math.sqrt(glm.signal) * np.arange(-3, 4)
+    values = [-law_of(glm.given(glm.offset + x), order).noise_entropy() for x in shifts]
+    curve = Polynomial.fit(shifts, values, 6)
+    return _by_price(lambda i, j, in_V: 0.0 if j or in_V else curve.deriv(i)(0))
 
 
 def _hermite(z: np.ndarray, variance: float) -> np.ndarray:
@@ -169,13 +192,13 @@ def _linear_grid(glm: GLMLaw, known: float, lacking: float) -> PairRule:
 
 
 def _threshold_grid(glm: GLMLaw, order: int, known: float, lacking: float) -> PairRule:
-    # Every integrand is even under (ω, y) → (−ω, −y), so the label +1 stands for both.
     total, kept = lacking + glm.noise, 1 - 2 * glm.flip
-    w, weights = glm.mirrored_fields(known, total, np.arange(-10.0, 11.0), order)
-    density = kept * np.exp(-(w**2) / 2) / math.sqrt(2 * math.pi * total)
-    Z = np.vstack([glm.flip + kept * ndtr(w), density * _hermite(-w, total)[:4]])
+    w, weights = glm.fields(known, total, np.arange(-10.0, 11.0), order)
+    y, w, weights = np.repeat([1, -1], len(w)), np.tile(w, 2), np.tile(weights, 2)
+    density = y * kept * np.exp(-(w**2) / 2) / math.sqrt(2 * math.pi * total)
+    Z = np.vstack([glm.flip + kept * ndtr(y * w), density * _hermite(-w, total)[:4]])
     Z[0] += 1e-100
-    return PairRule(2 * weights * Z[0], np.log(Z[0]), Z / Z[0], residuals=2 * (np.eye(5, 1) - Z))
+    return PairRule(weights * Z[0], np.log(Z[0]), Z / Z[0], residuals=2 * y * (np.eye(5, 1) - Z))
 
 
 def _table_grid(law: Tabulated, known: float, lacking: float) -> PairRule:

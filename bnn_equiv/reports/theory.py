@@ -85,7 +85,7 @@ def _predicted_gaps(points: Sequence[Values]) -> Iterator[list[str]]:
     if len(points) == 1:
         heads = {"": "predicted gap*", "_coefficient": "times d"}
         heads = heads if "error_gap" in points[0] else {"_coefficient": "coefficient of 1/d"}
-        heads |= {f"_{k}": k for k in ("lengths", "cubic", "kurtosis", "scale")}
+        heads |= {f"_{k}": k for k in ("lengths", "cubic", "kurtosis", "scale", "quadratic")}
         rows = [[x, *(cell(points[0], k + end) for end in heads)] for k, x in labels.items()]
         yield columns(rows and [["", *heads.values()], *rows]) + about_gaps(points)
         return

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from scipy import special, stats
 
 import bnn_equiv
-from bnn_equiv.formulas.gaps import TERMS
+from bnn_equiv.formulas.expansion import TERMS
 from bnn_equiv.formulas.law import GLMLaw
 from bnn_equiv.formulas.scores import scorer
 from bnn_equiv.formulas.summary import predicted_gaps, summarise
@@ -24,6 +24,11 @@ GAPS = "free_entropy_gap", "error_gap"
 
 def theory(**options):
     return bnn_equiv.theory(**{"alpha": 2, "quiet": True} | options).theory
+
+
+def bent(x):
+    """It has an even part and the mean 0."""
+    return jnp.tanh(x) + (jnp.cos(x) - np.exp(-0.5)) / 2
 
 
 def terms(values, gap):
@@ -51,7 +56,7 @@ def assert_extrapolates(found, predicted, max_share):
 )
 def test_it_gives_the_terms_of_a_program_that_was_written_apart(readout, gap, parts, whole):
     values = theory(readout=readout, d=50, p=50)
-    assert terms(values, gap) == pytest.approx(parts, abs=5.1e-5)
+    assert terms(values, gap) == pytest.approx([*parts, 0], abs=5.1e-5)
     assert values[f"{gap}_coefficient"] == pytest.approx(whole, rel=1e-3)
     assert values[gap] == pytest.approx(whole / 50, rel=1e-3)
 
@@ -60,11 +65,15 @@ def test_it_gives_the_terms_of_a_program_that_was_written_apart(readout, gap, pa
     ("options", "expected"),
     [
         ({"second_layer": "ones"}, [0.19924, -0.14701]),
+        ({"activation": bent}, [0.3030, -0.2086]),
+        ({"activation": bent, "readout": "tanh"}, [0.2069, -0.1424]),
+        ({"activation": bent, "readout": "probit"}, [0.0559, -0.1744]),
+        ({"activation": "relu"}, [0.4419, -0.2169]),
         ({"depth": 2}, [0.27260, -0.13667]),
         ({"depth": 2, "activation": "linear"}, [0.1746, -0.0246]),
     ],
 )
-def test_it_gives_that_programs_values_for_fixed_and_deep_layers(options, expected):
+def test_it_gives_that_programs_values_for_other_networks(options, expected):
     values = theory(**options)
     assert [values[f"{gap}_coefficient"] for gap in GAPS] == pytest.approx(expected, rel=1e-3)
 
@@ -85,10 +94,32 @@ def test_a_linear_networks_quadrature_extrapolates_to_it(depth, ratio, t):
         assert_extrapolates({d: x[gap] for d, x in found.items()}, coefficient, 0.1)
 
 
-def erf_process(d, inputs, t, datasets):
-    """The gaps of an infinitely wide erf network at n = d, on the same inputs as its GLM."""
-    rng, rho2 = np.random.default_rng(d), 4 / (3 * np.pi)
-    epsilon, rows = 2 / np.pi * np.arcsin(2 / 3) - rho2, []
+def erf_kernel(a, b, c):
+    return 2 / np.pi * np.arcsin(c / np.sqrt((0.5 + a) * (0.5 + b)))
+
+
+def relu_kernel(a, b, c):
+    angle = np.arccos(np.clip(c / np.sqrt(a * b), -1, 1))
+    return np.sqrt(a * b) * (np.sin(angle) + (np.pi - angle) * np.cos(angle)) / (2 * np.pi)
+
+
+def square_kernel(a, b, c):
+    """That of x + (x² − 1)/5."""
+    return c + ((a - 1) * (b - 1) + 2 * c**2) / 25
+
+
+KERNELS = {"erf": erf_kernel, "relu": relu_kernel, "hermite:0,1,0.2": square_kernel}
+
+
+def process(d, activation, bias, inputs, t, datasets):
+    """The gaps of an infinitely wide network at n = d, on the same inputs as its GLM."""
+
+    def kernel(a, b, c):
+        return bias + KERNELS[activation](a + bias, b + bias, c + bias)
+
+    rng, rows = np.random.default_rng(d), []
+    shared, rho2 = kernel(1, 1, 0), (kernel(1, 1, 1e-5) - kernel(1, 1, -1e-5)) / 2e-5
+    epsilon = kernel(1, 1, 1) - shared - rho2
     for _ in range(datasets):
         X = rng.normal(size=(2 * d, d))
         if inputs == "orthogonal":
@@ -96,8 +127,8 @@ def erf_process(d, inputs, t, datasets):
             X *= np.sqrt(d) / np.linalg.norm(X, axis=1, keepdims=True)
         X = np.sign(X) if inputs == "rademacher" else X
         gram = X @ X.T / d
-        scales, linear = np.sqrt(0.5 + np.diag(gram)), rho2 * gram + epsilon * np.eye(2 * d)
-        mixed = (1 - t) * 2 / np.pi * np.arcsin(gram / np.outer(scales, scales)) + t * linear
+        squares, linear = np.diag(gram), shared + rho2 * gram + epsilon * np.eye(2 * d)
+        mixed = (1 - t) * kernel(squares, squares[:, None], gram) + t * linear
         sides = []
         for K in mixed, linear:
             root = np.linalg.cholesky(K[:d, :d] + 0.1 * np.eye(d))
@@ -111,25 +142,71 @@ def erf_process(d, inputs, t, datasets):
 
 
 @pytest.mark.parametrize(
-    ("inputs", "t"),
+    ("activation", "bias", "inputs", "t"),
     [
-        ("gaussian", 0),
-        thorough("gaussian", 0.5),
-        thorough("rademacher", 0),
-        thorough("orthogonal", 0),
+        ("erf", 0, "gaussian", 0),
+        ("relu", 0, "gaussian", 0),
+        thorough("erf", 0, "gaussian", 0.5),
+        thorough("erf", 0, "rademacher", 0),
+        thorough("erf", 0, "orthogonal", 0),
+        thorough("erf", 0.5, "gaussian", 0),
+        pytest.param("relu", 0.5, "gaussian", 0.5, marks=pytest.mark.exhaustive),
+        pytest.param("relu", 0, "rademacher", 0, marks=pytest.mark.exhaustive),
+        thorough("hermite:0,1,0.2", 0, "gaussian", 0),
+        pytest.param("hermite:0,1,0.2", 0, "rademacher", 0, marks=pytest.mark.exhaustive),
     ],
 )
-def test_the_gaussian_process_of_erf_extrapolates_to_it(inputs, t):
-    values = theory(activation="erf", inputs=inputs, alpha=1, d=100, p=10**8)
+def test_a_gaussian_process_extrapolates_to_it(activation, bias, inputs, t):
+    model = {"activation": activation, "bias_variance": bias, "inputs": inputs}
+    values = theory(**model, alpha=1, d=100, p=10**8)
     predicted = {"free_entropy_gap": 100 * values["free_entropy_gap_path"][round(10 * t)]}
     predicted |= {} if t else {"error_gap": values["error_gap_coefficient"]}
     if inputs == "orthogonal":
         assert predicted.pop("free_entropy_gap") == pytest.approx(0, abs=1e-9)
-    found = {
-        d: erf_process(d, inputs, t, count) for d, count in ((32, 1600), (64, 800), (128, 200))
-    }
+    counts = {32: 1600, 64: 800, 128: 200}
+    found = {d: process(d, activation, bias, inputs, t, count) for d, count in counts.items()}
     for gap, coefficient in predicted.items():
-        assert_extrapolates({d: x[gap] for d, x in found.items()}, coefficient, 0.02)
+        # The polynomial's gap in f is what remains beside a logarithm four or five times its size.
+        share = 0.15 if "hermite" in activation else 0.02
+        assert_extrapolates({d: x[gap] for d, x in found.items()}, coefficient, share)
+
+
+@pytest.mark.parametrize(
+    ("activation", "function", "bias"), [("relu", lambda x: x.clip(0), 0), ("tanh", np.tanh, 1.0)]
+)
+def test_the_mean_over_the_intercept_gives_the_law_of_one_label(activation, function, bias):
+    """Given its hidden layer, a network's output is Gaussian with a variance M that is a mean over
+    the units. E ln P_out needs only the mean and variance of M, and no mean over b."""
+    z = np.linspace(-9, 9, 3600)
+    w, gamma, step = special.softmax(-(z**2) / 2), 0.5, 1e-2
+
+    def log_likelihood(M):
+        chance = special.ndtr(np.sqrt((M + bias) / 0.1) * z)
+        return -w @ (special.entr(chance) + special.entr(1 - chance))
+
+    def given(length):
+        squares = function(np.sqrt(length + bias) * z) ** 2
+        return w @ squares, w @ squares**2 - (w @ squares) ** 2
+
+    def bend(f, x):
+        return (f(x + step) - 2 * f(x) + f(x - step)) / step**2
+
+    M, variance = given(1)
+    expected = bend(lambda length: log_likelihood(given(length)[0]), 1)
+    values = theory(activation=activation, bias_variance=bias, readout="probit", d=64, p=32)
+    expected += bend(log_likelihood, M) * (variance / (2 * gamma) - values["rho"] ** 4)
+    found = values["free_entropy_gap_coefficient"] + values["mutual_information_gap_coefficient"]
+    assert found == pytest.approx(expected, rel=2e-3)
+    assert "misclassification_gap" in values
+
+
+@pytest.mark.parametrize(("depth", "bias"), [(1, 0), (1, 0.5), (2, 0)])
+def test_prior_variances_are_a_gain_and_a_unit_of_the_labels(depth, bias):
+    variances, biases = (2.25,) * depth + (4,), (2.25 * bias,) * depth + (4 * bias,)
+    scaled = theory(depth=depth, prior_variance=variances, bias_variance=biases, noise=0.4)
+    plain = theory(depth=depth, gain=1.5, bias_variance=bias)
+    for gap, unit in zip(GAPS, (1, 4), strict=True):
+        assert terms(scaled, gap) == pytest.approx(unit * terms(plain, gap), abs=1e-6)
 
 
 def test_a_linear_network_on_orthogonal_inputs_meets_its_double_integral():
@@ -159,7 +236,7 @@ def test_a_users_copy_of_a_channel_gives_the_same_gaps(built_in, copy, flip):
 
 @pytest.mark.parametrize("channel", [own.BiasedLogit(), Probit()], ids=["logit", "probit"])
 def test_the_scores_derivatives_are_those_of_plain_quadrature(channel):
-    glm, q = GLMLaw(channel, 0.8, 0.1, 0.3, flip=0.05), 0.4
+    glm, q = GLMLaw(channel, 0.8, 0.1, 0.3, flip=0.05, offset=0.35), 0.4
     z, w = np.linspace(-8, 8, 161), special.softmax(-(np.linspace(-8, 8, 161) ** 2) / 2)
 
     def chance(mean, variance):
@@ -168,20 +245,26 @@ def test_the_scores_derivatives_are_those_of_plain_quadrature(channel):
         return 0.05 + 0.9 * given @ w
 
     def scores(point):
-        m, b, k, V = point
-        true, own = chance(b / k**0.5 * z, m - b**2 / k), chance(k**0.5 * z, V)
-        labels = chance(m**0.5 * z, 0)
+        m, b, k, V, h, believed = point
+        true = chance(h + b / k**0.5 * z, m - b**2 / k)
+        own, labels = chance(believed + k**0.5 * z, V), chance(h + m**0.5 * z, 0)
+        nodes, weights = np.polynomial.legendre.leggauss(80)
+        wrong = 0
+        for side in 1, -1:
+            omega = side * 3 * (nodes + 1) - believed
+            astray = special.ndtr(-side * (h + b / k * omega) / np.sqrt(m + 0.3 - b**2 / k))
+            wrong += 3 * weights @ (stats.norm.pdf(omega, scale=k**0.5) * astray)
         return {
             "free_entropy": w @ (true * np.log(own) + (1 - true) * np.log1p(-own)),
             "error": 4 * w @ (true * (1 - own) ** 2 + (1 - true) * own**2),
             "log_likelihood": -w @ (special.entr(labels) + special.entr(1 - labels)),
-            "misclassification": 0.9 * np.arccos(b / np.sqrt(k * (m + 0.3))) / np.pi,
+            "misclassification": 0.9 * wrong,
         }
 
     found, rng = scorer(glm, 20)(q), np.random.default_rng(0)
     assert len(found) == 3 + (channel == Probit())
-    centre = np.array([0.74, 0.64 * q, 0.64 * q, 0.74 - 0.64 * q])
-    for move in 1e-3 * rng.normal(size=(12, 4)):
+    centre = np.array([0.74, 0.64 * q, 0.64 * q, 0.74 - 0.64 * q, 0.35, 0.35])
+    for move in 1e-3 * rng.normal(size=(24, 6)):
         below, at, above = (scores(centre + k * move) for k in (-1, 0, 1))
         for name, score in found.items():
             slope, bend = (above[name] - below[name]) / 2, above[name] - 2 * at[name] + below[name]
@@ -211,13 +294,16 @@ def test_a_gap_vanishes_where_it_must_and_ignores_the_labels_unit(seed):
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"activation": "relu"}, "not odd"),
+        ({"activation": "relu", "intercept": False}, "lacks the network's intercept"),
+        ({"bias_variance": 0.5, "intercept": False}, "lacks the network's intercept"),
+        ({"activation": "relu", "second_layer": "signs"}, "a fixed last layer needs"),
+        ({"activation": "relu", "depth": 2}, "a deep network needs"),
+        ({"activation": "relu", "inputs": "orthogonal", "alpha": 1}, "orthogonal inputs need"),
         ({"activation": lambda x: x**3 - 3 * x}, "no linear part"),
         ({"covariance": "power:1"}, "the inputs are not"),
         ({"inputs": "orthogonal", "alpha": 1, "readout": "probit"}, "orthogonal inputs need"),
         ({"side_information": np.inf}, "side information"),
-        ({"bias_variance": 0.5}, "biases"),
-        ({"prior_variance": 2, "depth": 2}, "prior variance"),
+        ({"bias_variance": 0.5, "depth": 2}, "a deep network needs"),
         ({"depth": 2, "readout": "probit"}, "a deep network needs"),
         ({"p": [8, 16]}, "a deep network needs"),
         ({"alpha": 0}, "no samples"),
@@ -259,6 +345,7 @@ def test_a_list_of_alphas_has_gaps_where_it_can_and_is_stored(tmp_path):
         ({"d": 1, "p": 1, "alpha": 50}, "d and p of at least 8"),
         ({"d": 7, "p": 100, "n": 4}, "d and p of at least 8"),
         ({"d": 8, "depth": 20}, "d and p of at least 20"),
+        ({"d": 32, "activation": "hermite:0.01,1,0.2"}, "too little about the intercept"),
         # Its term in 1/d would make the squared error negative.
         ({"d": 32, "activation": "hermite:0,1,0,0,0,0.05", "readout": "probit"}, "above the noise"),
     ],
