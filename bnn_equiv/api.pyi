@@ -178,7 +178,10 @@ def theory(
     second_layer: Text = 'gaussian', prior_variance: Number | Iterable | Text = 1.0,
     bias_variance: Number | Iterable | Text = 0.0, intercept: Switch = True,
     no_intercept: Switch = None, side_information: Number = 0.0, inputs: Any = 'gaussian',
-    covariance: Any = None, model: Text = 'glm', out: Text | PathLike = None,
+    covariance: Any = None, teacher_p: Number | Iterable[Number] | Text = None,
+    teacher_activation: Text | Callable = None, teacher_gain: Number = None,
+    teacher_prior_variance: Number | Iterable | Text = None, teacher_noise: Number = None,
+    temperature: Number = 1.0, model: Text = 'glm', out: Text | PathLike = None,
     overwrite: Switch = False, no_overwrite: Switch = None, json: Switch = False,
     no_json: Switch = None, quiet: Switch = False, no_quiet: Switch = None,
 ) -> Result: ...

@@ -9,24 +9,25 @@ import pandas as pd
 
 from bnn_equiv.commands.preparation import FOR_ONE_RUN, Job, Loader
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.theory import TheoryConfig
+from bnn_equiv.config.theory import OF_MISMATCH, TheoryConfig
 from bnn_equiv.diagnostics.findings import Finding, alarm
 from bnn_equiv.formulas import extensive, summary
 from bnn_equiv.formulas.committee import ORDERS, committee, specialisation_alpha
 from bnn_equiv.formulas.extensive import PROFILE, TOLERATED, Extensive
 from bnn_equiv.formulas.fixed_points import supported
-from bnn_equiv.formulas.gaps import PATH, REASON, FirstOrder
+from bnn_equiv.formulas.gaps import PATH, REASON
 from bnn_equiv.formulas.summary import Values
 from bnn_equiv.model import activations
-from bnn_equiv.model.inputs import Inputs
-from bnn_equiv.model.network import Model, own_fingerprints
-from bnn_equiv.problems.building import load_law, sized
+from bnn_equiv.model.network import own_fingerprints
+from bnn_equiv.problems.building import build_problem, sized
+from bnn_equiv.problems.problem import Problem
 from bnn_equiv.results.result import Result
 from bnn_equiv.runs import signals
 from bnn_equiv.runs.context import running
 from bnn_equiv.runs.progress import Clock
 
 _OF_GLM = "The values are the GLM's, and the network need not share them."
+_MISMATCHED = "The error is the GLM's, and the network's may differ from it even in the limit."
 _NO_NUMBERS = "branches", PATH, PROFILE, REASON
 
 
@@ -63,16 +64,17 @@ def prepare(config: TheoryConfig, loader: Loader = FOR_ONE_RUN) -> Calculation:
             limit()
         known = own_fingerprints(phi, channel)
         return Calculation(config, known, clock, lambda: _extensive(limit(), config.d))
-    law = load_law(config).law
-    model = Model.from_config(config, loader.activation, loader.channel, law.mean_square(config.d))
-    if config.side_information and not summary.has_features_limit(model, law):
+    problem = build_problem(config, None, loader.activation, loader.channel)
+    if config.mismatched and (reason := summary.no_ridge_limit(problem)):
+        reason = f"a student who differs from its teacher has no formula here: {reason}"
+        raise ConfigError(f"{reason}; measure it with error", *config.departures(*OF_MISMATCH))
+    if config.side_information and not summary.has_features_limit(problem.student, problem.law):
         raise ConfigError(
-            "its formula needs one hidden layer, a Gaussian second layer, isotropic inputs and an "
-            "activation of mean 0; measure it with error",
+            "its formula needs one hidden layer, a Gaussian second layer, isotropic inputs, and "
+            "the intercept if the activation has a mean; measure it with error",
             "side_information",
         )
-    known = model.fingerprints | law.fingerprints
-    return Calculation(config, known, clock, partial(_glm, model, law))
+    return Calculation(config, problem.fingerprints, clock, partial(_glm, problem))
 
 
 def execute(job: Calculation) -> Result:
@@ -151,13 +153,14 @@ def _extensive(formula: Extensive, d: int) -> Formula:
     )
 
 
-def _glm(model: Model, law: Inputs) -> Formula:
-    constants = summary.glm_constants(model) | summary.broken_assumptions(model, law)
-    note = summary.outside_both(constants)
-    gaps = FirstOrder(model, law, summary.equivalent_glm(model, law))
+def _glm(problem: Problem) -> Formula:
+    model, gaps = problem.student, summary.gap_formula(problem)
+    constants = summary.glm_constants(model)
+    constants |= summary.broken_assumptions(model, problem.law, problem.mismatched)
+    note = summary.outside_both(model, constants, _OF_GLM if problem.matched else _MISMATCHED)
     return Formula(
         constants,
-        summary.solver(model, law),
-        lambda alpha, limit: summary.proved_rates(model, alpha * model.d) | gaps.at(alpha, limit),
-        [Finding(f"{note} {_OF_GLM}")] if note else [],
+        summary.solver(problem),
+        lambda alpha, limit: summary.proved_rates(model, alpha * model.d) | gaps(alpha, limit),
+        [Finding(note)] if note else [],
     )

@@ -4,7 +4,7 @@ import math
 from typing import Annotated, Any
 
 from bnn_equiv.config.errors import refuse
-from bnn_equiv.config.model import ModelOptions
+from bnn_equiv.config.model import ModelOptions, ProblemOptions
 from bnn_equiv.config.options import (
     FORMS,
     RATIOS,
@@ -31,13 +31,20 @@ COMMITTEE = {
     "second_layer": "ones",
 }
 """`model = "committee"` fixes these options."""
-_EXTRAS = "side_information", "inputs", "covariance"
+OF_MISMATCH = (
+    *(f"teacher_{name}" for name in ("p", "activation", "gain", "prior_variance", "noise")),
+    "temperature",
+)
+_EXTRAS = (
+    *("side_information", "inputs", "covariance", "prior_variance", "bias_variance", "intercept"),
+    *OF_MISMATCH,
+)
 
 
-class TheoryConfig(ModelOptions):
+class TheoryConfig(ProblemOptions):
     """α and n/d² are not rounded to a whole n."""
 
-    refused = "components", "separation"
+    refused = "components", "separation", "teacher_readout", "teacher_model", "student_model"
 
     model: Annotated[str, one_of(("glm", "extensive", "committee"))] = option(
         "glm", "glm (the network at n ~ d), extensive (at n ~ d²) or committee (two sign units)."
@@ -68,6 +75,11 @@ class TheoryConfig(ModelOptions):
         return (2.0,)
 
     @property
+    def samples(self) -> int:
+        """This is n at the largest α, in whole samples."""
+        return max(math.floor(max(self.ratios) * self.d), 1)
+
+    @property
     def several(self) -> bool:
         return isinstance(self.alpha, tuple) or isinstance(self.quadratic_alpha, tuple)
 
@@ -87,6 +99,8 @@ class TheoryConfig(ModelOptions):
         refuse(self.input_kind in ("mixture", "rows"), reason, "inputs")
         reason = "a formula is known only at 0 and inf; measure it with error"
         refuse(0 < self.side_information < math.inf, reason, "side_information")
+        reason = "theory solves a GLM and a network with one readout; measure it with error"
+        refuse(self.departures("teacher_readout", "teacher_model", "student_model"), reason)
         if self.model == "committee":
             self._check_committee()
         if self.model == "extensive":
@@ -98,6 +112,8 @@ class TheoryConfig(ModelOptions):
         refuse(crowded, "orthogonal inputs need alpha of at most 1", "inputs", "alpha")
         reason = f"a spectrum may have {MAX_SPECTRUM:,} entries"
         refuse(self.covariance is not None and self.d > MAX_SPECTRUM, reason, "d", "covariance")
+        if self.model == "glm":
+            super()._check_sized()
 
     def _check_extensive(self) -> None:
         deep = self.depth > 1 or (isinstance(self.p, tuple) and len(self.p) > 1)

@@ -204,14 +204,15 @@ class GLMLaw(NamedTuple):
     def offsets(self, step: float, reach: float = 6.5) -> dict[float, float]:
         """Return a rule for the whole offset c, out to |b| = `reach`: its values and their chances.
 
-        It is the trapezoid rule in t = c/μ₀ + arsinh(c/sd(s)), which follows both the prior and the
-        channel near 0. Halving the `step` keeps every value, and squares the error at least.
+        It is the trapezoid rule in t = c/μ₀ + arsinh(64c/sd(s)), and halving the `step` keeps every
+        value. It closes in on 0, where the best guess of a sign changes, and where the overlap for
+        an even channel nearly has a cusp.
         """
         if self.channel == IDENTITY and not self.flip:
             return {0.0: 1.0}
         if not self.intercept:
             return {self.offset: 1.0}
-        mu, sd = self.intercept, math.sqrt(self.signal)
+        mu, sd = self.intercept, math.sqrt(self.signal) / 64
 
         def t(c: float, less: float = 0.0) -> float:
             return c / mu + math.asinh(c / sd) - less

@@ -4,19 +4,23 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.formulas.committee import committee
 from bnn_equiv.formulas.extensive import PROFILE, of_problem
 from bnn_equiv.formulas.gaps import REASON, FirstOrder
 from bnn_equiv.formulas.law import GLMLaw, Spectrum
 from bnn_equiv.formulas.replica import Replica
+from bnn_equiv.formulas.ridge import Ridge
 from bnn_equiv.model.activations import BUILT_IN, constants
 from bnn_equiv.model.channels import CHANNELS, IDENTITY, Additive
 from bnn_equiv.model.inputs import Inputs
-from bnn_equiv.model.network import Model
+from bnn_equiv.model.network import GLM, Model
 from bnn_equiv.numerics.quadrature import Unresolved
 from bnn_equiv.problems.problem import Problem
 
 _FEATURES = "random_features_"
+_NOT_ODD, _NOT_SMOOTH = "the activation is not odd", "the activation is not smooth"
+_BIASED = "the network has biases"
 
 Values = dict[str, Any]
 Solver = Callable[[float], Values]
@@ -44,10 +48,11 @@ def broken_assumptions(model: Model, inputs: Inputs, mismatched: bool = False) -
     unknown = additive and not kinked and channel not in CHANNELS.values()
     polynomial = activation.smooth is False and activation.polynomial
     both = {
-        "the activation is not odd": not constants(activation, float(model.gain)).odd,
-        "the activation is not smooth": activation.smooth is False and not polynomial,
+        _NOT_ODD: not _is_odd(model),
+        _NOT_SMOOTH: activation.smooth is False and not polynomial,
         "the activation has an unbounded derivative": polynomial,
         "the activation is not known to have bounded derivatives": activation.smooth is None,
+        _BIASED: model.network.biased,
         "the hidden weights are not Gaussian": not model.prior.gaussian,
         "the second layer is not Gaussian": not model.learns_last_layer,
         "the labels are not a readout plus Gaussian noise": not additive,
@@ -69,22 +74,46 @@ def broken_assumptions(model: Model, inputs: Inputs, mismatched: bool = False) -
     }
 
 
-def outside_both(values: dict[str, Any]) -> str | None:
-    """Return a sentence if neither theorem applies. The later covers all that the earlier does."""
-    if reasons := values["outside_2025"]:
-        return f"The model is outside the assumptions of both theorems: {'; '.join(reasons)}."
-    return None
+def outside_both(model: Model, values: Values, doubt: str) -> str | None:
+    """Return a warning if neither theorem applies. The later covers all that the earlier does. It
+    ends with the `doubt`, unless more is known."""
+    if not (reasons := values["outside_2025"]):
+        return None
+    if _lacks_offset(model):
+        doubt = (
+            "Without an intercept the GLM counts the network's offset as noise, so the "
+            "gap does not vanish with size."
+        )
+    elif set(reasons) <= {_NOT_ODD, _NOT_SMOOTH, _BIASED}:
+        why = "The GLM has the network's offset, so the" if model.glm.intercept else "The"
+        doubt = f"{why} gap is still expected to vanish with size, but that is not proved."
+    return f"The model is outside the assumptions of both theorems: {'; '.join(reasons)}. {doubt}"
+
+
+def _is_odd(model: Model) -> bool:
+    return constants(model.activation, float(model.network.gains[0])).odd
+
+
+def _lacks_offset(model: Model) -> bool:
+    """Say whether the GLM counts an offset of the network's as noise."""
+    try:
+        full = GLM.equivalent_to(model.network, float(model.glm.mean_square))
+    except ConfigError:  # The network is so deep that little but its offset is left.
+        return True
+    return not math.isclose(full.epsilon, model.epsilon, rel_tol=1e-6, abs_tol=1e-12 * full.signal)
 
 
 def summarise(problem: Problem) -> tuple[Values, list[str]]:
     """Return the theory's values that are reported with measurements, and warnings about them."""
     model, law, alpha = problem.student, problem.law, problem.n / problem.student.d
     limit, warnings = Values(), []
-    if problem.matched and law.kind not in ("mixture", "rows"):
-        limit, failure = attempt(solver(model, law), alpha)
+    if law.kind not in ("mixture", "rows") and (problem.matched or not no_ridge_limit(problem)):
+        limit, failure = attempt(solver(problem), alpha)
         if failure:
             limit = {}
             warnings.append(f"The replica formula is left out: {failure}.")
+        elif not problem.matched:
+            del limit["accuracy"]
         elif len(limit["branches"]) == 1:
             limit = limit["branches"][0] | {k: x for k, x in limit.items() if _FEATURES in k}
     if problem.matched and _is_committee(model, law):
@@ -100,17 +129,23 @@ def summarise(problem: Problem) -> tuple[Values, list[str]]:
             limit |= {f"extensive_{k}": beyond[k] for k in shown}
     values = glm_constants(model) | limit
     values |= proved_rates(model, problem.n) | broken_assumptions(model, law, problem.mismatched)
-    if note := outside_both(values):
-        warnings.append(f"{note} The measurements stand, but the gap need not vanish with size.")
+    doubt = "The measurements stand, but the gap need not vanish with size."
+    if note := outside_both(model, values, doubt):
+        warnings.append(note)
     return values, warnings
 
 
 def predicted_gaps(problem: Problem, limit: Values) -> Values:
     """Return the gaps to first order in 1/d, given the values from `summarise`."""
+    return gap_formula(problem)(problem.n / problem.student.d, limit)
+
+
+def gap_formula(problem: Problem) -> Callable[[float, Values], Values]:
+    """Return the predicted gaps as a function of α and of the limit there."""
     model, law = problem.student, problem.law
     if not problem.matched:
-        return {REASON: "the teacher differs from the student"}
-    return FirstOrder(model, law, equivalent_glm(model, law)).at(problem.n / model.d, limit)
+        return lambda *_: {REASON: "the teacher differs from the student"}
+    return FirstOrder(model, law, equivalent_glm(model, law)).at
 
 
 def glm_constants(model: Model) -> Values:
@@ -129,8 +164,11 @@ def equivalent_glm(model: Model, law: Inputs) -> GLMLaw:
     return glm if (values := law.spectrum) is None else glm._replace(spectrum=Spectrum.of(values))
 
 
-def solver(model: Model, law: Inputs) -> Solver:
+def solver(problem: Problem) -> Solver:
     """Return a solver for the GLM's limit and, where it has one, for the network's own."""
+    if not problem.matched:
+        return _ridge(problem).solve
+    model, law = problem.student, problem.law
     glm = equivalent_glm(model, law)
     solve = Replica(glm).solve
     if not has_features_limit(model, law):
@@ -150,12 +188,42 @@ def solver(model: Model, law: Inputs) -> Solver:
     return both
 
 
+def no_ridge_limit(problem: Problem) -> str | None:
+    """Give the reason if no limit is known for this student, who differs from its teacher."""
+    student, teacher = models = problem.student, problem.labeller
+    reasons = {
+        "the labels are the user's": problem.teacher is None,
+        "it needs the identity readout without flips": not (student.linear and teacher.linear),
+        "it is not solved for orthogonal inputs": problem.law.kind == "orthogonal",
+        "it is not solved with side information": student.hinted,
+        "it needs Gaussian weights": not (student.prior.gaussian and teacher.prior.gaussian),
+        # The offset of such a network is of order √p, and moves with the length of an input.
+        "a fixed last layer needs odd activations": not (
+            student.learns_last_layer or all(map(_is_odd, models))
+        ),
+        "these networks have an offset, so it needs the intercept": any(map(_lacks_offset, models)),
+    }
+    return next((reason for reason, applies in reasons.items() if applies), None)
+
+
+def _ridge(problem: Problem) -> Ridge:
+    """A student network has a known limit only if the data can move nothing but its linear part,
+    its offset and the norm of its last layer."""
+    model, law = problem.student, problem.law
+    student = equivalent_glm(model, law)._replace(noise=float(model.tempered_noise))
+    teacher = equivalent_glm(problem.labeller, law)
+    # An even part can imitate an offset, through the lengths of the hidden weights.
+    imitates = teacher.intercept and not student.intercept and not _is_odd(model)
+    if model.t or model.deep or model.network.layers[0].bias_sd or imitates:
+        return Ridge(student, teacher, None)
+    return Ridge(student, teacher, model.p / model.d if model.learns_last_layer else math.inf)
+
+
 def has_features_limit(model: Model, law: Inputs) -> bool:
     """Say whether the network is a random-features model whose limit is known."""
     isotropic = law.isotropic and law.kind != "orthogonal"
-    centred = constants(model.activation, model.network.gains[0]).mean == 0
     hidden_known = model.prior.spread == 0 and not model.deep
-    return hidden_known and isotropic and centred and model.learns_last_layer
+    return hidden_known and isotropic and model.learns_last_layer and not _lacks_offset(model)
 
 
 def _is_committee(model: Model, law: Inputs) -> bool:

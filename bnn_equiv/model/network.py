@@ -216,7 +216,7 @@ class GLM(PrecisePytree):
         rho, epsilon, shared, mean = network.wide_kernel(mean_square, intercept)
         last, bias, offset = float(network.last_sd), float(network.layers[-1].bias_sd), 0.0
         if network.second_layer != "gaussian":
-            a, own = network.fixed_layer, shared - mean**2
+            a, own = network.fixed_layer if mean else np.ones(1), shared - mean**2
             offset, shared = mean * a.sum() / math.sqrt(len(a)), own * (own > 1e-12 * shared)
         if not intercept:
             return cls(last * rho, last**2 * epsilon + bias**2, mean_square)

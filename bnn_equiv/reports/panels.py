@@ -248,7 +248,10 @@ def _theory(result: Result, ax: Axes) -> None:
         return
     if "error" in records:
         alpha, error = records["alpha"], records["error"]
-        ax.plot(alpha, error, "o-", color=GLM, markersize=3, label="Bayes-optimal", zorder=3)
+        label = "GLM" if "excess_error" in records else "Bayes-optimal"
+        ax.plot(alpha, error, "o-", color=GLM, markersize=3, label=label, zorder=3)
+        if "network_error" in records:
+            ax.plot(alpha, records["network_error"], "o-", color=NETWORK, ms=3, label="network")
         if (records.get("gamp_error", error) > error).any():
             ax.plot(alpha, records["gamp_error"], "s--", color=GAMP, markersize=3, label="GAMP")
     if transition := result.theory.get("specialisation_alpha"):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bnn_equiv.config.model import READOUTS, is_built_in
+from bnn_equiv.config.theory import OF_MISMATCH
 from bnn_equiv.reports.series import Entry, Series, mixes_problems
 from bnn_equiv.reports.text import columns, label_of, listed_widths, span
 from bnn_equiv.results.result import Result
@@ -19,6 +20,7 @@ _LIMITS = (
     *("overlap", "overlap_self", "overlap_cross", "error", "misclassification", "training_error"),
     *("free_entropy", "mutual_information"),
     *("random_features_error", "random_features_free_entropy"),
+    *("excess_error", "network_error", "network_excess_error", "network_Q"),
 )
 
 
@@ -56,7 +58,8 @@ def cell(values: Values, key: str) -> str:
 
 def _present(keys: Iterable[str], points: Sequence[Values], ending: str = "") -> dict[str, str]:
     """Label the keys that some point has, with this `ending`."""
-    return {key: label_of(key).row for key in keys if any(key + ending in x for x in points)}
+    labels = {key: label_of(key).row for key in keys if any(key + ending in x for x in points)}
+    return labels | ({"error": "GLM's error"} if "excess_error" in labels else {})
 
 
 def _by_alpha(points: Sequence[Values], heads: dict[str, str], ratio: str = "alpha") -> list[str]:
@@ -155,6 +158,10 @@ def limits(theory: Values) -> Iterator[str]:
         yield f"  GAMP stops at another branch, with the error {theory['gamp_error']:.6g}"
     if "random_features_error" in theory:
         yield f"  limit of the network's error: {theory['random_features_error']:.6g}"
+    for side, key in ("GLM", ""), ("network", "network_"):
+        if f"{key}excess_error" in theory:
+            error, excess = cell(theory, f"{key}error"), cell(theory, f"{key}excess_error")
+            yield f"  limit of the {side}'s error: {error}, which is {excess} above Bayes"
     if "noiseless_overlap_self" in theory:
         own, cross = theory["noiseless_overlap_self"], theory["noiseless_overlap_cross"]
         yield f"  limit of the noiseless committee: overlaps {own:.4f} and {cross:.4f}"
@@ -221,6 +228,9 @@ def glm_of(entry: Entry) -> tuple[Any, ...]:
     # For inputs that are not isotropic, the formula is drawn only at the stored points.
     if config.get("covariance") or config["inputs"] not in ("gaussian", "rademacher"):
         readout = f"{readout} on {config['inputs']} with {config.get('covariance')}"
+    if "excess_error" in theory:  # So is that of a mismatched student, whose teacher matters too.
+        own = (config.get(key) for key in (*OF_MISMATCH, "activation", "gain", "prior_variance"))
+        readout = f"{readout} with {list(own)}"
     numbers = theory.get("rho"), theory.get("epsilon"), config["noise"], config["flip"]
     return readout, *numbers, *(theory.get(key, 0.0) for key in _OFFSETS)
 

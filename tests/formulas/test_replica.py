@@ -17,8 +17,8 @@ from tests.formulas import own
 from tests.helpers import make_model
 
 
-def solve(readout, alpha, noise, flip=0.0, rho=0.8, epsilon=0.05):
-    glm = GLMLaw(get_channel(readout, noise, flips=flip > 0), rho, epsilon, noise, flip)
+def solve(readout, alpha, noise, flip=0.0, rho=0.8, epsilon=0.05, **offsets):
+    glm = GLMLaw(get_channel(readout, noise, flips=flip > 0), rho, epsilon, noise, flip, **offsets)
     found = Replica(glm).solve(alpha)
     assert found.pop("accuracy") <= 1e-6
     return found
@@ -29,7 +29,7 @@ def midpoints(variance, step):
     return x, step * np.exp(-(x**2) / (2 * variance)) / math.sqrt(2 * math.pi * variance)
 
 
-def on_a_grid(model, alpha, q, step):
+def on_a_grid(model, alpha, q, step, offset=0.0):
     """The formula at the overlap q from the samplers' own likelihood, by the midpoint rule."""
     lacking = model.rho**2 * (1 - q) + model.epsilon
     omega, weights = midpoints(model.rho**2 * q, step)
@@ -37,7 +37,7 @@ def on_a_grid(model, alpha, q, step):
     outcomes = model.channel.outcomes
     y, dy = (np.array(outcomes), 1) if outcomes else (midpoints(1, step)[0] * 1.3, 1.3 * step)
     with on_host():
-        P = np.exp(jax.jit(model.log_likelihood)(y[None], s[:, None] + 0 * y))
+        P = np.exp(jax.jit(model.log_likelihood)(y[None], s[:, None] + offset + 0 * y))
     z = (s - omega[:, None]) / lacking
     G = step * np.exp(-lacking * z**2 / 2) / math.sqrt(2 * math.pi * lacking)
     Z = G @ P + 1e-300

@@ -24,9 +24,10 @@ def test_the_identity_readout_calls_no_compiled_function(monkeypatch):
     assert "error" in summarise(make_problem(n=64, flip=0.1))[0]
 
 
-def test_an_even_activation_leaves_the_glm_nothing_to_learn():
-    theory, _ = summarise(make_problem(n=64, activation=abs))
-    assert (theory["overlap"], theory["error"]) == pytest.approx((0, 1.1))
+def test_an_even_activation_leaves_the_glm_only_its_mean_to_learn():
+    for intercept, learnt in (False, 0), (True, 2 / math.pi):
+        theory, _ = summarise(make_problem(n=64, activation=abs, intercept=intercept))
+        assert (theory["overlap"], theory["error"]) == pytest.approx((0, 1.1 - learnt))
 
 
 def test_a_second_branch_is_reported():
