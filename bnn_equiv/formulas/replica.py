@@ -94,8 +94,8 @@ class Replica:
             before, found = (_mean(list(map(at, rule)), list(rule.values())) for rule in rules)
             if (accuracy := found._replace(coarse=before.fine).accuracy) <= target:
                 break
-            if any(len(at(offset).fine) > 1 for offset in rules[1]):
-                raise Unresolved("a branch begins or ends within the range of the intercept")
+            if len({(len(x.fine), x.best) for x in map(at, rules[1])}) > 1:
+                raise Unresolved("a phase transition lies within the range of the intercept")
         if found.fine[0] == found.fine[1]:
             return Solution(before.coarse[:1], found.fine[:1], 0), accuracy
         return found._replace(coarse=before.coarse), accuracy

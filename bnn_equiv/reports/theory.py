@@ -161,7 +161,7 @@ def limits(theory: Values) -> Iterator[str]:
     for side, key in ("GLM", ""), ("network", "network_"):
         if f"{key}excess_error" in theory:
             error, excess = cell(theory, f"{key}error"), cell(theory, f"{key}excess_error")
-            yield f"  limit of the {side}'s error: {error}, which is {excess} above Bayes"
+            yield f"  limit of the {side}'s error: {error}, with the excess {excess}"
     if "noiseless_overlap_self" in theory:
         own, cross = theory["noiseless_overlap_self"], theory["noiseless_overlap_cross"]
         yield f"  limit of the noiseless committee: overlaps {own:.4f} and {cross:.4f}"
@@ -208,6 +208,8 @@ def curve(
     if len(alphas) and known.any() and not others and model[0] in READOUTS:
         low, high = min(alphas), max(alphas)
         low, high = (low, high) if low < high else (low / 2, 1.5 * low)
+        if model[-1] and model[0] in ("tanh", "abs"):  # With an intercept, a point takes seconds.
+            count //= 3
         x = (np.geomspace if low > 0 else np.linspace)(low, high, count)
         if name in ("error", "misclassification", "free_entropy", "mutual_information", "overlap"):
             return x, np.array([each.get(name) for each in _replica(tuple(x), *model)], float)

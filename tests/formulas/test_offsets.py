@@ -204,6 +204,5 @@ def test_the_sampled_glm_is_near_the_limit(readout):
     options = {"d": 64, "p": 4, "bias_variance": 0.5, "readout": readout, "student_model": "glm"}
     result = bnn_equiv.error(**options, datasets=1024, quiet=True)
     value, se = (getattr(result.estimates["glm_error"], key) for key in ("value", "se"))
-    print(result.text())
     assert se < 0.01
     assert abs(value - result.theory["error"]) < 3 * se + value / 64

@@ -45,7 +45,7 @@ def test_both_students_match_brute_force(name):
     assert result.estimates["student_error"] == pytest.approx(result.estimates[own])
     said = " ".join([*result.estimates, *result.records.columns])
     assert not any(word in said for word in ("nishimori", "information", "upper", "excess"))
-    assert "error" not in result.theory
+    assert "free_entropy" not in result.theory
     assert any("no certified upper bound" in text for text in result.warnings)
     assert "Bayes" not in result.text()
 
