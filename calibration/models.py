@@ -69,16 +69,23 @@ def _family(rng: np.random.Generator) -> tuple[str, dict[str, Any]]:
     elif power := pick(0, 1, 2, chance=0.2):
         options["covariance"] = f"power:{power}"
     command = pick("compare", "error", chance=0.4)
-    biases = pick(0.0, 0.1, 1.0, chance=0.3 * (not options["side_information"]))
-    return command, options | {"bias_variance": biases, "intercept": pick(True, False, chance=0.2)}
+    uninformed = not options["side_information"]
+    return command, options | {
+        "bias_variance": pick(0.0, 0.1, 1.0, chance=0.3 * uninformed),
+        "intercept": pick(True, False, chance=0.2),
+        "temperature": pick(1.0, 0.5, 2.0, chance=0.1 * uninformed),
+    }
 
 
 def _least_noise(options: dict[str, Any]) -> float:
     """The oracle reaches any noise if the labels are signs, or Gaussian given few numbers."""
+    least = 1 / math.expm1(2 * MOST_NATS / options["n"])
+    if (temperature := options["temperature"]) != 1:
+        return least / min(temperature, 1)
     gaussian = options["readout"] == "identity" and not options["flip"]
     wide = options["second_layer"] == "gaussian" and options["p"][-1] >= options["n"]
     if options["readout"] in ("probit", "sign") or (
         gaussian and (is_plain_linear(options) or wide)
     ):
         return NOISES[0]
-    return 1 / math.expm1(2 * MOST_NATS / options["n"])
+    return least

@@ -4,6 +4,7 @@ For each set of inputs we draw a list of candidates from the prior, and let the 
 teachers. A student who knows that its teacher is on the list does better than Bayes, and one who
 gets the list without it does worse. The mean of the two has no bias to first order. What is left is
 judged by halving the list and by the distance between the two, and is added to the standard error.
+A student with a temperature has another prior than its teacher, and gets only the second list.
 """
 
 import math
@@ -41,6 +42,7 @@ DEFAULTS = {
     "second_layer": "gaussian",
     "bias_variance": 0,
     "intercept": True,
+    "temperature": 1,
     "side_information": 0,
     "inputs": "gaussian",
     "covariance": "power:0",
@@ -88,7 +90,7 @@ class Oracle:
     def __init__(self, options: Mapping[str, Any], seed: int = 0) -> None:
         self.options, self.rng = DEFAULTS | dict(options), np.random.default_rng(seed)
         self.d, self.n, self.noise = options["d"], options["n"], options["noise"]
-        self.fixed = self.options["second_layer"] == "ones"
+        self.fixed, self.T = self.options["second_layer"] == "ones", self.options["temperature"]
 
     def solve(self, wanted: Mapping[str, float], most_draws: float = 1e6) -> dict[str, Known]:
         """Draw until each quantity has the standard error that is `wanted`, or `most_draws`
@@ -141,6 +143,10 @@ class Oracle:
         teacher = part(0, teachers, own)
         if count == 1:
             return np.multiply.outer([1, 1, 0], losses(1, teacher))
+        if self.T != 1:
+            ends = count, (count + teachers) // 2
+            whole, halved = (losses(end - teachers, part(teachers, end)) for end in ends)
+            return np.array([whole, halved, 0 * whole])
         half = [part(0, teachers, ~own), part(teachers, count // 2)]
         lists = (count, [*half, part(count // 2, count)]), (count // 2, half)
         better = np.array([losses(k, teacher, *x) for k, x in lists])
@@ -204,25 +210,41 @@ class Oracle:
             h = self._phi(h @ W + biases) / math.sqrt(shape[1])
         return np.insert(h, 0, bias, axis=-1) if bias and not self.fixed else h
 
+    @cached_property
+    def _heated(self) -> "Oracle":
+        """Its hidden layers have T times the variance."""
+        gain = self.options["gain"] * math.sqrt(self.T)
+        return Oracle(self.options | {"gain": gain}, int(self.rng.integers(2**32)))
+
     def _trial(self, X: np.ndarray, count: int, side: str) -> Trial:
-        """s is a matrix of features times standard normals, unless the last layer is fixed."""
-        options, rng = self.options, self.rng
-        fixed, offset = side == "network" and self.fixed, 0.0
-        if side == "glm":
-            features, offset = self._glm_features(X), self._glm[3]
-        elif is_plain_linear(options):
-            # Given the later layers, the first is a GLM's weights, times a product of χ variables.
-            widths, shape = options["p"], (len(X), count, 1, 1)
-            squares = [rng.chisquare(p, shape) / p for p in widths[: len(widths) - fixed]]
-            scale = options["gain"] ** len(widths) * np.sqrt(np.prod(squares, axis=0))
-            features, fixed = scale * X[:, None], False
-        else:
-            features = self._network_features(X, count)
-        if options["readout"] == "identity" and not options["flip"] and not fixed:
+        if self.T != 1:
+            own = self._heated._preoutputs(*self._heated._features(X, count, side), count)
+            teachers = self._preoutputs(*self._features(X, TEACHERS, side), TEACHERS)
+            own = (1 if self.fixed else math.sqrt(self.T)) * own[:, TEACHERS:]
+            trial = self._plain_trial(np.concatenate([teachers, own], axis=1))
+            return trial._replace(log_like=trial.log_like / self.T)
+        features, fixed, offset = self._features(X, count, side)
+        if self.options["readout"] == "identity" and not self.options["flip"] and not fixed:
             return self._gaussian_trial(features)  # A known offset changes nothing there.
-        shape = len(X), count, features.shape[-1], 1
-        s = (features @ (np.ones if fixed else rng.standard_normal)(shape))[..., 0] + offset
-        return self._plain_trial(s.round(12))  # As many signs of each kind add up to exactly 0.
+        return self._plain_trial(self._preoutputs(features, fixed, offset, count))
+
+    def _features(self, X: np.ndarray, count: int, side: str) -> tuple[np.ndarray, bool, float]:
+        """s is a matrix of features times standard normals, or ones if those are fixed, plus an
+        offset."""
+        if side == "glm":
+            return self._glm_features(X), False, self._glm[3]
+        if not is_plain_linear(self.options):
+            return self._network_features(X, count), self.fixed, 0.0
+        # Given the later layers, the first is a GLM's weights, times a product of χ variables.
+        widths, shape = self.options["p"], (len(X), count, 1, 1)
+        squares = [self.rng.chisquare(p, shape) / p for p in widths[: len(widths) - self.fixed]]
+        scale = self.options["gain"] ** len(widths) * np.sqrt(np.prod(squares, axis=0))
+        return scale * X[:, None], False, 0.0
+
+    def _preoutputs(self, features: np.ndarray, fixed: bool, offset: float, count: int) -> Any:
+        shape = len(features), count, features.shape[-1], 1
+        s = (features @ (np.ones if fixed else self.rng.standard_normal)(shape))[..., 0] + offset
+        return s.round(12)  # As many signs of each kind add up to exactly 0.
 
     def _gaussian_trial(self, features: np.ndarray) -> Trial:
         """The last weights are integrated out, so that each candidate is a Gaussian process."""

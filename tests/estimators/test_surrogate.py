@@ -49,6 +49,7 @@ def test_the_smoothed_channel_is_a_law_with_the_right_mean_and_slope(options, fl
         {"readout": "probit", "activation": "relu"},
         thorough({"p": (4, 3), "side_information": 1, "covariance": "power:1"}),
         thorough({"second_layer": "ones", "activation": "relu", "flip": 0.1}),
+        pytest.param({"p": (4, 3), "bias_variance": 0.5}, marks=pytest.mark.exhaustive),
     ],
     ids=str,
 )

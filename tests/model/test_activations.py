@@ -26,8 +26,10 @@ def test_published_constants(activation, rho, root_epsilon):
 def test_constants_match_adaptive_quadrature(name, gain):
     phi, model = ACTIVATIONS[name], make_model(activation=name, gain=gain)
     rho = gaussian_mean(lambda z: z * phi(gain * z))
-    epsilon = gaussian_mean(lambda z: (phi(gain * z) - rho * z) ** 2)
-    assert (model.rho, model.epsilon) == pytest.approx((rho, epsilon), rel=1e-8, abs=1e-12)
+    mean = gaussian_mean(lambda z: phi(gain * z))
+    epsilon = gaussian_mean(lambda z: (phi(gain * z) - mean - rho * z) ** 2)
+    found = model.rho, model.epsilon, model.glm.intercept or 0
+    assert found == pytest.approx((rho, epsilon, mean), rel=1e-8, abs=1e-12)
 
 
 def test_a_users_activation_may_have_kinks_anywhere():
@@ -77,7 +79,8 @@ def test_a_hermite_series_is_numpys_and_has_its_constants(seed):
     assert evaluate(model.activation.function, x) == pytest.approx(expected, rel=1e-9)
     variances = series**2 * special.factorial(np.arange(len(series)))
     assert model.rho == pytest.approx(series[1], rel=1e-8)
-    assert model.epsilon == pytest.approx(variances.sum() - variances[1], rel=1e-8)
+    assert model.epsilon == pytest.approx(variances[2:].sum(), rel=1e-8)
+    assert model.glm.intercept == pytest.approx(abs(series[0]), rel=1e-8)
 
 
 def test_equal_hermite_series_are_one_activation():

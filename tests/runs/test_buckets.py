@@ -17,13 +17,15 @@ MODELS = {
     "surrogate": {"d": 8, "n": 6, "readout": "tanh"},
     "ones": {"d": 5, "p": 3, "n": 7, "second_layer": "ones", "activation": "relu"},
     "rotation": {"d": 4, "n": 5, "sampler": "rotation", "side_information": 1},
+    "biases": {"d": 4, "n": 5, "activation": "relu", "bias_variance": 0.5},
+    "few inputs": {"d": 2, "n": 7, "activation": "relu", "estimator": "surrogate"},
     "deep": {"d": 8, "n": 9, "depth": 2},
     "guided": {"d": 8, "n": 9, "readout": "sign", "flip": 0.1, "estimator": "surrogate"},
 }
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("case", exhaustive(MODELS, "ones", "rotation", "deep", "guided"))
+@pytest.mark.parametrize("case", exhaustive(MODELS, *list(MODELS)[2:]))
 def test_padding_changes_no_record(case, monkeypatch):
     def run():
         return bnn_equiv.compare(**MODELS[case], **BRIEF, precision="float64", batch_size=4)

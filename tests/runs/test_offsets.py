@@ -1,4 +1,4 @@
-"""Intercepts and biases from end to end, against brute force."""
+"""Intercepts, biases and temperatures from end to end, against brute force."""
 
 import pytest
 
@@ -27,6 +27,8 @@ CASES = {
         {"sampler": "blocks", "datasets": 4096},
     ),
     "no gradient": (BIASES | {"activation": "sign", "readout": "sign"}, {"sampler": "blocks"}),
+    "cold": (RELU | BIASES | {"temperature": 0.5}, {}),
+    "hot signs": (RELU | {"temperature": 2, "readout": "probit"}, {}),
     "the mean as noise": (RELU | BIASES | {"intercept": False}, {}),
 }
 
