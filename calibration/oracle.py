@@ -290,5 +290,6 @@ class Oracle:
                 log_like += y @ fits / noise
             control = (n - np.sum(z**2, axis=-1)) / 2
         means = (1 - 2 * flip) * f[..., n:]
-        floor = (squares[..., n:] - means**2).mean(axis=(1, 2))[:, None]
+        like_teachers = slice(None if self.T == 1 else TEACHERS)
+        floor = (squares[..., n:] - means**2)[:, like_teachers].mean(axis=(1, 2))[:, None]
         return Trial(log_like, lambda like, some: like @ means[:, some], floor, control)
