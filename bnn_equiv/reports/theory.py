@@ -217,8 +217,8 @@ def curve(
         solvable = plain and is_built_in(config["activation"])
         if "_gap" in name and solvable and not mixes_problems(series, "alpha"):
             names = "d", "p", "depth", "noise", "activation", "gain", "readout", "flip"
-            given = filter(config.__contains__, (*names, *_OF_LAYERS))
-            options = {k: str(config[k]).strip("[]()").replace("'", "") for k in given}
+            given = ((k, config[k]) for k in (*names, *_OF_LAYERS) if k in config)
+            options = {k: tuple(own) if isinstance(own, list) else own for k, own in given}
             return x, np.array(_gaps(tuple(x), **options).get(name, [None] * count), float)
     return series.x[known], stored[known]
 
