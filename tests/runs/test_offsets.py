@@ -27,7 +27,10 @@ CASES = {
         {"sampler": "blocks", "datasets": 4096},
     ),
     "no gradient": (BIASES | {"activation": "sign", "readout": "sign"}, {"sampler": "blocks"}),
-    "cold": (RELU | BIASES | {"temperature": 0.5}, {}),
+    "cold": (
+        {"activation": "relu", "bias_variance": 0.2, "temperature": 0.7, "readout": "tanh"},
+        {"datasets": 4096},
+    ),
     "hot signs": (RELU | {"temperature": 2, "readout": "probit"}, {}),
     "the mean as noise": (RELU | BIASES | {"intercept": False}, {}),
 }
