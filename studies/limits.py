@@ -131,13 +131,13 @@ def _offsets(ax: Axes, relu: pd.DataFrame) -> None:
     name, tables = "free_entropy_gap", _models(relu)
     tables["ReLU, no intercept"] = without_intercept(relu)
     for (label, table), style in zip(tables.items(), marks.styles(), strict=False):
-        page.plot(ax, table, "d", name, **_line(*style, label))
+        page.plot(ax, table, "d", name, np.sign(table[name]), **_line(*style, label))
     plain = tables["ReLU"]
     predicted = prediction.coefficients(plain, name) / plain["d"]
     ax.plot(plain["d"], predicted, color=THEORY, label="ReLU, predicted", **marks.PREDICTED)
-    ax.set(yscale="log", ylabel=GAPS[name])
+    ax.set(yscale="log", ylabel=f"size of the {GAPS[name]}", ylim=(3e-6, 0.5))
     marks.label_x(ax, "d", list(plain["d"]), log=True)
-    marks.finish(ax, loc="lower left")
+    marks.finish(ax, loc="lower left", ncols=2, columnspacing=0.6)
 
 
 def _line(colour: str, marker: str, label: str) -> dict[str, object]:
