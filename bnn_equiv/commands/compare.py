@@ -96,7 +96,7 @@ def execute(job: Comparison, head_start: Work | None = None) -> Result:
         problem, tails = estimator.problem, _tails(estimator)
         records = gather(run, budget, rounds, make, "sampling", review)
         known = biases.of_chains(records, problem.n)
-        safeguards = _safeguards(estimator, layout, plan, records)
+        safeguards = safeguards_of(estimator, layout, plan, records)
         safeguards = safeguards._replace(tails=tails, biases=biases.combined(known))
         estimates = _estimates(config, records, safeguards)
         floor = problem.student.noise * (problem.matched and problem.student.additive)
@@ -213,7 +213,7 @@ def _tails(estimator: Estimator) -> dict[str, Scatter]:
     return sided | dict.fromkeys(estimator.errors_in_place, error)
 
 
-def _safeguards(
+def safeguards_of(
     estimator: Estimator, layout: Layout, plan: Plan, records: pd.DataFrame
 ) -> Safeguards:
     problem, model, more = estimator.problem, estimator.problem.student, estimator.errors_in_place

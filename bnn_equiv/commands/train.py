@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bnn_equiv.commands.compare import safeguards_of
 from bnn_equiv.commands.preparation import FOR_ONE_RUN, Job, Loader, complete, fingerprints_of
 from bnn_equiv.commands.sample import fitting
 from bnn_equiv.commands.sample.dataset import Dataset, load_dataset
@@ -18,15 +20,15 @@ from bnn_equiv.config.resolve import json_data
 from bnn_equiv.config.sample import SampleConfig, TrainConfig
 from bnn_equiv.diagnostics import biases, checks
 from bnn_equiv.diagnostics.findings import Finding, alarm
-from bnn_equiv.estimators.errors import chain_predictions
-from bnn_equiv.estimators.estimator import ChainOutputs, Estimator
-from bnn_equiv.estimators.plan import Layout, Plan
+from bnn_equiv.estimators.plan import Plan
 from bnn_equiv.estimators.prediction import distance_error, misclassified, over_rows
+from bnn_equiv.estimators.process import glm_error_moments
 from bnn_equiv.execution.compiler import run_on_host
 from bnn_equiv.execution.resources import allocate
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.summary import summarise
 from bnn_equiv.learners import excess_risk, regression
+from bnn_equiv.learners.bayes import ERROR, BayesPredictor, offered
 from bnn_equiv.learners.learner import Fit, Settings
 from bnn_equiv.learners.trainer import (
     Methods,
@@ -38,9 +40,9 @@ from bnn_equiv.learners.trainer import (
     prepare_methods,
 )
 from bnn_equiv.model.network import Data, Model
-from bnn_equiv.pilot.planning import make_plan, mended, pilot_for
+from bnn_equiv.pilot.planning import OutdoneError, make_plan, mended, pilot_for, with_spreads
 from bnn_equiv.problems.building import load_law, sized
-from bnn_equiv.problems.cases import NETWORK, DatasetStream, Stage
+from bnn_equiv.problems.cases import NETWORK, DatasetStream
 from bnn_equiv.problems.observables import Observable
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.averaging import Estimate, Safeguards, average, normal
@@ -57,25 +59,6 @@ _OF_POSTERIOR = {
     "test_log_likelihood": "network_log_likelihood",
 }
 """These scores of `sample` get the names of `train`. The bias is free of the chains' own noise."""
-
-
-class BayesPredictor(Estimator):
-    """Chains on the network's posterior alone."""
-
-    name = "general"
-
-    def layout(self, nodes: int | None) -> Layout:
-        return super().layout(None)._replace(glm=None)
-
-    def stored_name(self, layout: Layout) -> str:
-        return "mismatch" if self.problem.mismatched else self.name
-
-    def draws_per_tau(self, layout: Layout, stage: Stage) -> tuple[float, float]:
-        return 32, 16
-
-    def reduce(self, outputs: ChainOutputs, sampler: Sampler) -> Columns:
-        """It adds no estimate: `excess_risk` takes its error, on the learners' test labels."""
-        return {}
 
 
 @dataclass(frozen=True)
@@ -117,50 +100,39 @@ def execute(job: Training) -> Result:
 
 def _on_datasets(job: Training) -> Result:
     config, problem, methods = job.config, job.problem, job.methods
-    bayes, source = BayesPredictor(problem), DatasetStream(config.seed)
+    source = DatasetStream(config.seed)
     training = hardware, batching = allocate_training(config, problem, methods)
-    if resources := allocate(config, problem) if config.bayes else None:
-        bayes = complete(config, bayes, job.observables)
     targets = ("excess_error" if config.bayes else "test_error",)
     # A method that diverges must not cut the others short, unless nothing else would end the run.
     vital = () if config.datasets or config.time_limit else targets
     budget = Budget(targets, **{name: getattr(config, name) for name in BUDGET}, vital=vital)
 
-    limit = budget.time_limit
-    with running("train", config, job.fingerprints, job.clock, time_limit=limit) as run:
+    with running("train", config, job.fingerprints, job.clock, time_limit=budget.time_limit) as run:
         theory, theory_notes = summarise(problem)
         run.resume()
         trainer = Trainer(problem, methods, training, run)
-        sampler = Sampler(bayes, resources, run) if resources else None
-        executors = [trainer.executor, *([sampler.executor] if sampler else [])]
-
-        def pilot() -> dict[str, Any]:
-            own = plan_of(methods, hardware.precision, problem.test_points)
-            if sampler is None:
-                return own
-            trials = pilot_for(bayes, sampler, config, limit)
-            trials.prepare()
-            return own | {"bayes": make_plan(bayes, trials, config).to_dict()}
+        plan, chains = _planned(job, run, plan_of(methods, hardware.precision, problem.test_points))
+        executors = [trainer.executor, *([chains.sampler.executor] if chains else [])]
 
         def make(numbers: np.ndarray) -> pd.DataFrame:
             indices = config.first_dataset + numbers
             fits = trainer.train(source.cases(problem.student, NETWORK, indices, 0.0))
-            if sampler is None:
-                return excess_risk.make_records(indices, *fits, None)
-            latest = Plan.from_dict(plan["bayes"]).latest()
+            if chains is None:
+                return excess_risk.make_records(indices, *fits)
+            (bayes, sampler), latest = chains, Plan.from_dict(plan["bayes"]).latest()
             outputs = bayes.run_chains(sampler, latest, source, indices)
-            predictions = chain_predictions(outputs.chains[NETWORK], problem.student)
-            return excess_risk.make_records(indices, *fits, predictions).join(
-                bayes.records(outputs, sampler)
-            )
+            own = bayes.records(outputs, sampler)
+            error = own.pop(ERROR).to_numpy() if ERROR in own else None
+            found = excess_risk.make_records(indices, *fits, bayes.predictions(outputs), error)
+            return found.join(own)
 
         def next_round(need: Need) -> Rounds:
             rounds = Rounds.equal(batching.size, batching.workers)
             if batching.most:
                 seconds = core_seconds(problem, methods)
-                if sampler:
-                    operations = bayes.operations(sampler.costs, Plan.from_dict(plan["bayes"]))
-                    seconds += operations / sampler.costs.rate
+                if chains:
+                    costs, own = chains.sampler.costs, Plan.from_dict(plan["bayes"])
+                    seconds += chains.bayes.operations(costs, own) / costs.rate
                 rounds = Rounds.filling(executors, seconds, need)
             run.compile(*executors)
             if not need.done:
@@ -168,21 +140,17 @@ def _on_datasets(job: Training) -> Result:
             return rounds
 
         def review(records: pd.DataFrame) -> int:
-            if sampler is None:
+            if chains is None:
                 return 0
             own = mended(Plan.from_dict(plan["bayes"]), records, config, run.inherited["datasets"])
             plan["bayes"] = own.to_dict()
             return own.mended_after
 
-        plan = run.tuned("plan", pilot)
         records = gather(run, budget, next_round, make, review=review)
         notes = map(Finding, [*load_law(config).notes, *theory_notes])
-        finite = [x for x in select(records, ESTIMATE) if np.isfinite(records[x]).all()]
         summaries = {name: excess_risk.summarise(records, name) for name in plan["methods"]}
         biased = list(excess_risk.chain_biases(records, plan["methods"], problem.n))
-        stopping = excess_risk.stopping_biases(records, plan["methods"])
-        average = Safeguards(biases=biases.combined(biased, stopping)).average
-        estimates = {x: average(records[x].to_numpy(), x, len(records)) for x in finite}
+        estimates = _averages(records, plan, chains, biased)
         findings = [*_review(records, plan), *biases.findings(biased, records)]
         return run.finish(
             [*findings, *map(Finding, config.unused()), *budget.missed(records, estimates), *notes],
@@ -196,10 +164,66 @@ def _on_datasets(job: Training) -> Result:
         )
 
 
+class Chains(NamedTuple):
+    bayes: BayesPredictor
+    sampler: Sampler
+
+
+def _planned(job: Training, run: Run, own: dict[str, Any]) -> tuple[dict[str, Any], Chains | None]:
+    """Add the Bayes predictor's plan to the learners' `own`. Its estimator is the first that fits
+    in the memory, unless the pilot finds a plain one cheaper."""
+    config, state = job.config, run.checkpointer.state
+    if not config.bayes:
+        return run.tuned("plan", lambda: own), None
+    settled = state.get("plan") or (run.inherited if run.inherited["datasets"] else {})
+
+    def pilot(bayes: BayesPredictor, sampler: Sampler) -> dict[str, Any]:
+        trials = pilot_for(bayes, sampler, config, config.time_limit)
+        trials.prepare()
+        plan = make_plan(bayes, trials, config, may_switch=not settled)
+        plan = with_spreads(plan, bayes, sampler, config) if bayes.scored_by == "distance" else plan
+        return own | {"scored_by": bayes.scored_by, "bayes": plan.to_dict()}
+
+    for bayes in offered(job.problem, config.chains, settled):
+        if "outdone" in state and not bayes.plain:
+            continue
+        try:
+            resources = allocate(config, bayes.problem, bayes.costs)
+        except ConfigError:
+            if settled or bayes.plain:
+                raise
+            continue
+        bayes = complete(config, bayes, job.observables)
+        chains = Chains(bayes, Sampler(bayes, resources, run))
+        try:
+            return run.tuned("plan", partial(pilot, *chains)), chains
+        except OutdoneError:
+            run.checkpointer.settle(outdone=True)
+    raise ConfigError("this version lacks the estimator of the stored run", "out", "overwrite")
+
+
+def _averages(
+    records: pd.DataFrame, plan: dict[str, Any], chains: Chains | None, biased: list[biases.Bias]
+) -> dict[str, Estimate]:
+    """A sharp Bayes error has the safeguards that it has in `error`."""
+    finite = [x for x in select(records, ESTIMATE) if np.isfinite(records[x]).all()]
+    sizes, guards = [excess_risk.stopping_biases(records, plan["methods"])], Safeguards()
+    if chains and chains.bayes.scored_by == "distance" and ERROR in finite:
+        bayes = chains.bayes
+        guards = safeguards_of(bayes, bayes.layout(None), Plan.from_dict(plan["bayes"]), records)
+        if bayes.plain and (tail := glm_error_moments(bayes.problem)):
+            guards = guards._replace(tails={ERROR: tail})
+        error = guards.average(records[ERROR].to_numpy(), ERROR, len(records))
+        sizes.append(excess_risk.shared_doubt(records, plan["methods"], error))
+    average = guards._replace(biases=biases.combined(biased, *sizes)).average
+    return {x: average(records[x].to_numpy(), x, len(records)) for x in finite}
+
+
 def _review(records: pd.DataFrame, plan: dict[str, Any]) -> Iterator[Finding]:
     if "bayes" in plan:
         sampled = records.drop(columns=excess_risk.of_learners(records, plan["methods"]))
-        yield from checks.review(sampled, Plan.from_dict(plan["bayes"]).stages)
+        yield from checks.review(sampled, Plan.from_dict(plan["bayes"]).stages, coupled=True)
+        yield from checks.heavy_tails(sampled)
         yield from checks.hurry(plan["bayes"].get("cut_to"))
     elif len(records) < checks.FEW_DATASETS:
         yield Finding(f"Only {len(records)} datasets: the standard errors are rough.")
@@ -280,7 +304,7 @@ def _review_fits(
     fits: Mapping[str, Fit], dataset: Dataset, plan: Mapping[str, Any]
 ) -> tuple[list[Finding], dict[str, dict[str, float]]]:
     truth = np.asarray(dataset.held_out)[None]
-    record = excess_risk.make_records(np.arange(1), fits, truth, np.zeros(1), None)
+    record = excess_risk.make_records(np.arange(1), fits, truth, np.zeros(1))
     findings = [
         each
         for name in fits

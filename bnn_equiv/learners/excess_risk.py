@@ -1,10 +1,11 @@
 """The excess risk of learners over the Bayes predictor, on the same datasets and test points.
 
-For a method m, a record has m_error, against the teacher; m_excess, which is that less the Bayes
-predictor's error; and m_distance, the mean square distance between the two predictors. With a
-matched teacher the last two have one mean, and the distance varies far less.
+For a method m, a record has m_error; m_excess, which is that less the Bayes predictor's error; and
+m_distance, the mean square distance between the two predictors. With a matched teacher the last two
+have one mean. The distance varies far less, so it is then taken for the excess.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,8 +15,9 @@ import pandas as pd
 from bnn_equiv.diagnostics.biases import Bias, Sizes, of_chains, without
 from bnn_equiv.diagnostics.findings import Finding, alarm, listed
 from bnn_equiv.estimators.errors import distance
+from bnn_equiv.learners.bayes import ERROR
 from bnn_equiv.learners.learner import Fit
-from bnn_equiv.records.averaging import average
+from bnn_equiv.records.averaging import Estimate, average
 from bnn_equiv.records.columns import DETAIL, detail, parse, select
 
 _SCORES = "error", "excess", "distance"
@@ -35,20 +37,28 @@ def make_records(
     fits: Mapping[str, Fit],
     truth: np.ndarray,
     floor: np.ndarray,
-    bayes: np.ndarray | None,
+    bayes: np.ndarray | None = None,
+    bayes_error: np.ndarray | None = None,
 ) -> pd.DataFrame:
     """`truth` is the teacher's E[y | s], of shape (dataset, test), and `floor` the noise about it.
-    `bayes` has each chain's predictions."""
-    found = {"zero_error": floor + np.mean(truth**2, axis=-1)}
+    `bayes` has each chain's predictions. With the `bayes_error` of a matched teacher, each error is
+    that plus a distance from those, and the teacher is not used."""
+
+    def error(predictions: np.ndarray) -> np.ndarray:
+        if bayes is None or bayes_error is None:
+            return floor + np.mean((predictions - truth) ** 2, axis=-1)
+        return bayes_error + distance(predictions, bayes)
+
+    found = {"zero_error": error(np.zeros_like(truth))}
     if bayes is not None:
-        found["network_error"] = floor + distance(truth, bayes)
+        found[ERROR] = floor + distance(truth, bayes) if bayes_error is None else bayes_error
     for name, fit in fits.items():
         diverged = fit.diverged | ~np.isfinite(fit.predictions[:, -1]).all(axis=-1)
         predictions = np.where(diverged[:, None, None], np.nan, fit.predictions)
-        errors = floor[:, None] + np.mean((predictions - truth[:, None]) ** 2, axis=-1)
+        errors = np.column_stack([error(each) for each in predictions.swapaxes(0, 1)])
         found[f"{name}_error"] = errors[:, -1]
         if bayes is not None:
-            found[f"{name}_excess"] = errors[:, -1] - found["network_error"]
+            found[f"{name}_excess"] = errors[:, -1] - found[ERROR]
             found[f"{name}_distance"] = distance(predictions[:, -1], bayes)
         own = {"diverged": diverged, "unconverged": ~fit.converged & ~diverged, **(fit.found or {})}
         found |= {detail(name, key): np.asarray(values, float) for key, values in own.items()}
@@ -65,10 +75,12 @@ def with_headlines(found: Mapping[str, Any], names: Sequence[str]) -> dict[str, 
 
 
 def chain_biases(records: pd.DataFrame, names: Sequence[str], n: int) -> Iterator[Bias]:
-    """Give the biases of the Bayes predictor's error, which every excess and distance shares."""
+    """Give the biases of the Bayes predictor's error, which every excess and distance shares.
+    Those may have larger ones of their own."""
     paired = [f"{name}_{each}" for name in names for each in ("excess", "distance")]
-    for bias in of_chains(records.drop(columns=of_learners(records, names)), n):
-        shared = dict.fromkeys(paired, bias.sizes.get("network_error", 0.0))
+    finite = records.filter(paired).dropna(axis=1)
+    for bias in of_chains(records.drop(columns=of_learners(records, names)).join(finite), n):
+        shared = {x: max(bias.sizes.get(x, 0.0), bias.sizes.get(ERROR, 0.0)) for x in paired}
         yield bias._replace(sizes=with_headlines({**bias.sizes, **shared}, names))
 
 
@@ -79,6 +91,12 @@ def stopping_biases(records: pd.DataFrame, names: Sequence[str]) -> Sizes:
         if len(short := _flagged(records, name, "unconverged")):
             sizes |= without(records.filter([f"{name}_{each}" for each in _SCORES]), short)
     return with_headlines(sizes, names)
+
+
+def shared_doubt(records: pd.DataFrame, names: Sequence[str], bayes_error: Estimate) -> Sizes:
+    """Errors that contain the Bayes error get what its error bar has beyond its records' spread."""
+    beyond = math.sqrt(max(bayes_error.se**2 - records[ERROR].sem() ** 2, 0))
+    return with_headlines({f"{name}_error": beyond for name in (*names, "zero")}, names)
 
 
 def of_learners(records: pd.DataFrame, names: Sequence[str]) -> list[str]:

@@ -90,6 +90,8 @@ class Cases(NamedTuple):
     """How many of the samples the student sees, from the first on; None in place of all."""
     sequential: Any = None
     """Whether the test inputs stand for the sample that comes next, as the chain rule needs."""
+    weighted: Any = None
+    """Whether its teacher is picked by importance, if only some of an estimator's are."""
 
     def keys(self) -> Array:
         """Of one row: the keys of the inputs, the teacher, its test labels and the chains."""

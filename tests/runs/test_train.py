@@ -18,6 +18,8 @@ from bnn_equiv.runs import signals
 from tests.helpers import TINY
 from tests.oracles import Known, assert_agrees
 
+RELU = {"d": 16, "alpha": 4, "activation": "relu", "quiet": True}
+
 
 def own_ridge(X, y):
     w = np.linalg.solve(X.T @ X + 0.5 * np.eye(X.shape[1]), y @ X)
@@ -25,20 +27,64 @@ def own_ridge(X, y):
     return lambda X_new: X_new @ w
 
 
-def test_the_bayes_error_is_right_and_the_excess_is_the_distance_from_it(tmp_path):
-    result = bnn_equiv.train(**TINY, method=[own_ridge, "ridge"], penalty=0.5, datasets=2048)
-    assert result.status == "ok", result.warnings
-    records, estimates = result.records, result.estimates
-    # Plain Monte Carlo over 40,000 prior draws.
-    assert_agrees(estimates["network_error"], Known(0.4589, 0.0013), max_se=0.007)
-    assert_agrees(estimates["ridge_excess"], estimates["ridge_distance"], max_se=0.004)
-    assert estimates["excess_error"].value > 8 * estimates["excess_error"].se
-    assert estimates["excess_error"].se < estimates["test_error"].se / 2
-    assert records["own_ridge_error"].to_numpy() == pytest.approx(records["ridge_error"])
+def test_the_bayes_error_is_right_and_a_learner_has_that_plus_its_excess():
+    seen = []
 
-    alone = bnn_equiv.train(**TINY, penalty=0.5, datasets=9, bayes=False)
-    assert alone.records["test_error"].to_numpy() == pytest.approx(records["ridge_error"][:9])
+    def spy(X, y):
+        seen.append(y.copy())
+        return own_ridge(X, y)
+
+    result = bnn_equiv.train(**TINY, method=[spy, "ridge"], penalty=0.5, datasets=512)
+    assert result.status == "ok", result.warnings
+    assert result.plan["bayes"]["estimator"] == "gp"
+    records, estimates, with_bayes = result.records, result.estimates, np.array(seen[-512:])
+    # Plain Monte Carlo over 40,000 prior draws.
+    assert_agrees(estimates["network_error"], Known(0.4589, 0.0013), max_se=0.002)
+    assert estimates["excess_error"].value > 8 * estimates["excess_error"].se
+    assert records["spy_error"].to_numpy() == pytest.approx(records["ridge_error"])
+    assert records["ridge_excess"].to_numpy() == pytest.approx(records["ridge_distance"])
+
+    seen.clear()
+    alone = bnn_equiv.train(**TINY, method=[spy, "ridge"], penalty=0.5, datasets=8192, bayes=False)
     assert "network_error" not in alone.estimates
+    np.testing.assert_array_equal(seen[-8192:][:512], with_bayes)
+    for name, most in ("ridge_error", 0.005), ("zero_error", 0.02):
+        assert_agrees(estimates[name], alone.estimates[name], max_se=most)
+
+
+def test_with_relu_the_linear_learners_fit_an_intercept():
+    """0.239 is the GLM's limit. Without an intercept, the offset adds its variance 1/2π."""
+    options = RELU | {"method": "ridge,gamp", "bayes": False, "datasets": 256}
+    new, old = (bnn_equiv.train(**options, intercept=x).estimates for x in (True, False))
+    for name in "ridge_error", "gamp_error":
+        assert new[name].value == pytest.approx(0.24, abs=0.015)
+        assert new[name].se < 0.004
+        assert old[name].value > 0.24 + 1 / (2 * np.pi) - 4 * old[name].se > 0.3
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("options", "estimator"),
+    [
+        (RELU, "gp"),
+        (RELU | {"d": 8, "readout": "probit", "bias_variance": 0.3}, "surrogate"),
+        (TINY | {"activation": "relu", "readout": "tanh"}, "general"),
+    ],
+    ids=["gp", "surrogate", "general"],
+)
+def test_the_bayes_error_is_as_sharp_as_that_of_error(options, estimator):
+    methods = {"method": "gamp,ridge"}
+    found = bnn_equiv.train(**options, **methods, datasets=48)
+    sharp = bnn_equiv.error(**options, datasets=48, seed=1)
+    assert (found.status, found.plan["bayes"]["estimator"]) == ("ok", estimator), found.warnings
+    assert sharp.plan["estimator"] == estimator
+    known = sharp.estimates["network_error"]
+    assert_agrees(found.estimates["network_error"], known, max_se=1.5 * known.se)
+    alone = bnn_equiv.train(**options, **methods, datasets=4096, seed=2, bayes=False)
+    print(found, sharp, alone)
+    for name in "gamp_error", "ridge_error":
+        known = alone.estimates[name]
+        assert_agrees(found.estimates[name], known, max_se=0.7 * known.se * np.sqrt(4096 / 48))
 
 
 @pytest.mark.thorough
@@ -63,6 +109,7 @@ def test_on_labels_scaled_by_3_the_renormalised_kernel_beats_the_nngp():
         d=16, noise=1, teacher_readout=lambda s: 3 * s, method=methods, datasets=48
     )
     assert result.status == "ok", result.warnings
+    assert result.plan["scored_by"] == "teacher"
     closer = result.records["nngp_distance"] - result.records["renormalised_kernel_distance"]
     assert closer.mean() > 4 * closer.sem()
     assert closer.mean() > result.estimates["nngp_distance"].value / 2
@@ -135,6 +182,7 @@ def test_a_sweep_survives_a_signal_and_its_report_draws_both_figures(tmp_path):
         ({"overlaps": True, "bayes": False}, "posterior's draws"),
         ({"observables": {"ridge_error": len}}, "is taken"),
         ({"method": "nngp", "activation": "relu", "second_layer": "ones"}, "Gaussian last layer"),
+        ({"method": "renormalised-kernel", "depth": 2, "bias_variance": 1}, "between hidden"),
         ({"t_nodes": 2}, "no path"),
     ],
 )
