@@ -41,15 +41,15 @@ def make_records(
     bayes_error: np.ndarray | None = None,
 ) -> pd.DataFrame:
     """`truth` is the teacher's E[y | s], of shape (dataset, test), and `floor` the noise about it.
-    `bayes` has each chain's predictions. With the `bayes_error` of a matched teacher, each error is
-    that plus a distance from those, and the teacher is not used."""
+    `bayes` has each chain's predictions. With the `bayes_error` of a matched teacher, a method's
+    error is that plus its distance from those."""
 
     def error(predictions: np.ndarray) -> np.ndarray:
         if bayes is None or bayes_error is None:
             return floor + np.mean((predictions - truth) ** 2, axis=-1)
         return bayes_error + distance(predictions, bayes)
 
-    found = {"zero_error": error(np.zeros_like(truth))}
+    found = {"zero_error": floor + np.mean(truth**2, axis=-1)}
     if bayes is not None:
         found[ERROR] = floor + distance(truth, bayes) if bayes_error is None else bayes_error
     for name, fit in fits.items():
@@ -96,7 +96,7 @@ def stopping_biases(records: pd.DataFrame, names: Sequence[str]) -> Sizes:
 def shared_doubt(records: pd.DataFrame, names: Sequence[str], bayes_error: Estimate) -> Sizes:
     """Errors that contain the Bayes error get what its error bar has beyond its records' spread."""
     beyond = math.sqrt(max(bayes_error.se**2 - records[ERROR].sem() ** 2, 0))
-    return with_headlines({f"{name}_error": beyond for name in (*names, "zero")}, names)
+    return with_headlines({f"{name}_error": beyond for name in names}, names)
 
 
 def of_learners(records: pd.DataFrame, names: Sequence[str]) -> list[str]:

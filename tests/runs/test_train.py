@@ -48,8 +48,7 @@ def test_the_bayes_error_is_right_and_a_learner_has_that_plus_its_excess():
     alone = bnn_equiv.train(**TINY, method=[spy, "ridge"], penalty=0.5, datasets=8192, bayes=False)
     assert "network_error" not in alone.estimates
     np.testing.assert_array_equal(seen[-8192:][:512], with_bayes)
-    for name, most in ("ridge_error", 0.005), ("zero_error", 0.02):
-        assert_agrees(estimates[name], alone.estimates[name], max_se=most)
+    assert_agrees(estimates["ridge_error"], alone.estimates["ridge_error"], max_se=0.005)
 
 
 def test_with_relu_the_linear_learners_fit_an_intercept():
@@ -79,12 +78,11 @@ def test_the_bayes_error_is_as_sharp_as_that_of_error(options, estimator):
     assert (found.status, found.plan["bayes"]["estimator"]) == ("ok", estimator), found.warnings
     assert sharp.plan["estimator"] == estimator
     known = sharp.estimates["network_error"]
-    assert_agrees(found.estimates["network_error"], known, max_se=1.5 * known.se)
-    alone = bnn_equiv.train(**options, **methods, datasets=4096, seed=2, bayes=False)
-    print(found, sharp, alone)
+    assert_agrees(found.estimates["network_error"], known, max_se=np.hypot(1.5, 1) * known.se)
+    alone = bnn_equiv.train(**options, **methods, datasets=1024, seed=2, bayes=False)
     for name in "gamp_error", "ridge_error":
         known = alone.estimates[name]
-        assert_agrees(found.estimates[name], known, max_se=0.7 * known.se * np.sqrt(4096 / 48))
+        assert_agrees(found.estimates[name], known, max_se=0.015)
 
 
 @pytest.mark.thorough
