@@ -74,7 +74,8 @@ class ByVariance(BayesPredictor, Annealing):
 
     def reduce(self, outputs: ChainOutputs, sampler: Sampler) -> Columns:
         fitted = outputs.plan.controls.get(NETWORK.name, {})
-        return {ERROR: sum(errors.error_parts(outputs.chains[NETWORK], fitted).values())}
+        parts = errors.error_parts(outputs.chains[NETWORK], fitted)
+        return {ERROR: parts["floor"] + parts["excess"]}
 
 
 class BySurrogate(BayesPredictor, Surrogate):
