@@ -91,7 +91,7 @@ class Expansion:
             known, total, h = (
                 np.append(x.coef, [0, 0])[1:3, None] for x in (slope, square, offset)
             )
-            velocity, half = self.glm.rho**2 * q * known * IN_K + total * IN_M + h * IN_H
+            velocity, half = known * IN_K * (self.glm.rho**2 * q) + total * IN_M + h * IN_H
             return score.along(velocity, 2 * half)
 
         own = bend(self.network.slope, self.network.square, self.b * self.network.drift)
@@ -162,7 +162,7 @@ class Expansion:
         moves[3, 4] = moves[5, 5] = 1
         H = prior + np.triu(prior, 1).T + self.alpha * moves.T @ score.hessian @ moves
         J = H[3:, :3] @ np.linalg.solve(H[:3, :3], H[:3, 3:]) - H[3:, 3:]
-        return J - np.outer(J[2], J[2]) / J[2, 2] if self.glm.intercept and J[2, 2] else J
+        return J - np.outer(J[2], J[2]) / J[2, 2] if self.glm.intercept and abs(J[2, 2]) > 1e-100 else J
 
 
 def _asymmetries(score: Score) -> tuple[complex, complex]:
