@@ -162,7 +162,11 @@ class Expansion:
         moves[3, 4] = moves[5, 5] = 1
         H = prior + np.triu(prior, 1).T + self.alpha * moves.T @ score.hessian @ moves
         J = H[3:, :3] @ np.linalg.solve(H[:3, :3], H[:3, 3:]) - H[3:, 3:]
-        return J - np.outer(J[2], J[2]) / J[2, 2] if self.glm.intercept and abs(J[2, 2]) > 1e-100 else J
+        return (
+            J - np.outer(J[2], J[2]) / J[2, 2]
+            if self.glm.intercept and abs(J[2, 2]) > 1e-100
+            else J
+        )
 
 
 def _asymmetries(score: Score) -> tuple[complex, complex]:

@@ -1,9 +1,11 @@
 """The formula for the gaps' 1/d term. The studies set it beside the samplers."""
 
 import json
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from scipy import special, stats
@@ -198,6 +200,23 @@ def test_the_mean_over_the_intercept_gives_the_law_of_one_label(activation, func
     found = values["free_entropy_gap_coefficient"] + values["mutual_information_gap_coefficient"]
     assert found == pytest.approx(expected, rel=2e-3)
     assert "misclassification_gap" in values
+
+
+@pytest.mark.parametrize(
+    ("activation", "readout", "bias", "least_d"),
+    [("relu", "identity", 0, 64), ("relu", "probit", 0, 16), ("tanh", "identity", 0.5, 16)],
+)
+def test_the_samplers_stored_gaps_extrapolate_to_it(activation, readout, bias, least_d):
+    """Below `least_d` the third order shows. Without the terms of a channel that is not symmetric,
+    the coefficients for probit would move by 0.025 and 0.077."""
+    table = pd.read_csv(Path(__file__).parents[2] / "docs/studies/relu.csv")
+    model = {"activation": activation, "readout": readout, "bias_variance": bias, "depth": 1}
+    table = table[(table[[*model]] == pd.Series(model)).all(axis=1) & (table.d >= least_d)]
+    values = theory(**model)
+    for gap in GAPS:
+        found = {row.d: (row[gap], row[f"{gap}_se"]) for _, row in table.iterrows()}
+        coefficient = values[f"{gap}_coefficient"]
+        assert_extrapolates(found, coefficient, 0.004 / abs(coefficient))
 
 
 @pytest.mark.parametrize(("depth", "bias"), [(1, 0), (1, 0.5), (2, 0)])
