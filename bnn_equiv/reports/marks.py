@@ -13,7 +13,10 @@ from matplotlib.ticker import NullLocator, ScalarFormatter
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.reports.text import ends
 
-NETWORK, GLM, GAMP, THEORY = "#0072B2", "#D55E00", "#009E73", "#555555"
+NETWORK = "#0072B2"
+GLM = "#D55E00"
+GAMP = "#009E73"
+THEORY = "#555555"
 LINES: dict[str, Any] = {"linestyle": "-", "linewidth": 1}
 LIMIT: dict[str, Any] = {"linestyle": "--", "linewidth": 1}
 PREDICTED: dict[str, Any] = {"linestyle": "-.", "linewidth": 1}
