@@ -124,9 +124,9 @@ def test_a_tempered_posterior_of_a_table_matches_brute_force(readout):
     rng, law, T = np.random.default_rng(0), LAWS[readout], 2.5
     x = rng.normal(size=(8, 2))
     y = law.draw(x @ [0.8, -0.5], rng)
-    table = np.column_stack([x, y])
+    tables = {"data": (x[:5], y[:5]), "predict": (x[5:], y[5:])}
     options = {"p": 3, "noise": 0.3, "readout": readout, "temperature": T, "quiet": True}
-    result = bnn_equiv.sample(data=table[:5], predict=table[5:], **options, target_se=0.02)
+    result = bnn_equiv.sample(**tables, **options, target_se=0.02, keep_weights=2000)
     assert result.status == "ok", result.warnings
     for name in "glm_log_evidence", "log_evidence":
         s = Prior(3, T, T, glm="glm" in name).sampler()(rng, x / np.sqrt(2), 10**6)
@@ -134,7 +134,9 @@ def test_a_tempered_posterior_of_a_table_matches_brute_force(readout):
         like = densities[:, :5].prod(axis=1) ** (1 / T)
         z = mean_of(like)
         assert_agrees(result.estimates[name], Known(np.log(z.value), z.se / z.value), max_se=0.025)
-    for found, mean in zip(result.predictions, like @ law.mean(s[:, 5:]) / like.sum(), strict=True):
+    predictions = result.predictions + result.predict(x[5:]).to_dict("records")
+    means = like @ law.mean(s[:, 5:]) / like.sum()
+    for found, mean in zip(predictions, [*means, *means], strict=True):
         assert_agrees(Estimate(found["mean"], found["se"]), Known(mean, 0.002), max_se=0.03)
     # A new label has the channel's own law, with no temperature.
     score = np.log(like @ densities[:, 5:] / like.sum()).mean()
