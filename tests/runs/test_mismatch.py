@@ -94,7 +94,7 @@ def test_a_tempered_student_matches_brute_force(readout, temperature):
 @pytest.mark.parametrize(
     ("readout", "temperature", "teacher", "options"),
     [
-        ("identity", 0.5, Prior(3, 2.25), {"teacher_gain": 1.5}),
+        ("identity", 0.5, Prior(3, 2.25), {"teacher_gain": 1.5, "datasets": 8192}),
         ("probit", 3.0, Prior(3, 2, 0.5), {"teacher_prior_variance": "2,0.5"}),
         ("probit", 0.4, Prior(3, 2.25), {"teacher_gain": 1.5, "student_model": "glm"}),
         ("identity", 2.0, Prior(), {"teacher_model": "glm"}),
