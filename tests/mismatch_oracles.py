@@ -80,3 +80,28 @@ def linear_excess(d, n, student, teacher, datasets=20_000):
         return np.sum(chances * T**2 * q * np.sqrt(spectrum) * y / variances, axis=1)
 
     return mean_of(np.mean((mean_weights(*student) - mean_weights(*teacher)) ** 2, axis=1))
+
+
+def collapsed_excess(student, teacher, noise, temperature, *, d=2, n=3, sets=500, draws=400):
+    """For the identity readout, with the last layer integrated out. Unlike `brute_force` it holds
+    where the labels lie far out in the student's prior, as they do for a cold one."""
+    rng, other, rows = np.random.default_rng(9), teacher.sampler(), []
+
+    def posterior_mean(prior, noise, X, y):
+        F = np.tanh(np.sqrt(prior.hidden) * X @ rng.normal(size=(draws, d, prior.p)))
+        K = prior.last * F @ F[:, :n].mT / prior.p
+        C = K[:, :n] + noise * np.eye(n)
+        r = np.linalg.solve(C, y[None])
+        fits = -np.sum(r * y, axis=1) - np.linalg.slogdet(C)[1][:, None]
+        return np.sum(special.softmax(fits / 2, axis=0)[:, None] * (K[:, n:] @ r), axis=0)
+
+    for _ in range(sets):
+        X = rng.normal(size=(n + 6, d)) / np.sqrt(d)
+        y = other(rng, X[:n], 24).T + np.sqrt(noise) * rng.normal(size=(n, 24))
+        first, second = (
+            posterior_mean(student, temperature * noise, X, y)
+            - posterior_mean(teacher, noise, X, y)
+            for _ in range(2)
+        )
+        rows.append(np.mean(first * second))
+    return mean_of(rows)

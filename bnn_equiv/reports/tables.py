@@ -217,7 +217,7 @@ def _train(result: Result) -> Paragraphs:
         "gibbs_error": "Gibbs error",
         "misclassification": "misclassification",
     }
-    kinds |= {"excess": "excess over Bayes"}
+    kinds |= {"excess": "excess over Bayes" if is_matched(result) else "excess over it"}
     kinds |= {"distance": "distance from it"} if plan.get("scored_by") != "distance" else {}
     kinds[f"minus_{plan['methods'][0]}"] = f"less {predictors(result)[plan['methods'][0]]}"
     of_any = {kind for kind in kinds for name in plan["methods"] if f"{name}_{kind}" in estimates}

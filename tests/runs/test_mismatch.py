@@ -94,7 +94,6 @@ def test_a_tempered_student_matches_brute_force(readout, temperature):
 @pytest.mark.parametrize(
     ("readout", "temperature", "teacher", "options"),
     [
-        ("identity", 0.5, Prior(3, 2.25), {"teacher_gain": 1.5, "datasets": 8192}),
         ("probit", 3.0, Prior(3, 2, 0.5), {"teacher_prior_variance": "2,0.5"}),
         ("probit", 0.4, Prior(3, 2.25), {"teacher_gain": 1.5, "student_model": "glm"}),
         ("identity", 2.0, Prior(), {"teacher_model": "glm"}),
@@ -103,6 +102,14 @@ def test_a_tempered_student_matches_brute_force(readout, temperature):
 def test_a_tempered_students_excess_matches_brute_force(readout, temperature, teacher, options):
     crossed = "teacher_model" in options
     assert_tempered_run_is_right(readout, temperature, teacher, options, glm_teacher=crossed)
+
+
+@pytest.mark.exhaustive
+def test_a_cold_students_excess_matches_a_sum_over_hidden_layers():
+    result = bnn_equiv.error(**TINY, temperature=0.5, teacher_gain=1.5, datasets=4096)
+    assert result.status == "ok", result.warnings
+    exact = mismatch_oracles.collapsed_excess(Prior(3, 0.5, 0.5), Prior(3, 2.25), 0.3, 0.5)
+    assert_agrees(result.estimates["excess_error"], exact, max_se=exact.value / 30)
 
 
 @pytest.mark.thorough
