@@ -55,7 +55,7 @@ class FirstOrder:
             terms, errors, nodes = self._converged(alpha, limit)
             gaps = {name: rounded(x.sum() / d, errors[name] / d) for name, x in terms.items()}
             reason = _out_of_range(self._model, alpha) or self._unlearnt(alpha * d, nodes)
-            reason = reason or self._too_large(gaps, limit)
+            reason = reason or self._too_large(gaps, limit) or self._cancelling(terms)
         except Unresolved as error:
             return {REASON: str(error)}
         values: dict[str, Any] = {}
@@ -78,6 +78,13 @@ class FirstOrder:
         left = [1 / (1 + n * self._glm.intercept**2 * each) for each in fishers]
         if self._glm.intercept and np.dot([x.chance for x in nodes], left) > most:
             return "at these sizes the data say too little about the intercept"
+        return None
+
+    def _cancelling(self, terms: dict[str, np.ndarray], least: float = 0.1) -> str | None:
+        """An intercept makes the second order large. It takes over if the sum of the first order's
+        terms is under the share `least` of their sizes."""
+        if self._glm.intercept and any(abs(x.sum()) < least * abs(x).sum() for x in terms.values()):
+            return "the terms in 1/d nearly cancel, so that the next order matters"
         return None
 
     def _too_large(self, gaps: dict[str, float], limit: dict[str, Any]) -> str | None:

@@ -365,6 +365,7 @@ def test_a_list_of_alphas_has_gaps_where_it_can_and_is_stored(tmp_path):
         ({"d": 7, "p": 100, "n": 4}, "d and p of at least 8"),
         ({"d": 8, "depth": 20}, "d and p of at least 20"),
         ({"d": 32, "activation": "hermite:0.01,1,0.2"}, "too little about the intercept"),
+        ({"d": 32, "activation": "relu", "readout": "probit"}, "nearly cancel"),
         # Its term in 1/d would make the squared error negative.
         ({"d": 32, "activation": "hermite:0,1,0,0,0,0.05", "readout": "probit"}, "above the noise"),
     ],
