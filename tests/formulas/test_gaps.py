@@ -365,7 +365,6 @@ def test_a_list_of_alphas_has_gaps_where_it_can_and_is_stored(tmp_path):
         ({"d": 7, "p": 100, "n": 4}, "d and p of at least 8"),
         ({"d": 8, "depth": 20}, "d and p of at least 20"),
         ({"d": 32, "activation": "hermite:0.01,1,0.2"}, "too little about the intercept"),
-        ({"d": 32, "activation": "relu", "readout": "probit"}, "nearly cancel"),
         # Its term in 1/d would make the squared error negative.
         ({"d": 32, "activation": "hermite:0,1,0,0,0,0.05", "readout": "probit"}, "above the noise"),
     ],
@@ -435,3 +434,9 @@ def test_a_run_prints_the_prediction_beside_its_gap():
     (row,) = (x for x in result.text().splitlines() if x.startswith("Bayes error"))
     assert f"{result.estimates['error_gap']} {expected:.4g}" in " ".join(row.split())
     assert "* to first order in 1/d, from a heuristic formula" in result.text()
+
+
+def test_terms_that_nearly_cancel_give_no_gap():
+    values = bnn_equiv.theory(d=32, activation="relu", readout="probit", quiet=True).theory
+    assert "nearly cancel" in values["gaps_left_out"]
+    assert values.keys() & {"error_gap", "error_gap_coefficient"} == {"error_gap_coefficient"}
