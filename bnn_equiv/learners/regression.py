@@ -100,7 +100,7 @@ def variances(settings: Settings, choice: Choice, data: Data) -> Array:
     K, n, Q = _kernels(settings, data)[0], len(data.y), choice.get("Q", 1.0)
     own = jax.vmap(lambda x: wide_kernels(settings.model, x[None], 1)[0][0, 0])(data.X_test)
     K, own = (_rescaled(settings.model, each, Q) for each in (K, own))
-    penalty = choice.get("penalty", settings.noise)
+    penalty: Any = choice.get("penalty", settings.noise)
     factor = whitener(add_to_diagonal(K[:n], penalty))
     return own - jnp.sum((K[n:] @ factor.matrix.T) ** 2, axis=1)
 
