@@ -9,6 +9,7 @@ import bnn_equiv
 from bnn_equiv.config.sampling import StartsConfig
 from bnn_equiv.execution import hardware
 from bnn_equiv.execution.resources import UNFACTORED_CONDITION, choose_precision
+from bnn_equiv.numerics.arrays import precise
 from bnn_equiv.sampling import extensive
 from bnn_equiv.sampling.kernel import State, Tempered
 from bnn_equiv.sampling.split_hmc import SPLIT_HMC
@@ -32,6 +33,7 @@ def test_the_force_is_the_gradient_as_the_blur_vanishes(monkeypatch, activation,
 
 
 @pytest.mark.parametrize(("n", "noise"), [(100_000, 0.2), (200, 6e-4)])
+@precise
 def test_float32_resolves_the_energy_wherever_it_is_kept(n, noise):
     model = {"d": 6, "p": 3, "n": n, "noise": noise, "activation": "relu", "second_layer": "ones"}
     problem = bnn_equiv.problem(**model)
@@ -97,6 +99,7 @@ def follow(orbit, target, point):
 
 
 @pytest.mark.parametrize("half", extensive.ROUNDED)
+@precise
 def test_the_accept_step_sees_the_true_likelihood_however_the_force_rounds(half):
     problem = bnn_equiv.problem(d=6, p=3, n=300, noise=0.01, second_layer="ones")
     data, teacher = problem.dataset()
