@@ -40,7 +40,7 @@ def has_offset(options: Mapping[str, Any], fingerprints: Mapping[str, Any]) -> b
     def has_mean(key: str) -> bool:
         if own := fingerprints.get(key):
             # It ends with three Gaussian means of asinh φ, and then three of Z asinh φ.
-            return max(map(abs, own[-6:-3])) > 1e-12 * max(map(abs, own[-6:]))
+            return max(map(abs, own[-6:-3] or own)) > 1e-12 * max(map(abs, own[-6:]))
         if series := hermite_coefficients(options.get(key)):
             return any(series[:1] if _standard_arguments(options) else series[::2])
         return options.get(key) == "relu"
