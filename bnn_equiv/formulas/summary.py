@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.formulas.committee import committee
 from bnn_equiv.formulas.extensive import PROFILE, of_problem
 from bnn_equiv.formulas.gaps import REASON, FirstOrder
@@ -96,10 +95,7 @@ def _is_odd(model: Model) -> bool:
 
 def _lacks_offset(model: Model) -> bool:
     """Say whether the GLM counts an offset of the network's as noise."""
-    try:
-        full = GLM.equivalent_to(model.network, float(model.glm.mean_square))
-    except ConfigError:  # The network is so deep that little but its offset is left.
-        return True
+    full = GLM.equivalent_to(model.network, float(model.glm.mean_square))
     return not math.isclose(full.epsilon, model.epsilon, rel_tol=1e-6, abs_tol=1e-12 * full.signal)
 
 

@@ -247,12 +247,13 @@ def wide_kernel(
         rho, epsilon, shared = gain * rho, gain**2 * epsilon, gain**2 * shared + bias
         if not intercept:
             epsilon, shared = epsilon + shared, 0.0
-        sd = math.sqrt(rho**2 + epsilon)
+        # Deep in a network, all inputs may give one output.
+        sd = math.sqrt(max(rho**2 + epsilon, 1e-18 * shared))
         slope, remainder, shared, mean = _layer(activation, sd, shared)
         # Adding up the remainders spares ε the cancellation in m_L − ρ².
         rho, epsilon = rho * slope / sd, epsilon * (slope / sd) ** 2 + remainder
-        if not 1e-30 < rho**2 + epsilon < 1e30:
-            reason = f"the signal's variance is {rho**2 + epsilon:.0e} after layer {layer + 1}"
+        if not 1e-30 < (square := rho**2 + epsilon + shared) < 1e30:
+            reason = f"the signal's variance is {square:.0e} after layer {layer + 1}"
             raise ConfigError(f"{reason}, too far from 1 to compute with", "gain", "depth")
         if not intercept:
             epsilon, shared, mean = epsilon + shared, 0.0, 0.0

@@ -53,7 +53,8 @@ def has_offset(options: Mapping[str, Any], fingerprints: Mapping[str, Any]) -> b
 
 def _standard_arguments(options: Mapping[str, Any]) -> bool:
     """Whether the activation's arguments have the variance 1, at which each He_l has the mean 0."""
-    ones = "depth", "gain", "prior_variance", "teacher_gain", "teacher_prior_variance"
+    scales = "gain", "prior_variance"
+    ones = "depth", "temperature", *scales, *(f"teacher_{name}" for name in scales)
     return (
         all(options.get(key, 1) == 1 for key in ones)
         and not isinstance(options.get("teacher_p"), list)

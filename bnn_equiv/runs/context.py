@@ -244,7 +244,7 @@ class Run(Monitor):
         """
         result, state = self.earlier(), self.checkpointer.state
         stored = Work(result.plan, result.records, result.timing["run_s"]) if result else None
-        own = state.get("plan") or self.inherited
+        own = state.get("plan") or state.get("bayes plan") or self.inherited
         if cut_to(own) < self.time_limit:
             state.clear()
             self.checkpointer.settle(stamp=STAMP)

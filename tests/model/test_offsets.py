@@ -77,3 +77,11 @@ def test_the_kernel_holds_the_biases_and_the_prior_variances(activation):
 def test_biases_that_make_no_sense_are_refused(options, cause):
     with pytest.raises(bnn_equiv.ConfigError, match=f"bias_variance.*{cause}"):
         bnn_equiv.problem(**options)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_network_whose_depth_leaves_only_the_offset(intercept):
+    problem = bnn_equiv.problem(d=4, activation="hermite:1,0.1", depth=12, intercept=intercept)
+    assert problem.student.signal == pytest.approx(1 / 0.99)
+    assert problem.student.epsilon == pytest.approx(0 if intercept else 1 / 0.99)
+    assert problem.condition() > problem.n / 0.1

@@ -134,3 +134,9 @@ def test_a_report_parts_the_models_only_where_they_differ(activation, sizes):
     later = {"d": 4, "intercept": False}, {"d": 8, "intercept": True}
     results = [replace(old, config=config | each) for each in ({}, *later)]
     assert [len(each.entries) for each in split(collect(results)[0], "d")] == sizes
+
+
+def test_a_temperature_gives_a_centred_polynomial_a_mean():
+    options = {"activation": "hermite:0,1,1", "temperature": 0.25}
+    assert bnn_equiv.problem(**options).student.glm.intercept == pytest.approx(0.75 * 0.5)
+    assert has_offset(options, {})
