@@ -23,6 +23,8 @@ RUNS = {
     "nuts": SMALL | GENERAL,
 }
 LARGEST = {"d": 4000, "p": 4000, "n": 8000, "estimator": "general"}
+WORKSPACE = 2**25
+"""XLA gives cuBLAS this many bytes on an H100, whatever the batch."""
 
 needs_compiler = pytest.mark.skipif(
     not (cuda.installed() or os.environ.get("BNN_EQUIV_REQUIRE_CUDA")),
@@ -40,7 +42,7 @@ def test_every_sampler_and_estimator_is_compiled():
 @pytest.mark.parametrize("sampler", exhaustive(RUNS, *RUNS.keys() - {"collapsed", "rotation"}))
 def test_each_sampler_compiles_and_the_memory_bound_holds(sampler):
     account = cuda.compiled(RUNS[sampler] | {"sampler": sampler})
-    assert 0 < max(account["bytes"].values()) <= account["bound"]
+    assert 0 < max(account["bytes"].values()) <= account["bound"] + WORKSPACE
 
 
 @needs_compiler
