@@ -32,7 +32,8 @@ def pytest_collection_modifyitems(config, items):
         (x for x in items if x.get_closest_marker("exhaustive")), key=lambda x: x.nodeid
     )
     commit, whole = config.getoption("slice"), config.getoption("exhaustive")
-    chosen = longest[int(commit, 16) % SLICES :: SLICES] if commit else []
+    sliced = [x for x in longest if x.get_closest_marker("exhaustive").kwargs.get("sliced", True)]
+    chosen = sliced[int(commit, 16) % SLICES :: SLICES] if commit else []
     for item in [] if whole else items:
         if item in longest and item not in chosen:
             item.add_marker(pytest.mark.skip(reason="slow; run with --exhaustive"))

@@ -61,6 +61,7 @@ def test_auto_passes_over_the_surrogate_where_the_labels_reveal_the_units(option
 
 
 @pytest.mark.thorough
+@pytest.mark.exhaustive
 def test_there_the_plain_estimator_costs_less():
     def cost(name, datasets):
         chosen, sampler, outputs, records = run(POOR_SURROGATE | {"n": 64}, name, datasets)

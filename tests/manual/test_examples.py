@@ -22,7 +22,7 @@ from bnn_equiv.config.sample import OwnDataOptions
 from bnn_equiv.config.theory import TheoryConfig
 from studies.__main__ import run as run_study
 from studies.tables import TOY, stored
-from tests.helpers import ROOT, exhaustive, thorough
+from tests.helpers import ROOT, exhaustive
 from tests.manual.pages import PAGES, examples, public_names
 from tests.results.test_docstrings import QUICK, SAMPLED
 from tests.sample.tables import INPUTS, TRAINING, write_tables
@@ -69,10 +69,14 @@ def run_line(program, *arguments):
     assert done.exit_code == 0, done.output
 
 
+TIERS = {"README": (), "library": (), "digits": pytest.mark.exhaustive}
+
+
 @pytest.mark.filterwarnings(r"ignore:\s*ArviZ is undergoing:FutureWarning")
 @pytest.mark.filterwarnings("ignore::matplotlib.MatplotlibDeprecationWarning")  # ArviZ's own.
 @pytest.mark.parametrize(
-    "page", [x if x in ("README", "library") else thorough(x) for x in PAGES if examples(x)]
+    "page",
+    [pytest.param(x, marks=TIERS.get(x, pytest.mark.thorough)) for x in PAGES if examples(x)],
 )
 def test_the_examples_of_a_page_run_in_an_empty_folder(page, shrunk):
     for language, code in examples(page):
@@ -85,7 +89,7 @@ def test_the_examples_of_a_page_run_in_an_empty_folder(page, shrunk):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("name", exhaustive(studies.NAMES, "variants"))
+@pytest.mark.parametrize("name", exhaustive(studies.NAMES, "variants", "limits"))
 def test_a_study_runs_at_a_toy_size(name, tmp_path):
     assert run_study([name, "--toy", "--out", str(tmp_path)]) == 0
     assert (tmp_path / "toy" / f"{name}.png").read_bytes().startswith(b"\x89PNG")

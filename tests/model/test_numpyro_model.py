@@ -129,6 +129,7 @@ def test_a_handler_of_the_model_can_be_pickled():
 @pytest.mark.thorough
 @pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize("options", [{"p": 4, "t": 0.0, "noise": 0.3}, {"p": (4, 2), "t": 0.5}])
+@pytest.mark.exhaustive
 def test_traced_arguments_give_the_same_chain_and_it_can_be_pickled(options):
     def draws(**how):
         kernel = HMC(numpyro_model, step_size=0.1, trajectory_length=0.5)

@@ -79,6 +79,7 @@ def test_a_step_that_stalls_is_halved_for_later_datasets_and_an_extension_does_t
 
 
 @pytest.mark.thorough
+@pytest.mark.exhaustive
 def test_a_long_run_with_a_few_stiff_datasets_is_ok():
     model = {"d": 6, "n": 12, "activation": "linear", "student_model": "glm", "noise": 0.05}
     result = bnn_equiv.error(**model, teacher_noise=0.4, bayes=False, datasets=4096, quiet=True)

@@ -72,7 +72,7 @@ COMMITTEE = {"d": 12, "second_layer": "ones", "activation": "sign", "alpha": 4, 
     [
         thorough("error", COMMITTEE | {"p": 2, "start": "teacher", "datasets": 16}),
         thorough("error", COMMITTEE | {"p": 3, "readout": "sign", "datasets": 16}),
-        thorough("compare", {"noise": 1e-5, "datasets": 2}),
+        pytest.param("compare", {"noise": 1e-5, "datasets": 2}, marks=pytest.mark.exhaustive),
     ],
     ids=["committee from the teacher", "committee of signs", "little noise"],
 )

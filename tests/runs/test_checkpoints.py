@@ -117,6 +117,7 @@ def test_a_run_interrupted_again_and_again_repeats_little_and_ends_the_same(mete
 
 
 @pytest.mark.thorough
+@pytest.mark.exhaustive
 def test_a_long_chain_goes_on_from_its_middle(meter, tmp_path):
     options = TINY | {"datasets": 2, "draws": 1000, "t_nodes": 1}
     expected, work = meter.count(lambda: compare(**options))
@@ -140,7 +141,8 @@ def test_an_accelerator_repeats_little_though_its_steps_are_young_and_its_speed_
     found, interruptions = meter.harass(lambda: compare(**options, out=tmp_path), work / 8)
     assert_same(found, expected)
     assert interruptions >= 7
-    assert meter.done <= work + 5 * interruptions
+    # Each of two batches loses its chunk of 5, and one may begin another after the save.
+    assert meter.done <= work + 15 * interruptions
 
 
 def test_a_run_extended_from_50_to_100_datasets_equals_a_run_of_100(meter, tmp_path):

@@ -77,6 +77,7 @@ def test_records_that_differ_only_by_rounding_get_an_error_bar_that_covers_it():
     assert_agrees(result.estimates["glm_error"], Known(exact), max_se=1e-7)
 
 
+@pytest.mark.exhaustive
 def test_two_datasets_of_a_fast_sine_get_an_honest_error_bar():
     options = {"d": 1, "p": 1, "n": 4, "activation": "sin", "gain": 3, "noise": 0.01}
     result = bnn_equiv.compare(**options, datasets=2, quiet=True)

@@ -42,6 +42,7 @@ def test_the_95_percent_interval_covers_the_exact_gap_and_alarms_are_rare():
 
 
 @pytest.mark.thorough
+@pytest.mark.exhaustive(sliced=False)
 @pytest.mark.parametrize("readout", GAPS)
 def test_the_surrogate_estimators_intervals_cover_both_gaps_of_brute_force(readout):
     options = TINY | {"readout": readout, "estimator": "surrogate", "datasets": 16}

@@ -66,7 +66,7 @@ def test_a_tiny_network_matches_brute_force(name, activation, readout, estimator
         assert_agrees(result.estimates[key], known, max_se=0.008)
 
 
-@pytest.mark.exhaustive
+@pytest.mark.exhaustive(sliced=False)
 def test_the_known_layers_gaps_meet_their_prediction():
     """Its fourth moment enters the prediction only with a nonlinear readout."""
     options = {"d": 48, "readout": "probit", "second_layer": "known", "quiet": True}

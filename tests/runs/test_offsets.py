@@ -4,7 +4,6 @@ import pytest
 
 import bnn_equiv
 from calibration.oracle import NAMES, Oracle
-from tests.helpers import exhaustive
 from tests.oracles import assert_agrees
 
 pytestmark = pytest.mark.thorough
@@ -36,7 +35,12 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", exhaustive(CASES, *list(CASES)[2:]))
+TIERS = {"a mean": (), "biases and signs": (), "two layers": pytest.mark.exhaustive(sliced=False)}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=TIERS.get(x, pytest.mark.exhaustive)) for x in CASES]
+)
 def test_a_tiny_model_matches_brute_force(name):
     model, method = SIZES | CASES[name][0], {"datasets": 1024} | CASES[name][1]
     result = bnn_equiv.compare(**model, **method, quiet=True)

@@ -102,6 +102,7 @@ def test_a_stored_plan_keeps_its_estimator_in_a_longer_run_and_in_a_new_part(tmp
 
 
 @pytest.mark.thorough
+@pytest.mark.exhaustive
 def test_auto_leaves_the_gp_estimator_where_the_plain_one_is_far_cheaper():
     """The quadratic activation is far from Gaussian with this many samples."""
     sizes = {"d": 12, "p": 6, "n": 115, "second_layer": "ones", "datasets": 128, "quiet": True}

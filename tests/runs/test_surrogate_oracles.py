@@ -38,7 +38,7 @@ def assert_both_sides_agree(result, law, phi=np.tanh):
                 assert_agrees(estimate, value, max_se=0.012)
 
 
-@pytest.mark.parametrize("name", exhaustive(CHANNELS, *CHANNELS.keys() - {"probit", "tanh", "abs"}))
+@pytest.mark.parametrize("name", exhaustive(CHANNELS, *CHANNELS.keys() - {"probit", "tanh"}))
 def test_each_channel_matches_brute_force_along_the_path_and_the_learning_curve(name):
     options, law, _ = CHANNELS[name]
     phi = np.sign if "activation" in options else np.tanh

@@ -123,7 +123,7 @@ def test_the_sampled_glm_meets_the_replica_formula_for_a_power_law():
     assert limit < 0.9 * bnn_equiv.theory(alpha=1).theory["error"]
 
 
-@pytest.mark.exhaustive
+@pytest.mark.exhaustive(sliced=False)
 def test_the_committee_specialises():
     """Aubin et al. (2018) have 0.240 and 0.240 at α = 1, and 0.824 and 0.058 at α = 4."""
     sweep = bnn_equiv.sweep(ROOT / "configs" / "committee.toml", quiet=True)
