@@ -23,7 +23,7 @@ pytestmark = pytest.mark.thorough
 AWKWARD = 'it\'s "my" $HOME 100%j'
 
 
-@pytest.mark.parametrize("kills", [4, pytest.param(20, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("kills", [4, pytest.param(20, marks=pytest.mark.exhaustive(sliced=False))])
 def test_a_sweep_killed_at_random_moments_ends_with_the_same_numbers(
     kills, undisturbed, environment, tmp_path
 ):
