@@ -73,7 +73,9 @@ def far_off(rows: Iterable[Row]) -> list[str]:
 def line(row: Mapping[str, Any]) -> str:
     """Give the command that repeats a run."""
     options = row["options"] | {"p": ",".join(map(str, row["options"]["p"]))}
-    return " ".join([row["command"], *(f"--{k.replace('_', '-')} {x}" for k, x in options.items())])
+    switch = [] if options.pop("intercept", True) else ["--no-intercept"]
+    flags = (f"--{k.replace('_', '-')} {x}" for k, x in options.items())
+    return " ".join([row["command"], *flags, *switch])
 
 
 def summary(rows: list[Row]) -> str:
