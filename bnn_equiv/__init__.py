@@ -21,15 +21,10 @@ _EXPORTS = {
     "problems.problem": ["Problem"],
     "records.averaging": ["Estimate"],
     "records.power_law": ["fit_power_law"],
-    "reports.chart": ["plot", "plot_gap", "plot_gep"],
-    "reports.panels": [
-        "plot_curves",
-        "plot_learning_curve",
-        "plot_path",
-        "plot_terms",
-        "plot_trace",
+    "reports.plots": [
+        *("plot", "plot_curves", "plot_diagnostics", "plot_error", "plot_gap", "plot_gep"),
+        *("plot_learners", "plot_learning_curve", "plot_path", "plot_terms", "plot_trace"),
     ],
-    "reports.trends": ["plot_diagnostics", "plot_error", "plot_learners"],
     "results.folder": ["load"],
     "results.result": ["Result"],
     "results.sweep": ["SweepResult"],

@@ -86,7 +86,7 @@ def _gaps(ax: Axes, table: pd.DataFrame) -> None:
         ax.plot(table["d"], predicted, color=colour, **marks.PREDICTED)
     ax.plot([], [], color=THEORY, label="predicted, with no fit", **marks.PREDICTED)
     ax.set(yscale="log", ylabel="gap")
-    marks.label_x(ax, "d", list(table["d"]), log=True)
+    marks.label_x(ax, "d", list(table["d"]), "log")
 
 
 def _proved_rates(ax: Axes, table: pd.DataFrame) -> None:

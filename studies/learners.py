@@ -47,7 +47,7 @@ def draw(learners: pd.DataFrame, crossed: pd.DataFrame) -> Figure:
         style = {"color": colour, "marker": marker, "label": method.replace("_", "-")}
         page.plot(methods, learners, "alpha", f"{method}_distance", **style, **page.LINE)
     methods.set(yscale="log", ylabel="error above the Bayes error")
-    marks.label_x(methods, "alpha", list(learners["alpha"]), log=True)
+    marks.label_x(methods, "alpha", list(learners["alpha"]), "log")
     marks.finish(methods, loc="center left", bbox_to_anchor=(1, 0.5))
     for (label, table), (colour, marker) in zip(
         _excesses(crossed).items(), marks.styles(), strict=False

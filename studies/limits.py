@@ -9,6 +9,7 @@ import bnn_equiv
 from bnn_equiv.formulas.finite_glm import finite_glm
 from bnn_equiv.reports import marks
 from bnn_equiv.reports.marks import GLM, NETWORK, THEORY
+from bnn_equiv.reports.quantities import THEORIES
 from studies import fits, page, prediction
 from studies.page import GAPS, SIZES
 
@@ -96,14 +97,17 @@ def draw(transition: pd.DataFrame, entropy: pd.DataFrame, relu: pd.DataFrame) ->
     titles = "From n ~ d to n ~ d²", "The transition", "Free entropy", "Networks with an offset"
     figure, (curve, zoom, entropies, gaps) = page.panels(*titles)
     table, ratios = _with_ratio(transition), np.geomspace(0.1, 4.4, 400)
-    branches = _theory(table, ratios).to_dict("records")
+    branches = _theory(table, ratios)
     glm = _theory(table, ratios, "glm")["error"]
     curve.plot(ratios, glm, "--", color=GLM, label=f"the GLM's limit at d = {table['d'].max()}")
     _starts(curve, table[table["d"] == table["d"].max()], NETWORK, "")
     for (d, rows), (colour, _) in zip(table.groupby("d"), marks.styles(), strict=False):
         _starts(zoom, rows, colour, f"d = {d}, ")
     for ax in curve, zoom:
-        marks.branches(ax, ratios.tolist(), branches, THEORY)
+        for prefix in "", "universal_", "specialised_":
+            label, dashes, _ = THEORIES[f"extensive_{prefix}"]
+            errors = branches[f"{prefix}error"]
+            ax.plot(ratios, errors, dashes, color=THEORY, linewidth=1.2, label=label)
         ax.set(xlabel="n/pd", ylabel="error")
     curve.set(xscale="log", ylim=(0, 0.2))
     zoom.set(xlim=(1.1, 2.7), ylim=(0.02, 0.2))
@@ -136,7 +140,7 @@ def _offsets(ax: Axes, relu: pd.DataFrame) -> None:
     predicted = prediction.coefficients(plain, name) / plain["d"]
     ax.plot(plain["d"], predicted, color=THEORY, label="ReLU, predicted", **marks.PREDICTED)
     ax.set(yscale="log", ylabel=f"size of the {GAPS[name]}", ylim=(3e-6, 0.5))
-    marks.label_x(ax, "d", list(plain["d"]), log=True)
+    marks.label_x(ax, "d", list(plain["d"]), "log")
     marks.finish(ax, loc="lower left", ncols=2, columnspacing=0.6)
 
 

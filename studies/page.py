@@ -8,7 +8,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.records.power_law import PowerLaw
 from bnn_equiv.reports import marks
 from bnn_equiv.reports.text import with_error
@@ -30,8 +29,8 @@ def panels(*titles: str) -> tuple[Figure, list[Axes]]:
 
 def plot(ax: Axes, table: pd.DataFrame, x: str, name: str, times: Any = 1, **style: Any) -> None:
     """An estimate, multiplied by `times`, against a column. Unreliable rows are crossed out."""
-    scaled = map(Estimate, table[name] * times, table[f"{name}_se"] * abs(times))
-    marks.points(ax, [*zip(table[x], scaled, table["status"] == "ok", strict=True)], **style)
+    y, se = table[name] * times, table[f"{name}_se"] * abs(times)
+    marks.points(ax, table[x], y, se, table["status"] == "ok", **style)
 
 
 def plot_law(ax: Axes, table: pd.DataFrame, name: str, sign: int = 1, **style: Any) -> None:
@@ -40,7 +39,7 @@ def plot_law(ax: Axes, table: pd.DataFrame, name: str, sign: int = 1, **style: A
     if law := fits.power_law(table, name):
         ax.plot(table["d"], sign * law(table["d"]), color=style["color"], linewidth=1)
     ax.set_yscale("log")
-    marks.label_x(ax, "d", list(table["d"]), log=True)
+    marks.label_x(ax, "d", list(table["d"]), "log")
 
 
 def cell(row: Any, name: str) -> str:

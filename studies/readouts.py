@@ -69,7 +69,7 @@ def draw(readouts: pd.DataFrame, bounded: pd.DataFrame, extrapolated: pd.DataFra
     errors.plot([], [], "--", color=THEORY, linewidth=1, label="replica formula")
     gaps.plot([], [], color=THEORY, label="predicted", **marks.PREDICTED)
     for ax, label in (errors, "Bayes error"), (gaps, "d × gap in error"):
-        marks.label_x(ax, "alpha", list(readouts["alpha"]), log=True)
+        marks.label_x(ax, "alpha", list(readouts["alpha"]), "log")
         ax.set_ylabel(label)
     by_readout = {f"{k}": x for k, x in bounded.groupby("readout", sort=False)}
     prediction.plot_approach(approach, by_readout, [*GAPS])

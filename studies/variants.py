@@ -73,7 +73,7 @@ def draw(
             predicted = prediction.coefficients(table, name)
             structured.plot(table["d"], predicted, color=colour, **marks.PREDICTED)
     structured.plot([], [], color=marks.THEORY, label="predicted", **marks.PREDICTED)
-    marks.label_x(structured, "d", list(inputs["d"]), log=True)
+    marks.label_x(structured, "d", list(inputs["d"]), "log")
     structured.set_ylabel("d × gap in free entropy")
     _side_information(informed, side_information)
     approach.set_ylim(bottom=0.68)  # This makes room for the legends.

@@ -16,6 +16,7 @@ from bnn_equiv.config.options import RATIOS
 from bnn_equiv.records.averaging import Estimate, average, widened, with_unseen
 from bnn_equiv.records.columns import LABEL
 from bnn_equiv.records.power_law import PowerLaw, fit_power_law
+from bnn_equiv.reports.quantities import label_of
 from bnn_equiv.reports.series import (
     Entry,
     Keys,
@@ -26,7 +27,7 @@ from bnn_equiv.reports.series import (
     split,
     varying,
 )
-from bnn_equiv.reports.text import columns, joined, label_of, learner_heading
+from bnn_equiv.reports.text import columns, joined, learner_heading
 
 
 class Scaling(NamedTuple):
@@ -43,7 +44,8 @@ class Scaling(NamedTuple):
         """Unreliable and exact results stay out of the fit."""
         having = [quantity in each.estimates for each in series.entries]
         series = series._replace(x=series.x[having], entries=list(compress(series.entries, having)))
-        rows = [(each.value, each.se, reliable) for _, each, reliable in series.rows(quantity)]
+        found = ((each.estimates[quantity], each.reliable) for each in series.entries)
+        rows = [(each.value, each.se, reliable) for each, reliable in found]
         values, errors, reliable = np.array(rows).T
         used = (reliable > 0) & (errors > 0)
         law = fit_power_law(series.x[used], values[used], errors[used])

@@ -1,59 +1,248 @@
-"""What all figures share: axes, markers with error bars, the theory's lines, and legends."""
+"""The renderer: it draws one long table of points on one pair of axes.
 
-import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import cycle
-from typing import Any, TypeVar
+A colour means a model, and a marker or a line style means a method. With only one model, the
+methods get the colours too.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count, cycle
+from textwrap import fill
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, ScalarFormatter
+from matplotlib.transforms import offset_copy
 
-from bnn_equiv.records.averaging import Estimate
-from bnn_equiv.reports.text import ends
+from bnn_equiv.reports.comparisons import Scaling
+from bnn_equiv.reports.quantities import FIRST_ORDER, label_of
+from bnn_equiv.reports.text import joined
 
-NETWORK = "#0072B2"
-GLM = "#D55E00"
-GAMP = "#009E73"
-THEORY = "#555555"
-LINES: dict[str, Any] = {"linestyle": "-", "linewidth": 1}
-LIMIT: dict[str, Any] = {"linestyle": "--", "linewidth": 1}
-PREDICTED: dict[str, Any] = {"linestyle": "-.", "linewidth": 1}
-ABOVE: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.2}
-"""A wide legend goes here, where it covers no point."""
-_AXES = {"alpha": "α = n/d", "quadratic_alpha": "n/d²", "width_ratio": "p/d", "noise": "noise Δ"}
-_AXES |= {"d": "inputs d", "p": "width p", "n": "samples n"}
-_PARAMETERS = {
-    "results": "Result, SweepResult, path, or a list of them\n    The results, or their folders.",
-    "ax": "Axes, optional\n    Where to draw. By default, a new figure is made.",
-    "y": "str or list, optional\n    The estimates. `error` stands for that of each side.",
-    "x": "str, optional\n    The option on the x axis. By default, one that was swept.",
-    "xscale": "str, optional\n    `linear` or `log`. By default, a wide range is logarithmic.",
-    "yscale": "str, optional\n    `linear` or `log`, which draws absolute values.",
-    "fit": "bool, optional\n    Whether to fit a power law to each series.",
-    "group_by": "str or list, optional\n    What makes a series. By default, all else that varies.",
-    "quantity": "str, optional\n    The estimate. By default `free_entropy_gap`, or `error_gap`.",
-    "times_d": "bool\n    Draw d × the gap with its sign, on a linear axis, in place of the fit.",
-    "key": "str\n    One of `error`, `free_entropy`, `error_gap` and `free_entropy_gap`.",
-    "traced": "str\n    A name in the trace, or `hermite` for the first three Hermite overlaps.",
-    "score": "str\n    `error` or, on your data, `gibbs_error` or `misclassification`.",
-    "metric": "str\n    One of `acceptance`, `rhat` and `ess`.",
-}
-Plot = TypeVar("Plot", bound=Callable[..., Axes])
+NETWORK, GLM, GAMP, THEORY = "#0072B2", "#D55E00", "#009E73", "#555555"
+PREDICTED: dict[str, Any] = {"linestyle": FIRST_ORDER.dashes, "linewidth": 1}
+_COLOURS = NETWORK, GLM, GAMP, "#CC79A7", "#E69F00", "#56B4E9", "#000000"
+_MARKERS = "os^Dv<P>*hpd"
+_DASHES: tuple[Any, ...] = ":", (0, (8, 3)), "-.", (0, (5, 2, 1, 2, 1, 2)), "--", "-"
+_MOST_LISTED = 12
+MEASURED = "measured"
+"""This is the method of an estimate that has no side."""
+
+Drawing = Callable[[Axes], Axes]
 
 
-def documented(results: str, options: str = "") -> Callable[[Plot], Plot]:
-    """Add to a figure's docstring its parameters, and an example in which this call is drawn."""
+class Point(NamedTuple):
+    """A row of the table. It is a measurement, or a point on a line if it has `dashes`."""
 
-    def add(plot: Plot) -> Plot:
-        lines = [inspect.getdoc(plot) or "", "", "Parameters", "-" * 10]
-        lines += [f"{name} : {_PARAMETERS[name]}" for name in inspect.signature(plot).parameters]
-        lines += ["", "Examples", "-" * 8, f">>> results = bnn_equiv.{results}"]
-        plot.__doc__ = "\n".join([*lines, f">>> ax = bnn_equiv.{plot.__name__}(results{options})"])
-        return plot
+    model: str
+    method: str
+    x: Any
+    """None makes a level line."""
+    y: float | None
+    """Infinity makes an upright line, and None a break."""
+    se: float = 0.0
+    reliable: bool = True
+    dashes: str = ""
+    low: float = math.nan
+    high: float = math.nan
+    """With `low`, this is the range of a theory's value."""
+    note: str = ""
+    """The legend adds this to the name of the series."""
 
-    return add
+
+@dataclass(frozen=True)
+class Panel:
+    """Calling it draws it. Only then are the `points` read, as a theory takes time to solve."""
+
+    points: Iterable[Point]
+    x: str
+    ylabel: str
+    xscale: str | None = None
+    yscale: str = "linear"
+    connected: bool = False
+    """Whether a line joins the measurements. It always does if there is no other curve."""
+    scalings: Sequence[Scaling] = ()
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        rows = [*dict.fromkeys(self.points)]
+        if any(isinstance(each.x, str) for each in rows):  # A $ must not start mathematics.
+            rows = [e if e.x is None else e._replace(x=_text(e.x)) for e in rows]
+        return pd.DataFrame(rows, columns=Point._fields).astype({"y": float, "se": float})
+
+    def __call__(self, ax: Axes) -> Axes:
+        table = self.table
+        measured, lines = table[table.dashes == ""], table[table.dashes != ""]
+        models = [*dict.fromkeys([*measured.model, *filter(None, lines.model)])]
+        methods = [*dict.fromkeys(measured.method)]
+        by, names = ("model", models) if len(models) > 1 else ("method", methods or lines.method)
+        colours, looks = _palette(names), dict[str, dict[str, Any]]()
+        connected = (self.connected or lines.x.isna().all()) and _is_numeric(measured.x)
+        for method, marker, dashes in zip(methods, cycle(_MARKERS), cycle(("-", ":", "-.", "--"))):
+            looks[method] = {
+                "marker": marker,
+                "linestyle": dashes if connected else "none",
+                "linewidth": 0.9,
+            }
+        ax.set_yscale(self.yscale)
+
+        series = [rows for _, rows in measured.groupby(["model", "method"], sort=False)]
+        # The legend lists each series, or else the models and the methods apart.
+        simple = by == "method" or len(methods) == 1 or any(measured.note)
+        listed = simple and len(series) <= _MOST_LISTED
+        for rows, shift in zip(series, _shifts(series, self.yscale), strict=True):
+            model, method, x = rows.iloc[0][["model", "method", "x"]]
+            plain = method == x or (method == MEASURED and (model or any(rows.note)))
+            rows, label = self._signed(ax, rows, joined("" if plain else method, model))
+            style = {"color": colours[rows[by].iloc[0]]} | looks[method]
+            style |= {"markersize": 3, "capsize": 0} if len(rows) > 16 else {}
+            for opened, own in rows.groupby("opened"):
+                shown = {"fillstyle": "none"} if opened else {"label": label if listed else None}
+                points(ax, own.x, own.y, own.se, own.reliable, shift, **style | shown)
+        unlisted = [x for x in models if by == "model" and not (listed and x in {*measured.model})]
+        for model in unlisted[:: math.ceil(len(unlisted) / _MOST_LISTED) or 1]:
+            ax.plot([], [], color=colours[model], linewidth=5, label=model or "others")
+        for method in filter(None, () if listed else methods):
+            ax.plot([], [], color=colours.get(method, THEORY), ms=5, label=method, **looks[method])
+        self._lines(ax, lines, by, colours, methods)
+
+        places = (table if measured.empty else measured).x.dropna()
+        label_x(ax, self.x, places, self.xscale)
+        signed = self.yscale == "log" and (any(table.y < 0) or "gap" in self.ylabel)
+        ax.set_ylabel(f"|{self.ylabel}|" if signed else self.ylabel, parse_math=False)
+        return finish(ax, above=any(measured.note))
+
+    def _signed(self, ax: Axes, rows: pd.DataFrame, label: str) -> tuple[pd.DataFrame, str]:
+        """A logarithmic axis shows sizes. The label then gives the sign of the series, or of its
+        fit, and the points of the other sign are `opened`."""
+        first, opened = rows.iloc[0], pd.Series(False, rows.index)
+        if self.yscale == "log":
+            own = self.table[
+                (self.table.model == first.model) & (self.table.method == first.method)
+            ]
+            negative = own.y.sum() < 0
+            opened, label = (
+                (rows.y > 0 if negative else rows.y < 0),
+                joined(label, "negative" * bool(negative)),
+            )
+            rows = rows.assign(y=rows.y.abs())
+        if opened.any():
+            ax.plot([], [], "o", color=THEORY, fillstyle="none", label="open: the other sign")
+        return rows.assign(opened=opened), joined(label, first.note, by=": ")
+
+    def _lines(
+        self, ax: Axes, lines: pd.DataFrame, by: str, colours: dict[str, Any], fitted: list[str]
+    ) -> None:
+        """A line that several models share is grey. One with the method of a measurement is its
+        fit, and needs no legend."""
+        alike: dict[tuple[Any, ...], list[pd.DataFrame]] = {}
+        for (_, method), rows in lines.groupby(["model", "method"], sort=False):
+            rows = rows.sort_values("x") if _is_numeric(rows.x) else rows
+            alike.setdefault((method, *map(str, rows.x), *map(str, rows.y)), []).append(rows)
+        dashes: dict[str, Any] = {}
+        for (method, *_), (rows, *others) in alike.items():
+            colour = THEORY if others else colours.get(rows[by].iloc[0], THEORY)
+            style = {"linestyle": rows.dashes.iloc[0], "linewidth": 1.2 if method else 0.8}
+            if method and method not in fitted:
+                choices = style["linestyle"], *_DASHES
+                free = next((x for x in choices if x not in dashes.values()), choices[0])
+                style["linestyle"] = dashes.setdefault(method, free)
+                style["label"] = method
+            if self.yscale == "log":
+                rows = rows.assign(y=rows.y.abs().replace(0, math.nan))
+            if rows.y.notna().any():
+                _line(ax, rows, colour, **style)
+                if by == "model" and "label" in style:  # The last of a label is the legend's.
+                    ax.plot([], [], color=THEORY, **style)
+
+
+def _line(ax: Axes, rows: pd.DataFrame, colour: Any, **style: Any) -> None:
+    """Shade its ranges too. A value with no neighbour is a short stroke, and its range a bar."""
+    x, y = rows.x.to_numpy(), rows.y.to_numpy()
+    if pd.isna(x[0]):
+        ax.axhline(y[0], color=colour, zorder=1, **style)
+        return
+    if np.isinf(y[0]):
+        ax.axvline(x[0], color=colour, alpha=0.5, zorder=1, **style)
+        return
+    known = np.isfinite(y)
+    lone = known & ~((np.convolve(known, [1, 0, 1])[1:-1] > 0) & _is_numeric(x))
+    x = x.astype(float) if _is_numeric(x) else x
+    if rows.low[known].notna().any():
+        low, high = (rows[end].fillna(rows.y).to_numpy(float) for end in ("low", "high"))
+        shade = {"color": colour, "alpha": 0.3, "label": "range of the theory's artefact"}
+        ax.fill_between(x, low, high, where=known & ~lone, linewidth=0, **shade)
+        ax.vlines(x[lone], low[lone], high[lone], linewidth=6, **shade)
+    (line,) = ax.plot(x, y, color=colour, **style)
+    if not _is_numeric(x):
+        line.set_linestyle("none")
+    if lone.any():
+        inches, at = ax.figure.dpi_scale_trans, np.c_[ax.convert_xunits(x[lone]), y[lone]]
+        place = {"offsets": at, "offset_transform": ax.transData, "transform": inches}
+        stroke = LineCollection([[(-0.25, 0), (0.25, 0)]], color=colour, **style | place)
+        ax.add_collection(stroke, autolim=False)
+
+
+def _shifts(series: Sequence[pd.DataFrame], scale: str, step: float = 5) -> list[float]:
+    """Say by how many printer's points to move each series sideways, so that no marker or bar
+    hides another. A series that meets none stays where it is."""
+    if len(series) < 2:
+        return [0.0] * len(series)
+    rows = pd.concat(each[["x", "y", "se"]].assign(k=k) for k, each in enumerate(series))
+    if scale == "log":
+        size = rows.y.abs().replace(0, math.nan)
+        rows = rows.assign(y=np.log(size), se=rows.se / size)
+    pairs, marker = rows.merge(rows, on="x"), (rows.y.max() - rows.y.min()) / 50
+    near = (pairs.y_x - pairs.y_y).abs() <= pairs.se_x + pairs.se_y + marker
+    meets = [{k, *pairs.k_y[near & (pairs.k_x == k)]} for k in range(len(series))]
+    slots: list[int] = []
+    for k, others in enumerate(meets):
+        slots.append(next(x for x in count() if all(slots[j] != x for j in others if j < k)))
+    step *= min(1, 4 / max(*slots, 1))
+    return [
+        step * (x - max(slots) / 2) * (len(own) > 1) for x, own in zip(slots, meets, strict=True)
+    ]
+
+
+def points(
+    ax: Axes, x: Any, y: Any, se: Any, reliable: Any, shift: float = 0, **style: Any
+) -> None:
+    """Draw each estimate with a bar of one standard error, and cross out the unreliable ones."""
+    x, y, se, bad = np.array([*x]), np.array(y), np.array(se), ~np.array(reliable, bool)
+    usual: dict[str, Any] = {"linestyle": "none", "markersize": 5, "capsize": 2, "elinewidth": 1}
+    drawn = [*ax.errorbar(x, y, se, **usual | style).get_children()]
+    if bad.any():
+        drawn += ax.plot(x[bad], y[bad], "kx", markersize=12, zorder=5, label="unreliable")
+    for each in drawn if shift else ():
+        each.set_transform(
+            offset_copy(ax.transData, ax.get_figure(root=True), shift, units="points")
+        )
+
+
+def _text(place: Any) -> str:
+    return place.replace("$", r"\$") if isinstance(place, str) else f"{place:g}"
+
+
+def _is_numeric(places: Iterable[Any]) -> bool:
+    return not any(isinstance(each, str) for each in places)
+
+
+def _palette(names: Iterable[str]) -> dict[str, Any]:
+    """Use the colours of Okabe and Ito, or a scale if they are too few."""
+    names = [*dict.fromkeys(names)]
+    scale = map(tuple, colormaps["viridis"](np.linspace(0, 0.9, len(names))))
+    return dict(zip(names, _COLOURS if len(names) <= len(_COLOURS) else scale, strict=False))
+
+
+def styles() -> Iterator[tuple[str, str]]:
+    """Pair colours with markers, for a figure that is drawn by hand."""
+    return zip(cycle(_COLOURS), cycle(_MARKERS))
 
 
 def axes(ax: Axes | Figure | None) -> Axes:
@@ -64,102 +253,43 @@ def axes(ax: Axes | Figure | None) -> Axes:
     return ax.subplots() if isinstance(ax, Figure) else ax
 
 
-def styles() -> Iterator[tuple[str, str]]:
-    """Pair colours with markers, so that series differ in grey too."""
-    colours = NETWORK, GLM, GAMP, "#CC79A7", "#E69F00", "#56B4E9", "#000000"
-    return zip(cycle(colours), cycle("osD^vP<>"))
-
-
-def points(ax: Axes, rows: Sequence[tuple[Any, Estimate, bool]], **style: Any) -> None:
-    """Draw each estimate at its x with a bar of one standard error. Cross out unreliable ones."""
-    if not rows:
+def label_x(ax: Axes, key: str, values: Iterable[Any], scale: str | None = None) -> None:
+    """With no `scale`, a wide range gets a logarithmic axis, with a tick at each value."""
+    ax.set_xlabel(label_of(key).axis)
+    if not len(ticks := np.unique([*values])):
         return
-    places = as_text([x for x, _, _ in rows])
-    values, errors, reliable = np.array([(e.value, e.se, ok) for _, e, ok in rows]).T
-    usual: dict[str, Any] = {"linestyle": "none", "markersize": 5, "capsize": 2, "elinewidth": 1}
-    ax.errorbar(places, values, errors, **usual | style)
-    if (bad := reliable == 0).any():
-        ax.plot(places[bad], values[bad], "kx", markersize=12, zorder=5, label="unreliable")
-
-
-def band(ax: Axes, x: np.ndarray, values: np.ndarray, ranges: np.ndarray, colour: Any) -> None:
-    """Shade the ranges of a theory's values, which have a row of two ends each, or of NaN. A value
-    with no neighbour gets a bar."""
-    drawn = np.isfinite(values)
-    if not np.isfinite(ranges[drawn]).any():
-        return
-    low, high = np.where(np.isnan(ranges.T), values, ranges.T)
-    style = {"color": colour, "alpha": 0.3}
-    label = "range of the theory's artefact"
-    joined = np.convolve(drawn, [1, 0, 1])[1:-1] * (x.dtype.kind == "f") > 0
-    ax.fill_between(x, low, high, where=drawn & joined, linewidth=0, label=label, **style)
-    lone = drawn & ~joined
-    ax.vlines(x[lone], low[lone], high[lone], linewidth=6, **style)
-
-
-def branches(ax: Axes, x: Any, theory: Sequence[Mapping[str, Any]], colour: Any) -> None:
-    """Draw the theory at n ~ d²: the equilibrium, and each branch where it is not the equilibrium,
-    with their ranges."""
-    places, ordered = np.sort(x), [theory[k] for k in np.argsort(x)]
-    equilibrium = np.array([each.get("error") for each in ordered], float)
-    for key, dashes, label in (
-        ("error", "-", "n ~ d² theory: equilibrium"),
-        ("universal_error", ":", "universal branch"),
-        ("specialised_error", "-.", "specialised branch"),
+    if not _is_numeric(ticks):
+        ax.set_xlim(-0.5, len(ticks) - 0.5)
+        for label in ax.get_xticklabels() if sum(map(len, ticks)) > 32 else ():
+            label.set(rotation=30, horizontalalignment="right", rotation_mode="anchor")
+    elif scale == "symlog":
+        ax.set_xscale("symlog", linthresh=1, linscale=0.3)
+        ax.set_xlim(left=-0.3)
+    elif scale == "log" or (
+        not scale and 0 < ticks[0] <= ticks[-1] / (30 if "alpha" in key else 4)
     ):
-        values = np.array([each.get(key) for each in ordered], float)
-        apart = np.where((values != equilibrium) | (key == "error"), values, np.nan)
-        if count := np.isfinite(apart).sum():
-            marker = "_" if count == 1 else None
-            ax.plot(places, apart, ls=dashes, color=colour, lw=1.2, marker=marker, label=label)
-            band(ax, places, apart, np.array([ends(each, key) for each in ordered]), colour)
-
-
-def explain(ax: Axes, label: str, *shape: str, **style: Any) -> None:
-    """Explain a kind of line or marker in the legend, in grey."""
-    ax.plot([], [], *shape, color=THEORY, label=label, **style)
-
-
-def as_text(places: Iterable[Any]) -> np.ndarray:
-    """A place may be the user's text, where a $ must not start mathematics."""
-    return np.array([x.replace("$", r"\$") if isinstance(x, str) else x for x in places])
-
-
-def name_prediction(ax: Axes) -> None:
-    explain(ax, "predicted to first order in 1/d (heuristic)", **PREDICTED)
-
-
-def label_x(ax: Axes, key: str, values: Sequence[Any], *, log: bool | None = None) -> None:
-    """Values that span more than a decade or so get a logarithmic axis, with a tick at each."""
-    ax.set_xlabel(_AXES.get(key, key.replace("_", " ")))
-    if any(isinstance(each, str) for each in values):
-        ax.margins(x=0.2)
-        return
-    ticks = np.unique(values)
-    if log is None:
-        log = ticks[0] > 0 and ticks[-1] >= (30 if key.endswith("alpha") else 4) * ticks[0]
-    if log:
         ax.set_xscale("log")
         if 1 < len(ticks) <= 12 and np.diff(np.log(ticks)).min() > np.ptp(np.log(ticks)) / 16:
             ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
             ax.xaxis.set_minor_locator(NullLocator())
 
 
-def finish(ax: Axes, most: int = 14, **legend: Any) -> Axes:
-    """Tidy the axes and add the legend, which leaves the measurements out if it would have more
-    than `most` entries."""
+def finish(ax: Axes, *, above: bool = False, **legend: Any) -> Axes:
+    """Tidy the axes and add the legend, which has the measurements first and each label once. A
+    long one goes `above` the axes, where it covers no point, unless it would crowd them out."""
     ax.spines[["top", "right"]].set_visible(False)
     if isinstance(numbers := ax.yaxis.get_major_formatter(), ScalarFormatter):
         numbers.set_useOffset(False)
     handles, names = ax.get_legend_handles_labels()
-    # Measurements come first, and each label once.
-    entries = dict(
-        sorted(zip(names, handles, strict=True), key=lambda x: not isinstance(x[1], tuple))
-    )
-    if len(entries) > most:
-        entries = {name: each for name, each in entries.items() if not isinstance(each, tuple)}
-    if entries:
-        drawn = ax.legend(entries.values(), entries, frameon=False, fontsize="small", **legend)
-        for text in drawn.get_texts():
-            text.set_parse_math(False)  # A $ in the user's text must not start mathematics.
+    pairs = zip((fill(name, 84) for name in names), handles, strict=True)
+    if not (entries := dict(sorted(pairs, key=lambda x: not isinstance(x[1], tuple)))):
+        return ax
+    across = max(1, min(3, 72 // max(map(len, entries))))
+    height = sum(name.count("\n") + 1 for name in entries) / across
+    if not legend and (above or len(entries) > 9) and height <= _MOST_LISTED:
+        legend = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": across}
+    drawn = ax.legend(entries.values(), entries, frameon=False, fontsize="small", **legend)
+    drawn.set_in_layout("bbox_to_anchor" in legend)
+    for text in drawn.get_texts():
+        text.set_parse_math(False)  # A $ in the user's text must not start mathematics.
     return ax

@@ -3,9 +3,9 @@
 import io
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,14 @@ from matplotlib.figure import Figure
 from bnn_equiv.config.commands import IMAGE_FORMATS, TABLE_FORMATS, ReportConfig
 from bnn_equiv.config.errors import ConfigError, SaveError
 from bnn_equiv.config.resolve import describe, resolve
-from bnn_equiv.reports import chart, marks, panels, series, text, trends
-from bnn_equiv.reports.chart import GAP_AXES, Chart
+from bnn_equiv.reports import marks, presets, series, text
 from bnn_equiv.reports.comparisons import Difference, Scaling, differences, paired_table
-from bnn_equiv.reports.series import NEEDS, Entry, Source
+from bnn_equiv.reports.marks import Drawing, Panel
+from bnn_equiv.reports.quantities import look_up
+from bnn_equiv.reports.series import Source
 from bnn_equiv.results import files
 from bnn_equiv.results.result import Result
 
-Panel = Callable[[Axes], Axes]
 _OTHER_FORMATS = {"jpg", "jpeg", "eps", "ps", "tif", "tiff", "gif", "html", "txt", "xlsx", "json"}
 
 
@@ -34,7 +34,7 @@ class Report(Result):
     keys: list[str]
     shown: Sequence[str] = ()
     """These are the columns of the rounded tables, if the user has chosen them."""
-    drawings: dict[str, list[Panel]]
+    drawings: dict[str, list[Drawing]]
     scalings: list[Scaling]
     pairs: Sequence[Difference] = ()
     files: Sequence[str] = ()
@@ -95,13 +95,13 @@ def report(*results: Source, **options: Any) -> Report:
         series.check_key(entries, key, "group_by")
     if config.x:
         series.check_key(entries, config.x, "x")
-    drawings = _drawings(entries, config, notes)
-    charts = [each for drawn in drawings.values() for each in drawn if isinstance(each, Chart)]
+    drawings = presets.drawings(entries, config, notes)
+    charts = [each for drawn in drawings.values() for each in drawn if isinstance(each, Panel)]
     scalings = [each for drawn in charts for each in drawn.scalings]
     if unreliable := sum(not entry.reliable for entry in entries):
         notes.append(f"{unreliable:,} of the results are unreliable: marked, and in no fit.")
     notes += [f"{each.name}: {note}" for each in scalings for note in each.notes]
-    points = chart.one_a_point(entries) if config.y else entries
+    points = series.one_a_point(entries) if config.y else entries
     varied = [key for key in series.varying(points) if key not in ("d", "p", "n", "seed")]
     keys = [k for k in ("d", "p", "n", *varied) if any(k in entry.keys for entry in points)]
     rows = [
@@ -111,7 +111,7 @@ def report(*results: Source, **options: Any) -> Report:
         for entry in points
     ]
     records = files.frame(rows, ("status", "source"))
-    chosen = chart.quantities(points, config.y) if config.y else []
+    chosen = look_up(points, series.names_in(config.y)) if config.y else []
     shown = [*(each.key for each in chosen), *(f"theory_{each.name}" for each in chosen)]
     asked = {config.x, *(key for each in points for key in each.swept)}
     made = Report(
@@ -129,95 +129,6 @@ def report(*results: Source, **options: Any) -> Report:
     if config.out is None:
         return made
     return replace(made, files=_write(made, config.out, overwrite=config.overwrite))
-
-
-def _drawings(
-    entries: list[Entry], config: ReportConfig, notes: list[str]
-) -> dict[str, list[Panel]]:
-    if config.y:
-        return {"figure": [Chart.of(entries, config.y, config)]}
-    if config.figure:
-        return {config.figure: _panels(config.figure, entries, config)}
-    drawings = {}
-    for name in _allowed(entries, config.x):
-        try:
-            drawings[name] = _panels(name, entries, config)
-        except ConfigError as error:  # Its results may lack a key that the others have.
-            notes.append(f"The figure {name} is left out: {error.reason}")
-    return drawings
-
-
-def _allowed(entries: list[Entry], x: str | None) -> list[str]:
-    """Name the figures to draw if none is asked for. Those that the results were made for come
-    first, and the diagnostics last."""
-    counts = {name: len(list(filter(need.met_by, entries))) for name, need in NEEDS.items()}
-    names = [name for name, need in NEEDS.items() if 0 < counts[name] <= need.most]
-    with_gaps = [each for each in entries if "error_gap" in each.estimates]
-    x = x or series.choose_x(with_gaps, None, GAP_AXES)
-    if x in series.varying(with_gaps):
-        with_path = chart.main_gap(entries) != "error_gap"
-        gaps = ["gap", "error_gap"] if with_path else ["gap"]
-        predicted = any("error_gap" in each.theory for each in with_gaps)
-        gaps += ["gap_times_d"] * (predicted and "d" in series.varying(with_gaps))
-        first = len({"learners", "curves"}.intersection(names))
-        at = first if with_path or x in ("d", "p", "n") else names.index("error") + 1
-        names[at:at] = gaps
-    return names
-
-
-def _panels(figure: str, entries: list[Entry], config: ReportConfig) -> list[Panel]:
-    entries = series.usable(entries, figure) if figure in NEEDS else entries
-    measured = {name for each in entries for name in each.estimates}
-    named, of_sample = figure == config.figure, all(each.command == "sample" for each in entries)
-
-    def against_x(plot: Callable[..., Axes], **options: Any) -> Panel:
-        drawn = partial(plot, entries, x=config.x, group_by=config.group_by, **options)
-        return lambda ax: _rescaled(drawn(ax), config)
-
-    def charts(*names: str) -> list[Panel]:
-        return [Chart.of(entries, name, config) for name in names if name in measured]
-
-    match figure:
-        case "gap" | "error_gap":
-            quantity = None if figure == "gap" else figure
-            return [chart.gap_chart(entries, config, quantity, named=named)]
-        case "gap_times_d":
-            names = dict.fromkeys([chart.main_gap(entries), "error_gap"])
-            return [chart.gap_chart(entries, config, name, times_d=True) for name in names]
-        case "gep":
-            return [chart.gep_chart(entries, config, named=named)]
-        case "misclassification":
-            unfitted = config.model_copy(update={"fit": None})
-            return [Chart.of(entries, figure, unfitted), *charts("misclassification_gap")]
-        case "evidence":
-            both = [name for name in ("log_evidence", "glm_log_evidence") if name in measured]
-            return [Chart.of(entries, both, config)]
-        case "error":
-            return [
-                against_x(trends.plot_error),
-                *(charts("test_gibbs_error") if of_sample else []),
-            ]
-        case "learners":
-            scores = trends.learner_scores(entries)
-            return [against_x(trends.plot_learners, score=each) for each in scores]
-        case "diagnostics":
-            return [against_x(trends.plot_diagnostics, metric=each) for each in trends.METRICS]
-        case "learning_curve":
-            return [partial(panels.plot_learning_curve, entries, key=x) for x in panels.CURVES]
-        case "trace":
-            held = panels.traced_in(*entries)
-            return [partial(panels.plot_trace, entries, traced=name) for name in held]
-    plots = {"curves": panels.plot_curves, "path": panels.plot_path, "terms": panels.plot_terms}
-    return [partial(plots[figure], entries)]
-
-
-def _rescaled(ax: Axes, config: ReportConfig) -> Axes:
-    """Give a figure of positive values the scales that the user chose, if any."""
-    if config.xscale and config.xscale != ax.get_xscale() and not ax.xaxis.have_units():
-        ax.set_xscale(config.xscale)
-    if config.yscale:
-        ax.set_yscale(config.yscale)
-    return ax
 
 
 def _write(report: Report, out: str | os.PathLike[str], *, overwrite: bool) -> list[str]:

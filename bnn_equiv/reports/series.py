@@ -1,7 +1,6 @@
 """Finds the results that a report is made from, and sorts them into series."""
 
 import json
-import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -71,9 +70,8 @@ class Entry(Result):
             return self.keys[ratio.size] / self.keys["d"] ** ratio.power
         return self.keys[key]
 
-    def predicted(self, name: str) -> float | None:
-        value = self.theory.get(name)
-        return value if isinstance(value, int | float) else None
+    def without(self, *keys: str) -> "Entry":
+        return replace(self, keys={k: x for k, x in self.keys.items() if k not in keys})
 
     @property
     def reliable(self) -> bool:
@@ -94,53 +92,23 @@ class Entry(Result):
         }
 
 
-class Want(NamedTuple):
-    """Which results a figure can be drawn from."""
-
-    words: str
-    met_by: Callable[[Entry], Any]
-    most: float = math.inf
-    """With more results than this, the figure is drawn only if it is asked for."""
-
-
-def _has_error(entry: Entry) -> bool:
-    if entry.command == "theory":
-        return "error" in entry.theory
-    if entry.command == "sample":
-        return "test_error" in entry.estimates
-    return any(name == "error_gap" or name.endswith("_start_error") for name in entry.estimates)
-
-
-def _classifies(entry: Entry) -> bool:
-    if entry.command == "theory":
-        return "misclassification" in entry.theory
-    keys = {"network_misclassification", "test_misclassification"}
-    return entry.command != "train" and bool(keys & entry.estimates.keys())
-
-
-NEEDS = {
-    "learners": Want("of train", lambda x: x.command == "train"),
-    "curves": Want("of train with gamp, sgd or mean-field", lambda x: x.curves, most=4),
-    "error": Want("of compare, error or theory, or of sample with held-out labels", _has_error),
-    "misclassification": Want("with sign labels", _classifies),
-    "evidence": Want("of sample with its evidence", lambda x: "log_evidence" in x.estimates),
-    "path": Want("of compare", lambda x: x.path, most=12),
-    "terms": Want(
-        "of compare that did not use annealing", lambda x: any("A1" in p for p in x.path), most=4
-    ),
-    "learning_curve": Want("of compare by the surrogate estimator", lambda x: x.learning_curve, 4),
-    "gep": Want("of gep", lambda x: x.command == "gep"),
-    "trace": Want("of error with a named start and trace", lambda x: x.trace, most=3),
-    "diagnostics": Want("that were sampled", lambda x: "network" in x.diagnostics),
-}
-"""A report draws its figures in this order, and adds those of the gaps."""
-
-
-def usable(results: Source, figure: str) -> list[Entry]:
-    need = NEEDS[figure]
-    if not (entries := list(filter(need.met_by, collect(results)[0]))):
-        raise ConfigError(f"{figure} needs results {need.words}", "figure")
-    return entries
+def one_a_point(entries: Sequence[Entry]) -> list[Entry]:
+    """Split each result of `theory` with several values of α into one entry for each."""
+    found = []
+    for entry in entries:
+        axis = next((k for k in RATIOS if isinstance(entry.config.get(k), list)), None)
+        if axis is None:
+            found.append(entry)
+            continue
+        count, d = len(entry.config[axis]), entry.config["d"]
+        lists = {k: x for k, x in entry.theory.items() if isinstance(x, list) and len(x) == count}
+        for at, value in enumerate(entry.config[axis]):
+            n = value * d ** RATIOS[axis].power
+            ratios = {k: round(n / d**x.power, 10) for k, x in RATIOS.items() if x.size == "n"}
+            theory = entry.theory | {name: values[at] for name, values in lists.items()}
+            keys, config = entry.keys | ratios | {"n": n}, entry.config | {axis: value}
+            found.append(replace(entry, keys=keys, config=config, theory=theory, swept=(axis,)))
+    return found
 
 
 def collect(source: Source) -> tuple[list[Entry], list[str]]:
@@ -259,15 +227,6 @@ class Series(NamedTuple):
     """Ascending, if they are numbers."""
     entries: list[Entry]
 
-    def rows(self, name: str) -> list[tuple[Any, Estimate, bool]]:
-        """Return the position, the estimate and its reliability, for each result that has it."""
-        pairs = zip(self.x, self.entries, strict=True)
-        return [(x, e.estimates[name], e.reliable) for x, e in pairs if name in e.estimates]
-
-    def theory(self, name: str) -> np.ndarray:
-        """Return the theory's value that each result has stored, or NaN."""
-        return np.array([each.predicted(name) for each in self.entries], float)
-
     @property
     def is_numeric(self) -> bool:
         return self.x.dtype.kind == "f"
@@ -341,14 +300,6 @@ def labels(entries: Sequence[Entry]) -> list[str]:
 def _label(entry: Entry, keys: Sequence[str]) -> str:
     values = ((key, value) for key in keys if (value := entry.keys.get(key)) is not None)
     return ", ".join(f"{k} = {x:g}" if isinstance(x, float) else f"{k} = {x}" for k, x in values)
-
-
-def without_method(entries: list[Entry]) -> list[Entry]:
-    """Drop the keys for methods, which get their own lines whether from one run or several."""
-    return [
-        replace(e, keys={k: x for k, x in e.keys.items() if k not in ("method", "bayes")})
-        for e in entries
-    ]
 
 
 def mixes_problems(series: Series, x: str) -> list[str]:

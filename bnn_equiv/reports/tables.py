@@ -10,15 +10,13 @@ from bnn_equiv.data.sheet import listed
 from bnn_equiv.records.averaging import TERMS, Estimate
 from bnn_equiv.records.columns import EXCESS, of_start, side_names
 from bnn_equiv.reports import theory
+from bnn_equiv.reports.quantities import is_matched, label_of, predictors
 from bnn_equiv.reports.text import (
     cells,
     columns,
-    is_matched,
     joined,
-    label_of,
     listed_widths,
     paragraphs,
-    predictors,
     with_error,
 )
 from bnn_equiv.results.result import Result

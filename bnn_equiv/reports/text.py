@@ -1,112 +1,18 @@
-"""What tables and headings are made of: the labels of quantities, cells, and their layout in plain
-text, Markdown or LaTeX. Users' text stays text."""
+"""What tables and headings are made of: cells, and their layout in plain text, Markdown or LaTeX.
+Users' text stays text."""
 
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
-from bnn_equiv.config.model import ProblemOptions
 from bnn_equiv.records.averaging import Estimate
-from bnn_equiv.results.result import Result
+from bnn_equiv.reports.quantities import label_of
 
 MARK = "bnn_equiv report"
 """Every file of a report says this, and so may be replaced by the next."""
-DISTANCES = (
-    *("preoutput_distance", "remainder_distance"),
-    *("derivative_error", "square_error", "covariance_error"),
-)
-"""These are the estimates of `gep`."""
-
-
-class Wording(NamedTuple):
-    """What a quantity is called in a `row` of one result's table, over a `column` of a table of
-    several results, and on an `axis`."""
-
-    row: str = ""
-    column: str = ""
-    axis: str = ""
-
-
-# A label that is not given here is made from the key.
-_LABELS = {
-    "error": Wording("Bayes error", axis="test error"),
-    "gibbs_error": Wording("Gibbs error", axis="Gibbs test error"),
-    "excess_error": Wording(column="excess"),
-    "network_free_entropy": Wording(column="network f"),
-    "free_entropy_gap": Wording(column="f gap"),
-    "free_entropy_lower": Wording("  lower bound"),
-    "free_entropy_upper": Wording("  upper bound"),
-    "free_entropy_variance": Wording("  Var(ln Z/n)"),
-    "teacher_start_error": Wording("from the teacher", "from the teacher"),
-    "prior_start_error": Wording("from the prior", "from the prior"),
-    "given_start_error": Wording("from given weights", "from given weights"),
-    "log_evidence": Wording("ln Z of the network", "ln Z", "ln Z"),
-    "log_evidence_lower": Wording("  lower bound"),
-    "log_evidence_upper": Wording("  upper bound"),
-    "glm_log_evidence": Wording("ln Z of the GLM"),
-    "glm_log_evidence_lower": Wording("  lower bound"),
-    "log_bayes_factor": Wording("ln Bayes factor", "ln Bayes factor", "ln Bayes factor"),
-    "log_likelihood": Wording(axis="test log-likelihood"),
-    "noise": Wording("chosen noise, in your units"),
-    "test_error": Wording("held-out squared error"),
-    "test_misclassification": Wording("held-out misclassification", "misclassification"),
-    "test_coverage": Wording("held-out coverage of 95% intervals"),
-    "test_gibbs_error": Wording("held-out Gibbs error", "Gibbs error"),
-    "test_bias": Wording("  its bias", "bias"),
-    "test_variance": Wording("  its variance"),
-    "test_log_likelihood": Wording("held-out log-likelihood per row", "log-likelihood"),
-    "preoutput_distance": Wording("distance of the pre-output", "distance"),
-    "remainder_distance": Wording("distance of its nonlinear part", "of the remainder"),
-    "derivative_error": Wording("error in E φ′"),
-    "square_error": Wording("error in E φ²"),
-    "covariance_error": Wording("error in E φφ"),
-    "overlap_self": Wording("self overlap"),
-    "overlap_cross": Wording("cross overlap"),
-    "gamp_overlap": Wording("GAMP overlap"),
-    "gamp_error": Wording("GAMP error"),
-    "random_features_error": Wording("error of random features"),
-    "random_features_free_entropy": Wording("their free entropy"),
-    "specialised_unit_overlap": Wording("its overlap"),
-    "specialised_artefact": Wording("its artefact"),
-    "rhat": Wording(axis="R-hat"),
-    "ess": Wording(axis="effective draws"),
-}
-
-
-def label_of(key: str) -> Wording:
-    given, plain = _LABELS.get(key, Wording()), key.replace("_", " ")
-    source = "predicted " if "_gap" in key else "replica "
-    column = re.sub("^theory ", source, plain).replace("glm ", "GLM ")
-    axis = f"gap in {plain.removesuffix(' gap')}" if key.endswith("_gap") else plain
-    axis = given.row if key in DISTANCES else axis
-    return Wording(given.row or plain, given.column or column, given.axis or axis)
-
-
-def is_matched(result: Result) -> bool:
-    """Tell whether the teacher was like the student, so that the student's error is Bayes'."""
-    # Two functions of the user's may share a name, but only a different teacher has fingerprints.
-    if any(name.startswith("teacher_") for name in result.fingerprints):
-        return False
-    options: Any = {k: tuple(x) if isinstance(x, list) else x for k, x in result.config.items()}
-    may_differ = any(name.startswith("teacher_") or name == "temperature" for name in options)
-    return not (may_differ and ProblemOptions.model_construct(**options).mismatched)
-
-
-def error_name(*results: Result) -> str:
-    return "Bayes error" if all(map(is_matched, results)) else "test error"
-
-
-def predictors(result: Result) -> dict[str, str]:
-    """Label each predictor of `train`, by the beginning of its estimates' names."""
-    labels = {name: name.replace("_", " ") for name in (*result.plan["methods"], "zero")}
-    if "bayes" not in result.plan:
-        return labels
-    if "data" in result.config:  # The user's data has no teacher to be optimal for.
-        return {"network": "network"} | labels
-    return {"network": "Bayes" if is_matched(result) else "posterior mean"} | labels
 
 
 def learner_heading(key: str) -> str:

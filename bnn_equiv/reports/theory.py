@@ -1,16 +1,11 @@
-"""The theory in tables, and solved between the points of a figure."""
+"""The theory in tables."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from bnn_equiv.config.model import READOUTS, is_built_in
-from bnn_equiv.config.theory import OF_MISMATCH
-from bnn_equiv.reports.series import Entry, Series, mixes_problems
-from bnn_equiv.reports.text import columns, label_of, listed_widths, span
+from bnn_equiv.reports.quantities import label_of
+from bnn_equiv.reports.text import columns, listed_widths, span
 from bnn_equiv.results.result import Result
 
 Values = Mapping[str, Any]
@@ -187,89 +182,3 @@ def extensive_values(theory: Values) -> dict[str, Any]:
     """Give the values at n ~ d² that a result holds beside its measurements."""
     own = (key for key in theory if key.startswith("extensive_"))
     return {key.removeprefix("extensive_"): theory[key] for key in own}
-
-
-# The theory along a series. Against α it is solved between the points, where that needs no code of
-# the user's. Otherwise the values that were stored with the results are joined. The formulas are
-# imported late, as a table needs no JAX.
-
-_OF_LAYERS = "second_layer", "prior_variance", "bias_variance", "intercept"
-MOST_CURVES = 8
-"""With more models than this, only the stored values are drawn."""
-
-
-def curve(
-    series: Series, name: str, alphas: Sequence[float] = (), count: int = 33
-) -> tuple[np.ndarray, np.ndarray]:
-    """Give the theory's value of this name: at `count` points that cover the `alphas`, if x is α
-    and they are given, and otherwise at the series' own points."""
-    stored, (model, *others) = series.theory(name), set(map(glm_of, series.entries))
-    known, config = np.isfinite(stored), series.entries[0].config
-    if len(alphas) and known.any() and not others and model[0] in READOUTS:
-        low, high = min(alphas), max(alphas)
-        low, high = (low, high) if low < high else (low / 2, 1.5 * low)
-        if model[-1] and model[0] in ("tanh", "abs"):  # With an intercept, a point takes seconds.
-            count //= 3
-        x = (np.geomspace if low > 0 else np.linspace)(low, high, count)
-        if name in ("error", "misclassification", "free_entropy", "mutual_information", "overlap"):
-            return x, np.array([each.get(name) for each in _replica(tuple(x), *model)], float)
-        plain = config["inputs"] == "gaussian" and not config["side_information"]
-        solvable = plain and is_built_in(config["activation"])
-        if "_gap" in name and solvable and not mixes_problems(series, "alpha"):
-            names = "d", "p", "depth", "noise", "activation", "gain", "readout", "flip"
-            given = ((k, config[k]) for k in (*names, *_OF_LAYERS) if k in config)
-            options = {k: tuple(own) if isinstance(own, list) else own for k, own in given}
-            return x, np.array(_gaps(tuple(x), **options).get(name, [None] * count), float)
-    return series.x[known], stored[known]
-
-
-def glm_of(entry: Entry) -> tuple[Any, ...]:
-    """Return all that the replica formula depends on, besides α."""
-    config, theory = entry.config, entry.theory
-    readout = config["readout"] if config.get("model", "glm") == "glm" else None
-    # For inputs that are not isotropic, the formula is drawn only at the stored points.
-    if config.get("covariance") or config["inputs"] not in ("gaussian", "rademacher"):
-        readout = f"{readout} on {config['inputs']} with {config.get('covariance')}"
-    if "excess_error" in theory:  # So is that of a mismatched student, whose teacher matters too.
-        own = (config.get(key) for key in (*OF_MISMATCH, "activation", "gain", "prior_variance"))
-        readout = f"{readout} with {list(own)}"
-    numbers = theory.get("rho"), theory.get("epsilon"), config["noise"], config["flip"]
-    return readout, *numbers, *(theory.get(key, 0.0) for key in _OFFSETS)
-
-
-@lru_cache(maxsize=MOST_CURVES)
-def _replica(alphas: tuple[float, ...], readout: str, *numbers: float) -> list[Values]:
-    """Solve the replica formula at each α, for the numbers of `glm_of`. It needs no activation."""
-    from bnn_equiv.formulas.law import GLMLaw
-    from bnn_equiv.formulas.replica import Replica
-    from bnn_equiv.model.channels import get_channel
-
-    rho, epsilon, noise, flip, offset, intercept = numbers
-    channel = get_channel(readout, noise, flips=flip > 0)
-    glm = GLMLaw(channel, rho, epsilon, noise, flip, offset=offset, intercept=intercept)
-    return _solved(Replica(glm).solve, alphas)
-
-
-@lru_cache(maxsize=MOST_CURVES)
-def _gaps(alphas: tuple[float, ...], **options: Any) -> Values:
-    from bnn_equiv.api import theory
-
-    return theory(alpha=alphas, **options, quiet=True).theory
-
-
-def extensive_curve(config: Values, ratios: Iterable[float]) -> list[Values]:
-    """Solve the theory at these values of n/d², for a built-in activation."""
-    from bnn_equiv.formulas.extensive import formula
-    from bnn_equiv.model.activations import get_activation
-    from bnn_equiv.model.channels import IDENTITY
-
-    model = config["gain"], IDENTITY, config["noise"], config["p"] / config["d"]
-    activation = get_activation(config["activation"])
-    return _solved(formula(activation, *model, config["second_layer"]).solve, ratios)
-
-
-def _solved(solve: Callable[[float], Any], ratios: Iterable[float]) -> list[Values]:
-    from bnn_equiv.formulas.summary import attempt
-
-    found = (attempt(solve, float(ratio)) for ratio in ratios)
-    return [{} if failure else values for values, failure in found]

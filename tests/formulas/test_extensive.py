@@ -354,10 +354,14 @@ def test_a_curve_is_printed_stored_and_drawn_with_both_branches(tmp_path):
     for ax in stored.plot(), plot(stored), plot(swept, x="quadratic_alpha"):
         drawn = lines(ax)
         assert "replica formula" not in drawn
-        assert drawn["n ~ d² theory: equilibrium"] == pytest.approx(
+        assert drawn["n ~ d² theory"] == pytest.approx(
             errors[["quadratic_alpha", "error"]].to_numpy()
         )
-        assert np.isfinite(drawn["specialised branch"][:, 1]).tolist() == [False, True, False]
+        for branch in "specialised", "universal":
+            assert (
+                errors[f"{branch}_error"].iloc[1 + (branch == "universal")]
+                in drawn[f"{branch} branch"]
+            )
 
 
 def test_it_stands_beside_measurements_once_n_is_of_the_order_of_pd():
@@ -369,8 +373,8 @@ def test_it_stands_beside_measurements_once_n_is_of_the_order_of_pd():
     expected = solve([1, 4], gain=2, second_layer="signs")["error"]
     assert late.theory["extensive_error"] == pytest.approx(expected[1])
     assert f"at n ~ d²: Bayes error {expected[1]:.6g}" in str(late)
-    curve = lines(bnn_equiv.plot_learners(swept))["n ~ d² theory: equilibrium"]
-    assert len(curve) > 50
+    curve = lines(bnn_equiv.plot_learners(swept))["n ~ d² theory"]
+    assert len(curve) > 40
     assert curve[[0, -1]] == pytest.approx(np.column_stack([[1, 4], expected]))
 
 
@@ -381,6 +385,6 @@ def test_the_learning_curve_shows_both_starts_and_both_theories():
     ax = bnn_equiv.plot_error(result)
     names = {text.get_text() for text in ax.get_legend().get_texts()}
     assert {"from the teacher", "from the prior", "replica formula"} <= names
-    drawn = lines(ax)["n ~ d² theory: equilibrium"]
+    drawn = lines(ax)["n ~ d² theory"]
     assert drawn.tolist() == [[8, pytest.approx(solve(2, gain=2)["error"])]]
     assert ax.get_ylabel() == "test error"

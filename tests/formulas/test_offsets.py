@@ -14,7 +14,6 @@ from bnn_equiv.formulas.law import GLMLaw
 from bnn_equiv.formulas.replica import Replica
 from bnn_equiv.formulas.summary import summarise
 from bnn_equiv.model.channels import CHANNELS, get_channel
-from bnn_equiv.reports import theory as shown
 from tests.formulas import own
 from tests.formulas.test_replica import on_a_grid, solve
 from tests.helpers import make_model, make_problem
@@ -189,12 +188,6 @@ def test_random_relu_features_match_a_large_regression():
         )
     found = theory(d=d, p=p, n=n, activation="relu", side_information="inf")
     assert found["random_features_error"] == pytest.approx(np.mean(errors), rel=0.01)
-
-
-def test_a_figure_solves_the_same_limit_between_its_points():
-    result = bnn_equiv.theory(activation="relu", readout="probit", quiet=True)
-    (point,) = shown._replica((2.0,), *shown.glm_of(result))
-    assert point["error"] == result.theory["error"]
 
 
 @pytest.mark.exhaustive

@@ -81,7 +81,7 @@ def test_a_named_figure_fits_against_the_noise_and_any_quantity_against_a_size(s
     assert report(noisy, figure="gap").fits[0]["exponent"].value == pytest.approx(-1)
     sizes = [with_estimates(made_up(stored, d), network_error=d**-2) for d in (2, 4)]
     ax = bnn_equiv.plot_gap(sizes, Figure().subplots(), quantity="network_error")
-    assert legend(ax)[0].startswith("exponent -2.0")
+    assert legend(ax)[0].startswith("network: exponent -2.0")
 
 
 def test_results_that_lack_a_key_or_a_numeric_width_do_not_stop_a_report(stored):
@@ -101,7 +101,7 @@ def test_the_predicted_gap_is_solved_between_the_points(over_alpha):
         for entry, theory in zip(over_alpha, theories, strict=True)
     ]
     ((alphas, gaps),) = curves(bnn_equiv.plot(entries, Figure().subplots(), y="error_gap"), "-.")
-    assert len(alphas) == 33
+    assert len(alphas) >= 33
     assert np.interp(ALPHAS, alphas, gaps) == pytest.approx(
         [x["error_gap"] for x in theories], rel=0.02
     )

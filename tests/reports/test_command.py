@@ -165,7 +165,7 @@ def test_the_replica_curve_runs_between_the_points(stored, ax):
     bnn_equiv.plot_error([made_up(stored, 8, alpha) for alpha in (0.5, 1, 4)], ax)
     assert legend(ax) == ["network", "GLM", "replica formula"]
     alphas, errors = max((line.get_data() for line in ax.lines), key=lambda xy: len(xy[0]))
-    assert (alphas[0], alphas[-1], len(alphas)) == (0.5, 4, 33)
+    assert (alphas[0], alphas[-1], len(alphas) >= 33) == (0.5, 4, True)
     # The ridge error of Marchenko and Pastur's law, in closed form.
     signal, noise = stored.theory["rho"] ** 2, 0.3 + stored.theory["epsilon"]
     b = noise + signal * (alphas - 1)

@@ -162,7 +162,7 @@ def test_a_sweep_survives_a_signal_and_its_report_draws_both_figures(tmp_path):
     assert list(report.drawings) == ["learners", "curves"]
     lines = {each.get_label(): each[0] for each in report.figure("learners").axes[0].containers}
     assert lines["gamp"].get_ydata() == pytest.approx(sweep.records["gamp_error"])
-    assert len(report.figure("curves").axes[0].containers) == 2
+    assert len(report.figure("curves").axes[0].containers) == 4
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,187 @@
+"""The registry of quantities: what each is called, whose it is, and which theories give it."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from bnn_equiv.config.errors import ConfigError, suggestion
+from bnn_equiv.config.model import ProblemOptions
+from bnn_equiv.config.sampling import GIVEN, PRIOR, TEACHER
+from bnn_equiv.data.sheet import listed
+from bnn_equiv.records.columns import of_start
+from bnn_equiv.results.result import Result
+
+DISTANCES = (
+    *("preoutput_distance", "remainder_distance"),
+    *("derivative_error", "square_error", "covariance_error"),
+)
+"""These are the estimates of `gep`."""
+
+
+class Wording(NamedTuple):
+    """What a quantity is called in a `row` of one result's table, over a `column` of a table of
+    several results, and on an `axis`."""
+
+    row: str = ""
+    column: str = ""
+    axis: str = ""
+
+
+# A label that is not given here is made from the key.
+_LABELS = {
+    "error": Wording("Bayes error", axis="test error"),
+    "gibbs_error": Wording("Gibbs error", axis="Gibbs test error"),
+    "excess_error": Wording(column="excess"),
+    "network_free_entropy": Wording(column="network f"),
+    "free_entropy_gap": Wording(column="f gap"),
+    "free_entropy_lower": Wording("  lower bound"),
+    "free_entropy_upper": Wording("  upper bound"),
+    "free_entropy_variance": Wording("  Var(ln Z/n)"),
+    "teacher_start_error": Wording("from the teacher", "from the teacher"),
+    "prior_start_error": Wording("from the prior", "from the prior"),
+    "given_start_error": Wording("from given weights", "from given weights"),
+    "log_evidence": Wording("ln Z of the network", "ln Z", "ln Z"),
+    "log_evidence_lower": Wording("  lower bound"),
+    "log_evidence_upper": Wording("  upper bound"),
+    "glm_log_evidence": Wording("ln Z of the GLM"),
+    "glm_log_evidence_lower": Wording("  lower bound"),
+    "log_bayes_factor": Wording("ln Bayes factor", "ln Bayes factor", "ln Bayes factor"),
+    "log_likelihood": Wording(axis="test log-likelihood"),
+    "noise": Wording("chosen noise, in your units", axis="noise Δ"),
+    "test_error": Wording("held-out squared error"),
+    "test_misclassification": Wording("held-out misclassification", "misclassification"),
+    "test_coverage": Wording("held-out coverage of 95% intervals"),
+    "test_gibbs_error": Wording("held-out Gibbs error", "Gibbs error"),
+    "test_bias": Wording("  its bias", "bias"),
+    "test_variance": Wording("  its variance"),
+    "test_log_likelihood": Wording("held-out log-likelihood per row", "log-likelihood"),
+    "preoutput_distance": Wording("distance of the pre-output", "distance"),
+    "remainder_distance": Wording("distance of its nonlinear part", "of the remainder"),
+    "derivative_error": Wording("error in E φ′"),
+    "square_error": Wording("error in E φ²"),
+    "covariance_error": Wording("error in E φφ"),
+    "overlap_self": Wording("self overlap"),
+    "overlap_cross": Wording("cross overlap"),
+    "gamp_overlap": Wording("GAMP overlap"),
+    "gamp_error": Wording("GAMP error"),
+    "random_features_error": Wording("error of random features"),
+    "random_features_free_entropy": Wording("their free entropy"),
+    "specialised_unit_overlap": Wording("its overlap"),
+    "specialised_artefact": Wording("its artefact"),
+    "rhat": Wording(axis="R-hat"),
+    "ess": Wording(axis="effective draws"),
+    "hermite": Wording(axis="Hermite overlaps"),
+    "d": Wording(axis="inputs d"),
+    "p": Wording(axis="width p"),
+    "n": Wording(axis="samples n"),
+    "alpha": Wording(axis="α = n/d"),
+    "quadratic_alpha": Wording(axis="n/d²"),
+    "width_ratio": Wording(axis="p/d"),
+    "t": Wording(axis="t   (0: network, 1: GLM)"),
+}
+
+
+class Theory(NamedTuple):
+    label: str
+    dashes: str
+    branch_of: str | None = None
+    """A branch is drawn only where it leaves the theory that has this prefix."""
+
+
+THEORIES = {
+    "": Theory("replica formula", "--"),
+    "gamp_": Theory("limit of GAMP", ":", branch_of=""),
+    "network_": Theory("limit of the network", "-"),
+    "random_features_": Theory("limit of random features", "-"),
+    "extensive_": Theory("n ~ d² theory", "-"),
+    "extensive_universal_": Theory("universal branch", ":", branch_of="extensive_"),
+    "extensive_specialised_": Theory("specialised branch", "-.", branch_of="extensive_"),
+}
+"""Each theory keeps its value of a quantity under this prefix and the quantity's name."""
+FIRST_ORDER = Theory("predicted to first order in 1/d (heuristic)", "-.")
+"""This is the theory of a gap."""
+TRANSITIONS = {
+    "specialisation_alpha": "specialisation",
+    "transition_alpha": "transition",
+    "gamp_transition_alpha": "GAMP's transition",
+}
+
+
+def label_of(key: str) -> Wording:
+    given, plain = _LABELS.get(key, Wording()), key.replace("_", " ")
+    source = "predicted " if "_gap" in key else "replica "
+    column = re.sub("^theory ", source, plain).replace("glm ", "GLM ")
+    axis = f"gap in {plain.removesuffix(' gap')}" if key.endswith("_gap") else plain
+    axis = given.row if key in DISTANCES else axis
+    return Wording(given.row or plain, given.column or column, given.axis or axis)
+
+
+def is_matched(result: Result) -> bool:
+    """Tell whether the teacher was like the student, so that the student's error is Bayes'."""
+    # Two functions of the user's may share a name, but only a different teacher has fingerprints.
+    if any(name.startswith("teacher_") for name in result.fingerprints):
+        return False
+    options: Any = {k: tuple(x) if isinstance(x, list) else x for k, x in result.config.items()}
+    may_differ = any(name.startswith("teacher_") or name == "temperature" for name in options)
+    return not (may_differ and ProblemOptions.model_construct(**options).mismatched)
+
+
+def predictors(result: Result) -> dict[str, str]:
+    """Label each predictor of `train`, by the beginning of its estimates' names."""
+    labels = {name: name.replace("_", " ") for name in (*result.plan["methods"], "zero")}
+    if "bayes" not in result.plan:
+        return labels
+    if "data" in result.config:  # The user's data has no teacher to be optimal for.
+        return {"network": "network"} | labels
+    return {"network": "Bayes" if is_matched(result) else "posterior mean"} | labels
+
+
+def sides(result: Result) -> dict[str, str]:
+    """Label those whose estimates a result may hold, by the beginning of the estimates' names."""
+    if result.command == "train":
+        labels = predictors(result)
+        return labels | {"test": labels[result.plan["methods"][0]]}
+    starts = {of_start(k): label_of(of_start(k, "error")).row for k in (TEACHER, PRIOR, GIVEN)}
+    return {"network": "network", "glm": "GLM", "test": "network, held out"} | starts
+
+
+class Quantity(NamedTuple):
+    key: str
+    """The estimate's name. If no result has that estimate, only the theory is drawn."""
+    side: str
+    """Whose it is, such as `glm` or `ridge`, or else empty."""
+    name: str
+    """The key without its side, which is also its key in a theory."""
+
+
+def look_up(results: Sequence[Result], keys: Sequence[str]) -> list[Quantity]:
+    """A key without a side, such as `error`, stands for each side that has it. With no key, the
+    main estimate is taken."""
+    measured = dict.fromkeys(name for each in results for name in each.estimates)
+    numbers = {k for each in results for k, x in each.theory.items() if isinstance(x, int | float)}
+    known = {*measured, *numbers, *(f"theory_{name}" for name in numbers)}
+    everyone = sorted({"theory", *(side for each in results for side in sides(each))}, key=len)
+    main = "free_entropy_gap", "error_gap", "test_error", "log_evidence", *DISTANCES, "error"
+    found: list[str] = []
+    for key in keys or [name for name in main if name in known][:1] or [*measured][:1]:
+        # In `train`, these two are a baseline and the first method again.
+        of_sides = [
+            f"{side}_{key}"
+            for each in results
+            for side in sides(each)
+            if f"{side}_{key}" in each.estimates
+            and not (each.command == "train" and side in ("zero", "test"))
+        ]
+        if key not in known and not of_sides:
+            hint = suggestion(key, known) or f" They have: {listed(measured or sorted(numbers))}."
+            raise ConfigError(f"the results have no estimate {key!r}.{hint}", "y")
+        found += [key] if key in measured else of_sides or [key]
+    if not found:
+        raise ConfigError("the results have no estimates", "y")
+
+    def parsed(key: str) -> Quantity:
+        whole = f"network_{key}" if key == "log_evidence" else key
+        side = next((x for x in reversed(everyone) if whole.startswith(f"{x}_")), "")
+        return Quantity(key, side, whole.removeprefix(f"{side}_") if side else key)
+
+    return list(map(parsed, dict.fromkeys(found)))
