@@ -81,7 +81,7 @@ def prepare(config: TrainConfig, loader: Loader = FOR_ONE_RUN) -> Training:
         if table.queries.y is None or len(table.queries.y) < 2:
             raise ConfigError("train needs two test rows or more, with their labels", "predict")
         problem = replace(problem, test_points=len(table.queries.y))
-    methods = prepare_methods(config.with_first_noise(), problem)
+    methods = prepare_methods(config, problem)
     if loader.here:
         allocate_training(config, problem, methods)
     if config.bayes and table:
@@ -240,9 +240,6 @@ def _on_table(job: Training, dataset: Dataset) -> Result:
     with running("train", config, known, clock, time_limit=time_limit(posterior.config)) as run:
         posterior, estimates, notes = fitting.begin(run, posterior, samples=config.bayes)
         problem = posterior.problem
-        if config.noise == "auto":
-            chosen = config.model_copy(update={"noise": problem.student.noise})
-            methods = prepare_methods(chosen, problem)
         earlier, data = run.earlier(), _shuffled(dataset, config.seed)
 
         trainer = Trainer(problem, methods, resources, run, given=data)

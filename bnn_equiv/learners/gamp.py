@@ -5,6 +5,7 @@ intercept is one more weight, whose input is constant.
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -14,7 +15,7 @@ from jax import Array
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.formulas.degrees import Denoising, Hermite, Poles, last_layer_law
-from bnn_equiv.learners.learner import Choice, Fit, Settings, blew_up, learning_curve
+from bnn_equiv.learners.learner import Choice, Fit, Settings, blew_up, learning_curve, log_search
 from bnn_equiv.model.channels import CLOSED_FORMS
 from bnn_equiv.model.network import Data, Model
 from bnn_equiv.numerics.arrays import Scalar, normals
@@ -31,9 +32,28 @@ class Messages(NamedTuple):
     change: Array
 
 
-def gamp(settings: Settings, choice: Choice, key: Array, data: Data, settled: float = 1e-4) -> Fit:
-    """It has converged when an undamped step changes the weights by less than `settled` (root mean
-    square)."""
+def gamp(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
+    """An unknown noise is the one at which GAMP best predicts each label from the others. That
+    needs uncorrelated inputs, so they are turned to their principal axes, as the prior allows."""
+    (X, y, X_new), unknown = data, settings.unknown
+    if not unknown:
+        return _gamp(settings, key, data)[0]
+    if len(y) > X.shape[1]:
+        axes = eigen(X.T @ X)[1]
+        data = Data(X @ axes, y, X_new @ axes)
+
+    def at(noise: Array, marks: Array) -> tuple[Fit, Array]:
+        model = settings.model.with_noise(noise)
+        return _gamp(replace(settings, model=model, marks=marks), key, data)
+
+    ends = settings.marks[np.array([0, -1])]
+    noise = log_search(lambda noise: at(noise, ends)[1], reach=8.0, points=17, rounds=2)
+    return at(noise, settings.marks)[0]._replace(found=dict.fromkeys(unknown, noise))
+
+
+def _gamp(settings: Settings, key: Array, data: Data, settled: float = 1e-4) -> tuple[Fit, Array]:
+    """Also give the error of the cavity's predictions, which is that of leaving one out. It has
+    converged when an undamped step moves the weights by less than `settled` (root mean square)."""
     model, (X, y, X_new), keep = settings.model, data, settings.damping
 
     def step(k: Array, old: Messages) -> Messages:
@@ -41,10 +61,8 @@ def gamp(settings: Settings, choice: Choice, key: Array, data: Data, settled: fl
         mixed = jax.tree.map(lambda a, b: keep * a + (1 - keep) * b, old, new)
         return mixed._replace(change=new.change)
 
-    def predict(state: Messages, X: Array) -> Array:
-        G = model.glm.design(X)
-        spread = G**2 @ state.variance + model.epsilon
-        return model.likelihood.blurred_moments(model.glm.offset + G @ state.mean, spread)[0]
+    def predict(state: Messages, X: Array, g: Scalar = 0.0) -> Array:
+        return model.likelihood.blurred_moments(*_field(model, X, state, g))[0]
 
     def assess(state: Messages) -> tuple[Array, Array]:
         return predict(state, X_new), jnp.mean((predict(state, X) - y) ** 2)
@@ -54,17 +72,21 @@ def gamp(settings: Settings, choice: Choice, key: Array, data: Data, settled: fl
     first = Messages(mean, jnp.ones_like(mean), jnp.zeros_like(y), jnp.zeros((), y.dtype))
     last, (predictions, errors) = learning_curve(step, assess, first, settings.marks)
     diverged = blew_up(errors, y) | ~(jnp.mean(last.mean**2) < 1e4)
-    return Fit(predictions, errors, diverged, last.change < settled)
+    left_out = jnp.where(diverged, jnp.inf, jnp.mean((predict(last, X, last.g) - y) ** 2))
+    return Fit(predictions, errors, diverged, last.change < settled), left_out
+
+
+def _field(model: Model, X: Array, state: Messages, g: Scalar) -> tuple[Array, Array]:
+    """Give the mean ω and variance V of s. Onsager's term takes each row's own pull g out of ω."""
+    G = model.glm.design(X)
+    unsure = G**2 @ state.variance
+    return model.glm.offset + G @ state.mean - unsure * g, unsure + model.epsilon
 
 
 def iterate(model: Model, X: Array, y: Array, old: Messages) -> Messages:
     """Do one undamped iteration."""
-    G = model.glm.design(X)
-    unsure = G**2 @ old.variance
-    omega = model.glm.offset + G @ old.mean - unsure * old.g
-    g, curvature = scores(
-        model, y, omega, jnp.maximum(unsure + model.epsilon, 1e-12 * model.signal)
-    )
+    G, (omega, V) = model.glm.design(X), _field(model, X, old, old.g)
+    g, curvature = scores(model, y, omega, jnp.maximum(V, 1e-12 * model.signal))
     precision = jnp.maximum(curvature @ G**2, 0)
     mean = (g @ G + precision * old.mean) / (1 + precision)
     return Messages(mean, 1 / (1 + precision), g, jnp.sqrt(jnp.mean((mean - old.mean) ** 2)))

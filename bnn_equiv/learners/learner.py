@@ -26,7 +26,7 @@ class Settings(Pytree):
 
     The linear and kernel methods treat a label as y = offset + scale × (s + e), where e is
     uncorrelated with s and has the variance `noise`. The part of s + e that all labels of a dataset
-    share has the variance `shared`.
+    share has the variance `shared`, which is infinite for an intercept with no penalty.
     """
 
     model: Model
@@ -41,8 +41,12 @@ class Settings(Pytree):
     damping: Scalar = 0.0
     prior: Any = None
     """A method may keep here what it has tabulated of the teacher's law."""
+    unknown: tuple[str, ...] = field(default=(), metadata=STATIC)
+    """The method fits these hyperparameters by a criterion of its own."""
     minibatch: int = field(default=1, metadata=STATIC)
     optimizer: str = field(default="sgd", metadata=STATIC)
+    falling_rate: bool = field(default=False, metadata=STATIC)
+    """The rate of `sgd` falls linearly to 0, so that its last step is no matter of luck."""
     spread: Spread = field(default=Spread(), metadata=STATIC)
 
 
@@ -78,6 +82,20 @@ def learn(learner: Learner, settings: Settings, key: Array, data: Data) -> Fit:
     choice = {name: jnp.asarray(values)[best] for name, values in settings.candidates.items()}
     fit = learner(settings, choice, key, data)
     return fit._replace(found=choice | (fit.found or {}))
+
+
+def log_search(
+    loss: Callable[[Array], Array], reach: float = 16.0, points: int = 65, rounds: int = 4
+) -> Array:
+    """Minimise a function of x > 0 on ever finer grids, the first of which has |ln x| ≤ `reach`."""
+
+    def refine(centre: Array, reach: Array) -> tuple[Array, None]:
+        grid = centre + reach * jnp.linspace(-1, 1, points)
+        losses = jax.vmap(loss)(jnp.exp(grid))
+        return grid[jnp.argmin(jnp.where(jnp.isfinite(losses), losses, jnp.inf))], None
+
+    reaches = reach * (2 / (points - 1)) ** jnp.arange(rounds)
+    return jnp.exp(jax.lax.scan(refine, jnp.zeros(()), reaches)[0])
 
 
 def learning_curve(

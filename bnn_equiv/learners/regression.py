@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from bnn_equiv.learners.learner import Choice, Fit, Settings, blew_up, learning_curve
+from bnn_equiv.learners.learner import Choice, Fit, Settings, blew_up, learning_curve, log_search
 from bnn_equiv.model.channels import CHANNELS, IDENTITY, SIGN, Probit
 from bnn_equiv.model.kernels import wide_kernels
 from bnn_equiv.model.network import Data, Model
@@ -37,71 +37,134 @@ def ridge(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
     on data that are partly centred, which stays well conditioned however small κ is.
     """
     X, y, X_new = data._replace(y=data.y - settings.offset)
-    shared, own = len(y) * settings.shared, settings.noise + settings.model.epsilon
-    share, centring = shared / (shared + own), 1 - jnp.sqrt(own / (shared + own))
-    centre = X.mean(axis=0)[None]
+    own = settings.noise + settings.model.epsilon
+    share = 1 - own / (len(y) * settings.shared + own)
+    centre, centring = X.mean(axis=0)[None], 1 - jnp.sqrt(1 - share)
     centred = Data(X - centring * centre, y - centring * y.mean(), X_new - share * centre)
-    return Fit(settings.offset + share * y.mean() + _least_squares(centred, choice["penalty"]))
+    fit = _least_squares(centred, choice, leverage=share / len(y))
+    return fit._replace(predictions=settings.offset + share * y.mean() + fit.predictions)
 
 
 def random_features(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
     """Fit ridge regression to the features of hidden layers that are drawn from the prior."""
     hidden = normals(key, *settings.model.hidden_shapes)
     seen, new = (settings.model.features(hidden, X) for X in (data.X, data.X_test))
-    features = Data(seen, data.y - settings.offset, new)
-    return Fit(settings.offset + _least_squares(features, choice["penalty"]))
+    fit = _least_squares(Data(seen, data.y - settings.offset, new), choice)
+    return fit._replace(predictions=settings.offset + fit.predictions)
 
 
-def _least_squares(data: Data, penalty: Array) -> Array:
-    """Predict with the w that minimises |y − Xw|² + λ|w|², by the smaller of the two systems."""
+def _least_squares(data: Data, choice: Choice, leverage: Scalar = 0.0) -> Fit:
+    """Predict with the w that minimises |y − Xw|² + λ|w|², by the smaller of the two systems. If
+    the data were centred, each row has the `leverage` of the intercept besides."""
     X, y, X_new = data
-    if len(y) <= X.shape[1]:
-        return (X_new @ (whitener(add_to_diagonal(X @ X.T, penalty)).solve(y) @ X))[None]
-    return (X_new @ whitener(add_to_diagonal(X.T @ X, penalty)).solve(y @ X))[None]
+    wide = len(y) <= X.shape[1]
+    gram = X @ X.T if wide else X.T @ X
+    if not choice:
+        components = _components(gram) if wide else X @ eigen(gram)[1]
+        choice = _leave_one_out(components, y, leverage)
+    solve = whitener(add_to_diagonal(gram, choice["penalty"])).solve
+    return Fit((X_new @ (solve(y) @ X if wide else solve(y @ X)))[None], found=choice)
 
 
-def nngp(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
-    return _with_kernel(settings, _kernels(settings, data)[0], data.y, choice["penalty"])
+def _components(K: Array) -> Array:
+    """Give orthogonal features that have this kernel."""
+    values, vectors = eigen(K)
+    return vectors * jnp.sqrt(jnp.maximum(values, 0))[None]
+
+
+def _leave_one_out(Z: Array, y: Array, leverage: Scalar = 0.0) -> Choice:
+    """Find the penalty at which ridge regression on the orthogonal columns of Z best predicts each
+    row from the others. That residual is the fit's own over 1 less the row's leverage."""
+    values = jnp.sum(Z**2, axis=0)
+
+    def error(penalty: Array) -> Array:
+        inverse = 1 / (values + penalty)
+        residuals = (y - Z @ (inverse * (y @ Z))) / (1 - leverage - Z**2 @ inverse)
+        return jnp.where(penalty > _rounding(values), jnp.mean(residuals**2), jnp.inf)
+
+    return {"penalty": log_search(error)}
+
+
+def _rounding(values: Array) -> Array:
+    """A matrix with these eigenvalues needs this much on its diagonal to be factored safely."""
+    return 100 * jnp.finfo(values.dtype).eps * values.max()
 
 
 def ntk(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
-    return _with_kernel(settings, _kernels(settings, data)[1], data.y, choice["penalty"])
+    K, y = _kernels(settings, data)[1], data.y
+    choice = choice or _leave_one_out(_components(K[: len(y)]), y - settings.offset)
+    return Fit(_with_kernel(settings, K, y, choice["penalty"]), found=choice)
+
+
+def nngp(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
+    """An unknown Q is the variance of the last layer, which multiplies the kernel."""
+    K = _kernels(settings, data)[0]
+    if settings.unknown:
+        evidence = _evidence(settings, K, data.y)
+        Q = log_search(lambda Q: evidence(Q)[0], 12.0) if "Q" in settings.unknown else 1.0
+        choice = evidence(Q)[1]
+    return _process(settings, K, data.y, choice)
 
 
 def renormalised_kernel(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
     """Predict with the rescaled kernel Q K_GP (Li and Sompolinsky 2021; Ariosto et al. 2022).
 
     Q = ΠQ_l minimises Σ p_l (Q_l − ln Q_l) + ln det A + yᵀA⁻¹y, with A = Q K_GP + ΔI. There
-    p_l (Q_l − 1) is the same in every layer, so one number is searched for, on ever finer grids
-    that begin with |ln Q_l| ≤ 12 in the narrowest layer. Q leaves out the variance of the output's
-    bias, which adds a term of rank one to A.
+    p_l (Q_l − 1) is the same in every layer, so only the narrowest layer's factor is searched for.
     """
-    K, y, bias_sd = _kernels(settings, data)[0], data.y, settings.model.network.layers[-1].bias_sd
+    K, widths = _kernels(settings, data)[0], jnp.asarray(settings.model.widths, data.y.dtype)
+    evidence = _evidence(settings, K, data.y)
+
+    def factors(narrowest: Array) -> Array:
+        return 1 + (narrowest - 1) * widths.min() / widths
+
+    def action(narrowest: Array) -> Array:
+        each = factors(narrowest)
+        return (each - jnp.log(each)) @ widths + evidence(each.prod())[0]
+
+    Q = factors(log_search(action, 12.0)).prod()
+    return _process(settings, K, data.y, evidence(Q)[1])
+
+
+def _evidence(settings: Settings, K: Array, y: Array) -> Callable[[Any], tuple[Array, Choice]]:
+    """Give the map from Q to ln det A + yᵀA⁻¹y, with A = QK + ΔI, and to the choice that it makes:
+    Q, and the best Δ if that is unknown. Q spares the output's bias, a term of rank one in A."""
+    bias_sd = settings.model.network.layers[-1].bias_sd
     values, vectors = eigen(K[: len(y)] - bias_sd**2)
     labels, bias = (y - settings.offset) @ vectors / settings.scale, bias_sd * vectors.sum(axis=0)
-    widths = jnp.asarray(settings.model.widths, y.dtype)
-    centre, reach, points = jnp.zeros((), y.dtype), 12.0, 65
-    for _ in range(4):
-        grid = centre + reach * jnp.linspace(-1, 1, points, dtype=y.dtype)
-        layers = 1 + jnp.expm1(grid)[:, None] * widths.min() / widths[None]
-        variances = jnp.outer(layers.prod(axis=1), jnp.maximum(values, 0)) + settings.noise
-        pairs = jnp.column_stack([labels**2, labels * bias, bias**2])
-        square, cross, growth = (1 / variances @ pairs).T
-        action = (layers - jnp.log(layers)) @ widths + jnp.log(variances).sum(axis=1) + square
-        best = jnp.argmin(action + jnp.log1p(growth) - cross**2 / (1 + growth))
-        centre, reach, Q = grid[best], reach * 2 / (points - 1), layers[best].prod()
-    fit = _with_kernel(settings, _rescaled(settings.model, K, Q), y, settings.noise)
-    return fit._replace(found={"Q": Q})
+    pairs = jnp.column_stack([labels**2, labels * bias, bias**2])
+
+    def deviance(Q: Scalar, noise: Scalar) -> Array:
+        variances = Q * jnp.maximum(values, 0) + noise
+        square, cross, growth = 1 / variances @ pairs
+        return jnp.log(variances).sum() + square + jnp.log1p(growth) - cross**2 / (1 + growth)
+
+    def at(Q: Scalar) -> tuple[Array, Choice]:
+        if "noise" not in settings.unknown:
+            return deviance(Q, settings.noise), {"Q": Q}
+        least = _rounding(Q * values + bias**2)
+        noise = least + log_search(lambda noise: deviance(Q, least + noise), points=33)
+        return deviance(Q, noise), {"Q": Q, "noise": noise}
+
+    return at
+
+
+def _process(settings: Settings, K: Array, y: Array, choice: Choice) -> Fit:
+    K = _rescaled(settings.model, K, choice.get("Q", 1.0))
+    return Fit(_with_kernel(settings, K, y, _noise(settings, choice)), found=choice)
+
+
+def _noise(settings: Settings, choice: Choice) -> Scalar:
+    return choice.get("penalty", choice.get("noise", settings.noise))
 
 
 def variances(settings: Settings, choice: Choice, data: Data) -> Array:
     """Give the posterior variance of s at each new input, for one of the PROCESSES. `choice` holds
     what that method found."""
-    K, n, Q = _kernels(settings, data)[0], len(data.y), choice.get("Q", 1.0)
+    K, n = _kernels(settings, data)[0], len(data.y)
     own = jax.vmap(lambda x: wide_kernels(settings.model, x[None], 1)[0][0, 0])(data.X_test)
-    K, own = (_rescaled(settings.model, each, Q) for each in (K, own))
-    penalty: Any = choice.get("penalty", settings.noise)
-    factor = whitener(add_to_diagonal(K[:n], penalty))
+    K, own = (_rescaled(settings.model, each, choice.get("Q", 1.0)) for each in (K, own))
+    factor = whitener(add_to_diagonal(K[:n], _noise(settings, choice)))
     return own - jnp.sum((K[n:] @ factor.matrix.T) ** 2, axis=1)
 
 
@@ -113,10 +176,10 @@ def _kernels(settings: Settings, data: Data) -> tuple[Array, Array]:
     return wide_kernels(settings.model, jnp.concatenate([data.X, data.X_test]), len(data.y))
 
 
-def _with_kernel(settings: Settings, K: Array, y: Array, penalty: Scalar) -> Fit:
+def _with_kernel(settings: Settings, K: Array, y: Array, penalty: Scalar) -> Array:
     """Do kernel ridge regression. K has a row for each training input, then for each new one."""
     weights = whitener(add_to_diagonal(K[: len(y)], penalty)).solve(y - settings.offset)
-    return Fit(settings.offset + (K[len(y) :] @ weights)[None])
+    return settings.offset + (K[len(y) :] @ weights)[None]
 
 
 def erm(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
@@ -160,9 +223,11 @@ def erm(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
 
 
 def sgd(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
-    """Run SGD or Adam at a constant rate, on minibatches that are drawn with replacement."""
+    """Run SGD or Adam on minibatches that are drawn with replacement."""
     model, (X, y, _) = settings.model, data
-    solver = {"sgd": optax.sgd, "adam": optax.adam}[settings.optimizer](choice["learning_rate"])
+
+    def rate(k: Any) -> Array:
+        return choice["learning_rate"] * (1 - settings.falling_rate * k / settings.marks[-1])
 
     def loss(k: Array, layers: Layers) -> Array:
         rows: Any = slice(None)
@@ -172,6 +237,7 @@ def sgd(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
             )
         return _loss(model, choice["penalty"] / len(y), X[rows], y[rows], layers)
 
+    solver = {"sgd": optax.sgd, "adam": optax.adam}[settings.optimizer](rate)
     return _descend(settings, solver, loss, partial(output, model), key, data)
 
 

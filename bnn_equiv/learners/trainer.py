@@ -19,7 +19,8 @@ from bnn_equiv.execution.executor import Executor, Monitor, row_call
 from bnn_equiv.execution.resources import MEMORY_SHARE, Batching
 from bnn_equiv.learners import gamp, regression
 from bnn_equiv.learners.learner import Fit, Learner, OwnLearner, Settings, learn
-from bnn_equiv.model.network import Data, Model
+from bnn_equiv.model.channels import IDENTITY, Additive, Probit
+from bnn_equiv.model.network import GLM, Data, Model
 from bnn_equiv.numerics.arrays import aside
 from bnn_equiv.numerics.host import evaluate
 from bnn_equiv.numerics.programs import Call, outputs
@@ -78,20 +79,60 @@ def settings_for(method: str, config: TrainConfig, model: Model, points: int = 2
         for name in config.departures("inputs", "covariance", "data"):
             raise ConfigError("gamp-rie needs standard Gaussian inputs", "method", name)
     prior = gamp.MatrixPrior.of(model) if method == "gamp-rie" else None
-    settings = Settings(model, *_linearised(model), {}, prior=prior)
+    if _has_auto(config):
+        settings = _left_to_fit(method, config, model)
+    else:
+        settings = Settings(model, *_linearised(model), {}, prior=prior)
     grids = {
         name: values if (given := getattr(config, name)) is None else np.array([given])
         for name, values in _grids(method, config, settings).items()
     }
+    if settings.unknown and config.penalty is None:
+        grids = {}
+    elif grids:
+        settings = replace(settings, unknown=())
     table = np.array(list(itertools.product(*grids.values())))
-    if len(table) > 1 and config.samples < 2:
-        raise ConfigError(f"one sample leaves {method} none to validate on; give these", *grids)
+    if (len(table) > 1 or settings.unknown) and config.samples < 2:
+        reason = f"one sample leaves {method} none to validate on; give these"
+        raise ConfigError(reason, *grids or ("noise", "prior_variance"))
     settings = replace(settings, candidates=dict(zip(grids, table.T, strict=True)))
     if not learner.steps:
         return settings
     marks = np.unique([0, *np.rint(np.geomspace(1, config.steps or learner.steps, points))])
     iterative = {name: getattr(config, name) for name in ("damping", "minibatch", "optimizer")}
     return replace(settings, marks=marks.astype(np.int32), **iterative)
+
+
+def _has_auto(config: TrainConfig) -> bool:
+    """Say whether the model's noise or prior is a mere stand-in, on which no learner may rely."""
+    return "auto" in (config.noise, config.prior_variance)
+
+
+def _left_to_fit(method: str, config: TrainConfig, model: Model) -> Settings:
+    """The linear and kernel methods then regress on the labels as they are, with any readout."""
+    channel, free = model.channel, config.noise == "auto"
+    of_labels = ("noise",) * (free or not model.linear)
+    unknown = {
+        **dict.fromkeys(("ridge", "random-features", "ntk"), ("penalty",)),
+        "nngp": of_labels + ("Q",) * (config.prior_variance == "auto"),
+        "renormalised-kernel": of_labels,
+        "gamp": ("noise",) * free,
+    }.get(method, ())
+    if method == "gamp" and channel in (IDENTITY, Probit()):
+        # Only (Δ + ε)/ρ² matters, and with these Δ is that penalty. The intercept is nearly free.
+        glm = GLM(1.0, 0.0, model.glm.mean_square, 10.0 if config.intercept else None)
+        model, unknown = replace(model, glm=glm), ("penalty",)
+    elif free and channel == Probit():
+        model = model.with_noise(1.0)  # It is the unit of a trained network's output.
+    elif free and method in ("erm", "sgd", "mean-field") and not isinstance(channel, Additive):
+        reason = f"{method} cannot fit a noise that this readout's mean may depend on; give one"
+        raise ConfigError(reason, "method", "noise")
+    offset = _linearised(model)[0] if model.additive else 0.0
+    shared = math.inf if config.intercept else 0.0
+    falling = config.learning_rate is None
+    return Settings(
+        model, offset, model.noise, 1.0, shared, {}, unknown=unknown, falling_rate=falling
+    )
 
 
 def _linearised(model: Model) -> tuple[float, float, float, float]:
@@ -115,6 +156,9 @@ def _linearised(model: Model) -> tuple[float, float, float, float]:
 
 def _grids(method: str, config: TrainConfig, settings: Settings) -> dict[str, np.ndarray]:
     model, decays = settings.model, max(settings.model.noise, 0.1) * np.geomspace(0.1, 10, 5)
+    times = min(model.d / 40, 1) * np.geomspace(0.01, 1, 5)  # Units need about d to turn.
+    if _has_auto(config):
+        decays, times = np.geomspace(1e-3, 10, 7), np.geomspace(0.00125, 1.28, 6)
     match method:
         case "ridge":
             linear = max(model.rho**2, LEAST_SLOPE**2 * model.signal)
@@ -129,8 +173,7 @@ def _grids(method: str, config: TrainConfig, settings: Settings) -> dict[str, np
             rates = (0.001, 0.005, 0.025) if config.optimizer == "adam" else (0.1, 0.5, 2.5)
             return {"penalty": decays, "learning_rate": np.array(rates)}
         case "mean-field":
-            # The rate sets the time at which it stops. Units need a time of about d to turn.
-            return {"learning_rate": min(model.d / 40, 1) * np.geomspace(0.01, 1, 5)}
+            return {"learning_rate": times}  # The rate sets the time at which it stops.
     return {}
 
 

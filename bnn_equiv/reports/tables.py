@@ -223,7 +223,8 @@ def _train(result: Result) -> Paragraphs:
     rows = [["", *kinds.values(), "choices" if on_table else "median choices"]]
     for name, label in predictors(result).items():
         found = result.diagnostics.get(name, {}) if name != "network" else {}
-        choices = [f"{k} {found[k]:.3g}" for k in ("penalty", "learning_rate", "Q") if k in found]
+        tuned = "penalty", "learning_rate", "Q", "noise"
+        choices = [f"{k} {found[k]:.3g}" for k in tuned if k in found]
         error, *others = (with_error(estimates.get(f"{name}_{kind}")) for kind in kinds)
         rows.append([label, error or "diverged", *others, ", ".join(choices)])
     yield columns(rows)
