@@ -14,7 +14,11 @@ from nbclient import NotebookClient
 from tests.helpers import ROOT
 
 SMALL = {
-    "first_comparison": ('D = 3\nLIMITS = {"datasets": 32}', 3, "nats a sample"),
+    "first_comparison": (
+        'D = 4\nLIMITS = {"datasets": 32}\nGRID = {"activation": ["tanh"], "alpha": [2]}',
+        3,
+        "nats a sample",
+    ),
     "scaling_study": ("SIZES = [2, 4]\nDATASETS = 64", 1, "free_entropy_gap against d: exponent"),
     "own_activation_and_data": (
         "D, WIDTHS, TRAINING_ROWS, SECONDS = 2, [1, 2], 8, 1",
