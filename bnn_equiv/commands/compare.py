@@ -1,9 +1,10 @@
 """The commands `compare` and `error`."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -37,6 +38,8 @@ from bnn_equiv.results.result import Result
 from bnn_equiv.runs.budget import Budget, Need, Rounds, gather
 from bnn_equiv.runs.context import Run, Work, running
 from bnn_equiv.runs.progress import Clock
+
+Kind = TypeVar("Kind", bound=Estimator)
 
 
 @dataclass(frozen=True)
@@ -177,18 +180,26 @@ def set_up(config: CompareConfig) -> tuple[Estimator, Resources]:
 
 
 def _choose(job: Comparison, offered: Iterable[Estimator] = ()) -> tuple[Estimator, Resources]:
-    """Choose the first estimator that fits in the memory, by default among the job's own."""
+    """Choose among those `offered`, or else among the job's own."""
     offered = offered or ([job.named] if job.named else candidates(job.config, job.problem))
-    refusal = ConfigError("none suits this problem", "estimator")
-    for estimator in offered:
+    return first_to_fit(job.config, offered, job.observables, partial(_effort, job))
+
+
+def first_to_fit(
+    config: CompareConfig,
+    offered: Iterable[Kind],
+    observables: tuple[Observable, ...],
+    effort: Callable[[Kind], Effort | None] = lambda _: None,
+) -> tuple[Kind, Resources]:
+    """Complete the first estimator that fits in the memory."""
+    refusal = ConfigError("this version lacks the stored run's estimator", "out", "overwrite")
+    for each in offered:
         try:
-            resources = allocate(
-                job.config, job.problem, estimator.costs, effort=_effort(job, estimator)
-            )
+            resources = allocate(config, each.problem, each.costs, effort=effort(each))
         except ConfigError as error:
             refusal = error
         else:
-            return complete(job.config, estimator, job.observables), resources
+            return complete(config, each, observables), resources
     raise refusal
 
 

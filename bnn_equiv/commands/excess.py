@@ -25,6 +25,7 @@ from bnn_equiv.estimators.reduction import squared_mean
 from bnn_equiv.execution.costs import Costs
 from bnn_equiv.execution.resources import MISMATCHED_CHAINS, allocate
 from bnn_equiv.execution.sampler import Sampler
+from bnn_equiv.learners.bayes import ByTeacher
 from bnn_equiv.numerics.arrays import STATIC
 from bnn_equiv.pilot.planning import make_plan, pilot_for
 from bnn_equiv.pilot.trials import Pilot
@@ -37,21 +38,15 @@ BAYES = replace(NETWORK, name="bayes")
 """The stage of the teacher's posterior, as the plan and the diagnostics name it."""
 
 
-class TeachersPosterior(Estimator):
+class TeachersPosterior(ByTeacher):
     """Chains of a student who is like the teacher, whether that is a network or a GLM."""
 
-    name = "general"
-
-    def layout(self, nodes: int | None) -> Layout:
-        return super().layout(None)._replace(glm=None)
+    draws_per_tau = Estimator.draws_per_tau
 
     def cases(
         self, source: DatasetStream, stage: Stage, indices: np.ndarray, step_size: float
     ) -> Cases:
         return super().cases(source, stage.at(self.problem.student.t), indices, step_size)
-
-    def reduce(self, outputs: ChainOutputs, sampler: Sampler) -> Columns:
-        return {}
 
 
 class WithExcess(Mismatch):
@@ -91,8 +86,7 @@ class WithExcess(Mismatch):
         columns, student = super().reduce(outputs, sampler), self.problem.student
         stage = next(end for end in outputs.layout.ends if end.low == student.t)
         chains = outputs.chains[stage]
-        own = chain_predictions(chains, student)
-        best = chain_predictions(bayes.chains[NETWORK], self.bayes.problem.student)
+        own, best = chain_predictions(chains, student), self.bayes.predictions(bayes)
         # Chains with one number share their random draws, and no product is taken between them.
         columns[EXCESS] = squared_mean(own - best).mean(axis=-1)
         truth = chains.teacher["prediction"]

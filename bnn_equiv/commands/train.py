@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bnn_equiv.commands.compare import safeguards_of
-from bnn_equiv.commands.preparation import FOR_ONE_RUN, Job, Loader, complete, fingerprints_of
+from bnn_equiv.commands.compare import first_to_fit, safeguards_of
+from bnn_equiv.commands.preparation import FOR_ONE_RUN, Job, Loader, fingerprints_of
 from bnn_equiv.commands.sample import fitting
 from bnn_equiv.commands.sample.dataset import Dataset, load_dataset
 from bnn_equiv.commands.sample.inference import time_limit
@@ -24,7 +23,6 @@ from bnn_equiv.estimators.plan import Plan
 from bnn_equiv.estimators.prediction import distance_error, misclassified, over_rows
 from bnn_equiv.estimators.process import glm_error_moments
 from bnn_equiv.execution.compiler import run_on_host
-from bnn_equiv.execution.resources import allocate
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.summary import summarise
 from bnn_equiv.learners import excess_risk, regression
@@ -176,30 +174,22 @@ def _planned(job: Training, run: Run, own: dict[str, Any]) -> tuple[dict[str, An
     if not config.bayes:
         return run.tuned("plan", lambda: own), None
     settled = state.get("plan") or (run.inherited if run.inherited["datasets"] else {})
+    allowed = offered(job.problem, config.chains, settled, plain="outdone" in state)
+    bayes, resources = first_to_fit(config, allowed, job.observables)
+    sampler = Sampler(bayes, resources, run)
 
-    def pilot(bayes: BayesPredictor, sampler: Sampler) -> dict[str, Any]:
+    def pilot() -> dict[str, Any]:
         trials = pilot_for(bayes, sampler, config, config.time_limit)
         trials.prepare()
         plan = make_plan(bayes, trials, config, may_switch=not settled)
         plan = with_spreads(plan, bayes, sampler, config) if bayes.scored_by == "distance" else plan
         return own | {"scored_by": bayes.scored_by, "bayes": plan.to_dict()}
 
-    for bayes in offered(job.problem, config.chains, settled):
-        if "outdone" in state and not bayes.plain:
-            continue
-        try:
-            resources = allocate(config, bayes.problem, bayes.costs)
-        except ConfigError:
-            if settled or bayes.plain:
-                raise
-            continue
-        bayes = complete(config, bayes, job.observables)
-        chains = Chains(bayes, Sampler(bayes, resources, run))
-        try:
-            return run.tuned("plan", partial(pilot, *chains)), chains
-        except OutdoneError:
-            run.checkpointer.settle(outdone=True)
-    raise ConfigError("this version lacks the estimator of the stored run", "out", "overwrite")
+    try:
+        return run.tuned("plan", pilot), Chains(bayes, sampler)
+    except OutdoneError:
+        run.checkpointer.settle(outdone=True)
+        return _planned(job, run, own)
 
 
 def _averages(

@@ -43,7 +43,7 @@ STRATUM = 0.8
 """The widest stratum by default, in the variable u of `problems.cases`."""
 
 
-PER_SAMPLE = "fit", "residual", "tangents"
+PER_SAMPLE: tuple[str, ...] = "fit", "residual", "tangents"
 
 
 def is_smooth(model: Model) -> bool:

@@ -135,15 +135,16 @@ def _of_process(prediction: Array, _: Draw) -> Statistics:
     return {"process": prediction}
 
 
-def offered(problem: Problem, chains: int | None, plan: Mapping[str, Any]) -> Iterator[Any]:
-    """Build those that suit, in the order in which `error` tries them. A run that has a `plan`
-    keeps its kind, so that all of its records are of one form."""
+def offered(
+    problem: Problem, chains: int | None, plan: Mapping[str, Any], *, plain: bool
+) -> Iterator[Any]:
+    """Build those that suit, or only the `plain` ones, in the order in which `error` tries them. A
+    run that has a `plan` keeps its kind, so that all of its records are of one form."""
     for kind in ByProcess, BySurrogate, ByVariance, ByTeacher:
-        if not plan:
-            wanted = (chains or kind.fewest_chains) >= kind.fewest_chains and kind.suits(problem)
-        elif plan.get("scored_by", ByTeacher.scored_by) == ByTeacher.scored_by:
-            wanted = kind is ByTeacher
+        if plan:
+            same_score = kind.scored_by == plan.get("scored_by", ByTeacher.scored_by)
+            wanted = same_score and (kind is ByTeacher or kind.name == plan["bayes"]["estimator"])
         else:
-            wanted = kind.name == plan["bayes"]["estimator"]
-        if wanted:
+            wanted = (chains or kind.fewest_chains) >= kind.fewest_chains and kind.suits(problem)
+        if wanted and (kind.plain or not plain):
             yield kind.build(problem, with_path=False)
