@@ -164,9 +164,10 @@ def sweep(
     drop: Text | Number | Iterable[Text | Number] = None, predict: Any = None,
     standardize: Switch = False, no_standardize: Switch = None, common_scale: Switch = False,
     no_common_scale: Switch = None, evidence: Switch = True, no_evidence: Switch = None,
-    keep_weights: Number = 0, model: Text = 'glm', method: Text | Callable | Iterable = 'ridge',
-    penalty: Number = None, learning_rate: Number = None, steps: Number = None,
-    minibatch: Number = 16, optimizer: Text = 'sgd', damping: Number = 0.5,
+    keep_weights: Number = 0, model: Text = 'glm', weights: Text = 'gaussian',
+    method: Text | Callable | Iterable = 'ridge', penalty: Number = None,
+    learning_rate: Number = None, steps: Number = None, minibatch: Number = 16,
+    optimizer: Text = 'sgd', damping: Number = 0.5,
 ) -> SweepResult: ...
 
 def theory(
@@ -181,9 +182,9 @@ def theory(
     covariance: Any = None, teacher_p: Number | Iterable[Number] | Text = None,
     teacher_activation: Text | Callable = None, teacher_gain: Number = None,
     teacher_prior_variance: Number | Iterable | Text = None, teacher_noise: Number = None,
-    temperature: Number = 1.0, model: Text = 'glm', out: Text | PathLike = None,
-    overwrite: Switch = False, no_overwrite: Switch = None, json: Switch = False,
-    no_json: Switch = None, quiet: Switch = False, no_quiet: Switch = None,
+    temperature: Number = 1.0, model: Text = 'glm', weights: Text = 'gaussian',
+    out: Text | PathLike = None, overwrite: Switch = False, no_overwrite: Switch = None,
+    json: Switch = False, no_json: Switch = None, quiet: Switch = False, no_quiet: Switch = None,
 ) -> Result: ...
 
 def train(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import pandas as pd
@@ -11,14 +11,18 @@ from bnn_equiv.commands.preparation import FOR_ONE_RUN, Job, Loader
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.theory import OF_MISMATCH, TheoryConfig
 from bnn_equiv.diagnostics.findings import Finding, alarm
-from bnn_equiv.formulas import extensive, summary
+from bnn_equiv.formulas import extensive, replica, summary
 from bnn_equiv.formulas.committee import ORDERS, committee, specialisation_alpha
 from bnn_equiv.formulas.extensive import PROFILE, TOLERATED, Extensive
-from bnn_equiv.formulas.fixed_points import supported
+from bnn_equiv.formulas.fixed_points import converged, supported
 from bnn_equiv.formulas.gaps import PATH, REASON
+from bnn_equiv.formulas.law import GLMLaw
+from bnn_equiv.formulas.perceptron import Perceptron
 from bnn_equiv.formulas.summary import Values
+from bnn_equiv.formulas.units import Layers
 from bnn_equiv.model import activations
 from bnn_equiv.model.network import own_fingerprints
+from bnn_equiv.model.weight_laws import WeightLaw, get_weight_law
 from bnn_equiv.problems.building import build_problem, sized
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.results.result import Result
@@ -53,18 +57,22 @@ def prepare(config: TheoryConfig, loader: Loader = FOR_ONE_RUN) -> Calculation:
     clock, config = Clock(), sized(config)
     if config.model == "committee":
         return Calculation(config, {}, clock, _committee)
+    weights = get_weight_law(config.weights)
     if config.model == "extensive":
         assert config.width_ratio is not None
         phi, gain, noise = loader.activation(config.activation), config.gain, config.noise
         activations.constants(phi, gain)  # It refuses an activation with no finite mean square.
         channel = loader.channel(config.readout, noise, flips=False)
-        network = phi, gain, channel, noise, config.width_ratio, config.second_layer
-        limit = partial(extensive.formula, *network)
+        layers = Layers(config.width_ratio, config.second_layer, weights, config.depth)
+        limit = partial(extensive.formula, phi, gain, channel, noise, layers)
         if noise == 0:  # Only then can the formula refuse, and it is slow to make.
             limit()
         known = own_fingerprints(phi, channel)
         return Calculation(config, known, clock, lambda: _extensive(limit(), config.d))
     problem = build_problem(config, None, loader.activation, loader.channel)
+    if config.model == "perceptron":
+        glm = summary.equivalent_glm(problem.student, problem.law)._replace(rho=1.0)
+        return Calculation(config, problem.fingerprints, clock, partial(_perceptron, glm, weights))
     if config.mismatched and (reason := summary.no_ridge_limit(problem)):
         reason = f"a student who differs from its teacher has no formula here: {reason}"
         raise ConfigError(f"{reason}; measure it with error", *config.departures(*OF_MISMATCH))
@@ -136,21 +144,32 @@ def _committee() -> Formula:
     return Formula(supported(coarse, fine), committee, lambda *_: {}, [])
 
 
+def _thresholds(solve: Callable[[], Values]) -> tuple[Values, list[Finding]]:
+    values, failure = summary.attempt(lambda _: solve(), 0)
+    if failure:
+        return {}, [alarm(f"The spinodal and the transition are left out: {failure}.")]
+    return {k: x for k, x in values.items() if k != "accuracy"}, []
+
+
+def _perceptron(glm: GLMLaw, weights: WeightLaw) -> Formula:
+    at = cache(partial(Perceptron, weights))
+    solutions = (at(glm, order).thresholds() for order in replica.ORDERS)
+    jumps, findings = _thresholds(lambda: converged(solutions, 1e-6))
+    constants = {"rho": 1.0, "epsilon": 0.0, "intercept": 0.0} | jumps
+    return Formula(constants, replica.Replica(glm, at).solve, lambda *_: {}, findings)
+
+
 def _extensive(formula: Extensive, d: int) -> Formula:
-    thresholds, failure = summary.attempt(lambda _: formula.thresholds(), 0)
     constants: Values = {f"mu_{k}": mu for k, mu in enumerate(formula.expansion.mu)}
-    constants |= {
-        "higher_variance": formula.expansion.rest,
-        "proof": extensive.proved(formula.expansion),
-    }
-    if not failure:
-        constants |= {k: x for k, x in thresholds.items() if k != "accuracy"}
-    return Formula(
-        constants,
-        formula.solve,
-        lambda alpha, _: {"alpha": alpha * d},
-        [alarm(f"The spinodal and the transition are left out: {failure}.")] if failure else [],
-    )
+    constants["higher_variance"] = formula.expansion.rest
+    solve: summary.Solver = formula.solve
+    if reason := formula.left_out:
+        own: Values = {"left_out": reason}
+        solve, findings = lambda _: {}, [Finding(f"The theory at n ~ d² is left out: {reason}.")]
+    else:
+        own, findings = _thresholds(formula.thresholds)
+        constants["proof"] = extensive.proved(formula.expansion)
+    return Formula(constants | own, solve, lambda alpha, _: {"alpha": alpha * d}, findings)
 
 
 def _glm(problem: Problem) -> Formula:

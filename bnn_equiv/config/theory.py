@@ -3,6 +3,8 @@
 import math
 from typing import Annotated, Any
 
+from pydantic import PlainValidator
+
 from bnn_equiv.config.errors import refuse
 from bnn_equiv.config.model import ModelOptions, ProblemOptions
 from bnn_equiv.config.options import (
@@ -19,6 +21,8 @@ from bnn_equiv.config.options import (
 
 MAX_SPECTRUM = 10**6
 _ALPHAS = one_or_several(parser(Float, ge=0, le=1e9), most=10_000)
+_DENSITY = parser(Float, ge=1e-4, le=1)
+_NAMED: Any = one_of(("gaussian", "rademacher", "sparse:DENSITY")).func
 
 COMMITTEE = {
     "p": 2,
@@ -30,7 +34,9 @@ COMMITTEE = {
     "flip": 0.0,
     "second_layer": "ones",
 }
-"""`model = "committee"` fixes these options."""
+PERCEPTRON = {"p": 1, "depth": 1, "activation": "linear", "gain": 1.0, "second_layer": "ones"}
+FIXED: dict[str, dict[str, Any]] = {"committee": COMMITTEE, "perceptron": PERCEPTRON}
+"""These models fix these options."""
 OF_MISMATCH = (
     *(f"teacher_{name}" for name in ("p", "activation", "gain", "prior_variance", "noise")),
     "temperature",
@@ -41,13 +47,24 @@ _EXTRAS = (
 )
 
 
+def _weights(value: object) -> str:
+    """Equal densities get one name, however they were written."""
+    kind, colon, density = str(value).strip().lower().partition(":")
+    return f"sparse:{_DENSITY(density)!r}" if kind == "sparse" and colon else _NAMED(value)
+
+
 class TheoryConfig(ProblemOptions):
     """α and n/d² are not rounded to a whole n."""
 
     refused = "components", "separation", "teacher_readout", "teacher_model", "student_model"
 
-    model: Annotated[str, one_of(("glm", "extensive", "committee"))] = option(
-        "glm", "glm (the network at n ~ d), extensive (at n ~ d²) or committee (two sign units)."
+    model: Annotated[str, one_of(("glm", "extensive", *FIXED))] = option(
+        "glm",
+        "glm (the network at n ~ d), extensive (at n ~ d²), committee (two sign units) or "
+        "perceptron (one linear unit).",
+    )
+    weights: Annotated[str, PlainValidator(_weights)] = option(
+        "gaussian", "The hidden weights' law: gaussian, rademacher or sparse:DENSITY."
     )
     alpha: Annotated[Any, _ALPHAS, "float | Iterable[float] | str"] = option(
         None, "n/d, in place of n; 0.5,1,2 for several."
@@ -86,10 +103,16 @@ class TheoryConfig(ProblemOptions):
     def _sizes(self) -> dict[str, Any]:
         sizes: dict[str, Any] = dict.fromkeys(("n", *RATIOS))
         sizes[self.axis] = self.ratios if self.several else self.ratios[0]
+        if self.model in FIXED:
+            return sizes | FIXED[self.model]
         if self.model == "extensive":
-            return sizes | {"p": None, "width_ratio": self.width_ratio or self.widths[0] / self.d}
-        if self.model == "committee":
-            return sizes | COMMITTEE
+            if self.width_ratio:
+                return sizes | {"p": None, "width_ratio": self.width_ratio}
+            return sizes | {
+                "p": None,
+                "width_ratio": self.widths[0] / self.d,
+                "depth": len(self.widths),
+            }
         widths = self.widths
         return sizes | {"p": widths[0] if len(set(widths)) == 1 else widths, "depth": len(widths)}
 
@@ -101,8 +124,10 @@ class TheoryConfig(ProblemOptions):
         refuse(0 < self.side_information < math.inf, reason, "side_information")
         reason = "theory solves a GLM and a network with one readout; measure it with error"
         refuse(self.departures("teacher_readout", "teacher_model", "student_model"), reason)
-        if self.model == "committee":
-            self._check_committee()
+        reason = "another law is solved only with the model perceptron or extensive"
+        refuse(self.model in ("glm", "committee") and self.departures("weights"), reason, "model")
+        if self.model in FIXED:
+            self._check_fixed()
         if self.model == "extensive":
             self._check_extensive()
         super()._check()
@@ -116,8 +141,8 @@ class TheoryConfig(ProblemOptions):
             super()._check_sized()
 
     def _check_extensive(self) -> None:
-        deep = self.depth > 1 or (isinstance(self.p, tuple) and len(self.p) > 1)
-        refuse(deep, "the theory at n ~ d² is for one hidden layer", "depth", "p")
+        unequal = isinstance(self.p, tuple) and len(set(self.p)) > 1
+        refuse(unequal, "the theory at n ~ d² takes one width for all layers", "p", "model")
         reason = "the theory at n ~ d² is solved without it"
         refuse(self.departures("flip", *_EXTRAS), reason, "model")
         signs = self.activation == self.readout == "sign" and self.second_layer in ("ones", "signs")
@@ -127,16 +152,17 @@ class TheoryConfig(ProblemOptions):
         )
         refuse(not (signs and self.noise == 0) and self.departures("readout"), reason, "model")
 
-    def _check_committee(self) -> None:
-        reason = "a committee's size does not grow with d; leave it out"
-        refuse(self.departures("width_ratio"), reason)
-        reason = "the committee machine is solved for K = 2 units only"
-        refuse(self.p not in (None, 2, (2,)), reason, "p", "model")
-        for name, fixed in COMMITTEE.items():
-            differs = name != "p" and name in self.model_fields_set and getattr(self, name) != fixed
-            reason = f"the committee machine has {name} = {fixed}; leave it out"
-            refuse(differs, reason, name, "model")
-        refuse(self.departures(*_EXTRAS), "the committee machine is solved without it", "model")
+    def _check_fixed(self) -> None:
+        model = f"the {self.model}"
+        refuse(self.departures("width_ratio"), f"{model}'s size does not grow with d; leave it out")
+        for name, fixed in FIXED[self.model].items():
+            differs = name in self.model_fields_set and getattr(self, name) not in (
+                None,
+                fixed,
+                (fixed,),
+            )
+            refuse(differs, f"{model} has {name} = {fixed}; leave it out", name, "model")
+        refuse(self.departures(*_EXTRAS), f"{model} is solved without it", "model")
 
 
 _OF_LABELS = "noise", "readout", "flip", "side_information"

@@ -76,6 +76,8 @@ class Shares(NamedTuple):
     """g(1) − g(Q), with all of its digits also near Q = 1."""
     slope: np.ndarray
     """g′(Q)."""
+    share: np.ndarray
+    """g(Q)/g(1)."""
 
 
 class HigherDegrees:
@@ -97,8 +99,8 @@ class HigherDegrees:
         inside = np.clip(u, *self.span)
         rise = np.maximum(self._spline(inside, 1), 1e-3)
         y = self._spline(inside) + rise * (u - inside)
-        lacking = self._rest * expit(-y)
-        return Shares(lacking, lacking * expit(y) * rise / (expit(u) * expit(-u)) + 1e-200)
+        lacking, share = self._rest * expit(-y), expit(y)
+        return Shares(lacking, lacking * share * rise / (expit(u) * expit(-u)) + 1e-200, share)
 
 
 class Poles(NamedTuple):

@@ -22,17 +22,20 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.formulas.degrees import Hermite
 from bnn_equiv.formulas.fixed_points import (
     BranchValues,
+    converged,
     distance,
-    extremum,
+    last_fall,
     root,
     rounded,
     supported,
+    with_turns,
 )
 from bnn_equiv.formulas.law import GLMLaw, predictor
 from bnn_equiv.formulas.replica import law_of
-from bnn_equiv.formulas.units import EqualUnits, GaussianUnits, UnitState
+from bnn_equiv.formulas.units import DeepUnits, EqualUnits, GaussianUnits, Layers, UnitState
 from bnn_equiv.model.activations import Activation
 from bnn_equiv.model.channels import IDENTITY, Channel
+from bnn_equiv.model.weight_laws import GAUSSIAN
 from bnn_equiv.numerics.quadrature import Unresolved
 from bnn_equiv.problems.problem import Problem
 
@@ -55,14 +58,17 @@ class Found(NamedTuple):
 class Extensive:
     """The formula for one model. Its tables do not depend on α, and are kept for the next."""
 
-    def __init__(self, expansion: Hermite, glm: GLMLaw, gamma: float, last_layer: str) -> None:
-        kind = EqualUnits if last_layer in ("ones", "signs") else GaussianUnits
+    def __init__(self, expansion: Hermite, glm: GLMLaw, layers: Layers) -> None:
+        kind = EqualUnits if layers.last in ("ones", "signs") else GaussianUnits
+        kind = DeepUnits if layers.depth > 1 else kind
         self.expansion, self._noise = expansion, glm.noise
+        self.left_out = _outside(expansion, glm.noise, layers)
+        """The reason, if the theory does not cover this model. It must then not be solved."""
 
         @cache
         def tables(fine: float) -> "Branches | Unresolved":
             try:
-                return Branches(kind(expansion, gamma, last_layer, fine), glm, expansion, fine)
+                return Branches(kind(expansion, layers, fine), glm, expansion, fine)
             except Unresolved as failure:
                 return failure
 
@@ -105,12 +111,9 @@ class Extensive:
     def thresholds(self) -> dict[str, float]:
         """Return those of the onset, the spinodal, the transition and exact recovery that exist,
         and their `accuracy`. A jump that owes much to the artefact is left out."""
-        for pair in pairwise(FINENESSES):
-            before, found = (self._at(fineness).thresholds() for fineness in pair)
-            changes = (abs(before.get(name, 0) / alpha - 1) for name, alpha in found.items())
-            if (accuracy := max(changes, default=0.0)) <= TARGET:
-                break
-        values = {f"{name}_quadratic_alpha": x for name, x in supported(before, found).items()}
+        found = converged((self._at(fineness).thresholds() for fineness in FINENESSES), TARGET)
+        accuracy = found.pop("accuracy")
+        values = {f"{name}_quadratic_alpha": x for name, x in found.items()}
         if transition := values.get(key := "transition_quadratic_alpha"):
             after = self.solve(1.001 * transition)
             spread = after.get("specialised_error_upper", after["error"]) - after["error"]
@@ -118,9 +121,27 @@ class Extensive:
             if spread > TOLERATED * (after["universal_error"] - after["error"]):
                 del values[key], values["spinodal_quadratic_alpha"]
             elif spread:
-                mended = self._at(pair[1]).transition(found["spinodal"], mended=True)
+                mended = self._at(FINENESSES[1]).transition(mended=True)
                 values |= _ranges({key: transition}, {key: mended})
         return values | {"accuracy": accuracy}
+
+
+def _outside(expansion: Hermite, noise: float, layers: Layers, slack: float = 1e-5) -> str | None:
+    """A deep network's activation may miss its constants by the `slack`, as one typed in does."""
+    deep, other = layers.depth > 1, layers.weights != GAUSSIAN
+    reasons = {
+        "weights that are not Gaussian need one hidden layer and some noise": (
+            other and (deep or not noise)
+        ),
+        "weights that are not Gaussian need an activation with μ₂ = 0": other and expansion.mu[2],
+        "a deep network needs an activation with μ₀ = μ₁ = μ₂ = 0 and the variance 1": (
+            deep and (expansion.mu[2] or max(map(abs, [*expansion.mu, expansion.rest - 1])) > slack)
+        ),
+        "a deep network needs all widths equal to d, and a last layer of ones or signs": (
+            deep and (layers.gamma != 1 or layers.last not in ("ones", "signs"))
+        ),
+    }
+    return next((reason for reason, applies in reasons.items() if applies), None)
 
 
 def _ranges(values: BranchValues, mended: BranchValues) -> BranchValues:
@@ -150,6 +171,7 @@ class Branches:
         self._specialises = expansion.rest > 0
         self._recovers = glm.noise == 0 and not self._specialises
         self._specialised, self._noise = cache(units.specialised), glm.noise
+        self._recovered = units.recovered()
         self._stable = lru_cache(maxsize=1)(self._find_stable)
 
     def at(self, alpha: float) -> dict[str, Found]:
@@ -180,14 +202,18 @@ class Branches:
     def thresholds(self) -> dict[str, float]:
         if not self._specialises:
             return {"recovery": self._recovery()} if self._recovers else {}
-        alphas, unstable = [self._alpha_at(s) for s in self._scan], self._units.onset()
-        onset = {"onset": self._alpha(unstable)} if unstable else {}
-        if not (falls := np.flatnonzero(np.diff(alphas) < -1e-6 * np.array(alphas[1:]))).size:
+        onset = {"onset": self._alpha(unstable)} if (unstable := self._units.onset()) else {}
+        if self._spinodal is None:
             return onset
-        spinodal = alphas[falls[-1] + 1]
-        return onset | {"spinodal": spinodal, "transition": self.transition(spinodal)}
+        spinodal = 0.0 if self._spinodal == self.last else self._alpha_at(self._spinodal)
+        return onset | {"spinodal": spinodal, "transition": self.transition()}
 
-    def transition(self, spinodal: float, *, mended: bool = False) -> float:
+    @cached_property
+    def _spinodal(self) -> float | None:
+        """The s at which α last stops falling. It is `last` if Q = 1 is stable at every α."""
+        return last_fall(self._alpha_at, self._scan)
+
+    def transition(self, *, mended: bool = False) -> float:
         """Give the α from which the state of largest overlap has the largest free entropy. If
         `mended`, each state's artefact is taken off first."""
 
@@ -199,7 +225,8 @@ class Branches:
             *others, top = (free_entropy(state, alpha) for state in self._stable(alpha))
             return top - max(others)
 
-        high = spinodal
+        assert self._spinodal is not None
+        high = spinodal = self._alpha_at(self._spinodal)
         while advantage(high) < 0:
             high *= 1.1
         return root(advantage, spinodal, high, 1e-10 * high) if high > spinodal else high
@@ -212,26 +239,25 @@ class Branches:
         if not self._specialises:
             return found
         scan = list(self._scan)
-        while self._alpha_at(scan[-1]) <= alpha:
+        while not self._recovered and self._alpha_at(scan[-1]) <= alpha:
             scan.append(self._further(scan[-1], 4 * self.step))
         for low, high in pairwise(scan):
             if self._alpha_at(low) <= alpha < self._alpha_at(high):
                 found.append(self._solve(self._specialised, alpha, low, high))
+        if self._recovered and (self._spinodal == self.last or self._alpha_at(self.last) <= alpha):
+            found.append(self._recovered)
         return found
 
     @cached_property
     def _scan(self) -> list[float]:
         """These values of s include every turn of α. At a small noise α stays near γ until e is
-        as small as the noise, so the scan goes on until α rises steadily."""
-        scan = np.arange(self.first, 6, self.step).tolist()
-        while self._alpha_at(scan[-1]) < 2 * self._alpha_at(scan[-1] - 4):
+        as small as the noise, so the scan goes on until α rises steadily.
+        With atoms it never does, and the scan covers all of its range."""
+        end = self.last + self.step if self._recovered else 6
+        scan = np.arange(self.first, end, self.step).tolist()
+        while not self._recovered and self._alpha_at(scan[-1]) < 2 * self._alpha_at(scan[-1] - 4):
             scan.append(self._further(scan[-1], self.step))
-        turns = []
-        for left, middle, right in zip(scan, scan[1:], scan[2:], strict=False):
-            a, b, c = map(self._alpha_at, (left, middle, right))
-            if (b - a) * (c - b) < 0:
-                turns.append(extremum(self._alpha_at, math.copysign(1, c - b), left, right, 1e-5))
-        return sorted({*scan, *turns})
+        return with_turns(self._alpha_at, scan)
 
     def _further(self, s: float, step: float) -> float:
         if s + step > self.last:
@@ -272,15 +298,14 @@ class Branches:
 
 @lru_cache(maxsize=8)
 def formula(
-    activation: Activation, gain: float, channel: Channel, noise: float, gamma: float, layer: str
+    activation: Activation, gain: float, channel: Channel, noise: float, layers: Layers
 ) -> Extensive:
-    """`layer` is the option `second_layer`. A learnt layer has the limit of a known one."""
     expansion = Hermite(activation, gain)
     _, slope, curvature = expansion.mu
     if noise == 0 and channel == IDENTITY and (expansion.rest or not curvature):
         raise ConfigError("only a quadratic activation is solved without noise", "noise", "model")
     glm = GLMLaw(channel, slope, curvature**2 / 2 + expansion.rest, noise)
-    return Extensive(expansion, glm, gamma, layer)
+    return Extensive(expansion, glm, layers)
 
 
 def of_problem(problem: Problem, per_weight: float = 0.25, per_input: int = 8) -> Extensive | None:
@@ -290,9 +315,8 @@ def of_problem(problem: Problem, per_weight: float = 0.25, per_input: int = 8) -
     plain = problem.matched and model.simple and model.linear and law.standard and model.p > 1
     if not plain or problem.n < model.d * max(per_weight * model.p, per_input):
         return None
-    layer = model.network.second_layer
-    gain, noise = float(model.gain), float(model.noise)
-    return formula(model.activation, gain, IDENTITY, noise, model.p / model.d, layer)
+    layers = Layers(model.p / model.d, model.network.second_layer)
+    return formula(model.activation, float(model.gain), IDENTITY, float(model.noise), layers)
 
 
 def proved(expansion: Hermite) -> str:

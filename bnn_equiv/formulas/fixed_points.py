@@ -1,7 +1,7 @@
 """Finding all stable fixed points of a map u ↦ T(u) that never decreases, and comparing them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 
 from scipy.optimize import brentq, minimize_scalar
@@ -10,6 +10,8 @@ from bnn_equiv.numerics.quadrature import Unresolved
 
 STEP = 0.5
 """The search has this spacing, and the ends of its range must be multiples of it."""
+FLAT = 1e-6
+"""A smaller relative change may be the quadrature's."""
 
 Map = Callable[[float], float]
 BranchValues = dict[str, float]
@@ -38,6 +40,22 @@ def extremum(function: Map, sign: float, low: float, high: float, tolerance: flo
     """Return where sign × function is least."""
     search = {"bounds": (low, high), "options": {"xatol": tolerance}}
     return float(minimize_scalar(lambda u: sign * function(u), **search).x)
+
+
+def with_turns(function: Map, points: list[float]) -> list[float]:
+    """Add a positive function's extrema to these rising points. It had better cache its values."""
+    turns = []
+    for left, middle, right in zip(points, points[1:], points[2:], strict=False):
+        a, b, c = map(function, (left, middle, right))
+        if (b > a) != (c > b) and max(abs(b - a), abs(c - b)) > FLAT * b:
+            turns.append(extremum(function, math.copysign(1, c - b), left, right, 1e-5))
+    return sorted({*points, *turns})
+
+
+def last_fall(function: Map, points: list[float]) -> float | None:
+    """Return the last of these points to which a positive function falls, if it ever does."""
+    falls = (b for a, b in pairwise(points) if function(a) > (1 + FLAT) * function(b))
+    return max(falls, default=None)
 
 
 def _search(T: Map, low: float, high: float) -> list[float]:
@@ -73,6 +91,16 @@ def distance(a: BranchValues, b: BranchValues) -> float:
     if not all(map(math.isfinite, gaps)):
         raise Unresolved("the quadrature gives no finite value")
     return max(gaps)
+
+
+def converged(solutions: Iterable[BranchValues], target: float) -> BranchValues:
+    """Take ever finer solutions until two agree to the share `target`. Return the values of the
+    last, with their `accuracy`."""
+    for before, found in pairwise(solutions):
+        changes = (abs(before.get(key, 0) - x) / (x or 1) for key, x in found.items())
+        if (accuracy := max(changes, default=0.0)) <= target:
+            break
+    return supported(before, found) | {"accuracy": accuracy}
 
 
 def supported(coarse: BranchValues, fine: BranchValues, rounding: float = 1e-12) -> BranchValues:

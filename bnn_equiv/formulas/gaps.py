@@ -3,6 +3,7 @@
 With an intercept, each term is a mean over the offset, at which the GLM has its own fixed point.
 """
 
+import math
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from bnn_equiv.formulas.scores import Scorer, scorer
 from bnn_equiv.model.activations import constants
 from bnn_equiv.model.inputs import Inputs
 from bnn_equiv.model.layers import fixed_layer
-from bnn_equiv.model.network import Model
+from bnn_equiv.model.network import GLM, Model
 from bnn_equiv.numerics.quadrature import Unresolved
 
 REASON, PATH = "gaps_left_out", "free_entropy_gap_path"
@@ -174,12 +175,19 @@ def _out_of_range(model: Model, alpha: float, least_size: int = 8) -> str | None
     return None
 
 
+def is_odd(model: Model) -> bool:
+    return all(constants(model.activation, float(gain)).odd for gain in model.network.gains)
+
+
+def lacks_offset(model: Model) -> bool:
+    """Say whether the GLM counts an offset of the network's as noise."""
+    full = GLM.equivalent_to(model.network, float(model.glm.mean_square))
+    return not math.isclose(full.epsilon, model.epsilon, rel_tol=1e-6, abs_tol=1e-12 * full.signal)
+
+
 def _outside(model: Model, law: Inputs) -> str | None:
     """Name what takes a model outside the formula, or outside the cases that were checked."""
-    network = model.network
-    odd = not network.biased and all(
-        constants(model.activation, float(x)).odd for x in network.gains
-    )
+    odd = not model.network.biased and is_odd(model)
     plain = model.linear and odd
     reasons = {
         "the activation has no linear part": model.rho == 0,
@@ -195,9 +203,7 @@ def _outside(model: Model, law: Inputs) -> str | None:
         "a fixed last layer needs an odd activation and no biases": (
             not (odd or model.learns_last_layer)
         ),
-        "the GLM lacks the network's intercept": (
-            model.glm.intercept is None and (network.biased or network.wide_kernel(1).shared > 0)
-        ),
+        "the GLM lacks the network's intercept": lacks_offset(model),
     }
     return next((reason for reason, applies in reasons.items() if applies), None)
 

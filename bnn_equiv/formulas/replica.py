@@ -14,7 +14,7 @@ The unknown is u = ln q̂, which stays accurate as q → 0 and as q → 1.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -53,8 +53,12 @@ class Solution(NamedTuple):
 class Replica:
     """The formula for one GLM. Its integrals do not depend on α, and are kept for the next."""
 
-    def __init__(self, glm: GLMLaw) -> None:
-        kind, self._offsets = Orthogonal if glm.orthogonal else Evolution, cache(glm.offsets)
+    def __init__(self, glm: GLMLaw, kind: Callable[[GLMLaw, int], "Evolution"] | None = None):
+        """`kind` makes the state evolution of one order, if the weights are not Gaussian."""
+        kind, self._offsets = (
+            kind or (Orthogonal if glm.orthogonal else Evolution),
+            cache(glm.offsets),
+        )
         self._at = cache(lambda offset, order: kind(glm.given(offset), order))
 
     def solve(self, alpha: float, target: float = 1e-6) -> dict[str, Any]:
@@ -166,8 +170,11 @@ class Evolution:
         self._integrals = cache(self.law.integrals)
         self._noise_entropy = cache(self.law.noise_entropy)
 
+    def knowledge(self, q_hat: float) -> Knowledge:
+        return knowledge(self.glm, q_hat)
+
     def next(self, alpha: float, q_hat: float) -> float:
-        _, known, lacking, _ = knowledge(self.glm, q_hat)
+        _, known, lacking, _ = self.knowledge(q_hat)
         fisher = self._integrals(known, lacking).fisher
         if not math.isfinite(fisher):
             raise Unresolved("the quadrature gives no finite value")
@@ -223,21 +230,25 @@ class Evolution:
 
     def branch(self, alpha: float, u: float) -> BranchValues:
         """Return the values at a fixed point, of which some may be infinite."""
-        both = knowledge(self.glm, math.exp(u))
-        return self._values(alpha, both, both)
+        return self._values(alpha, u, self.knowledge(math.exp(u)))
 
-    def _values(self, alpha: float, training: Knowledge, test: Knowledge) -> BranchValues:
-        """`training` is what the other samples say of a training input, and `test` is what all the
-        samples say of a new one."""
-        glm, law, (_, known, lacking, cost) = self.glm, self.law, training
-        free_entropy = math.inf
-        if lacking > 0:
-            free_entropy = -(cost and cost / alpha) - self._integrals(known, lacking).entropy
+    def free_entropy(self, alpha: float, u: float) -> float:
+        _, known, lacking, cost = self.knowledge(math.exp(u))
+        if not lacking and self.law.revealed:
+            return math.inf
+        entropy = self._integrals(known, lacking).entropy if lacking else self._noise_entropy()
+        return -(cost and cost / alpha) - entropy
+
+    def _values(self, alpha: float, u: float, test: Knowledge) -> BranchValues:
+        """u is what the other samples say of a training input, and `test` is what all the samples
+        say of a new one."""
+        glm, law, (_, known, lacking, _) = self.glm, self.law, self.knowledge(math.exp(u))
+        free_entropy = self.free_entropy(alpha, u)
         information = math.inf if law.revealed else max(-free_entropy - self._noise_entropy(), 0.0)
         values = {"overlap": test.overlap, **self._errors(test.known, test.lacking)}
         values |= {"free_entropy": free_entropy, "mutual_information": information}
         if isinstance(glm.channel, Additive) and not glm.flip:
-            values["training_error"] = law.training_error(known, lacking) if glm.noise else 0.0
+            values["training_error"] = glm.noise and lacking and law.training_error(known, lacking)
         return values
 
     def finite(self, branch: BranchValues) -> BranchValues:
@@ -258,4 +269,4 @@ class Orthogonal(Evolution):
     def branch(self, alpha: float, u: float) -> BranchValues:
         glm, q = self.glm, min(self.next(alpha, 0.0), 1.0)
         test = Knowledge(q, glm.rho**2 * q, glm.rho**2 * (1 - q) + glm.epsilon, 0.0)
-        return self._values(alpha, knowledge(glm, 0.0), test)
+        return self._values(alpha, u, test)

@@ -6,14 +6,14 @@ from typing import Any
 
 from bnn_equiv.formulas.committee import committee
 from bnn_equiv.formulas.extensive import PROFILE, of_problem
-from bnn_equiv.formulas.gaps import REASON, FirstOrder
+from bnn_equiv.formulas.gaps import REASON, FirstOrder, is_odd, lacks_offset
 from bnn_equiv.formulas.law import GLMLaw, Spectrum
 from bnn_equiv.formulas.replica import Replica
 from bnn_equiv.formulas.ridge import Ridge
-from bnn_equiv.model.activations import BUILT_IN, constants
+from bnn_equiv.model.activations import BUILT_IN
 from bnn_equiv.model.channels import CHANNELS, IDENTITY, Additive
 from bnn_equiv.model.inputs import Inputs
-from bnn_equiv.model.network import GLM, Model
+from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.quadrature import Unresolved
 from bnn_equiv.problems.problem import Problem
 
@@ -47,7 +47,7 @@ def broken_assumptions(model: Model, inputs: Inputs, mismatched: bool = False) -
     unknown = additive and not kinked and channel not in CHANNELS.values()
     polynomial = activation.smooth is False and activation.polynomial
     both = {
-        _NOT_ODD: not _is_odd(model),
+        _NOT_ODD: not is_odd(model),
         _NOT_SMOOTH: activation.smooth is False and not polynomial,
         "the activation has an unbounded derivative": polynomial,
         "the activation is not known to have bounded derivatives": activation.smooth is None,
@@ -78,7 +78,7 @@ def outside_both(model: Model, values: Values, doubt: str) -> str | None:
     ends with the `doubt`, unless more is known."""
     if not (reasons := values["outside_2025"]):
         return None
-    if _lacks_offset(model):
+    if lacks_offset(model):
         doubt = (
             "Without an intercept the GLM counts the network's offset as noise, so the "
             "gap does not vanish with size."
@@ -87,16 +87,6 @@ def outside_both(model: Model, values: Values, doubt: str) -> str | None:
         why = "The GLM has the network's offset, so the" if model.glm.intercept else "The"
         doubt = f"{why} gap is still expected to vanish with size, but that is not proved."
     return f"The model is outside the assumptions of both theorems: {'; '.join(reasons)}. {doubt}"
-
-
-def _is_odd(model: Model) -> bool:
-    return constants(model.activation, float(model.network.gains[0])).odd
-
-
-def _lacks_offset(model: Model) -> bool:
-    """Say whether the GLM counts an offset of the network's as noise."""
-    full = GLM.equivalent_to(model.network, float(model.glm.mean_square))
-    return not math.isclose(full.epsilon, model.epsilon, rel_tol=1e-6, abs_tol=1e-12 * full.signal)
 
 
 def summarise(problem: Problem) -> tuple[Values, list[str]]:
@@ -195,9 +185,9 @@ def no_ridge_limit(problem: Problem) -> str | None:
         "it needs Gaussian weights": not (student.prior.gaussian and teacher.prior.gaussian),
         # The offset of such a network is of order √p, and moves with the length of an input.
         "a fixed last layer needs odd activations": not (
-            student.learns_last_layer or all(map(_is_odd, models))
+            student.learns_last_layer or all(map(is_odd, models))
         ),
-        "these networks have an offset, so it needs the intercept": any(map(_lacks_offset, models)),
+        "these networks have an offset, so it needs the intercept": any(map(lacks_offset, models)),
     }
     return next((reason for reason, applies in reasons.items() if applies), None)
 
@@ -209,7 +199,7 @@ def _ridge(problem: Problem) -> Ridge:
     student = equivalent_glm(model, law)._replace(noise=float(model.tempered_noise))
     teacher = equivalent_glm(problem.labeller, law)
     # An even part can imitate an offset, through the lengths of the hidden weights.
-    imitates = teacher.intercept and not student.intercept and not _is_odd(model)
+    imitates = teacher.intercept and not student.intercept and not is_odd(model)
     if model.t or model.deep or model.network.layers[0].bias_sd or imitates:
         return Ridge(student, teacher, None)
     return Ridge(student, teacher, model.p / model.d if model.learns_last_layer else math.inf)
@@ -219,7 +209,7 @@ def has_features_limit(model: Model, law: Inputs) -> bool:
     """Say whether the network is a random-features model whose limit is known."""
     isotropic = law.isotropic and law.kind != "orthogonal"
     hidden_known = model.prior.spread == 0 and not model.deep
-    return hidden_known and isotropic and model.learns_last_layer and not _lacks_offset(model)
+    return hidden_known and isotropic and model.learns_last_layer and not lacks_offset(model)
 
 
 def _is_committee(model: Model, law: Inputs) -> bool:
@@ -236,6 +226,6 @@ def attempt(solve: Solver, alpha: float, tolerance: float = 1e-5) -> tuple[Value
         values = solve(alpha)
     except Unresolved as error:
         return {}, str(error)
-    if values["accuracy"] > tolerance:
+    if values.get("accuracy", 0) > tolerance:
         return values, f"its two finest quadratures differ by {values['accuracy']:.0e}"
     return values, None

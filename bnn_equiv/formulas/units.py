@@ -8,20 +8,35 @@ identity readout. With x = μ₂²r, and E a mean over the last layer's weights 
 
 Q = 0 solves this at every r, and is the universal branch. The other solutions may be several for
 one r, but there is just one for each value of E v²Q². So we follow them along s, its log-odds.
+
+For weights of another law, the signal-to-noise ratio at which their scalar channel has the overlap
+Q replaces Q/(1 − Q). That is known only where μ₂ = 0.
 """
 
 import math
 from collections.abc import Callable
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.interpolate import make_interp_spline
 from scipy.optimize import isotonic_regression
 from scipy.special import erf, expit
 
 from bnn_equiv.formulas.degrees import Denoising, Hermite, HigherDegrees, last_layer_law
 from bnn_equiv.formulas.fixed_points import root
+from bnn_equiv.model.weight_laws import GAUSSIAN, WeightLaw
 from bnn_equiv.numerics.quadrature import Unresolved
+
+
+class Layers(NamedTuple):
+    """All that the theory needs of a network, besides its activation."""
+
+    gamma: float
+    last: str = "ones"
+    """It is the option `second_layer`. A learnt layer has the limit of a known one."""
+    weights: WeightLaw = GAUSSIAN
+    depth: int = 1
 
 
 class Overlaps(NamedTuple):
@@ -34,7 +49,7 @@ class Overlaps(NamedTuple):
     higher: float
     """g(1) − E v²g(Q)."""
     entropy: float
-    """E[Q + ln(1 − Q)]."""
+    """E[Q + ln(1 − Q)] for Gaussian weights, and for any law −2 × the scalar channel's cost."""
     by_size: list[float] | None = None
     """With Gaussian weights, Q(v) at |v| = 0, ¼, ..., 3."""
 
@@ -63,11 +78,16 @@ def _log_snr(excess: Callable[[float], float], guess: float) -> float:
 class EqualUnits:
     """The last layer's weights are all of size 1."""
 
-    def __init__(self, expansion: Hermite, gamma: float, kind: str, fineness: float) -> None:
-        self.gamma, self._curvature, self._rest = gamma, expansion.mu[2] ** 2, expansion.rest
-        self._matrix = None
+    def __init__(self, expansion: Hermite, layers: Layers, fineness: float) -> None:
+        self.gamma, kind, self._weights, self._depth = layers
+        self._curvature, self._rest = expansion.mu[2] ** 2, expansion.rest
+        self._matrix, self._order = None, round(12 * fineness)
+        self._log_r: Callable[[Any], Any] = lambda odds: odds
+        if self._weights != GAUSSIAN:
+            log_r, odds = self._weights.ladder(64, 0.1 / fineness)
+            self._log_r = make_interp_spline(odds, log_r, k=5)
         if self._curvature:
-            self._matrix = Denoising(gamma, kind, fineness)
+            self._matrix = Denoising(self.gamma, kind, fineness)
         if self._rest:
             self._higher = HigherDegrees(expansion, fineness)
 
@@ -77,15 +97,26 @@ class EqualUnits:
     def specialised(self, s: float) -> UnitState:
         Q, lacking = math.sqrt(expit(s)), float(expit(-s))
         gap, tau = lacking / (1 + Q), self._tau(lacking)
-        higher, slope = map(float, self._higher.at(np.log(Q / gap)))
+        higher, slope, _ = map(float, self._higher.at(odds := np.log(Q / gap)))
+        r = math.exp(self._log_r(odds))
 
         def excess(log_snr: float) -> float:
             snr = math.exp(log_snr)
-            return math.log((snr * slope + Q * self._b(tau, snr)) * gap / (self.gamma * Q))
+            return math.log((snr * slope + Q * self._b(tau, snr)) / (self.gamma * r))
 
-        guess = math.log(self.gamma * Q / gap / (slope + Q * self._curvature))
+        guess = math.log(self.gamma * r / (slope + Q * self._curvature))
         snr = math.exp(_log_snr(excess, guess))
-        return self._state(snr, tau, Overlaps(Q, lacking, higher, Q + math.log(gap)))
+        entropy = Q + math.log(gap) if self._weights == GAUSSIAN else self._entropy(r)
+        return self._state(snr, tau, Overlaps(Q, lacking, higher, entropy))
+
+    def recovered(self) -> UnitState | None:
+        """Give the state Q = 1, if the weights are atoms, which a finite α can then fix."""
+        if self._weights.continuous:
+            return None
+        return self._state(0.0, 0.0, Overlaps(1.0, 0.0, 0.0, self._entropy(math.inf)))
+
+    def _entropy(self, r: float) -> float:
+        return -2 * self._weights.channel(r, self._order).cost
 
     def onset(self) -> UnitState | None:
         """Give the state at which Q = 0 becomes unstable, which is where b = γ."""
@@ -148,6 +179,28 @@ class EqualUnits:
         )
 
 
+class DeepUnits(EqualUnits):
+    """Several hidden layers of width d, whose activation has only higher degrees, with g(1) = 1.
+
+    Layer l has the overlap q_l, and its inputs to φ have the correlation c_l = q_l g(c_{l−1}).
+    Where f is stationary, x_l = q_l²/(1 − q_l) is r times the derivative of g(c_L) in ln c_l. So
+    each x_l fixes the next, and the states are followed along the log-odds s of q₁².
+    """
+
+    def specialised(self, s: float) -> UnitState:
+        q = first = math.sqrt(expit(s))
+        gap, kept, lost, entropy = expit(-s) / (1 + q), 1.0, 0.0, 0.0
+        for _ in range(self._depth):
+            entropy += q + math.log(gap)
+            c, x = max(q * kept, 1e-30), q**2 / gap
+            lacking, slope, kept = map(float, self._higher.at(np.log(c / (gap + q * lost))))
+            snr, lost = x / (c * slope), lacking / self._rest
+            # The floors act only where α is astronomical.
+            q = 2 / (1 + math.sqrt(1 + 4 / (x := max(snr * kept * self._rest, 1e-30))))
+            gap = q**2 / x
+        return self._state(snr, 0.0, Overlaps(first, float(expit(-s)), lacking, entropy))
+
+
 class GaussianUnits(EqualUnits):
     """The last layer's weights are Gaussian, and the units specialise in turn, largest first.
 
@@ -155,16 +208,19 @@ class GaussianUnits(EqualUnits):
     integral over Q of the chance that v² passes the threshold at which a unit reaches that Q.
     """
 
-    def __init__(self, expansion: Hermite, gamma: float, kind: str, fineness: float) -> None:
-        super().__init__(expansion, gamma, kind, fineness)
+    def __init__(self, expansion: Hermite, layers: Layers, fineness: float) -> None:
+        super().__init__(expansion, layers, fineness)
         u, step = np.linspace(-16, 64, round(6000 * fineness), retstep=True)
         self._Q, self._dQ = expit(u), expit(u) * expit(-u) * step
-        self._d_cost = self._Q**2 * step
+        self._d_cost = np.exp(self._log_r(u)) * self._dQ
         if self._rest:
             self._dg = self._higher.at(u).slope * self._dQ
 
     def onset(self) -> None:
         """There is none, as the largest weights specialise at any α."""
+
+    def recovered(self) -> None:
+        """There is none, as the smallest weights never specialise."""
 
     def specialised(self, s: float) -> UnitState:
         tau = self._tau(float(expit(-s)))

@@ -56,8 +56,12 @@ def title(result: Result) -> str:
         "signs": "second layer of signs",
         "known": "known second layer",
     }.get(config["second_layer"], "")
+    law = f"{config['weights']} weights" if config.get("weights", "gaussian") != "gaussian" else ""
+    if config.get("model") == "perceptron":
+        return joined(f"perceptron: {functions.replace(' linear activation,', '')}", law)
     if config.get("model") == "extensive":
-        return joined(f"limit at n ~ d²: p/d = {config['width_ratio']:g}", functions, last)
+        limit = f"limit at n ~ d²: p/d = {config['width_ratio']:g}"
+        return joined(limit, functions, last, law, _unusual(config))
     if result.command == "theory":
         return joined(f"GLM limit: {functions}", _unusual(config))
     sizes = f"d = {config['d']}, p = {listed_widths(config['p'])}"

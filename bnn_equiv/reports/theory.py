@@ -108,6 +108,11 @@ def _constants(result: Result, points: Sequence[Values]) -> Iterator[str]:
     if "specialisation_alpha" in values:
         yield f"the units specialise above alpha = {values['specialisation_alpha']:.6g}"
         return
+    if config["model"] == "perceptron":
+        for who, key in ("the equilibrium", "transition_alpha"), ("GAMP", "gamp_transition_alpha"):
+            if key in values:
+                yield f"{who} jumps at alpha = {values[key]:.6g}"
+        return
     yield _stated(values)
     if bounds := _bounds(values, points):
         yield f"proved at d = {config['d']}, p = {listed_widths(config['p'])}: {bounds}"
@@ -133,7 +138,8 @@ def _thresholds(values: Values) -> Iterator[str]:
             yield f"{words} n/d² = {alpha}"
     if "specialised_error_upper" in values:
         yield _RANGES
-    yield values["proof"]
+    if "proof" in values:
+        yield values["proof"]
 
 
 def _bounds(theory: Values, points: Sequence[Values]) -> str:

@@ -323,8 +323,7 @@ def test_n_may_be_given_in_any_form_and_the_stored_options_run_again():
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"depth": 2}, "one hidden layer"),
-        ({"p": [8, 4]}, "one hidden layer"),
+        ({"p": [8, 4]}, "one width"),
         ({"readout": "tanh"}, "readout is the identity"),
         ({"flip": 0.1}, "solved without it"),
         ({"covariance": "power:1"}, "solved without it"),
