@@ -251,11 +251,14 @@ class Branches:
     @cached_property
     def _scan(self) -> list[float]:
         """These values of s include every turn of α. At a small noise α stays near γ until e is
-        as small as the noise, so the scan goes on until α rises steadily.
-        With atoms it never does, and the scan covers all of its range."""
+        as small as the noise, and a deep network learns nothing until s is large. So the scan goes
+        on until most is learnt and α rises steadily. With atoms it covers all of its range."""
         end = self.last + self.step if self._recovered else 6
         scan = np.arange(self.first, end, self.step).tolist()
-        while not self._recovered and self._alpha_at(scan[-1]) < 2 * self._alpha_at(scan[-1] - 4):
+        while not self._recovered and (
+            self._alpha_at(scan[-1]) < 2 * self._alpha_at(scan[-1] - 4)
+            or self._specialised(scan[-1] - 4).lacking > 0.9 * self._signal
+        ):
             scan.append(self._further(scan[-1], self.step))
         return with_turns(self._alpha_at, scan)
 
@@ -312,11 +315,13 @@ def of_problem(problem: Problem, per_weight: float = 0.25, per_input: int = 8) -
     """Give the formula if it covers this problem, and n/pd and n/d reach `per_weight` and
     `per_input`. It takes the teacher's linear part as known, which needs n ≫ d."""
     model, law = problem.student, problem.law
-    plain = problem.matched and model.simple and model.linear and law.standard and model.p > 1
+    plain = problem.matched and model.network.standard and model.linear and law.standard
+    plain = plain and model.p > 1 and len(set(model.widths)) == 1
     if not plain or problem.n < model.d * max(per_weight * model.p, per_input):
         return None
-    layers = Layers(model.p / model.d, model.network.second_layer)
-    return formula(model.activation, float(model.gain), IDENTITY, float(model.noise), layers)
+    layers = Layers(model.p / model.d, model.network.second_layer, depth=len(model.widths))
+    found = formula(model.activation, float(model.gain), IDENTITY, float(model.noise), layers)
+    return None if found.left_out else found
 
 
 def proved(expansion: Hermite) -> str:

@@ -34,7 +34,8 @@ class Perceptron(Evolution):
         return Knowledge(q, q, mmse, cost)
 
     def _alpha(self, u: float) -> float:
-        return math.exp(-self.drift(1.0, u))
+        """It has a cap, since labels that are pure noise have no Fisher information."""
+        return math.exp(min(-self.drift(1.0, u), 50))
 
     @cached_property
     def _scan(self) -> dict[float, float]:
@@ -51,7 +52,7 @@ class Perceptron(Evolution):
         # Between atoms 1 − q falls exponentially. α then falls to 0 if the channel has a jump, and
         # otherwise rises on a branch whose q is 1 to rounding.
         *_, before, last = self._scan.values()
-        return last if last > before else 0.0
+        return last if last >= before else 0.0
 
     def fixed_points(self, alpha: float) -> list[float]:
         scan, found = self._scan, []

@@ -18,7 +18,7 @@ from scipy import integrate, optimize, special, stats
 import bnn_equiv
 from bnn_equiv import ConfigError
 from bnn_equiv.formulas.replica import Replica
-from bnn_equiv.formulas.summary import equivalent_glm
+from bnn_equiv.formulas.summary import equivalent_glm, summarise
 from bnn_equiv.model.weight_laws import RADEMACHER, WeightLaw, get_weight_law
 from tests.formulas import own
 from tests.formulas.test_extensive import curved_tanh, solve
@@ -182,6 +182,12 @@ def test_one_more_sample_adds_the_entropy_of_its_prediction(weights):
         assert not set(JUMPS) & set(perceptron(weights, noise=5))
 
 
+@pytest.mark.parametrize("weights", ["rademacher", "sparse:0.3"])
+def test_labels_that_are_pure_noise_teach_nothing(weights):
+    theory = perceptron(weights, 100, "sign", flip=0.5)
+    assert [each["overlap"] for each in theory["branches"]] == [0]
+
+
 def test_the_curve_is_printed_stored_and_drawn(tmp_path):
     options = {"model": "perceptron", "weights": " Sparse:.250", "noise": 0, "quiet": True}
     result = bnn_equiv.theory(alpha=[0.2, 0.3, 0.5], out=tmp_path, **options)
@@ -272,21 +278,28 @@ def test_published_transitions_with_depth(depth, spinodal, transition, error):
     assert at + share * (above - at) == pytest.approx(error, abs=2e-6)
 
 
-@pytest.mark.parametrize("depth", [3, 6])
-def test_a_deeper_network_meets_a_search_over_the_overlap_of_each_layer(depth):
-    def values(odds, alpha):
+@pytest.mark.parametrize(("depth", "alpha"), [(3, 40), (12, 100)])
+def test_a_deeper_network_meets_a_search_over_the_overlap_of_each_layer(depth, alpha):
+    def values(odds):
         K, q = 1, special.expit(odds)
         for each in q:
             K = (each * K) ** 3
         entropy = math.log(2 * math.pi * math.e * (1.1 - K))
         return entropy / 2 - np.sum(q + np.log1p(-q)) / (2 * alpha), 1.1 - K
 
-    theory = solve(40, activation=CUBIC, width_ratio=1, depth=depth)
+    theory = solve(alpha, activation=CUBIC, width_ratio=1, depth=depth)
     best = optimize.minimize(
-        lambda x: values(x, 40)[0], np.full(depth, 10.0), jac="3-point", tol=1e-12
+        lambda x: values(x)[0], np.arange(depth, 0.0, -1) + 5, jac="3-point", tol=1e-12
     ).x
     found = -theory["free_entropy"], theory["error"]
-    assert found == pytest.approx(values(best, 40), abs=1e-6)
+    assert found == pytest.approx(values(best), abs=1e-6)
+
+
+def test_a_deep_limit_stands_beside_measurements_where_it_is_known():
+    model = {"d": 8, "depth": 2, "quadratic_alpha": 6, "second_layer": "ones"}
+    expected = solve(6, activation=CUBIC, width_ratio=1, depth=2)["error"]
+    assert summarise(bnn_equiv.problem(activation=CUBIC, **model))[0]["extensive_error"] == expected
+    assert "extensive_error" not in summarise(bnn_equiv.problem(**model))[0]
 
 
 @pytest.mark.parametrize(
