@@ -142,7 +142,7 @@ def theory(config: File = None, **options: Any) -> "Result":
     """Compute the limit of large n and d at a fixed α = n/d. Nothing is sampled.
 
     The result has the overlap, Bayes error, free entropy and mutual information of a network's
-    equivalent GLM, or of the committee machine. Check its `status`.
+    equivalent GLM, or of another `model`. Check its `status`.
 
     {parameters}
 

@@ -59,9 +59,7 @@ class TheoryConfig(ProblemOptions):
     refused = "components", "separation", "teacher_readout", "teacher_model", "student_model"
 
     model: Annotated[str, one_of(("glm", "extensive", *FIXED))] = option(
-        "glm",
-        "glm (the network at n ~ d), extensive (at n ~ d²), committee (two sign units) or "
-        "perceptron (one linear unit).",
+        "glm", "glm (a network at n ~ d), extensive (at n ~ d²), committee or perceptron."
     )
     weights: Annotated[str, PlainValidator(_weights)] = option(
         "gaussian", "The hidden weights' law: gaussian, rademacher or sparse:DENSITY."
@@ -105,15 +103,11 @@ class TheoryConfig(ProblemOptions):
         sizes[self.axis] = self.ratios if self.several else self.ratios[0]
         if self.model in FIXED:
             return sizes | FIXED[self.model]
-        if self.model == "extensive":
-            if self.width_ratio:
-                return sizes | {"p": None, "width_ratio": self.width_ratio}
-            return sizes | {
-                "p": None,
-                "width_ratio": self.widths[0] / self.d,
-                "depth": len(self.widths),
-            }
+        if self.model == "extensive" and self.width_ratio:
+            return sizes | {"p": None, "width_ratio": self.width_ratio}
         widths = self.widths
+        if self.model == "extensive":
+            return sizes | {"p": None, "width_ratio": widths[0] / self.d, "depth": len(widths)}
         return sizes | {"p": widths[0] if len(set(widths)) == 1 else widths, "depth": len(widths)}
 
     def _check(self) -> None:
@@ -156,12 +150,9 @@ class TheoryConfig(ProblemOptions):
         model = f"the {self.model}"
         refuse(self.departures("width_ratio"), f"{model}'s size does not grow with d; leave it out")
         for name, fixed in FIXED[self.model].items():
-            differs = name in self.model_fields_set and getattr(self, name) not in (
-                None,
-                fixed,
-                (fixed,),
-            )
-            refuse(differs, f"{model} has {name} = {fixed}; leave it out", name, "model")
+            given = getattr(self, name) if name in self.model_fields_set else None
+            reason = f"{model} has {name} = {fixed}; leave it out"
+            refuse(given not in (None, fixed, (fixed,)), reason, name, "model")
         refuse(self.departures(*_EXTRAS), f"{model} is solved without it", "model")
 
 

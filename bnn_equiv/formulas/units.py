@@ -16,7 +16,7 @@ Q replaces Q/(1 − Q). That is known only where μ₂ = 0.
 import math
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.interpolate import make_interp_spline
@@ -82,10 +82,8 @@ class EqualUnits:
         self.gamma, kind, self._weights, self._depth = layers
         self._curvature, self._rest = expansion.mu[2] ** 2, expansion.rest
         self._matrix, self._order = None, round(12 * fineness)
-        self._log_r: Callable[[Any], Any] = lambda odds: odds
-        if self._weights != GAUSSIAN:
-            log_r, odds = self._weights.ladder(64, 0.1 / fineness)
-            self._log_r = make_interp_spline(odds, log_r, k=5)
+        log_r, odds = self._weights.ladder(64, 0.1 / fineness)
+        self._log_r = make_interp_spline(odds, log_r, k=5)
         if self._curvature:
             self._matrix = Denoising(self.gamma, kind, fineness)
         if self._rest:
@@ -106,8 +104,7 @@ class EqualUnits:
 
         guess = math.log(self.gamma * r / (slope + Q * self._curvature))
         snr = math.exp(_log_snr(excess, guess))
-        entropy = Q + math.log(gap) if self._weights == GAUSSIAN else self._entropy(r)
-        return self._state(snr, tau, Overlaps(Q, lacking, higher, entropy))
+        return self._state(snr, tau, Overlaps(Q, lacking, higher, self._entropy(r)))
 
     def recovered(self) -> UnitState | None:
         """Give the state Q = 1, if the weights are atoms, which a finite α can then fix."""

@@ -216,7 +216,7 @@ _NEVER_SPLIT = {*BUDGET, "seed", "first_dataset"}
 _METHOD = {"chains", "draws", "warmup", "rungs", "test_points", "step_size", "leapfrog_steps"}
 _METHOD |= {"t_nodes", "estimator", "precision", "tempering", "sampler"}
 
-_OF_PROBLEM = {*ProblemOptions.model_fields, *OF_TABLES, "model"}
+_OF_PROBLEM = {*ProblemOptions.model_fields, *OF_TABLES, "model", "weights"}
 
 Keys = str | Sequence[str] | None
 
