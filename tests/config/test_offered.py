@@ -20,6 +20,7 @@ COMPANIONS = (
     {},
     {"inputs": "mixture"},
     {"start": "prior"},
+    {"model": "perceptron"},
     {"predict": __file__},
     {"data": __file__},
     {"data": __file__, "predict": __file__},
