@@ -8,8 +8,11 @@ import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.data.read import Table
+from bnn_equiv.data.sheet import listed
 
-_ADVICE = "The model has no bias or scale to learn; set standardize, or rescale the data."
+_ADVICE = "Leave standardize on, or rescale the data."
+_ROUNDING = 1e-13
+"""Values that differ by less than this share of their size are one constant."""
 
 
 class Units(NamedTuple):
@@ -28,22 +31,22 @@ class Units(NamedTuple):
     def standardizing(cls, table: Table, *, labels: bool, common: bool = False) -> "Units":
         """An input that never changes becomes 0. With `common`, the inputs share one scale, at
         which their variances have the mean 1."""
-        x, y = table.x, np.asarray(table.y)
-        if len(y) < 2 or (labels and np.ptp(y) == 0):
-            raise ConfigError(
-                "the labels do not vary, so they have no scale", "standardize", "data"
-            )
+        d = table.x.shape[1]
+        values = np.column_stack([table.x, np.asarray(table.y)]) if labels else table.x
         with np.errstate(over="ignore", invalid="ignore"):
-            varies, sds = np.ptp(x, axis=0) > 0, x.std(axis=0)
-            if common:
-                varies, sds = varies.any(), np.full_like(sds, np.sqrt(np.mean(sds**2)))
-            units = cls(x.mean(axis=0), np.where(varies, sds, 1))
-            if labels:
-                units = units._replace(y_centre=float(y.mean()), y_scale=float(y.std()))
-        scales = np.append(units.x_scale, units.y_scale)
-        if not np.all((scales > 0) & (scales < np.inf)):
-            raise ConfigError("the values are too large or too small to square", "data")
-        return units
+            varies = np.ptp(values, axis=0) > _ROUNDING * abs(values).max(axis=0)
+            centres, sds = values.mean(axis=0), np.where(varies, values.std(axis=0), 0)
+        if len(values) < 2 or (labels and not varies[d]):
+            raise ConfigError(f"{_column(table, d)}: the labels do not vary", "data")
+        for at in np.flatnonzero(~np.isfinite(centres + sds) | (varies & (sds == 0))):
+            reason = "the values are too large or too small to square; rescale them"
+            raise ConfigError(f"{_column(table, at)}: {reason}", "data")
+        # A constant's rounding errors must stay small in the model's units.
+        scales = np.where(varies, sds, np.maximum(abs(centres), 1))
+        if common and varies[:d].any():
+            scales[:d] = np.sqrt(np.mean(sds[:d] ** 2))
+        of_labels = (float(centres[d]), float(scales[d])) if labels else ()
+        return cls(centres[:d], scales[:d], *of_labels)
 
     def inputs(self, x: np.ndarray) -> np.ndarray:
         """Give X, whose rows are divided by √d too."""
@@ -67,15 +70,36 @@ def check_table(
     channel cannot give."""
     y = np.zeros(len(table.x)) if table.y is None else units.labels(table.y)
     with np.errstate(over="ignore"):
-        sizes = abs(np.column_stack([units.inputs(table.x), y])).max(axis=1)
-    for row in np.flatnonzero(sizes > most):
-        reason = f"row {table.rows[row]} has a value far beyond the model's scale, which is 1"
-        raise ConfigError(f"{reason}; check it, or set standardize", option)
+        sizes = abs(np.column_stack([units.inputs(table.x), y]))
+    for row, at in np.argwhere(sizes > most):
+        value = table.x[row, at] if at < table.x.shape[1] else np.asarray(table.y)[row]
+        reason = f"{value:g} is far beyond the model's scale; check it, and leave standardize on"
+        raise ConfigError(f"row {table.rows[row]}, {_column(table, at)}: {reason}", option)
     if outcomes and table.y is not None:
         for row in np.flatnonzero(~np.isin(y, outcomes)):
             valid = ", ".join(f"{each:g}" for each in units.restore(np.array(outcomes)))
-            where = f"row {table.rows[row]}, column {table.target or 'of the labels'}"
+            where = f"row {table.rows[row]}, {_column(table, table.x.shape[1])}"
             raise ConfigError(f"{where}: this readout gives {valid}; got {table.y[row]:g}", option)
+
+
+def _column(table: Table, at: int | np.integer) -> str:
+    """Name an input, or with `at` = d the labels."""
+    d = table.x.shape[1]
+    if name := (*(table.columns or [None] * d), table.target)[at]:
+        return f"column {name!r}"
+    return "the labels' column" if at == d else f"input {at + 1}"
+
+
+def far_rows(training: Table, queries: Table, units: Units, most: float = 5.0) -> list[str]:
+    """Warn of inputs that leave their training range by more than `most` of the model's units."""
+    low, high = training.x.min(axis=0, initial=np.inf), training.x.max(axis=0, initial=-np.inf)
+    beyond = np.maximum(low - queries.x, queries.x - high) / units.x_scale
+    return [
+        f"The rows to predict on leave the training range of {_column(training, at)}, "
+        f"{low[at]:g} to {high[at]:g}, as far as {queries.x[beyond[:, at].argmax(), at]:g}. Do not "
+        f"trust the row(s) {listed(np.compress(beyond[:, at] > most, queries.rows).tolist())}."
+        for at in np.flatnonzero((beyond > most).any(axis=0) & (low <= high))
+    ]
 
 
 def scale_warnings(
@@ -89,21 +113,17 @@ def scale_warnings(
     if len(odd) or not 0.4 < overall < 2.5:
         extreme = np.argmax(sizes) if overall > 1 else np.argmin(sizes)
         k = odd[0] if len(odd) else extreme
-        name = repr(table.columns[k]) if table.columns else k + 1
         yield (
-            f"The inputs' scale is far from the model's, which is 1: input {name} has a root mean "
-            f"square of {sizes[k]:.3g}. {_ADVICE}"
+            f"The inputs' scale is far from the model's, which is 1: {_column(table, k)} has a "
+            f"root mean square of {sizes[k]:.3g}. {_ADVICE}"
         )
     y = units.labels(np.asarray(table.y))
     distance = np.sqrt(np.mean((y - mean) ** 2))
     shifted = abs(y.mean() - mean) > spread * (1 + 3 / math.sqrt(len(y)))
     if shifted or not 0.25 < distance / spread < 3:
-        if not scalable:
-            advice = "With this readout standardize leaves the labels alone; rescale them."
-        elif (units.y_centre, units.y_scale) != (0, 1):
-            advice = "They are standardized, so check noise, which is in those units, and gain."
-        else:
-            advice = _ADVICE
+        advice = "A fixed noise or variance is in the model's units, so check those."
+        if (units.y_centre, units.y_scale) == (0, 1):
+            advice = _ADVICE if scalable else "This readout takes them as they are; rescale them."
         yield (
             f"The labels' scale is far from the model's: they have mean {y.mean():.3g} and spread "
             f"{y.std():.3g}, against {mean:.3g} and {spread:.3g}. {advice}"

@@ -193,7 +193,7 @@ def test_an_observable_is_averaged_over_the_posterior(tables):
         ("--data train.csv --target mas", "no column 'mas'"),
         ("--data train.csv --test-points 5", "--test-points"),
         ("--data train.csv --predict classes.csv", "surplus 'x'"),
-        ("--data classes.csv --readout probit", "row 4, column y: this readout gives 0, 1; got 2"),
+        ("--data classes.csv --readout probit", "4, column 'y': this readout gives 0, 1; got 2"),
     ],
 )
 def test_bad_input_names_its_cause_and_writes_nothing(

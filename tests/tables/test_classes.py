@@ -63,7 +63,7 @@ def test_booleans_are_0_and_1(saved, source):
         (labelled("1", "1", "l"), "row 4, column 'y': 'l' is not a number"),
         (labelled("1 kg", "2 kg"), "row 2, column 'y': '1 kg' is not a number"),
         ("a,y\nyes,1\nno,2\n", "'yes' is not a number"),
-        ("a,y\nTrue,1\n0.5,2\n", "'True' is not a number"),
+        ("a,y\nTrue,1\n0.5,2\n", "row 3, column 'a': '0.5' stands among True"),
         ("a,y\nTrue,1\nFalse,2\nTotal,3\n", "row 4, column 'a': 'Total' stands among True"),
         ("True,yes\nFalse,no\nTrue,yes\n", "looks like one of its values; add a header"),
     ],

@@ -95,7 +95,7 @@ def test_an_input_that_looks_like_an_index_stays_an_input(saved):
         ("x2,x11,note\n1,2,ok\n", "missing 'x10'; surplus 'x11', 'note'"),
         ("x2,x10,price\n1,2,3\n1,2,\n", "row 3, column 'price': the value is missing"),
         ("1,2,3,4\n", r"4 column\(s\), but the training data has 2 input\(s\), or 3"),
-        (np.ones((2, 3)), r"3 column\(s\), but the training data has 2 input\(s\)$"),
+        (np.ones((2, 3)), r"3 column\(s\), but the training data has 2 input\(s\); give"),
     ],
 )
 def test_other_columns_are_refused(saved, training, source, message):
@@ -109,7 +109,7 @@ def test_other_columns_are_refused(saved, training, source, message):
     [
         ("x\n1,5\n-2,25\n", "may be one number"),
         ("0,0.5\n1,0.7\n2,0.1\n", "may be an index"),
-        ("y,x\n1,2\n", "move column 'y' there"),
+        ("y,x\n1,2\n", "may be in column 'y', by its name"),
     ],
 )
 def test_a_second_column_is_not_taken_for_labels_when_in_doubt(saved, text, message):

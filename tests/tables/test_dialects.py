@@ -12,12 +12,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.resolve import decode
-from bnn_equiv.data import sources
 from bnn_equiv.data.read import read_inputs, read_training
 
 CLEAN = Path(__file__).parents[1] / "data" / "tables" / "clean.csv"
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]
 
 
 def random_cells(seed):
@@ -45,20 +43,26 @@ def in_a_random_dialect(rows, choose, *, header):
 
 
 @pytest.mark.parametrize(
-    ("text", "encoding"),
+    ("name", "cell", "encoding"),
     [
-        ("prix €\n0.5\n1", "cp1252"),
-        ("prix €,y\n1’234.5,2\n", "cp1252"),
-        ("x²\n-2\n", "cp1252"),
-        ("−3", "utf-8"),
-        ("1|0.25\n−3|−3\n", "utf-8"),
-        ("%\t温度\n−3\t0.5", "utf-16-le"),
-        ("0.5", "utf-16-be"),
-        ("", "utf-16"),
+        ("prix €", "-1’234.5", "cp1252"),
+        ("x²", "-1234.5", "cp1252"),
+        ("σ", "−1234.5", "utf-8"),
+        ("€", "-1\u202f234,5", "utf-8"),
+        ("温度", "−1234.5", "utf-16"),
     ],
 )
-def test_a_short_table_is_not_taken_for_another_encoding(text, encoding):
-    assert decode(text.encode(encoding), sources.ENCODINGS) == text
+def test_a_short_table_is_not_taken_for_another_encoding(saved, name, cell, encoding):
+    table = read_training(saved(f"{name}|y\n{cell}|2\n".encode(encoding)))
+    assert (table.columns, table.x.tolist()) == ((name,), [[-1234.5]])
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_needs_its_byte_order_mark(saved, encoding):
+    text = "größe,y\n1.5,2\n"
+    assert read_training(saved(f"\ufeff{text}".encode(encoding))).columns == ("größe",)
+    with pytest.raises(ConfigError, match=r"without a byte-order mark.*UTF-8"):
+        read_training(saved(text.encode(encoding)))
 
 
 @pytest.mark.parametrize(
@@ -146,3 +150,13 @@ def test_what_numpy_writes(tmp_path, delimiter):
     table = read_training(tmp_path / "t.txt")
     assert (table.columns, table.rows[-1]) == (("a", "b"), 1501)
     assert_array_equal(np.c_[table.x, table.y], values[:, [1, 0, 2]])
+
+
+@pytest.mark.parametrize("form", ["%r", "%.25e", "%.3f"])
+def test_each_number_is_the_nearest_float(saved, form):
+    """Fingerprints depend on the last bit."""
+    generator = np.random.default_rng(0)
+    values = generator.normal(size=(2000, 2)) * 10.0 ** generator.integers(-30, 30, (2000, 2))
+    cells = [[form % value for value in row] for row in values.tolist()]
+    table = read_training(saved("a,y\n" + "\n".join(map(",".join, cells))))
+    assert np.c_[table.x, table.y].tolist() == [list(map(float, row)) for row in cells]

@@ -19,8 +19,8 @@ import pandas as pd
 import pytest
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.data import rows as text_rows
 from bnn_equiv.data import sheet, sources
+from bnn_equiv.data import text as text_rows
 from bnn_equiv.data.read import read_rows, read_training
 
 ROWS = [["b", "a", "y"], [1.234, 2, 0.5], [-3, 1e-7, 4]]
@@ -74,6 +74,7 @@ FILES = {
     "parquet": FRAME.to_parquet(),
     "parquet with text": FRAME.astype({"y": str}).to_parquet(),
     "arff": ARFF.encode(),
+    "arff with strings": ARFF.replace("real", "string").encode(),
     "packed arff": gzip.compress(ARFF.replace("\n", "\r\n").encode()),
     "xlsx": workbook(ROWS),
     "title and gaps": workbook([["Run", 7], [], *([None, None, *row] for row in ROWS), []]),
@@ -144,10 +145,10 @@ def test_dates_remarks_booleans_and_classes(saved, content):
         (gzip.compress(gzip.compress(CSV)), "compressed twice"),
         (FILES["parquet"][:-9], "this Parquet file is damaged"),
         (ARFF + "1,?,4\n", "row 11, column 'a': the value is missing"),
-        (ARFF + "1,2,4,5\n", "row 11 has 4 cell(s), but there are 3 attributes"),
-        (ARFF + "1,2,7\n1,2,4\n", "near line 11 (7 value not in"),
-        (ARFF + "{0 1, 2 4}\n", "row 11: sparse ARFF"),
-        (ARFF.replace("real", "string"), "type string"),
+        (ARFF + "1,2,4,5\n", "row 11 begins with '1' and has 4 cell(s), but the header has 3"),
+        (ARFF + "1,'2,4\n1,2',4\n", "row 11, column 'a': '2,4\\r1,2' has a quote that runs on"),
+        (ARFF + "{0 1, 2 4}\n", "sparse"),
+        (ARFF.replace("@data", ""), "no rows below @data"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
 )
@@ -172,8 +173,7 @@ def test_the_limit_on_bytes_holds_for_what_is_packed(saved, monkeypatch):
     packed = [gzip.compress(large), bz2.compress(large), lzma.compress(large), zipped({"t": large})]
     packed += [edited(workbook(ROWS), b"<sheetData>", b"<sheetData>" + b" " * 2**21)]
     packed += [repeated.to_parquet(), distinct.to_parquet(compression="zstd")]
-    for module in sheet, sources:
-        monkeypatch.setattr(module, "MAX_BYTES", 2**20)
+    monkeypatch.setattr(sources, "MAX_BYTES", 2**20)
     for content in packed:
         assert len(content) < 2**20
         with pytest.raises(ConfigError, match="1 MiB at most, uncompressed"):
@@ -224,7 +224,7 @@ OVERSIZED = {
 def test_oversized_rows_are_refused_before_they_are_split(saved, monkeypatch, name):
     """Unpacking may copy the bytes, but a list of the cells alone would take 4 times as many."""
     make, expected = OVERSIZED[name]
-    monkeypatch.setattr(sources, "MAX_BYTES", SIZE + 2**10)  # So much is set aside to read a file.
+    monkeypatch.setattr(sources, "MAX_BYTES", SIZE + 2**16)  # So much is set aside to read a file.
     message, peak = refusal_and_peak(saved(make()))
     assert expected in message
     assert peak < 4 * SIZE
@@ -233,6 +233,12 @@ def test_oversized_rows_are_refused_before_they_are_split(saved, monkeypatch, na
 def test_the_rows_that_a_workbook_skips_count_as_rows(saved):
     with pytest.raises(ConfigError, match=MANY):
         read_training(saved(with_rows(b'<row r="2000000000"/>')))
+
+
+def test_short_rows_are_not_padded_to_the_length_of_a_long_one(saved):
+    text = "a,y\n0.5,1" + "," * 50_000 + "\n" + "0.5,1\n" * 2_000
+    with pytest.raises(ConfigError, match="20,000,000 cells at most"):
+        read_training(saved(text))
 
 
 def test_cells_between_spaces_are_counted_before_they_are_kept(saved, monkeypatch):
@@ -247,7 +253,7 @@ def test_rows_as_long_as_the_limit_are_read(saved, monkeypatch, line_end):
     """The separator is then found from the first rows alone."""
     values = np.random.default_rng(0).uniform(1, 9, size=(30, 40)).round(4)
     lines = [";".join(f"{x:.4f}".replace(".", ",") for x in row) for row in values]
-    for module in sheet, text_rows:
+    for module in sources, text_rows:
         monkeypatch.setattr(module, "MAX_ROW_BYTES", len(lines[0]))
     header = ";".join(f"x{k}" for k in range(40))
     file = saved(line_end.join(["A title", header, *lines]))

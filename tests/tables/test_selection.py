@@ -134,5 +134,5 @@ def test_left_out_columns_may_be_present_or_absent_to_predict(saved, source, y):
 @pytest.mark.parametrize(("drop", "text"), [((1,), "5,2,3\n"), ((1, 2), "5,,3\n")])
 def test_a_column_that_may_be_labels_or_left_out_is_refused(saved, drop, text):
     training = read_training(saved(TWO_LABELS), drop=drop)
-    with pytest.raises(ConfigError, match="not clear which"):
+    with pytest.raises(ConfigError, match="give the inputs alone or all the columns"):
         predict(training, saved(text))

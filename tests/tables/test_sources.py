@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.options import table as option
-from bnn_equiv.data import sheet
+from bnn_equiv.data import sources
 from bnn_equiv.data.read import read_training
 
 X = np.arange(6.0).reshape(3, 2)
@@ -70,7 +70,7 @@ def test_npz_is_never_unpickled(saved, tmp_path):
     [
         (npz(X, Y), "found 'arr_0', 'arr_1'"),
         (npz(x=X, labels=Y), "no labels.*'labels'"),
-        (npz(x=X, X=X, y=Y), "could each be x"),
+        (npz(x=X, X=X, y=Y), "one array must be called x.*found 'x', 'X', 'y'"),
         (npz(x=X.T, y=Y), r"x has shape \(2, 3\) and y has shape \(3,\)"),
         (npz(x=X, y=Y)[:-30], "damaged"),
         (pickle.dumps(X), "pickle"),
@@ -117,7 +117,7 @@ def test_a_pair_keeps_its_names_and_shares_no_memory():
         ((np.ones((3, 2, 2)), Y), r"shape \(3, 2, 2\)"),
         (([[1, 2], [3]], [1, 2]), "rows of one length"),
         ((X[:0], Y[:0]), "no numbers"),
-        ({"a": Y, "y": Y}, "no array is called x; found 'a', 'y'"),
+        ({"a": Y, "y": Y}, "must be called x.*found 'a', 'y'"),
         (X, "give both x and y"),
         ((pd.DataFrame(X), pd.Series(Y, index=[2, 1, 0])), "different indexes"),
         ((pd.DataFrame({"a": Y + 1, "y": Y}), Y), "remove column 'y' from x"),
@@ -137,7 +137,7 @@ def test_size_limits(saved, monkeypatch):
         read_training(saved("1," * 100_001))
     with pytest.raises(ConfigError, match="20,000,000 cells at most"):
         read_training((np.broadcast_to(0.0, (10**6, 21)), Y))
-    monkeypatch.setattr(sheet, "MAX_BYTES", 2**20)
+    monkeypatch.setattr(sources, "MAX_BYTES", 2**20)
     for content in [b"0" * (2**20 + 1), npz(x=np.zeros(2**18), y=Y)]:
         with pytest.raises(ConfigError, match="1 MiB at most, uncompressed"):
             read_training(saved(content))

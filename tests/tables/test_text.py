@@ -18,7 +18,7 @@ from bnn_equiv.data.read import read_training
         ("a,y,Id\n1.5,2,107\n-3,4,31\n", "index in column 'Id'"),
         ("Report,,\n,,\nInputs,,Output\na,y\n1.5,2\n-3,4\n", "rows 1 to 3: 'Report'"),
         ("a,y\n1.5,2\n,\n-3,4\n", "Empty rows are skipped: 3."),
-        (",a,y\n,1.5,2\n,-3,4\n", "Column 1 is empty"),
+        (",a,y\n,1.5,2\n,-3,4\n", None),
         ("1.5,2,\n-3,4,\n", "Column 3 is empty"),
         ("a;y\n1,500;2\n-3,0;4\n", "Commas are read as decimal marks"),
         ("a\ty\n1.500\t2\n-3.000\t4\n", "The point in 1.500"),
@@ -73,6 +73,7 @@ def test_row_names_that_restart_are_noted(saved):
         (",2,3\n4,5,6\n", "row 1, column 1: the value is missing"),
         ("#DIV/0!,2\n1,2\n", "row 1, column 1: '#DIV/0!' is a spreadsheet's error"),
         ("a,y\n1e999,2\n", "row 2, column 'a': '1e999' is not finite"),
+        ("a,y\n1,2\nnan,nan\n", "row 3, column 'a': the value is missing ('nan')"),
         ("a,y\n1_000,2\n", "'1_000' is not a number"),
         ("a,y\n10²,2\n", "'10²' is not a number"),
         ("a,y\n5%,2\n", "without words, units or signs"),
@@ -84,7 +85,10 @@ def test_row_names_that_restart_are_noted(saved):
         ("7\n1,2,3\n4,5,6\n", "row 1 begins with '7' and has 1 cell(s)"),
         ("a,y\n1,5,2,5\n3,5,4,5\n", "a number with a comma in it needs quotes"),
         ("a,y\n7,5,2\n3,5,4\n", "the header has 2"),
-        ('id,a,y\n"p,1,2\nq",3,4\nr,5,6\n', "row 2: a quote runs on"),
+        (
+            'id,a,y\n"p,1,2\nq",3,4\nr,5,6\n',
+            "row 2, column 'id': 'p,1,2\\rq' has a quote that runs on",
+        ),
         ('a,y\n1,2\n"3,4\n5,6\n', "row 3 cannot be split"),
         ("a;y\n1,234;2\n", "write the column as 1234 or as 1,2340"),
         ("a;y\n1.234;2\n", "row 2, column 'a': '1.234' may have a thousands separator"),
@@ -107,3 +111,13 @@ def test_a_refusal_names_the_file_and_the_cause(saved, text, message):
         read_training(file := saved(text))
     assert caught.value.options == ("data",)
     assert caught.value.reason.startswith(f"{file}: ")
+
+
+def test_long_serial_numbers_are_an_index(saved):
+    table = read_training(saved("id,a,y\n9007199254740992,0.5,1\n9007199254740993,1.5,2\n"))
+    assert table.columns == ("a",)
+
+
+def test_a_short_row_is_refused_although_the_last_column_is_left_out(saved):
+    with pytest.raises(ConfigError, match="row 3 begins with '4' and has 2 cell"):
+        read_training(saved("a y note\n1.5 2 u\n4 5\n"), drop=("note",))
