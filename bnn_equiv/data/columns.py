@@ -88,17 +88,18 @@ def all_inputs(sheet: Sheet) -> list[Column]:
     """Give the columns of a table that has no labels."""
     if not (columns := _data(sheet, sheet.columns, set())):
         raise ConfigError("there is no column of data")
+    # Above a single column, a damaged number would pass for the header.
+    if len(columns) == 1 and re.search(r"(^|\s)\W?\d+[.,]\d+\W?$", columns[0].name or ""):
+        raise ConfigError(f"the header {columns[0].name!r} may be a number; correct or remove it")
     _check(sheet, columns, (), set())
     return columns
 
 
 def match(sheet: Sheet, layout: Layout) -> Roles:
     """Find the training table's inputs in a table to predict on, and its labels if any."""
-    return (_match_names if layout.columns and sheet.has_header else _match_places)(sheet, layout)
-
-
-def _match_names(sheet: Sheet, layout: Layout) -> Roles:
-    names = {name_key(name): name for name in layout.columns or ()}
+    if not (layout.columns and sheet.has_header):
+        return _match_places(sheet, layout)
+    names = {name_key(name): name for name in layout.columns}
     used = {*names, target := name_key(layout.target or "")} - {""}
     # A left-out column that shares its name with an input must stand where it stood.
     stood = {(name_key(each.name or ""), each.position) for each in layout.left_out}

@@ -26,6 +26,8 @@ from bnn_equiv.data.text import from_rows, from_text, split, to_frame
 MAX_BYTES = 2**28
 # Latin-1 takes the bytes that Windows-1252 lacks. A wrong code page garbles accents, but no digit.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+# The library ranks encodings as prose. With no sample to rank, it takes the first that fits.
+_UNRANKED: dict[str, Any] = {"steps": 1, "chunk_size": 1, "threshold": math.inf}
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _COMPRESSED = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY": "bz2", rb"\xfd7zXZ": "xz"}
 _SAVE = "save it as XLSX or CSV in UTF-8, or with numpy.savez(file, x=x, y=y)"
@@ -83,20 +85,14 @@ def _from_file(file: str | os.PathLike[str], *, alone: bool) -> Sheet:
         if re.match(start, raw):
             raise ConfigError(f"this file is {what}, and is not read; {_SAVE}")
     _check_rows(raw, b"\n", b"\r")
-    text = _decoded(raw).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    found = from_bytes(raw, cp_isolation=_ENCODINGS, preemptive_behaviour=False, **_UNRANKED)
+    text = str(found.best()).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text:
         raise ConfigError(
             "this is neither text nor NPZ, XLSX or Parquet: it holds NUL bytes, as UTF-16 does "
             f"without a byte-order mark; {_SAVE}"
         )
     return _from_arff(text) if re.match(r"(?i)(?:\s|%.*)*+@relation\s", text) else from_text(text)
-
-
-def _decoded(raw: bytes) -> str:
-    """The library's ranking is for prose. With no sample to rank, it takes the first that fits."""
-    unranked: dict[str, Any] = {"steps": 1, "chunk_size": 1, "threshold": math.inf}
-    found = from_bytes(raw, cp_isolation=_ENCODINGS, preemptive_behaviour=False, **unranked)
-    return str(found.best())
 
 
 def _unpacked(raw: bytes) -> bytes:

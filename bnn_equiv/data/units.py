@@ -123,7 +123,7 @@ def scale_warnings(
     if shifted or not 0.25 < distance / spread < 3:
         advice = "A fixed noise or variance is in the model's units, so check those."
         if (units.y_centre, units.y_scale) == (0, 1):
-            advice = _ADVICE if scalable else "This readout takes them as they are; rescale them."
+            advice = _ADVICE if scalable else "This readout leaves the labels alone; rescale them."
         yield (
             f"The labels' scale is far from the model's: they have mean {y.mean():.3g} and spread "
             f"{y.std():.3g}, against {mean:.3g} and {spread:.3g}. {advice}"

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.data.read import read_training
+from bnn_equiv.data.read import read_covariance, read_training
 
 
 @pytest.mark.parametrize(
@@ -121,3 +121,10 @@ def test_long_serial_numbers_are_an_index(saved):
 def test_a_short_row_is_refused_although_the_last_column_is_left_out(saved):
     with pytest.raises(ConfigError, match="row 3 begins with '4' and has 2 cell"):
         read_training(saved("a y note\n1.5 2 u\n4 5\n"), drop=("note",))
+
+
+@pytest.mark.parametrize("first", ["about 2.5", "(2.5)", "~2.5"])
+def test_a_damaged_first_number_of_a_spectrum_is_no_header(saved, first):
+    assert read_covariance(saved("PM2.5\n0.25\n1.5\n"), None)[0].tolist() == [0.25, 1.5]
+    with pytest.raises(ConfigError, match=re.escape(f"{first!r} may be a number")):
+        read_covariance(saved(f"{first}\n0.25\n1.5\n"), None)
