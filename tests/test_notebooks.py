@@ -15,7 +15,7 @@ from tests.helpers import ROOT
 
 SMALL = {
     "first_comparison": (
-        'D = 4\nLIMITS = {"datasets": 32}\nGRID = {"activation": ["tanh"], "alpha": [2]}',
+        'D = 3\nLIMITS = {"datasets": 32}\nSWEEP = {"grid": {"d": [3]}, "datasets": 32}',
         3,
         "nats a sample",
     ),

@@ -180,7 +180,8 @@ class _Chart:
         if runs[0].theory.get("intercept") and config["readout"] in ("tanh", "abs"):  # It is slow.
             count //= 3
         spaced = (np.geomspace if places[0] > 0 else np.linspace)(places[0], places[-1], count)
-        xs = np.union1d(spaced, series.x)
+        measured = (e for each in self.found for e in each.entries if e.command != "theory")
+        xs = np.union1d(spaced, [each.place(self.x) for each in measured])
         of_model = ProblemOptions.by_name().keys() - Options.by_name()
         given = ((k, x) for k, x in config.items() if k in of_model)
         options = {k: tuple(x) if isinstance(x, list) else x for k, x in given}

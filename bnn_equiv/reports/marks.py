@@ -20,6 +20,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, ScalarFormatter
 from matplotlib.transforms import offset_copy
+from scipy.sparse.csgraph import connected_components
 
 from bnn_equiv.reports.comparisons import Scaling
 from bnn_equiv.reports.quantities import FIRST_ORDER, label_of
@@ -82,7 +83,7 @@ class Panel:
         models = [*dict.fromkeys([*measured.model, *filter(None, lines.model)])]
         methods = [*dict.fromkeys(measured.method)]
         by, names = ("model", models) if len(models) > 1 else ("method", methods or lines.method)
-        colours, looks = _palette(names), dict[str, dict[str, Any]]()
+        colours, looks = _palette(names, by), dict[str, dict[str, Any]]()
         connected = (self.connected or lines.x.isna().all()) and _is_numeric(measured.x)
         for method, marker, dashes in zip(methods, cycle(_MARKERS), cycle(("-", ":", "-.", "--"))):
             looks[method] = {
@@ -114,7 +115,7 @@ class Panel:
 
         places = (table if measured.empty else measured).x.dropna()
         label_x(ax, self.x, places, self.xscale)
-        signed = self.yscale == "log" and (any(table.y < 0) or "gap" in self.ylabel)
+        signed = self.yscale == "log" and any(table.y < 0)
         ax.set_ylabel(f"|{self.ylabel}|" if signed else self.ylabel, parse_math=False)
         return finish(ax, above=any(measured.note))
 
@@ -140,16 +141,20 @@ class Panel:
         self, ax: Axes, lines: pd.DataFrame, by: str, colours: dict[str, Any], fitted: list[str]
     ) -> None:
         """A line that several models share is grey. One with the method of a measurement is its
-        fit, and needs no legend."""
+        fit."""
         alike: dict[tuple[Any, ...], list[pd.DataFrame]] = {}
         for (_, method), rows in lines.groupby(["model", "method"], sort=False):
             rows = rows.sort_values("x") if _is_numeric(rows.x) else rows
-            alike.setdefault((method, *map(str, rows.x), *map(str, rows.y)), []).append(rows)
+            alike.setdefault((method, *map(str, rows.x), *rows.y.map("{:.9g}".format)), []).append(
+                rows
+            )
         dashes: dict[str, Any] = {}
         for (method, *_), (rows, *others) in alike.items():
             colour = THEORY if others else colours.get(rows[by].iloc[0], THEORY)
             style = {"linestyle": rows.dashes.iloc[0], "linewidth": 1.2 if method else 0.8}
-            if method and method not in fitted:
+            if method in fitted and method:
+                ax.plot([], [], color=THEORY, label="fitted power law", **style)
+            elif method:
                 choices = style["linestyle"], *_DASHES
                 free = next((x for x in choices if x not in dashes.values()), choices[0])
                 style["linestyle"] = dashes.setdefault(method, free)
@@ -200,14 +205,14 @@ def _shifts(series: Sequence[pd.DataFrame], scale: str, step: float = 5) -> list
         rows = rows.assign(y=np.log(size), se=rows.se / size)
     pairs, marker = rows.merge(rows, on="x"), (rows.y.max() - rows.y.min()) / 50
     near = (pairs.y_x - pairs.y_y).abs() <= pairs.se_x + pairs.se_y + marker
-    meets = [{k, *pairs.k_y[near & (pairs.k_x == k)]} for k in range(len(series))]
-    slots: list[int] = []
+    meets = np.eye(len(series), dtype=bool)
+    meets[pairs.k_x[near], pairs.k_y[near]] = True
+    slots = np.zeros(len(series), int)
     for k, others in enumerate(meets):
-        slots.append(next(x for x in count() if all(slots[j] != x for j in others if j < k)))
-    step *= min(1, 4 / max(*slots, 1))
-    return [
-        step * (x - max(slots) / 2) * (len(own) > 1) for x, own in zip(slots, meets, strict=True)
-    ]
+        slots[k] = next(x for x in count() if x not in slots[:k][others[:k]])
+    # Each crowd is centred on its place, and is at most four steps wide.
+    widest = pd.Series(slots).groupby(connected_components(meets)[1]).transform("max")
+    return [*(step * (slots - widest / 2) * 4 / widest.clip(lower=4))]
 
 
 def points(
@@ -233,11 +238,12 @@ def _is_numeric(places: Iterable[Any]) -> bool:
     return not any(isinstance(each, str) for each in places)
 
 
-def _palette(names: Iterable[str]) -> dict[str, Any]:
-    """Use the colours of Okabe and Ito, or a scale if they are too few."""
+def _palette(names: Iterable[str], by: str) -> dict[str, Any]:
+    """Use the colours of Okabe and Ito, or a scale if they are too few for the models."""
     names = [*dict.fromkeys(names)]
     scale = map(tuple, colormaps["viridis"](np.linspace(0, 0.9, len(names))))
-    return dict(zip(names, _COLOURS if len(names) <= len(_COLOURS) else scale, strict=False))
+    many = by == "model" and len(names) > len(_COLOURS)
+    return dict(zip(names, scale if many else cycle(_COLOURS), strict=False))
 
 
 def styles() -> Iterator[tuple[str, str]]:
@@ -281,12 +287,12 @@ def finish(ax: Axes, *, above: bool = False, **legend: Any) -> Axes:
     if isinstance(numbers := ax.yaxis.get_major_formatter(), ScalarFormatter):
         numbers.set_useOffset(False)
     handles, names = ax.get_legend_handles_labels()
-    pairs = zip((fill(name, 84) for name in names), handles, strict=True)
+    pairs = zip((fill(name, 96) for name in names), handles, strict=True)
     if not (entries := dict(sorted(pairs, key=lambda x: not isinstance(x[1], tuple)))):
         return ax
     across = max(1, min(3, 72 // max(map(len, entries))))
     height = sum(name.count("\n") + 1 for name in entries) / across
-    if not legend and (above or len(entries) > 9) and height <= _MOST_LISTED:
+    if not legend and (above or len(entries) > 9) and height <= 16:
         legend = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": across}
     drawn = ax.legend(entries.values(), entries, frameon=False, fontsize="small", **legend)
     drawn.set_in_layout("bbox_to_anchor" in legend)

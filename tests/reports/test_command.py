@@ -54,7 +54,8 @@ def test_the_gap_has_its_fit_both_proved_slopes_and_marks_what_is_unreliable(sto
     results = [*sizes, made_up(stored, 128, slope=0, status="unreliable")]
     assert bnn_equiv.plot_gap(results, ax) is ax
     assert (ax.get_xscale(), ax.get_yscale()) == ("log", "log")
-    fit, cross, old, new = legend(ax)
+    fit, cross, line, old, new = legend(ax)
+    assert line == "fitted power law"
     assert fit.startswith("exponent -1.0000 ± 0.0065, χ²/dof 0.0/2")
     assert ("slope -0.50" in new, "0.00 (not for this case)" in old) == (True, True)
     assert [x.get_xdata().tolist() for x in ax.lines if x.get_label() == cross] == [[128]]
