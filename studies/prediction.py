@@ -1,7 +1,8 @@
 """Sets a table's measured gaps beside the formula for their 1/d term."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cache
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 import bnn_equiv
-from bnn_equiv.reports import marks
+from bnn_equiv.reports.marks import Panel, Point
 from studies import fits, page
 
 MODEL = "activation", "readout", "depth", "second_layer", "inputs", "bias_variance", "d", "p"
@@ -73,13 +74,15 @@ def verdict(found: Iterable[Check]) -> str:
     return text + (f" The lines in 1/d have χ²/dof = {chi2:.1f}/{dof}." if dof else "")
 
 
-def plot_approach(ax: Axes, groups: Mapping[str, pd.DataFrame], names: Sequence[str]) -> None:
-    """Draw measured over predicted against 1/d. The first gap is filled, and the second open."""
-    for (label, table), (colour, marker) in zip(groups.items(), marks.styles(), strict=False):
-        table = table.assign(inverse=1 / table["d"])
-        for name, fill in zip(names, ("full", "none"), strict=False):
-            style = {"color": colour, "marker": marker, "fillstyle": fill}
-            over = table["d"] / coefficients(table, name)
-            page.plot(ax, table, "inverse", name, over, label=label * (fill == "full"), **style)
-    ax.axhline(1, color=marks.THEORY, label="predicted", **marks.PREDICTED)
-    ax.set(xlabel="1/d", ylabel="measured gap / predicted gap", xlim=(0, None))
+def plot_approach(ax: Axes, groups: Mapping[str, pd.DataFrame], gaps: Mapping[str, str]) -> None:
+    """Draw measured over predicted against 1/d, for the gaps with these labels."""
+    points = [Point("", "predicted", None, 1.0, dashes="-.")]
+    for (model, table), (name, label) in product(groups.items(), gaps.items()):
+        over, ok = table["d"] / coefficients(table, name), table["status"] == "ok"
+        rows = zip(
+            1 / table["d"], table[name] * over, table[f"{name}_se"] * abs(over), ok, strict=True
+        )
+        points += [Point(model, label, *row) for row in rows]
+    Panel(points, "1/d", "measured gap / predicted gap", "linear", connected=False)(ax).set_xlim(
+        left=0
+    )

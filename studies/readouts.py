@@ -55,9 +55,10 @@ def _along_alpha(readouts: pd.DataFrame) -> str:
 
 
 def draw(readouts: pd.DataFrame, bounded: pd.DataFrame, extrapolated: pd.DataFrame) -> Figure:
-    titles = "The network's error", "The gap in error", "Both gaps at α = 2 (open: the error)"
+    titles = "The network's error", "The gap in error", "Both gaps at α = 2"
     figure, (errors, gaps, approach) = page.panels(*titles)
-    groups = readouts.groupby("readout", sort=False)
+    # The last panel lacks the identity, and gives the others the same colours.
+    groups = sorted(readouts.groupby("readout", sort=False), key=lambda x: x[0] == "identity")
     for (name, table), (colour, marker) in zip(groups, marks.styles(), strict=False):
         alphas = np.geomspace(0.9 * table["alpha"].min(), 1.1 * table["alpha"].max(), 15)
         theory = bnn_equiv.theory(readout=name, alpha=alphas, quiet=True).theory
@@ -72,7 +73,7 @@ def draw(readouts: pd.DataFrame, bounded: pd.DataFrame, extrapolated: pd.DataFra
         marks.label_x(ax, "alpha", list(readouts["alpha"]), "log")
         ax.set_ylabel(label)
     by_readout = {f"{k}": x for k, x in bounded.groupby("readout", sort=False)}
-    prediction.plot_approach(approach, by_readout, [*GAPS])
+    prediction.plot_approach(approach, by_readout, GAPS)
     for ax in figure.axes:
         marks.finish(ax)
     return figure

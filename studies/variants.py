@@ -60,10 +60,10 @@ def draw(
     side_information: pd.DataFrame,
     inputs: pd.DataFrame,
 ) -> Figure:
-    titles = "Both gaps (open: the error)", "Inputs, with erf", "Side information"
+    titles = "Both gaps", "Inputs, with erf", "Side information"
     figure, (approach, structured, informed) = page.panels(*titles)
     models = {label.replace("`", ""): table for label, table in _by_model(extensions).items()}
-    prediction.plot_approach(approach, _by_depth(depth) | models, [*GAPS])
+    prediction.plot_approach(approach, _by_depth(depth) | models, GAPS)
     laws, name = _by_inputs(inputs.assign(activation="erf")), "free_entropy_gap"
     for (label, table), (colour, marker) in zip(laws.items(), marks.styles(), strict=False):
         page.plot(
@@ -78,7 +78,7 @@ def draw(
     _side_information(informed, side_information)
     approach.set_ylim(bottom=0.68)  # This makes room for the legends.
     structured.set_ylim(bottom=0)
-    marks.finish(approach, loc="lower left")
+    marks.finish(approach, loc="lower left", ncols=2, columnspacing=0.6)
     marks.finish(structured, loc="lower center", ncols=2)
     marks.finish(informed)
     return figure

@@ -28,7 +28,7 @@ from bnn_equiv.reports.text import joined
 
 NETWORK, GLM, GAMP, THEORY = "#0072B2", "#D55E00", "#009E73", "#555555"
 PREDICTED: dict[str, Any] = {"linestyle": FIRST_ORDER.dashes, "linewidth": 1}
-_COLOURS = NETWORK, GLM, GAMP, "#CC79A7", "#E69F00", "#56B4E9", "#000000"
+_COLOURS = NETWORK, GLM, GAMP, "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C510A"
 _MARKERS = "os^Dv<P>*hpd"
 _DASHES: tuple[Any, ...] = ":", (0, (8, 3)), "-.", (0, (5, 2, 1, 2, 1, 2)), "--", "-"
 _MOST_LISTED = 12
@@ -66,8 +66,8 @@ class Panel:
     ylabel: str
     xscale: str | None = None
     yscale: str = "linear"
-    connected: bool = False
-    """Whether a line joins the measurements. It always does if there is no other curve."""
+    connected: bool | None = None
+    """Whether a line joins the measurements. By default one does if there is no other curve."""
     scalings: Sequence[Scaling] = ()
 
     @cached_property
@@ -84,7 +84,8 @@ class Panel:
         methods = [*dict.fromkeys(measured.method)]
         by, names = ("model", models) if len(models) > 1 else ("method", methods or lines.method)
         colours, looks = _palette(names, by), dict[str, dict[str, Any]]()
-        connected = (self.connected or lines.x.isna().all()) and _is_numeric(measured.x)
+        connected = lines.x.isna().all() if self.connected is None else self.connected
+        connected &= _is_numeric(measured.x)
         for method, marker, dashes in zip(methods, cycle(_MARKERS), cycle(("-", ":", "-.", "--"))):
             looks[method] = {
                 "marker": marker,
@@ -239,7 +240,7 @@ def _is_numeric(places: Iterable[Any]) -> bool:
 
 
 def _palette(names: Iterable[str], by: str) -> dict[str, Any]:
-    """Use the colours of Okabe and Ito, or a scale if they are too few for the models."""
+    """Use the colours of Okabe and Ito and a brown, or a scale if they are too few for the models."""
     names = [*dict.fromkeys(names)]
     scale = map(tuple, colormaps["viridis"](np.linspace(0, 0.9, len(names))))
     many = by == "model" and len(names) > len(_COLOURS)
