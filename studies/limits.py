@@ -105,7 +105,7 @@ def draw(transition: pd.DataFrame, entropy: pd.DataFrame, relu: pd.DataFrame) ->
         _starts(zoom, rows, colour, f"d = {d}, ")
     for ax in curve, zoom:
         for prefix in "", "universal_", "specialised_":
-            label, dashes, _ = THEORIES[f"extensive_{prefix}"]
+            label, dashes, *_ = THEORIES[f"extensive_{prefix}"]
             errors = branches[f"{prefix}error"]
             ax.plot(ratios, errors, dashes, color=THEORY, linewidth=1.2, label=label)
         ax.set(xlabel="n/pd", ylabel="error")

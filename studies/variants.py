@@ -76,9 +76,9 @@ def draw(
     marks.label_x(structured, "d", list(inputs["d"]), "log")
     structured.set_ylabel("d × gap in free entropy")
     _side_information(informed, side_information)
-    approach.set_ylim(bottom=0.68)  # This makes room for the legends.
+    approach.set_ylim(bottom=0.6)  # This makes room for the legends.
     structured.set_ylim(bottom=0)
-    marks.finish(approach, loc="lower left", ncols=2, columnspacing=0.6)
+    marks.finish(approach, loc="lower left")
     marks.finish(structured, loc="lower center", ncols=2)
     marks.finish(informed)
     return figure

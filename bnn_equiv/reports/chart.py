@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,7 @@ GAP_AXES = "d", "p", "alpha", "n"
 """A gap is drawn against the first of these that varies."""
 MOST_SOLVED = 8
 """With more models than this, only the stored values of the theory are drawn."""
+_CONTINUOUS = "free_entropy", "mutual_information"
 Values = Mapping[str, Any]
 
 
@@ -56,8 +58,8 @@ def chart(
     falling = named or all(q.name.endswith("_gap") or q.name in DISTANCES for q in shown)
     x = choose_x(entries, config.x, GAP_AXES if falling else ("alpha", "p"))
     if not (falling or config.fit):
-        kept = {x, *names_in(config.group_by)}
-        entries = [e.without(*_not_of_model(e, entries, shown, x) - kept) for e in entries]
+        kept, mixed = {x, *names_in(config.group_by)}, any(e.command != "theory" for e in entries)
+        entries = [e.without(*_not_of_model(e, shown, x) - kept) if mixed else e for e in entries]
     found = split(entries, x, config.group_by)
     positive = all(each.is_numeric and each.x.min() > 0 for each in found)
     law = falling and positive and not times_d and _follows_a_law(x, found, config, named=named)
@@ -76,17 +78,14 @@ def chart(
     return Panel(points, x, ylabel, xscale, yscale, scalings=[*fits.values()])
 
 
-def _not_of_model(
-    entry: Entry, entries: Sequence[Entry], shown: list[Quantity], x: str
-) -> set[str]:
+def _not_of_model(entry: Entry, shown: list[Quantity], x: str) -> set[str]:
     """Name the keys that make no model of their own. A learner or a theory is a method, and a
     limit along its own ratio is that of every size."""
     if entry.command != "theory":
         return {"method", "bayes"} if all(q.side for q in shown) else set()
     own = "quadratic_alpha" if entry.config["model"] == "extensive" else "alpha"
     limits = x == own and not any("_gap" in q.name or "rate_" in q.name for q in shown)
-    mixed = any(each.command != "theory" for each in entries)
-    return {"model", *(("d", "p", "n", "alpha", "quadratic_alpha") * limits)} if mixed else set()
+    return {"model", *(("d", "p", "n", "alpha", "quadratic_alpha") * limits)}
 
 
 def _follows_a_law(x: str, found: Sequence[Series], config: ReportConfig, *, named: bool) -> bool:
@@ -131,13 +130,16 @@ class _Chart:
     def _method(self, label: str, name: str) -> str:
         return joined(label, label_of(name).axis * any(q.name != name for q in self.shown))
 
+    def _times(self, entry: Entry) -> int:
+        return entry.config["d"] if self.times_d else 1
+
     def _measured(self, series: Series, quantity: Quantity) -> Iterator[Point]:
         scaling = self.fits.get((series.label, quantity.key))
         note = scaling.summary if scaling else ""
         for x, entry in zip(series.x, series.entries, strict=True):
             if each := entry.estimates.get(quantity.key):
                 method = self._method(sides(entry).get(quantity.side, ""), quantity.name)
-                times = entry.config["d"] if self.times_d else 1
+                times = self._times(entry)
                 numbers = times * each.value, times * each.se, entry.reliable
                 yield Point(series.label, method or MEASURED, x, *numbers, note=note)
         if scaling and scaling.law:
@@ -145,23 +147,28 @@ class _Chart:
                 yield Point(series.label, method or MEASURED, x, float(scaling.law(x)), dashes="-")
 
     def _theories(self, series: Series, name: str) -> Iterator[Point]:
-        """A line breaks where its theory has no value, but not at a result of another kind."""
         known = sorted(self._known(series, name), key=lambda each: each[0])
         theories = {"": FIRST_ORDER} if "_gap" in name else THEORIES
-        for kind in dict.fromkeys(_kind(entry) for _, entry, _ in known):
-            for prefix, theory in theories.items():
-                key, label = prefix + name, self._method(joined(theory.label, kind), name)
-                own = [
-                    (x, e, values) for x, e, values in known if _kind(e) == kind and key in values
-                ]
-                y = np.array([_number(values, key) for _, _, values in own], float)
-                if own and theory.branch_of is not None:
-                    apart = y != [_number(values, theory.branch_of + name) for _, _, values in own]
-                    y[np.convolve(apart & np.isfinite(y), [1, 1, 1])[1:-1] == 0] = math.nan
-                for (x, entry, values), value in zip(own, y, strict=True):
-                    low, high = ends(values, key)
-                    value *= entry.config["d"] if self.times_d else 1
-                    yield Point(series.label, label, x, value, 0, True, theory.dashes, low, high)
+        kinds = dict.fromkeys(_kind(entry) for _, entry, _ in known)
+        for kind, (prefix, theory) in product(kinds, theories.items()):
+            key, label = prefix + name, self._method(joined(theory.label, kind), name)
+            if not (own := [each for each in known if _kind(each[1]) == kind and key in each[2]]):
+                continue
+            point = partial(Point, series.label, label, dashes=theory.dashes)
+            y, past = np.array([_number(v, key) for _, _, v in own]), np.zeros(len(own), bool)
+            if self.x == "alpha" and name not in _CONTINUOUS and theory.jump in own[0][2]:
+                past = np.array([x > own[0][2][theory.jump] for x, _, _ in own])
+                if past.any() and not past.all():
+                    yield point(own[0][2][theory.jump], None)
+            if theory.branch_of is not None:  # It keeps the points at which it leaves and returns.
+                apart = np.isfinite(y) & (
+                    y != [_number(v, theory.branch_of + name) for *_, v in own]
+                )
+                beside = np.convolve(apart, [1, 1, 1])[1:-1] > 0
+                y = np.where(apart | (beside & ~past), y, math.nan)
+            for (x, entry, values), value in zip(own, y, strict=True):
+                low, high = ends(values, key)
+                yield point(x, value * self._times(entry), low=low, high=high)
 
     def _known(self, series: Series, name: str) -> list[tuple[Any, Entry, Values]]:
         """Give the theory's values along a series: solved between the measurements where that is

@@ -82,7 +82,8 @@ class Panel:
         measured, lines = table[table.dashes == ""], table[table.dashes != ""]
         models = [*dict.fromkeys([*measured.model, *filter(None, lines.model)])]
         methods = [*dict.fromkeys(measured.method)]
-        by, names = ("model", models) if len(models) > 1 else ("method", methods or lines.method)
+        curves = lines.method[lines.y != math.inf]
+        by, names = ("model", models) if len(models) > 1 else ("method", methods or curves)
         colours, looks = _palette(names, by), dict[str, dict[str, Any]]()
         connected = lines.x.isna().all() if self.connected is None else self.connected
         connected &= _is_numeric(measured.x)
@@ -93,6 +94,7 @@ class Panel:
                 "linewidth": 0.9,
             }
         ax.set_yscale(self.yscale)
+        ax.set_ymargin(0.1)
 
         series = [rows for _, rows in measured.groupby(["model", "method"], sort=False)]
         # The legend lists each series, or else the models and the methods apart.
@@ -240,7 +242,7 @@ def _is_numeric(places: Iterable[Any]) -> bool:
 
 
 def _palette(names: Iterable[str], by: str) -> dict[str, Any]:
-    """Use the colours of Okabe and Ito and a brown, or a scale if they are too few for the models."""
+    """Use Okabe and Ito's colours and a brown, or a scale if there are more models."""
     names = [*dict.fromkeys(names)]
     scale = map(tuple, colormaps["viridis"](np.linspace(0, 0.9, len(names))))
     many = by == "model" and len(names) > len(_COLOURS)
@@ -291,7 +293,7 @@ def finish(ax: Axes, *, above: bool = False, **legend: Any) -> Axes:
     pairs = zip((fill(name, 96) for name in names), handles, strict=True)
     if not (entries := dict(sorted(pairs, key=lambda x: not isinstance(x[1], tuple)))):
         return ax
-    across = max(1, min(3, 72 // max(map(len, entries))))
+    across = max(1, min(3, 80 // max(map(len, entries))))
     height = sum(name.count("\n") + 1 for name in entries) / across
     if not legend and (above or len(entries) > 9) and height <= 16:
         legend = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": across}

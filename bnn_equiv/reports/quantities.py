@@ -86,11 +86,13 @@ class Theory(NamedTuple):
     dashes: str
     branch_of: str | None = None
     """A branch is drawn only where it leaves the theory that has this prefix."""
+    jump: str = ""
+    """This is the key of the α at which its values jump, and its line breaks."""
 
 
 THEORIES = {
-    "": Theory("replica formula", "--"),
-    "gamp_": Theory("limit of GAMP", ":", branch_of=""),
+    "": Theory("replica formula", "--", jump="transition_alpha"),
+    "gamp_": Theory("limit of GAMP", ":", branch_of="", jump="gamp_transition_alpha"),
     "network_": Theory("limit of the network", "-"),
     "random_features_": Theory("limit of random features", "-"),
     "extensive_": Theory("n ~ d² theory", "-"),

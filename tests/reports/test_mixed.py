@@ -137,3 +137,15 @@ def test_every_figure_draws_what_a_release_stored(releases, release, missing):
     assert {*FIGURES} - drawn == missing
     for file in folder.glob("*/result.nc"):
         assert bnn_equiv.load(file.parent).plot(Figure().subplots()).has_data()
+
+
+def test_the_binary_perceptron_jumps_at_its_published_transitions():
+    """The weights can be recovered from α = 1.245, and GAMP finds them from 1.493."""
+    model = {"model": "perceptron", "weights": "rademacher", "readout": "sign", "noise": 0}
+    result = bnn_equiv.theory(**model, alpha=[1, 1.2, 1.3, 1.4, 1.6, 1.7], quiet=True)
+    lines = {x.get_label(): x.get_xydata() for x in result.plot(Figure().subplots()).lines}
+    jumps = [lines[name][0, 0] for name in ("transition", "GAMP's transition")]
+    assert jumps == pytest.approx([1.245, 1.493], abs=1e-3)
+    bayes, gamp = (lines[f"{name}, perceptron"] for name in ("replica formula", "limit of GAMP"))
+    assert bayes[np.isnan(bayes[:, 1]), 0].tolist() == jumps[:1]
+    assert gamp[np.isfinite(gamp[:, 1]), 0].tolist() == [1.2, 1.3, 1.4]
