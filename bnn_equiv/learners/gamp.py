@@ -62,7 +62,9 @@ def _gamp(settings: Settings, key: Array, data: Data, settled: float = 1e-4) -> 
         return mixed._replace(change=new.change)
 
     def predict(state: Messages, X: Array, g: Scalar = 0.0) -> Array:
-        return model.likelihood.blurred_moments(*_field(model, X, state, g))[0]
+        law, field = model.likelihood, _field(model, X, state, g)
+        # A search on a tall table cannot afford a quadrature for each row.
+        return law.blurred_mean(*field) if settings.unknown else law.blurred_moments(*field)[0]
 
     def assess(state: Messages) -> tuple[Array, Array]:
         return predict(state, X_new), jnp.mean((predict(state, X) - y) ** 2)

@@ -98,7 +98,9 @@ def settings_for(method: str, config: TrainConfig, model: Model, points: int = 2
     settings = replace(settings, candidates=dict(zip(grids, table.T, strict=True)))
     if not learner.steps:
         return settings
-    marks = np.unique([0, *np.rint(np.geomspace(1, config.steps or learner.steps, points))])
+    # A table's labels often have far less noise than a teacher's, and take longer to fit.
+    usual = learner.steps * (10 if _has_auto(config) and method in ("erm", "sgd") else 1)
+    marks = np.unique([0, *np.rint(np.geomspace(1, config.steps or usual, points))])
     iterative = {name: getattr(config, name) for name in ("damping", "minibatch", "optimizer")}
     return replace(settings, marks=marks.astype(np.int32), **iterative)
 
