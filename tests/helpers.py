@@ -19,6 +19,8 @@ from bnn_equiv.problems.cases import NETWORK, DatasetStream
 
 ROOT = Path(__file__).parent.parent
 STORED = ROOT / "tests" / "data" / "format_1"
+PLAIN = {"prior_variance": 1, "bias_variance": 0, "readout": "identity", "standardize": False}
+"""With a number for the noise, these give a table the theorem's network."""
 TINY = {"d": 2, "p": 3, "n": 3, "noise": 0.3, "quiet": True}
 NEWER_SCORES = {"test_gibbs_error", "test_bias", "test_variance", "test_log_likelihood"}
 """The first release's `sample` had none of these."""

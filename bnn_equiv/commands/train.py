@@ -18,7 +18,7 @@ from bnn_equiv.config.options import BUDGET
 from bnn_equiv.config.resolve import json_data
 from bnn_equiv.config.sample import SampleConfig, TrainConfig
 from bnn_equiv.diagnostics import biases, checks
-from bnn_equiv.diagnostics.findings import Finding, alarm
+from bnn_equiv.diagnostics.findings import Finding
 from bnn_equiv.estimators.plan import Plan
 from bnn_equiv.estimators.prediction import distance_error, misclassified, over_rows
 from bnn_equiv.estimators.process import glm_error_moments
@@ -228,8 +228,7 @@ def _on_table(job: Training, dataset: Dataset) -> Result:
     known, clock = job.fingerprints, job.clock
     posterior = fitting.Fitting(_of_posterior(config), known, clock, job.problem, dataset)
     with running("train", config, known, clock, time_limit=time_limit(posterior.config)) as run:
-        posterior, estimates, notes = fitting.begin(run, posterior, samples=config.bayes)
-        problem = posterior.problem
+        notes, problem, estimates = fitting.begin(run, posterior), job.problem, {}
         earlier, data = run.earlier(), _shuffled(dataset, config.seed)
 
         trainer = Trainer(problem, methods, resources, run, given=data)
@@ -244,10 +243,11 @@ def _on_table(job: Training, dataset: Dataset) -> Result:
             scores, plan["bayes"] = fitted.forecast.scores.renamed(_OF_POSTERIOR), fitted.plan
             paired, noises = _beside_posterior(fits, fitted, rows | scores.rows)
             rows |= scores.rows | paired
-            findings += [*fitted.inference.findings, *map(alarm, fitted.forecast.alarms)]
+            findings += fitted.findings
             notes += scores.cautions
             diagnostics["network"] = fitted.sampled.diagnostics
-            monte_carlo = scores.monte_carlo | noises
+            estimates = fitted.inference.estimates
+            monte_carlo = scores.monte_carlo | noises | fitted.inference.monte_carlo
         return run.finish(
             [*findings, *map(Finding, notes + config.unused())],
             resources[0].device,

@@ -4,7 +4,7 @@ import math
 import os
 from typing import Annotated, Any, Self
 
-from pydantic import PlainValidator
+from pydantic import Field, PlainValidator
 
 from bnn_equiv.config.errors import ConfigError, refuse, suggestion
 from bnn_equiv.config.options import (
@@ -33,6 +33,9 @@ POWER, HERMITE = "power:", "hermite:"
 MAX_DEPTH, MAX_DEGREE = 100, 10
 MEAN_FIELD = "1/p"
 """As a prior variance, this is one over the width of the last hidden layer."""
+AUTO = "auto"
+"""A noise or a variance with this value is sampled with the weights."""
+VARIANCES = "noise", "prior_variance", "bias_variance"
 
 Widths = Annotated[
     int | tuple[int, ...], one_or_several(parser(Count), MAX_DEPTH), "int | Iterable[int] | str"
@@ -91,22 +94,23 @@ def _existing_table(value: object, others: tuple[str, ...]) -> Any:
     return found
 
 
-def variance_or(word: str) -> Any:
-    variance = parser(Noise)
+def variance_or(*words: str, kind: Any = Noise) -> Any:
+    variance = parser(kind)
 
     def parse(value: object) -> float | str:
-        named = isinstance(value, str) and value.replace(" ", "").lower() == word
-        return word if named else variance(value)
+        word = value.replace(" ", "").lower() if isinstance(value, str) else None
+        return word if word and word in words else variance(value)
 
     return parse
 
 
-Variances = Annotated[
-    Any, one_or_several(variance_or(MEAN_FIELD), MAX_DEPTH + 1), "float | Iterable | str"
-]
-BiasVariances = Annotated[
-    Any, one_or_several(parser(Float, ge=0, le=1e12), MAX_DEPTH + 1), "float | Iterable | str"
-]
+def for_layers(*words: str, kind: Any = Noise) -> PlainValidator:
+    return one_or_several(variance_or(*words, kind=kind), MAX_DEPTH + 1)
+
+
+BiasVariance = Annotated[Float, Field(ge=0, le=1e12)]
+Variances = Annotated[Any, for_layers(MEAN_FIELD), "float | Iterable | str"]
+BiasVariances = Annotated[Any, for_layers(kind=BiasVariance), "float | Iterable | str"]
 
 
 class ModelOptions(Options):
@@ -165,19 +169,27 @@ class ModelOptions(Options):
 
     @property
     def prior_variances(self) -> tuple[float, ...]:
-        """These are the variances of the weights in each hidden layer, and then in the last."""
-        listed = self._by_layer("prior_variance", of_fixed=1.0)
-        return tuple(1 / self.widths[-1] if each == MEAN_FIELD else each for each in listed)
+        """These are the variances of the weights in each hidden layer, and then in the last. Here
+        and for the biases, 1 stands in for one that is sampled."""
+        numbers = {MEAN_FIELD: 1 / self.widths[-1], AUTO: 1.0}
+        return tuple(numbers.get(each, each) for each in self.by_layer("prior_variance"))
 
     @property
     def bias_variances(self) -> tuple[float, ...]:
         """These are the variances of the biases in each hidden layer, and then of the output's."""
-        return self._by_layer("bias_variance", of_fixed=0.0)
+        return tuple(1.0 if each == AUTO else each for each in self.by_layer("bias_variance"))
 
-    def _by_layer(self, name: str, of_fixed: float) -> tuple[Any, ...]:
-        """One number stands for every learnt layer."""
+    @property
+    def auto(self) -> list[str]:
+        """Name the options whose values are sampled, in any layer."""
+        values = {name: getattr(self, name) for name in VARIANCES}
+        return [k for k, x in values.items() if AUTO in (x if isinstance(x, tuple) else (x,))]
+
+    def by_layer(self, name: str) -> tuple[Any, ...]:
+        """One value stands for every learnt layer."""
         listed, depth = getattr(self, name), len(self.widths)
         if not isinstance(listed, tuple):
+            of_fixed = ModelOptions.model_fields[name].default
             return (listed,) * depth + (listed if self.second_layer == "gaussian" else of_fixed,)
         if len(listed) != depth + 1:
             reason = f"give one number, or {depth + 1}: one for each hidden layer, then the last"

@@ -6,7 +6,16 @@ from typing import Annotated, Any, Self
 from pydantic import PlainValidator
 
 from bnn_equiv.config.errors import NOT_BOTH, ConfigError, refuse
-from bnn_equiv.config.model import variance_or
+from bnn_equiv.config.model import (
+    AUTO,
+    MEAN_FIELD,
+    READOUTS,
+    VARIANCES,
+    BiasVariance,
+    Widths,
+    for_layers,
+    variance_or,
+)
 from bnn_equiv.config.options import (
     BUDGET,
     FORMS,
@@ -38,6 +47,8 @@ from bnn_equiv.config.sampling import (
 )
 
 OF_TABLES = "data", "predict", "target", "columns", "drop", "standardize", "common_scale"
+WITH_DATA = dict.fromkeys((*VARIANCES, "readout"), AUTO) | {"p": 50, "standardize": True}
+"""These defaults suit a table. The others are those of the theorem's network."""
 
 _OF_TEACHER = (
     *("side_information", "inputs", "covariance", "components", "separation", "overlaps"),
@@ -58,11 +69,30 @@ def _columns(value: object) -> tuple[str | int, ...]:
 
 
 Columns = Annotated[Any, PlainValidator(_columns), "str | int | Iterable[str | int]"]
+_READOUT, _BY_LAYER = one_of((*READOUTS, AUTO), or_function=True), "float | Iterable | str"
 
 
 class OwnDataOptions(SamplingOptions):
-    noise: Annotated[Any, PlainValidator(variance_or("auto")), "float | str"] = option(
-        0.1, "Variance of the label noise, or auto to choose it by the GLM's evidence."
+    p: Widths | None = option(
+        None, "Number of hidden units, or 64,32 for two layers; d if not given, but 50 with data."
+    )
+    noise: Annotated[Any, PlainValidator(variance_or(AUTO)), "float | str"] = option(
+        0.1, "Variance of the label noise. With data the default is auto, which samples it."
+    )
+    readout: Annotated[Function, _READOUT, "str | Callable | Channel"] = option(
+        "identity",
+        f"{', '.join(READOUTS)}, or your own as file.py:name or module:name. With data the "
+        "default is auto: probit for two classes, and otherwise identity.",
+    )
+    prior_variance: Annotated[Any, for_layers(MEAN_FIELD, AUTO), _BY_LAYER] = option(
+        1.0,
+        "Of the learnt weights: one number, or one a layer as in 2,1/p. With data the default is "
+        "auto, which samples one for each input and each later layer.",
+    )
+    bias_variance: Annotated[Any, for_layers(AUTO, kind=BiasVariance), _BY_LAYER] = option(
+        0.0,
+        "Of the biases: one number, or one a layer with the output's last. With data the default "
+        "is auto, which samples them.",
     )
     data: Table = option(None, "File of inputs and labels; without it a teacher makes them.")
     target: Annotated[str | int | None, PlainValidator(_column), "str | int"] = option(
@@ -72,7 +102,9 @@ class OwnDataOptions(SamplingOptions):
     drop: Columns = option(None, "The columns to leave out, in the same way.")
     predict: Table = option(None, "File of inputs to predict on, with their labels to score.")
     standardize: Switch = option(
-        False, "Scale the inputs, and the identity readout's labels. Results keep your units."
+        False,
+        "Scale the inputs, and the identity readout's labels. Results keep your units. With data "
+        "it is on by default.",
     )
     common_scale: Switch = option(
         False, "Standardize with one scale for all inputs, as suits the pixels of an image."
@@ -81,9 +113,15 @@ class OwnDataOptions(SamplingOptions):
     def _check(self) -> None:
         own, needs_own = self.data is not None, "this needs data of your own"
         refuse(not own and self.departures(*OF_TABLES[2:]), needs_own, "data")
-        refuse(not own and self.noise == "auto", needs_own, "noise", "data")
-        reason = "auto chooses by the evidence at temperature 1; give a number"
-        refuse(self.noise == "auto" and self.temperature != 1, reason, "noise", "temperature")
+        refuse(not own and self.auto + ["readout"] * (self.readout == AUTO), needs_own, "data")
+        for name in self.departures("temperature") + ["tempering"] * (self.tempering == "on"):
+            refuse(
+                self.auto, "auto, the default with data, is at odds with this; give numbers", name
+            )
+        reason = "a GLM with sampled variances has no observables; give numbers"
+        refuse(
+            self.student_model == "glm" and self.observables and self.auto, reason, "observables"
+        )
         refuse(self.columns and self.drop, NOT_BOTH, "columns", "drop")
         reason = "these are a teacher's test inputs; leave it out"
         refuse(self.test_points and (own or self.predict is not None), reason, "test_points")
@@ -93,7 +131,11 @@ class OwnDataOptions(SamplingOptions):
 
     def completed(self) -> Self:
         """With data the sizes are left open, for `sized` to fill in."""
-        return super().completed() if self.data is None else Options.completed(self)
+        if self.data is None:
+            return super().completed()
+        given = self.model_fields_set | ({"p"} if self.width_ratio else set())
+        suited = {name: x for name, x in WITH_DATA.items() if name not in given}
+        return Options.completed(self.model_copy(update=suited))
 
     def sized(self, n: int, d: int) -> Self:
         """Fill in the sizes of the data, which no option may contradict."""
@@ -105,13 +147,26 @@ class OwnDataOptions(SamplingOptions):
                 raise ConfigError(reason, name, "data")
         return config.model_copy(update=dict.fromkeys(FORMS[0]) | {"n": n})._with_sizes()
 
+    def for_labels(self, *, two_classes: bool) -> Self:
+        """Choose the readout, if it is `auto`. Signs show only the ratio of s to the noise, so the
+        noise of `probit` is 1 if the last layer's variance is sampled."""
+        readout = (
+            ("probit" if two_classes else "identity") if self.readout == AUTO else self.readout
+        )
+        reason = "collapsed needs the identity readout, and these labels are two classes"
+        refuse(self.sampler == "collapsed" and readout == "probit", reason, "sampler", "readout")
+        idle = readout == "probit" and self.noise == self.by_layer("prior_variance")[-1] == AUTO
+        return self.model_copy(update={"readout": readout} | ({"noise": 1.0} if idle else {}))
+
     def with_first_noise(self) -> Self:
-        """Fill in a number for the noise: `auto` starts from the default."""
-        return self.model_copy(update={"noise": 0.1} if self.noise == "auto" else {})
+        """Fill in a number for a noise that is sampled, as a model needs one."""
+        return self.model_copy(update={"noise": 0.1} if self.noise == AUTO else {})
 
 
 class SampleConfig(OwnDataOptions, StartOptions):
-    chains: ChainCount | None = option(None, "Number of chains; 8 if not given.")
+    chains: ChainCount | None = option(
+        None, "Number of chains; if not given 8, or what the time allows if anything is auto."
+    )
     evidence: Switch = option(True, "Estimate both evidences.")
     keep_weights: Int = option(
         0, "Store this many draws of the weights, to predict from later.", ge=0, le=10**7
@@ -145,7 +200,7 @@ class SampleConfig(OwnDataOptions, StartOptions):
         return self
 
     def _is_taken(self, name: str) -> bool:
-        in_draws = "chain|draw|row|dataset|column|loss|weight_norm|prediction"
+        in_draws = "chain|draw|row|dataset|column|loss|weight_norm|prediction|input"
         estimated = r"noise|log_bayes_factor|test_\w+|(glm_)?log_evidence\w*"
         return bool(re.fullmatch(f"{in_draws}|{estimated}", name)) or super()._is_taken(name)
 

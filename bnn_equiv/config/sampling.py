@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 from pydantic import Field, PlainValidator
 
 from bnn_equiv.config.errors import ConfigError, refuse
-from bnn_equiv.config.model import ProblemOptions
+from bnn_equiv.config.model import AUTO, ProblemOptions
 from bnn_equiv.config.options import (
     MAX_STEPS,
     Count,
@@ -88,7 +88,7 @@ class SamplingOptions(ProblemOptions):
 
     def _check(self) -> None:
         reason = "collapsed needs the identity readout without flips; use auto"
-        unfit = self.departures("flip", "readout")[:1]
+        unfit = self.departures("flip", *["readout"] * (self.readout != AUTO))[:1]
         refuse(self.sampler == "collapsed" and bool(unfit), reason, "sampler", *unfit)
         super()._check()
 

@@ -82,6 +82,8 @@ def diagnose(draws: Draws) -> dict[str, float]:
         "ess": 0,
     }
     scalars = [draws["loss"], draws["norm"], draws["probes"][..., 2]]
+    if "noise" in draws:
+        scalars += [np.log(draws["noise"]), np.log(draws["input_variance"]).mean(axis=-1)]
     scalars += [*np.moveaxis(draws["observables"], -1, 0)] if "observables" in draws else []
     values = np.concatenate([scalars, np.moveaxis(draws["monitor"], -1, 0)], dtype=float)
     if values.shape[2] >= MIN_DRAWS and np.isfinite(values).all() and not found["frozen"]:
@@ -112,9 +114,13 @@ def step_alarms(found: Mapping[str, float]) -> Iterator[str]:
         yield f"{found['divergences']:.0%} of the trajectories diverged. {SMALLER_STEP}"
 
 
+def converged(found: Mapping[str, float]) -> bool:
+    return found["rhat"] <= BAD_RHAT and found["ess"] >= FEWEST_EFFECTIVE_DRAWS
+
+
 def chain_alarms(found: Mapping[str, float]) -> Iterator[str]:
     yield from step_alarms(found)
-    if found["rhat"] > BAD_RHAT or found["ess"] < FEWEST_EFFECTIVE_DRAWS:
+    if not converged(found):
         yield (
             f"The chains disagree or are too short (R-hat {found['rhat']:.2f}, {found['ess']:.0f} "
             "effective draws). Raise time_limit or draws, set tempering to on, or use more noise."

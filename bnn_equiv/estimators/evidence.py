@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from scipy.optimize import minimize_scalar
 from scipy.special import logsumexp, softmax
 
 from bnn_equiv.estimators.estimator import PRIOR, ChainOutputs
@@ -138,35 +137,16 @@ def effective_runs(weights: np.ndarray) -> float:
     return float(1 / np.sum(softmax(weights) ** 2))
 
 
-class GaussianEvidence:
-    """The exact ln Z of the GLM with the identity readout: y is Gaussian, with the covariance
-    μ₀² + ρ²XXᵀ + (ε + Δ)I."""
-
-    def __init__(self, model: Model, X: np.ndarray, y: np.ndarray) -> None:
-        with on_host():
-            design, y = np.asarray(model.glm.design(jnp.asarray(X))), y - model.glm.offset
-        U, singular_values, _ = np.linalg.svd(design, full_matrices=False)
-        inside = y @ U
-        self._signals, self._squares = singular_values**2, inside**2
-        self._rest = np.sum((y - U @ inside) ** 2)
-        self._n, self._model = len(y), model
-
-    def __call__(self, noise: float) -> float:
-        """ln Z."""
-        model = self._model.with_noise(noise)
-        with on_host():
-            factor = float(model.log_tempered_factor(self._n))
-        floor = model.epsilon + model.tempered_noise
-        variances = self._signals + floor
-        log_det = np.log(variances).sum() + (self._n - len(variances)) * math.log(floor)
-        quadratic = np.sum(self._squares / variances) + self._rest / floor
-        return factor - float((log_det + quadratic + self._n * math.log(2 * math.pi)) / 2)
-
-    def best_noise(self, lowest: float) -> float:
-        """A grid comes first, as ln Z can have several peaks."""
-        grid = np.geomspace(lowest, self._squares.sum() + self._rest + 2 * lowest, 400)
-        k = int(np.argmax([self(noise) for noise in grid]))
-        if k == 0:
-            return lowest
-        span = np.log(grid[k - 1 : k + 2][[0, -1]])
-        return math.exp(minimize_scalar(lambda u: -self(math.exp(u)), bounds=span).x)
+def log_evidence_of_glm(model: Model, X: np.ndarray, y: np.ndarray) -> float:
+    """For the identity readout, y is Gaussian with the covariance μ₀² + ρ²XXᵀ + (ε + Δ)I."""
+    with on_host():
+        design, y = np.asarray(model.glm.design(jnp.asarray(X))), y - model.glm.offset
+        factor, floor = (
+            float(model.log_tempered_factor(len(y))),
+            model.epsilon + model.tempered_noise,
+        )
+    U, singular_values, _ = np.linalg.svd(design, full_matrices=False)
+    inside, variances = y @ U, singular_values**2 + floor
+    log_det = np.log(variances).sum() + (len(y) - len(variances)) * math.log(floor)
+    quadratic = np.sum(inside**2 / variances) + np.sum((y - U @ inside) ** 2) / floor
+    return factor - float((log_det + quadratic + len(y) * math.log(2 * math.pi)) / 2)

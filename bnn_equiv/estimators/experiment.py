@@ -228,7 +228,7 @@ class CaseTarget(Pytree):
     ) -> Statistics:
         """Weights that no chain has `drawn` give the reference, which needs no monitor."""
         posterior, model, data = self.posterior, self.posterior.model, self.posterior.data
-        parts = model.parts(weights, data.X)
+        parts = posterior.parts(weights)
         test_parts = model.parts(weights._replace(xi=test_xi), data.X_test)
         s, test_s = model.mix(parts), model.mix(test_parts)
         prediction, noise = model.moments(test_s)

@@ -60,6 +60,8 @@ class Networks(NamedTuple):
     """Those of each hidden layer and then the output's, if the network has any."""
     output_bias_mean: np.ndarray | None = None
     """It is to the output's bias what `a_mean` is to a."""
+    noise: np.ndarray | None = None
+    """Present if it is sampled."""
 
     @classmethod
     def from_weights(cls, weights: Any, smooth: Any = None, *, of_glm: bool) -> "Networks":
@@ -73,13 +75,13 @@ class Networks(NamedTuple):
         names = takewhile(named.__contains__, map(layer_name, count(1)))
         deeper = tuple(named[name] for name in names)
         biases = tuple(named[name] for name in bias_names(len(deeper) + 2) if name in named)
-        v, b, mean = map(named.get, ("v", "b", "output_bias_mean"))
-        return cls(named["W"], named["a"], named["a_mean"], deeper, v, b, biases, mean)
+        v, b, mean, noise = map(named.get, ("v", "b", "output_bias_mean", "noise"))
+        return cls(named["W"], named["a"], named["a_mean"], deeper, v, b, biases, mean, noise)
 
     def named(self) -> dict[str, Any]:
         hidden = {layer_name(k): W for k, W in enumerate((self.W, *self.deeper))}
         biases = dict(zip(bias_names(len(hidden) + 1), self.biases, strict=False))
-        rest = {k: getattr(self, k) for k in ("a", "a_mean", "output_bias_mean", "v", "b")}
+        rest = {k: getattr(self, k) for k in ("a", "a_mean", "output_bias_mean", "v", "b", "noise")}
         return hidden | biases | {name: x for name, x in rest.items() if x is not None}
 
 
@@ -163,7 +165,10 @@ class AtRows:
 
 class Predictive:
     """Sums over batches of draws. Their spread gives the standard errors, so a batch must be no
-    shorter than the chains' memory. With labels `y`, it also sums what their scores need."""
+    shorter than the chains' memory. With labels `y`, it also sums what their scores need.
+
+    If the chains may lie `apart`, in modes of their own, each counts as one batch in what is given.
+    """
 
     def __init__(
         self,
@@ -172,48 +177,59 @@ class Predictive:
         chains: int,
         y: np.ndarray | None = None,
         hardware: Hardware | None = None,
+        *,
+        apart: bool = False,
     ) -> None:
         self._moments = AtRows(_moments, model, (X,) if y is None else (X, y), hardware)
         self._sums, self._counts = np.zeros((chains, BATCHES, len(X))), np.zeros((chains, BATCHES))
-        self._squares, self._span = np.zeros(len(X)), 1
+        self._squares, self.span, self._apart = np.zeros((BATCHES, len(X))), 1, apart
         self._scores = [] if y is None else [np.full_like(self._sums, x.identity) for x in _SUMS]
 
     def add(self, networks: Networks, chains: np.ndarray) -> None:
-        """The next draw of each of these chains."""
+        """The next draw of each of these chains. A batch has `span` draws."""
         scores = list(zip(self._scores, _SUMS, strict=False))
-        if self._counts[chains, -1].max() == self._span:
-            self._span *= 2
-            for each, add in (self._sums, np.add), (self._counts, np.add), *scores:
+        if self._counts[chains, -1].max() == self.span:
+            self.span *= 2
+            plain = ((x, np.add) for x in (self._sums, self._counts, self._squares[None]))
+            for each, add in *plain, *scores:
                 each[:, : BATCHES // 2] = add(each[:, ::2], each[:, 1::2])
                 each[:, BATCHES // 2 :] = add.identity
-        batches = self._counts[chains].sum(axis=1).astype(int) // self._span
+        batches = self._counts[chains].sum(axis=1).astype(int) // self.span
         self._counts[chains, batches] += 1
         means, squares, *terms = (np.asarray(each, float) for each in self._moments(networks))
         self._sums[chains, batches] += means
-        self._squares += np.sum(squares + means**2, axis=0)
+        self._squares[batches[0]] += np.sum(squares + means**2, axis=0)
         for (each, add), term in zip(scores, terms, strict=False):
             each[chains, batches] = add(each[chains, batches], term)
 
     def to_data(self) -> list[Any]:
-        return [self._sums, self._counts, self._squares, self._span, *self._scores]
+        return [self._sums, self._counts, self._squares, self.span, *self._scores]
 
     def restore(self, data: list[Any]) -> None:
         """If the stored draws were not scored, then the later ones are not either."""
-        self._sums, self._counts, self._squares, self._span, *self._scores = data
+        self._sums, self._counts, self._squares, self.span, *self._scores = data
 
-    def by_chain(self) -> np.ndarray:
+    def _kept(self, first: int) -> list[np.ndarray]:
+        """Give the counts, the sums and any scores, from the batch that `first` begins."""
+        kept = [x[:, first // self.span :] for x in (self._counts, self._sums, *self._scores)]
+        each = zip(kept, (np.add, np.add, *_SUMS), strict=False)
+        return [add.reduce(x, axis=1, keepdims=True) for x, add in each] if self._apart else kept
+
+    def by_chain(self, first: int = 0) -> np.ndarray:
         """Give each chain's own mean, of shape (chain, row)."""
-        return self._sums.sum(axis=1) / self._counts.sum(axis=1)[:, None]
+        counts, sums, *_ = self._kept(first)
+        return sums.sum(axis=1) / counts.sum(axis=1)[:, None]
 
-    def result(self) -> Predictions:
-        counts, total = self._counts, self._counts.sum()
-        mean = self._sums.sum(axis=(0, 1)) / total
-        variance = batch_variance(self._sums - counts[..., None] * mean, counts)
-        spread = np.maximum(self._squares / total - mean**2, 0) + variance
+    def result(self, first: int = 0) -> Predictions:
+        counts, sums, *_ = self._kept(first)
+        mean = sums.sum(axis=(0, 1)) / counts.sum()
+        variance = batch_variance(sums - counts[..., None] * mean, counts)
+        squares = self._squares[first // self.span :].sum(axis=0) / counts.sum()
+        spread = np.maximum(squares - mean**2, 0) + variance
         return Predictions(mean, np.sqrt(variance), np.sqrt(spread))
 
-    def tallies(self) -> Tallies | None:
-        return Tallies(self._counts, self._sums, *self._scores) if self._scores else None
+    def tallies(self, first: int = 0) -> Tallies | None:
+        return Tallies(*self._kept(first)) if self._scores else None
 
 
 def batch_variance(excess: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -250,6 +266,7 @@ def _moments(model: Model, draw: Any, X: Array, y: Array | None = None) -> tuple
     """For each row, give a draw's prediction and the mean square of a label's distance from it.
     With labels, also give the terms of the last two `Tallies`."""
     (s, smooth_s), of_glm = preoutputs(model, draw, X), draw.v is not None
+    model = model if draw.noise is None else model.with_noise(draw.noise)
     law = model.likelihood
     mean, variance = law.blurred_moments(s, model.epsilon) if of_glm else law.moments(s)
     centre = mean if of_glm else model.moments(smooth_s)[0]

@@ -24,6 +24,8 @@ class Costs:
     """If true, each draw is conditioned on its hidden layers, whatever the posterior's form."""
     extra_entries: int = 0
     """An estimator holds this many numbers for each case."""
+    block: int | None = None
+    """If given, a step takes at most this many rows at once."""
 
     @property
     def p(self) -> int:
@@ -75,7 +77,8 @@ class Costs:
         anything is compiled. The executor then checks the compiler's own count."""
         d, p, n, rows = self.d, self.p, self.n, self.n + self.test_points
         weights, units = self._hidden
-        chain = copies * (weights + p + d + n) + 8 * rows * units + 60 * rows
+        held = min(n, self.block or n)
+        chain = copies * (weights + p + d + n) + 8 * (held + self.test_points) * units + 60 * rows
         shared = 8 * (rows * d + weights) + 4 * min(d, 4 * min(n, p)) ** 2
         shared += 4 * (_weights(d, self.teacher_widths) + rows * sum(self.teacher_widths))
         if self.form == "preconditioned":
@@ -83,7 +86,7 @@ class Costs:
             shared += 6 * n**2 + 200 * n
         if self.form == "collapsed" or self.conditions:
             chain += 6 * min(n, p) ** 2
-            shared += 6 * n * min(n, max(p, 2 * d))
+            shared += 6 * held * min(n, max(p, 2 * d))
         return itemsize * (self.chains * chain + shared + self.extra_entries)
 
 

@@ -14,6 +14,7 @@ from bnn_equiv.problems.problem import FLOAT32_CONDITION, Problem
 from bnn_equiv.sampling import extensive
 from bnn_equiv.sampling.kernel import Kernel, with_mirror
 from bnn_equiv.sampling.samplers import choose_form, choose_sampler, get_kernel
+from bnn_equiv.sampling.variances import with_variances
 
 CONDITION_LIMITS = {"float32": FLOAT32_CONDITION, "float64": 1e12}
 """Each precision is safe up to this condition number of the labels' covariance."""
@@ -57,7 +58,9 @@ def choose_precision(
         raise ConfigError(reason + advice, "noise")
 
     objection = None
-    if condition > _float32_condition(config, n):
+    if config.auto:
+        objection = f"{config.auto[0]} is sampled"
+    elif condition > _float32_condition(config, n):
         objection = f"the noise is this small beside the signal (condition {condition:.0e})"
     elif model.signal < FAINTEST_SIGNAL * model.noise:
         objection = "the signal is this faint beside the noise"
@@ -172,6 +175,8 @@ def allocate(
         kernel = extensive.ROUNDED[half]
     if model.flips and (model.learns_last_layer or model.prior.symmetric):
         kernel = with_mirror(kernel)
+    if config.auto:
+        kernel = with_variances(kernel)
     chains = config.chains or (MISMATCHED_CHAINS if problem.mismatched and not cases else CHAINS)
     sizes = model.d, model.widths, problem.n, problem.test_points, chains
     teacher_widths = teacher.widths if problem.mismatched else ()

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.execution.compiler import LARGE_STEP
+from bnn_equiv.execution.compiler import LARGE_STEP, SMALL_STEP
 from bnn_equiv.execution.executor import (
     Executor,
     Key,
@@ -84,14 +84,15 @@ class Sampler:
             resources.hardware,
             resources.batching,
             self._calls,
-            self._step,
+            min(self._step, LARGE_STEP) if self.costs.block else self._step,
             monitor or Monitor(),
         )
 
     def _calls(self, executor: Executor) -> dict[str, Call]:
         shared, hardware = self._shared, executor.hardware
-        large = not hardware.accelerated and self._step > LARGE_STEP
-        spread = Spread(hardware.devices, in_turn=large)
+        # Chains with sampled variances differ in their steps, and side by side all wait for one.
+        large = self._step > (SMALL_STEP / 10 if self.costs.block else LARGE_STEP)
+        spread = Spread(hardware.devices, in_turn=large and not hardware.accelerated)
         (cases,) = executor.batches(self._example)
         calls = Driver.calls(
             self.kernel, type(shared).prepare, self.costs.chains, shared, cases, spread

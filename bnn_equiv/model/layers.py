@@ -71,7 +71,7 @@ class Layer(PrecisePytree):
     """Of its coordinates: (width, fan-in) if it is hidden, and (p,) if it is the last."""
     prior: Prior
     scale = 1.0
-    """It multiplies the prior's weights."""
+    """It multiplies the prior's weights. That of a first layer may have an entry for each input."""
     bias_sd = 0.0
 
     @property
@@ -85,6 +85,9 @@ class Layer(PrecisePytree):
     def join(self, weights: Array, biases: Array | None) -> Array:
         """Its inverse."""
         return self.prior.coordinates(weights)
+
+    def scaled(self, weights: Array) -> Array:
+        return weights * (jnp.expand_dims(self.scale, 0) if jnp.ndim(self.scale) else self.scale)
 
     def with_scale(self, scale: Scalar) -> "Layer":
         return ScaledLayer(self.shape, self.prior, scale)

@@ -166,6 +166,8 @@ class Network(PrecisePytree):
         for layer, coordinates, gain in zip(self.layers[:-1], hidden, self.gains, strict=True):
             # With the units first, chains that share X join into one product with no transposing.
             W, biases = layer.split(coordinates)
+            if jnp.ndim(gain):  # Each input has a scale of its own.
+                W, gain = W * gain[None], 1
             inputs = jnp.einsum("nd,pd->np", X, W) if tall else jnp.einsum("pd,nd->pn", W, X)
             inputs *= gain
             if biases is not None:
@@ -409,7 +411,7 @@ class Model(PrecisePytree):
         """The weights that these coordinates stand for."""
         own, (layers, v, xi, *_) = self.network.layers, coordinates
         pairs = [x.split(U) for x, U in zip(own, layers, strict=True)]
-        layers = tuple(x.scale * W for x, (W, _) in zip(own, pairs, strict=True))
+        layers = tuple(x.scaled(W) for x, (W, _) in zip(own, pairs, strict=True))
         biases = tuple(0 * W[..., 0] if b is None else b for W, b in pairs) * self.network.biased
         if self.glm.intercept is None:
             return Weights(layers, v, xi, biases)

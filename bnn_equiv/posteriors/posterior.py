@@ -46,6 +46,10 @@ class Posterior(PrecisePytree, ABC):
         """The coordinates of all weights at a position."""
         return self.model.unpack(q, len(self.data.y))
 
+    def parts(self, coordinates: Weights) -> Array:
+        """Those of s at the training inputs, as `Model.parts` gives them."""
+        return self.model.parts(coordinates, self.data.X)
+
     def position(self, weights: Weights) -> Array:
         """Return the position q that stands for these weights.
 

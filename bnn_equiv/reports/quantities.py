@@ -47,7 +47,7 @@ _LABELS = {
     "glm_log_evidence_lower": Wording("  lower bound"),
     "log_bayes_factor": Wording("ln Bayes factor", "ln Bayes factor", "ln Bayes factor"),
     "log_likelihood": Wording(axis="test log-likelihood"),
-    "noise": Wording("chosen noise, in your units", axis="noise Δ"),
+    "noise": Wording("noise variance, in your units", axis="noise Δ"),
     "test_error": Wording("held-out squared error"),
     "test_misclassification": Wording("held-out misclassification", "misclassification"),
     "test_coverage": Wording("held-out coverage of 95% intervals"),

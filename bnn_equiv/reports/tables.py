@@ -50,7 +50,9 @@ def title(result: Result) -> str:
     functions = f"{config['activation']} activation{gain}"
     if result.command != "gep":
         flip = f", flip {config['flip']:g}" if config.get("flip") else ""
-        functions = f"noise {config['noise']:g}, {functions}, {config['readout']} readout{flip}"
+        functions = (
+            f"noise {_shown(config['noise'])}, {functions}, {config['readout']} readout{flip}"
+        )
     last = {
         "ones": "second layer of ones",
         "signs": "second layer of signs",
@@ -73,13 +75,22 @@ def _unusual(config: Mapping[str, Any]) -> str:
     """List what sets the problem apart from the plain one, besides its sizes and functions."""
     found = [f"{config['depth']} hidden layers"] if config.get("depth", 1) > 1 else []
     of_inputs = "inputs", "covariance", "components", "separation"
-    of_student = "side_information", "student_model", "prior_variance", "temperature"
+    of_student = (
+        "side_information",
+        "student_model",
+        "prior_variance",
+        "bias_variance",
+        "temperature",
+    )
     for name, field in OwnDataOptions.by_name().items():
         extra = name in of_inputs + of_student or name.startswith("teacher_")
         if extra and (value := config.get(name, field.default)) != field.default:
-            shown = f"{value:g}" if isinstance(value, float) else listed_widths(value)
-            found.append(f"{name.replace('_', ' ')} {shown}")
+            found.append(f"{name.replace('_', ' ')} {_shown(value)}")
     return ", ".join(found)
+
+
+def _shown(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else listed_widths(value)
 
 
 def _compare(result: Result) -> Paragraphs:

@@ -20,7 +20,7 @@ from bnn_equiv.records.columns import CHECKED
 from bnn_equiv.results import files
 from bnn_equiv.results.checkpoint import CHECKPOINT
 from bnn_equiv.results.migrations import KEEP_OLD_MODEL, as_made
-from bnn_equiv.results.result import Identity, Result, cut_to
+from bnn_equiv.results.result import HYPERPRIOR, Identity, Result, cut_to
 
 # The stored form of a result: one netCDF file, with no pickle and no code.
 
@@ -163,6 +163,9 @@ def earlier_result(folder: Folder | None, identity: Identity, *, overwrite: bool
 def another_problem(folder: Path, what: str, differences: list[str], own: Identity) -> ConfigError:
     lacks = differences == ["intercept"] and own.config.get("intercept")
     remedy = f"its GLM has no intercept, so go on with {KEEP_OLD_MODEL}, or " if lacks else ""
+    if HYPERPRIOR in differences and HYPERPRIOR in own.fingerprints:
+        remedy = "it samples no variance, so go on with its own values of those options, or "
+        differences = [x for x in differences if x != HYPERPRIOR] or differences
     return ConfigError(
         f"{folder} holds the {what} of another problem (it differs in {', '.join(differences)}); "
         f"{remedy}choose another folder or overwrite it",

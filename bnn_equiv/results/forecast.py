@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.config.model import READOUTS, ModelOptions, is_built_in
+from bnn_equiv.config.model import AUTO, READOUTS, ModelOptions, is_built_in
 from bnn_equiv.config.options import is_reference
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.data import read
@@ -88,7 +88,8 @@ def forecast_from(result: Result, inputs: Any, **own: Any) -> Forecast:
 
     weights = {name: each.to_numpy() for name, each in result.draws["weights"].variables.items()}
     y = None if queries.y is None else units.labels(queries.y)
-    predictor = Predictive(model, units.inputs(queries.x), weights["chain"].max() + 1, y)
+    chains = weights["chain"].max() + 1
+    predictor = Predictive(model, units.inputs(queries.x), chains, y, apart="noise" in weights)
     for draw in np.unique(weights["draw"]):
         rows = weights["draw"] == draw
         chosen = {str(name): each[rows].astype(float) for name, each in weights.items()}
@@ -99,26 +100,30 @@ def forecast_from(result: Result, inputs: Any, **own: Any) -> Forecast:
 def _model(result: Result, own: dict[str, Any]) -> Model:
     """The stored weights are the actual ones, and the GLM's constants hold all that the inputs'
     law and the prior add."""
-    names = "d", "p", "depth", "noise", "activation", "gain", "readout", "flip", "second_layer"
-    options = {
-        name: value for name, value in result.config.items() if name in (*names, "bias_variance")
-    }
+    names = "d", "p", "depth", "activation", "gain", "readout", "flip", "second_layer"
+    options = {name: value for name, value in result.config.items() if name in names}
+    # A channel's fingerprint is taken at the default noise if the option is `auto`.
+    options["noise"] = None if "noise" in result.estimates else result.config["noise"]
+    biases = result.config.get("bias_variance", 0)
+    options["bias_variance"] = (
+        [1 if x == AUTO else x for x in biases] if isinstance(biases, list) else float(bool(biases))
+    )
     stored = {name: str(options[name]) for name in OF_STUDENT}
     own = _made_with.get(result, {}) | {name: x for name, x in own.items() if x is not None}
     # To resolve any other name would run code that the result's author chose.
     foreign = {k: was for k, was in stored.items() if not (was in READOUTS or is_built_in(was))}
     if missing := {name: was for name, was in foreign.items() if name not in own}:
         raise _ask_for(missing)
-    # Where `auto` chose the noise, a channel's fingerprint was taken before, at the default.
-    first = {"noise": None} if "noise" in result.estimates else {}
-    model = Model.from_config(resolve(None, options | stored | own | first, ModelOptions))
+    model = Model.from_config(resolve(None, options | stored | own, ModelOptions))
     for name, was in stored.items():
         now, then = model.fingerprints.get(name, []), result.fingerprints.get(name, [])
         if not same_values(now, then) or (not then and own.get(name, was) != was):
             raise ConfigError(f"this is not the function that the run used, {was}", name)
     constants = {name: result.theory.get(name, 0.0) for name in ("rho", "epsilon", "offset")}
     glm = replace(model.glm, **constants, intercept=result.theory.get("intercept") or None)
-    return replace(model.with_noise(options["noise"]), glm=glm)
+    weights: Any = result.draws["weights"] if result.draws else {}
+    noise = weights["noise"].mean() if "noise" in weights else result.config["noise"]
+    return replace(model.with_noise(float(noise)), glm=glm)
 
 
 def _ask_for(missing: dict[str, str]) -> ConfigError:

@@ -9,13 +9,16 @@ below must translate the old name, and `tests/releases` fails until it does.
 A stored run also keeps the model that it was made with, even where the default has changed since.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bnn_equiv import __version__
 from bnn_equiv.config.model import POWER, hermite_coefficients
+from bnn_equiv.config.sample import WITH_DATA, OwnDataOptions
 from bnn_equiv.numerics.source import SOURCE
 
 State = dict[str, Any]
@@ -23,7 +26,7 @@ State = dict[str, Any]
 
 STAMP = f"{__version__}+{SOURCE[:12]}"
 """A digest of the source needs nobody to notice that a change alters the draws."""
-_FINISHED = "records", "earlier", "walk", "halvings", "noise", "span", "fits"
+_FINISHED = "records", "earlier", "walk", "chains", "halvings", "span", "fits"
 KEEP_OLD_MODEL = "--no-intercept (intercept=False in Python)"
 
 
@@ -31,6 +34,20 @@ def as_made(options: Mapping[str, Any], fingerprints: Mapping[str, Any]) -> dict
     """Give the options of a stored run. Before the option `intercept`, no GLM had one."""
     old = "intercept" not in options and has_offset(options, fingerprints)
     return {**options, "intercept": False} if old else dict(options)
+
+
+def as_queued(options: Mapping[str, Any], fingerprints: Mapping[str, Any]) -> dict[str, Any]:
+    """Give those of a task in Slurm's queue. Only one from before tables had defaults of their own
+    leaves any of them out."""
+    if "data" in options:
+        plain = {name: OwnDataOptions.model_fields[name].default for name in WITH_DATA}
+        options = plain | ({} if "p" in options else {"width_ratio": 1}) | dict(options)
+    return as_made(options, fingerprints)
+
+
+def with_chosen_noise(options: Mapping[str, Any], state: State) -> dict[str, Any]:
+    """Give those of a checkpoint. `auto` once chose one noise, and did not sample it."""
+    return {**options, "noise": state["noise"]} if "noise" in state else dict(options)
 
 
 def has_offset(options: Mapping[str, Any], fingerprints: Mapping[str, Any]) -> bool:
@@ -67,12 +84,17 @@ def migrated(state: State) -> State:
     """Give the part of a stored state that this code can go on from."""
     if state.get("stamp") == STAMP:
         return state
-    kept = {k: x for k, x in state.items() if k in _FINISHED or " annealed at " in k}
+    kept = {
+        k: x for k, x in state.items() if k in _FINISHED or re.search(" annealed at | trial$", k)
+    }
     if plan := state.get("plan"):
         datasets = len(state["records"]["datasets"]) if "records" in state else 0
         entry = plan | {"stamp": state.get("stamp"), "datasets": datasets}
         kept["earlier"] = [*state.get("earlier", []), entry]
     if walk := kept.get("walk"):
+        for sums in (walk[name] for name in walk if name.endswith("predictor")):
+            if sums[2].ndim == 1:  # The squares were not kept by batch.
+                sums[2] = np.pad(sums[2][None], ((0, sums[1].shape[1] - 1), (0, 0)))
         no_draws = {"stride": 1, "kept": {"draw": []}}
         kept["walk"] = {"pointwise": no_draws} | walk | {"bookmarks": {}, "origin": walk["length"]}
     return kept | {"stamp": STAMP}

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from xarray import DataTree
 
 Fingerprints = dict[str, list[float]]
+HYPERPRIOR = "hyperprior"
+"""A run that samples a variance has this fingerprint."""
 _ESTIMATED = "estimates", "path", "learning_curve", "curves", "trace"
 
 

@@ -74,7 +74,8 @@ class Checkpointer:
             raise
         if stored is None:
             return None
-        differences = self._identity.differences(stored.identity)
+        options = migrations.with_chosen_noise(stored.identity.config, stored.state)
+        differences = self._identity.differences(stored.identity._replace(config=options))
         if self._config.overwrite:
             return stored if stored.overwrites and not differences else None
         if differences:

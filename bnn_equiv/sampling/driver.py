@@ -102,6 +102,8 @@ class Chain(NamedTuple):
     moments: Running
     counts: Array
     """For each slot, it holds the sums of acceptance probabilities, moves, divergences and work."""
+    stretch: Array
+    """It multiplies the step size, and stays 1 unless the schedule adapts."""
 
 
 class Chunk(NamedTuple):
@@ -231,7 +233,8 @@ def begin(
             q, first = (origin or usual)(keys[0], from_prior)
             state, moments = State(q, *target.posterior.evaluate(q)), Running.empty(reference)
             moments = moments.marked(first, 0) if first else moments
-            return Chain(keys[1:], state, state, jnp.zeros(()), moments, jnp.zeros((SLOTS, 4)))
+            work, counts = jnp.zeros(()), jnp.zeros((SLOTS, 4))
+            return Chain(keys[1:], state, state, work, moments, counts, jnp.ones(()))
 
         keys = jax.random.split(key, (2, chains, 3))[from_prior.astype(int)]
         return target, spread.over_rows(begin_chain, (0,))(keys), reference
@@ -264,7 +267,7 @@ def _transition(
     chain = chain._replace(work=chain.work + work)
     chain = jax.lax.cond(move["settles"], _settle, lambda chain, _: chain, chain, key)
 
-    step_size = jnp.where(move["step_size"] > 0, move["step_size"], own_size)
+    step_size = jnp.where(move["step_size"] > 0, move["step_size"], own_size * chain.stretch)
     tempered = Tempered(target.posterior, move["power"], move["steps"])
     start = chain.state.scaled(move["power"])
     end, info = kernel.transition(key, start, tempered, step_size, move["steps"])
@@ -278,7 +281,8 @@ def _transition(
     anchor, since = jax.lax.cond(
         move["anchors"], lambda: (state, jnp.zeros_like(work)), lambda: (chain.anchor, chain.work)
     )
-    chain = Chain(chain.keys, state, anchor, since, chain.moments, counts)
+    stretch = chain.stretch * jnp.exp(move["gain"] * (info.acceptance - kernel.acceptance))
+    chain = Chain(chain.keys, state, anchor, since, chain.moments, counts, stretch)
     return chain._replace(moments=_read(move, chain, target))
 
 

@@ -73,6 +73,8 @@ class Kernel(NamedTuple):
     """The mean acceptance that it aims for."""
     patience: int = 1
     """How many times the usual steps a trial of it may take, as they are many and cheap."""
+    diagonal: bool = False
+    """Whether each coordinate may have a step size of its own."""
 
     def transition(
         self, key: Array, state: State, target: Any, step_size: Array, steps: Array

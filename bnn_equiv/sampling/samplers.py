@@ -46,14 +46,14 @@ def choose_sampler(config: SamplingOptions, model: Model) -> str:
     if model.has_gradient:
         collapsed = ["collapsed"] if model.linear else []
         allowed = [*collapsed, "rotation", "hmc", "nuts", *allowed]
-    if model.has_gradient and model.learns_last_layer and not model.many_modes:
+    if model.has_gradient and model.learns_last_layer and not (model.many_modes or config.auto):
         pays = not model.linear and model.p >= PRECONDITIONED_WIDTH * config.samples
         allowed.insert(
             0 if pays and model.unknowns(0) >= FEWEST_PRECONDITIONED_WEIGHTS else 1, "sites"
         )
     elif config.sampler == "sites" and model.has_gradient:
-        reason = "sites needs a learnt second layer and a channel with one mode; use rotation"
-        raise ConfigError(reason, "sampler")
+        reason = "sites needs a learnt second layer, a channel with one mode and known variances"
+        raise ConfigError(f"{reason}; use rotation", "sampler")
     if config.sampler == "auto":
         return allowed[0]
     if config.sampler not in allowed:

@@ -101,9 +101,10 @@ Moves = np.ndarray
 `settles`, a tempered transition ends: it is accepted, or the chain returns to its anchor. The chain
 then moves at `power`. The new state becomes the anchor if the row `anchors`, and its statistics are
 taken if `draw` is not negative. If it is MARKED, they enter the chain's history alone. A
-`step_size` of 0 means the case's own."""
+`step_size` of 0 means the case's own. The logarithm of the chain's step then grows by `gain` times
+the excess of the acceptance over the kernel's aim."""
 MOVE = np.dtype(
-    [(name, float) for name in ("power", "rise", "step_size")]
+    [(name, float) for name in ("power", "rise", "step_size", "gain")]
     + [(name, np.int32) for name in ("steps", "slot", "draw")]
     + [(name, bool) for name in ("settles", "anchors")]
 )
@@ -127,6 +128,8 @@ class Schedule(NamedTuple):
     """If true, the chains start from the prior, at the likelihood's full power."""
     traced: bool = False
     """If true, the statistics are also taken at the MARKS of the warm-up."""
+    adapts: bool = False
+    """If true, each chain tunes its own step, ever more gently (Andrieu and Thoms 2008)."""
 
     @property
     def from_prior(self) -> bool:
@@ -170,6 +173,7 @@ class Schedule(NamedTuple):
         drawn = (place == len(cycle) - 1) & (laps >= self.warmup)
         marked = self.traced & np.isin(numbers + 1, MARKS)
         moves["draw"] = np.select([drawn, marked], [laps - self.warmup, MARKED], NO_DRAW)
+        moves["gain"] = self.adapts * 2 / (numbers + 3) ** 0.8
         moves[laps < 0] = before[numbers[laps < 0]]
         late = laps >= self.rounds
         moves[late] = after[numbers[late] - len(before) - self.rounds * len(cycle)]

@@ -36,7 +36,7 @@ class Orbit(NamedTuple):
         jitter, threshold = ndtr(spare)
         h = step_size * (1 + JITTER * (2 * jitter - 1))
         orbit = cls(state, h, jnp.cos(h), jnp.sin(h), threshold)
-        return orbit, (state, momentum, jnp.zeros_like(h))
+        return orbit, (state, momentum, jnp.zeros_like(threshold))
 
     def step(self, evaluate: Evaluate, k: Array, point: Point) -> Point:
         (q, _, gradient), u, gained = point
@@ -50,7 +50,7 @@ class Orbit(NamedTuple):
         """The new momentum and the kinetic energy gained. A rotation conserves the prior's
         energy, so summing these gains never subtracts two energies as large as q is long."""
         h = self.h
-        return u + h / 2 * gradient, h / 2 * jnp.sum(gradient * (u + h / 4 * gradient))
+        return u + h / 2 * gradient, jnp.sum(h / 2 * gradient * (u + h / 4 * gradient))
 
     def end(self, target: Any, steps: Array, point: Point) -> tuple[State, Info]:
         proposal, _, gained = point
@@ -62,7 +62,7 @@ class Orbit(NamedTuple):
 
 
 # A quarter turn forgets the start in every direction that the likelihood leaves alone.
-SPLIT_HMC = Kernel(Orbit.begin, length=math.pi / 2, copies=10)
+SPLIT_HMC = Kernel(Orbit.begin, length=math.pi / 2, copies=10, diagonal=True)
 
 
 class GuidedOrbit(NamedTuple):

@@ -13,7 +13,7 @@ from bnn_equiv.sampling.driver import ROWS, Driver, Snapshot
 from bnn_equiv.sampling.schedule import LOCAL, Schedule
 from bnn_equiv.sampling.summary import Shapes, Statistics, by_name, shapes_of
 
-EVENTS = ("acceptance", "moved", "diverged")
+EVENTS = ("acceptance", "moved", "diverged", "stretch")
 
 
 class Drawn(NamedTuple):
@@ -69,10 +69,10 @@ class ChainStream:
         for batch in self._batches:
             counts = before = self._latest["counts"] if self._latest else 0
             if (draw := self._schedule.draw_at(batch.done)) is not None:
-                local = np.asarray(batch.chains.counts)[..., LOCAL, : len(EVENTS)]
+                local = np.asarray(batch.chains.counts)[..., LOCAL, :3]
                 counts = np.moveaxis(local, -1, 0)
                 if draw >= self._first:
-                    events = np.clip(counts - before, 0, 1)
+                    events = np.stack([*np.clip(counts - before, 0, 1), batch.chains.stretch])
                     last, shapes = batch.chains.moments.last, shapes_of(batch.reference)
                     taken.append(Drawn(last, shapes, events))
             self._latest = batch.snapshot() | {"counts": counts}

@@ -230,6 +230,8 @@ def _defining(job: str, described: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in described.items():
         # Stored sweeps of theory have their depth in every name.
         stated = value != fields[key].default or (job, key) == ("theory", "depth")
+        # And those on tables had p = d, where they gave no width.
+        stated &= (key, value, "data" in described) != ("width_ratio", 1, True)
         if key not in (*BUDGET, *CIRCUMSTANCES, "intercept") and stated:
             if key == "observables":
                 value = sorted(value)

@@ -23,7 +23,7 @@ from bnn_equiv.results.files import (
     replace,
 )
 from bnn_equiv.results.folder import SUMMARY
-from bnn_equiv.results.migrations import as_made
+from bnn_equiv.results.migrations import as_queued
 from bnn_equiv.results.result import Fingerprints, changed
 from bnn_equiv.results.sweep import (
     FAILURE,
@@ -183,7 +183,9 @@ def run_task(file: Path, index: int) -> set[str]:
             detail = f", datasets {part[0]} to {sum(part) - 1}" if part else ""
             runner.announce(number, len(tasks[index]), point.label + detail)
             if unit.wanted_by(Manifest.read(folder)):
-                config = resolve(None, as_made(point.options, fingerprints), COMMANDS[job].options)
+                config = resolve(
+                    None, as_queued(point.options, fingerprints), COMMANDS[job].options
+                )
                 states.add(runner.run(point, config, fingerprints, part).state)
     with suppress(ConfigError, OSError):  # `sweep --status` would say what is wrong.
         _summarise_if_last(folder)

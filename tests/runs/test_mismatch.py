@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 
 import bnn_equiv
-from bnn_equiv.estimators.evidence import GaussianEvidence, jackknifed
+from bnn_equiv.estimators.evidence import jackknifed, log_evidence_of_glm
 from bnn_equiv.records.averaging import Estimate
 from tests import mismatch_oracles
 from tests import wider_oracles as known
@@ -173,7 +173,7 @@ def test_the_tempered_evidence_of_a_linear_glm_is_an_integral_of_the_powered_lik
     v, step = np.linspace(-40, 40, 4001, retstep=True)
     like = stats.norm.pdf(y, v[:, None] * X[:, 0], np.sqrt(0.3)).prod(axis=1) ** (1 / T)
     exact = np.log(step * stats.norm.pdf(v, scale=T) @ like)  # Each of two layers gives √T.
-    assert GaussianEvidence(problem.student, X, y)(0.3) == pytest.approx(exact)
+    assert log_evidence_of_glm(problem.student, X, y) == pytest.approx(exact)
     collapsed = jax.jit(lambda: problem.posterior((X, y), t=1.0).log_likelihood(np.zeros(1)))
     assert float(collapsed()) == pytest.approx(exact, rel=1e-4)
 

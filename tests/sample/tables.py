@@ -3,9 +3,18 @@
 import numpy as np
 import pandas as pd
 
+from tests.helpers import PLAIN
+
 WIDTH, NOISE = 3, 0.2
-OPTIONS = {"p": WIDTH, "activation": "linear", "noise": NOISE, "standardize": True, "quiet": True}
+OPTIONS = PLAIN | {
+    "p": WIDTH,
+    "activation": "linear",
+    "noise": NOISE,
+    "standardize": True,
+    "quiet": True,
+}
 FLAGS = "--p", WIDTH, "--activation", "linear", "--noise", NOISE, "--standardize"
+FLAGS += "--prior-variance", 1, "--bias-variance", 0
 INPUTS = ["mass", "age", "dose"]
 
 

@@ -1,40 +1,38 @@
 """The evidence of one dataset, from as many annealing runs as its target needs."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from bnn_equiv.config.sampling import SamplingOptions
-from bnn_equiv.diagnostics.findings import Finding, alarm
-from bnn_equiv.diagnostics.mixing import FEW_RUNS
 from bnn_equiv.estimators.evidence import effective_runs, log_mean_exp, log_weights
 from bnn_equiv.execution.sampler import ChainJob, Sampler
 from bnn_equiv.model.network import Model
+from bnn_equiv.pilot.rules import MOST_PASS_STEPS
 from bnn_equiv.pilot.trials import Pilot
 from bnn_equiv.pilot.tuner import Tuner
 from bnn_equiv.problems.cases import DatasetStream, Stage
 from bnn_equiv.records.averaging import Estimate, average
 from bnn_equiv.runs.budget import DEFAULT_SECONDS
-from bnn_equiv.runs.context import Checkpointer, Run
+from bnn_equiv.runs.context import Checkpointer
 from bnn_equiv.sampling.adaptation import Tuning
 from bnn_equiv.sampling.schedule import Schedule, Temperatures
 
 FORWARD = Stage("network", "fixed", 10, 0.0, 0.0)
 REVERSE = replace(FORWARD, stream=11)
 GLM = Stage("glm", "fixed", 12, 1.0, 1.0)
-TRIED = replace(GLM, name="tried glm")
-"""The GLM while Δ is being chosen."""
+LABELS = {"network": "network", "glm": "GLM"}
 
 FIRST_CHECK = 64
 """Runs. Fewer tend to show too small a spread."""
 FIRST_CASES, MOST_CASES = 4, 64
 """From one check of the target to the next."""
-TRIED_RUNS = 32
-"""For each Δ that is tried."""
+TRIAL_RUNS, FEWEST_RUNS, TRIAL_VARIANCE = 12, 24, 0.5
+"""Without a pilot: the runs of a trial, the fewest after it, and their log weights' variance."""
 
 
 class Annealed(NamedTuple):
@@ -42,39 +40,47 @@ class Annealed(NamedTuple):
 
     forward: np.ndarray
     reverse: np.ndarray
+    ends: np.ndarray = np.empty(0)
+    """The log-likelihood at which each forward run ended, if that was read."""
+    fault: str = ""
+    """Any reason to distrust them that they do not show themselves."""
 
-    def estimates(self, name: str, shift: float) -> dict[str, Estimate]:
-        if not np.isfinite(np.concatenate(self)).all():
-            return {}
-        found = {name: log_mean_exp(self.forward + shift)}
-        for end, weights in zip(("lower", "upper"), self, strict=True):
-            found |= {f"{name}_{end}": average(weights + shift)} if len(weights) else {}
-        return found
+    def beside(self, log_likelihoods: np.ndarray) -> "Annealed":
+        """Weighted, the runs end at draws from the posterior, as the chains' own draws are."""
+        if not len(self.ends) or not np.isfinite(self.forward).all():
+            return self
+        missed = (
+            log_likelihoods.mean() - softmax(self.forward) @ self.ends > 2 * log_likelihoods.std()
+        )
+        return (
+            self._replace(fault="its runs missed the fit that the chains found") if missed else self
+        )
 
-    def findings(self, name: str) -> Iterator[Finding]:
-        forward, reverse = self
-        if not np.isfinite(np.concatenate(self)).all():
-            yield alarm(f"The annealing for {name} gave non-finite values. Try precision float64.")
-            return
-        effective = effective_runs(forward)
-        if effective < np.clip(len(forward) / 8, 3, 200):
-            yield alarm(
-                f"{name} rests on {effective:.1f} of its {len(forward)} annealing runs, and is "
-                "probably too low. Raise rungs."
-            )
-        elif len(forward) < FEW_RUNS:
-            yield Finding(
-                f"Only {len(forward)} annealing runs: the standard error of {name} is rough."
-            )
+    @property
+    def failure(self) -> str:
+        """Say why ln Z cannot be trusted, if it cannot."""
+        forward, reverse, _, fault = self
+        if not np.isfinite(np.append(forward, reverse)).all():
+            return "its runs gave values that are not finite, so try precision float64"
+        if fault:
+            return fault
+        runs, effective = len(forward), effective_runs(forward)
+        if effective < np.clip(runs / 8, min(runs / 3, 10), 200):
+            return f"it rests on {effective:.1f} of its {runs} runs, and would probably be too low"
         if len(reverse):
             # The reverse weights' inverses have the mean 1/Z.
             below, above = log_mean_exp(forward), log_mean_exp(-reverse)
-            gap = -above.value - below.value
-            if abs(gap) > 5 * np.hypot(below.se, above.se) + 0.05:
-                yield alarm(
-                    f"Annealing from the teacher and from the prior differ by {gap:.2g} nats in "
-                    f"{name}. Only its bounds hold. Raise rungs."
-                )
+            if abs(gap := -above.value - below.value) > 5 * np.hypot(below.se, above.se) + 0.05:
+                return f"its runs from the teacher and from the prior differ by {gap:.2g} nats"
+        return ""
+
+    def estimates(self, name: str, shift: float) -> dict[str, Estimate]:
+        """The bounds hold even if ln Z itself is left out."""
+        found = {} if self.failure else {name: log_mean_exp(self.forward + shift)}
+        for end, weights in (("lower", self.forward), ("upper", self.reverse)):
+            if len(weights) and np.isfinite(weights).all():
+                found[f"{name}_{end}"] = average(weights + shift)
+        return found
 
 
 def weight_variance(n: int) -> float:
@@ -97,6 +103,56 @@ class Annealer:
         found = self.checkpointer.once(name, lambda: asdict(pilot.run({0: trials})[0]))
         return Temperatures.from_dict(found)
 
+    def timely_temperatures(
+        self, first: Temperatures, go_on: Callable[[str, float], bool]
+    ) -> tuple[Temperatures | None, np.ndarray]:
+        """Refine the `first` without a pilot, and give the last trial's log weights too. Each trial
+        shows how many rungs each segment needs, which is believed once it is under thrice as many
+        as were tried. There are no temperatures if the trials and FEWEST_RUNS would take too long.
+        """
+        sampler, name, state = self.sampler, f"{self.stage.name} trial", self.checkpointer.state
+        known = bool(self.config.rungs)
+        trial = state.get(name, {"ladder": asdict(first), "weights": [], "turn": 0, "known": known})
+        sampler.executor.resize(TRIAL_RUNS)
+        while True:
+            tried, turn = Temperatures.from_dict(trial["ladder"]), trial["turn"]
+            schedule, weights = Schedule(1, 0, 0, forward=tried), np.array(trial["weights"])
+            runs = FEWEST_RUNS if trial["known"] else TRIAL_RUNS + FEWEST_RUNS * bool(turn)
+            timely = go_on(f"trial {turn + 1}", sampler.seconds([(schedule, runs)]))
+            if known or (trial["known"] and (timely or self._name in state)):
+                return tried, weights
+            if not timely or sum(tried.rungs) > MOST_PASS_STEPS:
+                return None, weights
+            sampler.executor.monitor.compile(sampler.executor)
+            indices = turn * TRIAL_RUNS + np.arange(TRIAL_RUNS)
+            cases = DatasetStream(self.config.seed, pilot=True).cases(
+                self.model, self.stage, indices, 1.0
+            )
+            summary = sampler.sample({0: ChainJob(cases, schedule)})[0].summary
+            work, accepted = (
+                x[:, 0, : len(tried.rungs)] for x in (summary.work, summary.annealing_acceptance)
+            )
+            # A run that drew an extreme variance has no weight, however many rungs there are.
+            parts = np.clip(work, *np.quantile(work, [0.07, 1], axis=0)).var(axis=0, ddof=1)
+            finer = tried.finer(
+                accepted.mean(axis=0) / tried.rungs, sampler.kernel.acceptance - 0.2
+            )
+            wanted = finer.respaced(parts, TRIAL_VARIANCE)
+            growth = sum(wanted.rungs) / sum(tried.rungs)
+            ladder = wanted.with_total(sum(tried.rungs) * np.clip(growth, 1, 4))
+            trial = {
+                "ladder": asdict(ladder),
+                "weights": work.sum(axis=1),
+                "turn": turn + 1,
+                "known": bool(growth < 3),
+            }
+            self.checkpointer.settle(**{name: trial})
+
+    @property
+    def _name(self) -> str:
+        """That of its runs in a checkpoint."""
+        return f"{self.stage.name} annealed at noise {self.model.noise!r}"
+
     def run(
         self,
         temperatures: Temperatures,
@@ -108,14 +164,14 @@ class Annealer:
         """`go_on` is told the progress and the next round's seconds, and says if there is time.
         With `from_teacher`, some chains also forget the teacher and are annealed in reverse."""
         reverse = REVERSE.at(self.stage.low)
-        plans = {self.stage: (Schedule(1, 0, 0, forward=temperatures), 1)}
+        plans = {self.stage: (Schedule(1, 0, int(bool(self.config.auto)), forward=temperatures), 1)}
         if from_teacher:
             plans[reverse] = from_teacher.schedule()._replace(draws=0, reverse=temperatures), 2
         source, step = (
             DatasetStream(self.config.seed),
             from_teacher.step_size if from_teacher else 1.0,
         )
-        name = f"{self.stage.name} annealed at noise {self.model.noise!r}"
+        name = self._name
         annealed = Annealed(*self.checkpointer.state.get(name, np.empty((2, 0))))
         chains, at_least = self.sampler.costs.chains, max(at_least, 1)
         executor = self.sampler.executor
@@ -143,13 +199,17 @@ class Annealer:
             jobs = jobs_for(done, checks[-1])
             executor.grow(checks[-1] - done, self.sampler.seconds_for(jobs.values()), name)
             executor.monitor.compile(executor)
-            fresh = {k: log_weights(each) for k, each in self.sampler.sample(jobs).items()}
+            replicas = self.sampler.sample(jobs)
+            fresh = {stage: log_weights(each) for stage, each in replicas.items()}
+            ends = np.append(
+                annealed.ends, replicas[self.stage].summary.last.get("log_likelihood", [])
+            )
             forward = np.append(annealed.forward, fresh[self.stage])
             due = (chains * cases for cases in checks if chains * cases >= at_least)
             kept = next((x for x in due if _settled(forward[:x], target)), len(forward))
             backward = np.append(annealed.reverse, fresh.get(reverse, []))
-            annealed = Annealed(forward[:kept], backward[: kept // 2])
-            self.checkpointer.settle(**{name: list(annealed)})
+            annealed = Annealed(forward[:kept], backward[: kept // 2], ends[:kept])
+            self.checkpointer.settle(**{name: list(annealed[:3])})
 
     def _checks(
         self, forward: np.ndarray, schedule: Schedule, target: float, at_least: int
@@ -178,27 +238,3 @@ def _settled(forward: np.ndarray, target: float) -> bool:
     if not np.isfinite(forward).all() or effective_runs(forward) < len(forward) / 200:
         return True
     return len(forward) >= FIRST_CHECK and log_mean_exp(forward).se <= target
-
-
-def best_noise(run: Run, sampler: Sampler, config: SamplingOptions, lowest: float) -> float:
-    """Climb the GLM's evidence by factors of 2 in Δ, then take the top of a parabola."""
-    model, pilot = sampler.problem.student, Pilot(sampler, config, run.time_limit, ceiling=math.inf)
-
-    @cache
-    def evidence(k: int) -> float:
-        annealer = Annealer(
-            sampler, config, model.with_noise(lowest * 2**k), TRIED, run.checkpointer
-        )
-        run.progress.show("choosing noise", f"trying {annealer.model.noise:.3g}")
-        temperatures = annealer.temperatures(pilot, 1.0)
-        runs = annealer.run(temperatures, math.inf, TRIED_RUNS, lambda *_: False)
-        return log_mean_exp(np.nan_to_num(runs.forward, nan=-1e300)).value
-
-    k = max(1, round(math.log2(model.noise / lowest)))
-    step = 1 if evidence(k + 1) > evidence(k) else -1
-    while 0 < k < 64 and evidence(k + step) > evidence(k):
-        k += step
-    if k == 0:
-        return lowest
-    left, top, right = map(evidence, (k - 1, k, k + 1))
-    return lowest * 2 ** (k + (right - left) / (2 * max(2 * top - left - right, 1e-9)))

@@ -1,6 +1,7 @@
 """Chains on one dataset, run until their predictions are precise."""
 
 import math
+import time
 from collections.abc import Callable, Iterator, Mapping
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import jax
 import numpy as np
 
 from bnn_equiv.commands.sample.dataset import Dataset
+from bnn_equiv.commands.sample.experiments import CHAINS
 from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.config.sampling import PRIOR
 from bnn_equiv.diagnostics import mixing
@@ -26,12 +28,11 @@ from bnn_equiv.sampling.adaptation import Tuning
 from bnn_equiv.sampling.stream import ChainStream
 from bnn_equiv.sampling.summary import Statistics
 
-CHAINS = 8
 MOST_DRAWS = 10**6
 ENDLESS = 10**8
 """The draws of a schedule that is never followed to its end."""
 MOST_STORED_DRAWS = 2048
-"""Of each chain. More are thinned."""
+"""Of each chain, if there are up to 16. More are thinned."""
 MOST_POINTWISE, FEWEST_POINTWISE = 2**21, 8
 """The pre-outputs on the training rows are thinned to MOST_POINTWISE numbers in all, but to no
 fewer than FEWEST_POINTWISE draws a chain."""
@@ -58,10 +59,11 @@ class Thinned:
             self._stride *= 2
             self._kept = {k: each for k, each in self._kept.items() if k % self._stride == 0}
 
-    def stacked(self) -> Statistics:
-        """With the leading axes (chain, draw), and the draws' numbers as `draw`."""
-        arrays = jax.tree.map(lambda *draws: np.stack(draws, axis=1), *self._kept.values())
-        return arrays | {"draw": np.array(list(self._kept))}
+    def stacked(self, first: int = 0) -> Statistics:
+        """From the number `first` on, with the axes (chain, draw), and their numbers as `draw`."""
+        kept = {k: each for k, each in self._kept.items() if k >= first}
+        arrays = jax.tree.map(lambda *draws: np.stack(draws, axis=1), *kept.values())
+        return arrays | {"draw": np.array(list(kept))}
 
     def to_data(self) -> dict[str, Any]:
         return {"stride": self._stride, "kept": self.stacked() if self._kept else {"draw": []}}
@@ -109,32 +111,38 @@ class Chains:
     judged by itself, and the first gives the predictions and the stored weights.
     """
 
+    apart = False
+    """Whether even the chains of a group may lie in different modes."""
+
     def __init__(
         self, sampler: Sampler, config: SampleConfig, tuning: Tuning, dataset: Dataset
     ) -> None:
         self.sampler, self.source, self.tuning = sampler, DatasetStream(config.seed), tuning
-        self.chains, self.keep_weights = config.chains or CHAINS, config.keep_weights
+        self.config, self.chains = config, config.chains or CHAINS
         self._starts = chains_by_start(config)
         self._groups = [*self._starts.values()] or [slice(0, self.chains)]
-        self._each = math.ceil(self.keep_weights / self._groups[0].stop)
+        self._each = math.ceil(config.keep_weights / self._groups[0].stop)
         model, hardware = sampler.problem.student, sampler.executor.hardware
         inputs, y = dataset.inputs(dataset.queries.x), dataset.held_out
         self._predictors = [
-            Predictive(model, inputs, x.stop - x.start, y, hardware) for x in self._groups
+            Predictive(model, inputs, x.stop - x.start, y, hardware, apart=self.apart)
+            for x in self._groups
         ]
         self._preoutputs = AtRows(preoutputs, model, (dataset.X,), hardware)
-        self._draws, self._weights = Thinned(MOST_STORED_DRAWS), Thinned(2 * self._each)
+        self._draws = Thinned(MOST_STORED_DRAWS * 16 // max(self.chains, 16))
+        self._weights = Thinned((2 + 2 * self.apart) * self._each)
         room = MOST_POINTWISE // (self.chains * len(dataset.X))
         self._pointwise = Thinned(int(np.clip(room, FEWEST_POINTWISE, MOST_STORED_DRAWS)))
-        self._length, self._check = 0, tuning.draws
+        self.length, self._check = 0, tuning.draws
         self._origin = 0
         """The draws before this one are from chains that an upgrade has ended."""
         self._snapshots: dict[str, Any] = {}
         self._streams: dict[str, ChainStream] = {}
+        self._coming = self._next_draws()
 
     def to_data(self) -> dict[str, Any]:
         return {
-            "length": self._length,
+            "length": self.length,
             "check": self._check,
             "origin": self._origin,
             **{k: x.to_data() for k, x in zip(_PREDICTORS, self._predictors, strict=False)},
@@ -144,8 +152,14 @@ class Chains:
             "bookmarks": {k: x.snapshot for k, x in self._streams.items()} or self._snapshots,
         }
 
-    def restore(self, data: Mapping[str, Any]) -> None:
-        self._length, self._check, self._origin = data["length"], data["check"], data["origin"]
+    def follow(self, state: dict[str, Any]) -> None:
+        """Go on from a checkpoint's `state`, and let it store these chains from now on."""
+        if state.get("walk"):
+            self._restore(state["walk"])
+        state["walk"] = self.to_data
+
+    def _restore(self, data: Mapping[str, Any]) -> None:
+        self.length, self._check, self._origin = data["length"], data["check"], data["origin"]
         self._snapshots = data["bookmarks"]
         for key, predictor in zip(_PREDICTORS, self._predictors, strict=False):
             predictor.restore(data[key])
@@ -153,62 +167,74 @@ class Chains:
         self._weights.restore(data["weights"])
         self._pointwise.restore(data["pointwise"])
 
-    def run(self, target: float, at_least: int, go_on: Callable[[str], bool]) -> Sampled:
-        """`go_on` is told the progress, and says whether there is time for more."""
-        needed, draws = max(self._each, at_least), self._next_draws()
-        while self._length < max(needed, MOST_DRAWS):
-            timely = go_on(f"{self._length} draws a chain")
-            if self._length >= needed and (not timely or self._settled(target)):
+    @property
+    def _first(self) -> int:
+        """The draws before this one count as warm-up."""
+        return 0
+
+    def run(self, target: float, at_least: int, go_on: Callable[[str, float], bool]) -> Sampled:
+        """`go_on` is told the progress and a draw's seconds, and says if there is time for it."""
+        seconds = 0.0
+        while self.length < max(at_least, MOST_DRAWS):
+            timely = go_on(f"{self.length} draws a chain", seconds) and not self.config.draws
+            enough = self.length >= at_least and self.length - self._first >= self._each
+            if enough and (not timely or self._settled(target)):
                 break
-            self._add(next(draws))
-        stored, found = self._draws.stacked(), self._predictors[0].result()
-        means = np.concatenate([predictor.by_chain() for predictor in self._predictors])
-        kept = _choose(self._weights.stacked(), self.keep_weights) if self._each else None
-        more = self._predictors[0].tallies(), self._pointwise.stacked() if self._pointwise else None
-        return Sampled(found, stored, kept, self._length, self._diagnose(stored), means, *more)
+            started = time.monotonic()
+            self._add(next(self._coming))
+            seconds = time.monotonic() - started
+        first, own = self._first, self._predictors[0]
+        stored, count = self._draws.stacked(first), self.config.keep_weights
+        means = np.concatenate([predictor.by_chain(first) for predictor in self._predictors])
+        kept = _choose(self._weights.stacked(first), count) if count else None
+        more = own.tallies(first), self._pointwise.stacked(first) if self._pointwise else None
+        return Sampled(
+            own.result(first), stored, kept, self.length, self._diagnose(stored), means, *more
+        )
 
     def _diagnose(self, draws: Statistics) -> dict[str, float]:
         return mixing.worst([mixing.diagnose(of_chains(draws, each)) for each in self._groups])
 
     def _add(self, statistics: Statistics) -> None:
         networks = Networks.of(statistics)
-        statistics = {name: x for name, x in statistics.items() if name not in networks.named()}
+        noise = {} if networks.noise is None else {"noise": networks.noise}
+        statistics = {k: x for k, x in statistics.items() if k not in networks.named()} | noise
         with self.sampler.executor.hardware.active():
             parts = [networks]
             if self._groups[1:]:
                 parts = [jax.tree.map(itemgetter(each), networks) for each in self._groups]
         for predictor, part in zip(self._predictors, parts, strict=True):
             predictor.add(part, np.arange(len(part.W)))
-        if self._pointwise.wants(self._length):
-            self._pointwise.add(self._length, {"s": self._preoutputs(networks)[0]})
-        self._draws.add(self._length, statistics)
+        if self._pointwise.wants(self.length):
+            self._pointwise.add(self.length, {"s": self._preoutputs(networks)[0]} | noise)
+        self._draws.add(self.length, statistics)
         if self._each:
-            self._weights.add(self._length, parts[0].named())
-        self._length += 1
+            self._weights.add(self.length, parts[0].named())
+        self.length += 1
 
-    def _settled(self, target: float, growth: float = 1.25, patience: int = 16) -> bool:
-        """Whether a check is due and finds the target met, or out of reach.
-
-        A check is due each time that the chains have grown by the factor `growth`. They may grow
-        to `patience` times their planned length for R-hat to settle.
-        """
-        if self._length < self._check:
+    def _settled(self, target: float, growth: float = 1.25) -> bool:
+        """A check is due each time that the chains have grown by the factor `growth`."""
+        if self.length < self._check:
             return False
-        found = self._diagnose(self._draws.stacked())
-        precise = self._predictors[0].result().se.max() <= target
-        patient = self._length < patience * self.tuning.draws
-        hopeless = found["frozen"] or (found["rhat"] > mixing.BAD_RHAT and not patient)
-        if hopeless or (precise and (found["rhat"] <= mixing.GOOD_RHAT or not patient)):
+        precise = self._predictors[0].result(self._first).se.max() <= target
+        if self._finished(self._diagnose(self._draws.stacked(self._first)), precise=precise):
             return True
-        self._check = math.ceil(growth * self._length)
+        self._check = math.ceil(growth * self.length)
         return False
+
+    def _finished(self, found: Mapping[str, float], *, precise: bool) -> bool:
+        """Whether the target is met, or out of reach. The chains may grow to 16 times their planned
+        length for R-hat to settle."""
+        patient = self.length < 16 * self.tuning.draws
+        hopeless = found["frozen"] or (found["rhat"] > mixing.BAD_RHAT and not patient)
+        return bool(hopeless or (precise and (found["rhat"] <= mixing.GOOD_RHAT or not patient)))
 
     def _next_draws(self) -> Iterator[Statistics]:
         sampler, rows = self.sampler, list[int]()
         for job, count in self._jobs():
             first = len(self._streams) * sampler.executor.batching.size * sampler.costs.chains
             rows += range(first, first + count)
-            self._streams |= sampler.streams(job, self._length - self._origin, self._snapshots)
+            self._streams |= sampler.streams(job, self.length - self._origin, self._snapshots)
         # Cheap draws are made several at a time, as starting threads costs more than they do.
         block = int(np.clip(1e8 / (sampler.costs.step * self.tuning.leapfrog_steps), 1, 16))
         while True:

@@ -16,9 +16,9 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.resolve import describe, json_data
 from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.config.sampling import PRIOR, TEACHER
-from bnn_equiv.diagnostics import branches
+from bnn_equiv.diagnostics import branches, modes
 from bnn_equiv.diagnostics.branches import ChainMean
-from bnn_equiv.diagnostics.findings import Finding, alarm, sound
+from bnn_equiv.diagnostics.findings import Finding, sound
 from bnn_equiv.estimators.errors import distance
 from bnn_equiv.estimators.plan import Conclusion
 from bnn_equiv.execution.compiler import run_on_host
@@ -61,30 +61,33 @@ def execute(job: Fitting | Replay) -> Result:
         job = replace(job, dataset=job.dataset.drawn(job.config, job.problem))
     limit = time_limit(job.config)
     with running("sample", job.config, job.fingerprints, job.clock, time_limit=limit) as run:
-        job, chosen, notes = fitting.begin(run, job)
+        notes = fitting.begin(run, job)
         earlier = run.earlier()
         fitted = fitting.fit(run, job, earlier.plan if earlier else {})
-        (sampled, forecast, inference), model = fitted, job.problem.student
+        sampled, forecast, inference = fitted
         scores = forecast.scores
-        judged, averages, verdicts = _conclude(job, sampled, inference.findings)
-        estimates = inference.estimates | scores.estimates | dict(averages) | chosen
+        judged, averages, verdicts = _conclude(
+            replace(job, config=inference.config), sampled, fitted.findings
+        )
+        estimates = inference.estimates | scores.estimates | dict(averages)
         cautions = [*map(Finding, notes), *(Finding(x, code=OF_ROWS) for x in scores.cautions)]
-        findings = [*cautions, *judged, *map(alarm, forecast.alarms)]
+        findings = [*cautions, *judged]
         named = {
-            "starts": _start_labels(job.config) or None,
+            "starts": _start_labels(inference.config) or None,
             "inputs": job.dataset.training.columns,
             "warnings_of_rows": [each.text for each in findings if each.code == OF_ROWS],
         }
+        has_glm = job.config.student_model == "glm" or not job.config.auto
         result = run.finish(
             findings,
             inference.sampler.executor.hardware.device,
             keep=True,
             estimates=estimates,
-            theory=glm_constants(model),
+            theory=glm_constants(inference.sampler.problem.student) if has_glm else {},
             records=_record(estimates),
             plan=json_data(fitted.plan | named),
             diagnostics={"network": sampled.diagnostics, **verdicts},
-            monte_carlo_se=scores.monte_carlo,
+            monte_carlo_se=scores.monte_carlo | inference.monte_carlo,
             predictions=forecast.entries,
             draws=draws.tree(_groups(job, fitted)),
         )
@@ -98,8 +101,10 @@ def _record(estimates: dict[str, Estimate]) -> pd.DataFrame:
 def _groups(job: Fitting, fitted: fitting.Fitted) -> draws.Groups:
     config, problem, dataset, sampled = job.config, job.problem, job.dataset, fitted.sampled
     groups = draws.chain_groups(sampled.draws, dataset.units, job.observables)
-    groups |= draws.observation_groups(sampled.pointwise, problem.student, dataset, config.seed)
-    if labels := _start_labels(config):
+    groups = draws.with_variances(groups, sampled.draws, config, problem.student, dataset)
+    model = replace(problem.student, t=0.0) if config.auto else problem.student  # Its GLM has no ε.
+    groups |= draws.observation_groups(sampled.pointwise, model, dataset, config.seed)
+    if labels := _start_labels(fitted.inference.config):
         chains = {name: each for name, each in groups.items() if "chain" in each.dims}
         groups |= {name: x.assign_coords(start=("chain", labels)) for name, x in chains.items()}
     if sampled.weights:
@@ -187,12 +192,15 @@ def _replay(job: Replay) -> Result:
     stale = migrations.of_rows(stored.plan, stored.warnings)
     inherited = [text for text in stored.warnings if text not in stale]
     notes = *forecast.queries.notes, *scores.cautions
+    covered = scores.rows.get("test_coverage") if "data" in stored.config else None
+    alarms = [*forecast.alarms, *(each.text for each in modes.undercoverage(covered))]
     result = replace(
         stored,
-        status="unreliable" if forecast.alarms else stored.status,
-        warnings=list(dict.fromkeys([*forecast.alarms, *inherited, *notes])),
+        status="unreliable" if alarms else stored.status,
+        warnings=list(dict.fromkeys([*alarms, *inherited, *notes])),
         estimates=estimates,
-        monte_carlo_se=scores.monte_carlo,
+        monte_carlo_se={k: x for k, x in stored.monte_carlo_se.items() if k in kept}
+        | scores.monte_carlo,
         records=_record(estimates),
         config={k: v for k, v in stored.config.items() if k != "out"}
         | {k: given[k] for k in given.keys() & {"from", "predict", "out"}},

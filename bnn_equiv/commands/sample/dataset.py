@@ -9,20 +9,22 @@ import jax
 import numpy as np
 
 from bnn_equiv.commands.preparation import Loader
+from bnn_equiv.config.model import AUTO
 from bnn_equiv.config.sample import OF_TABLES, OwnDataOptions
 from bnn_equiv.data.read import Table, read_inputs, read_training
-from bnn_equiv.data.units import Units, check_table, scale_warnings
+from bnn_equiv.data.units import Units, check_table, far_rows, scale_warnings
 from bnn_equiv.execution.compiler import run_on_host
 from bnn_equiv.model.channels import coded_with_zero
 from bnn_equiv.model.network import Model, Weights
 from bnn_equiv.numerics.arrays import aside, normals
 from bnn_equiv.numerics.host import evaluate
 from bnn_equiv.numerics.quadrature import fine_rule
+from bnn_equiv.posteriors.hierarchical import INPUT_SCALE, NOISE_SCALE
 from bnn_equiv.problems.building import check_zero_rows, sized
 from bnn_equiv.problems.cases import DatasetStream
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.results.forecast import digest
-from bnn_equiv.results.result import Fingerprints
+from bnn_equiv.results.result import HYPERPRIOR, Fingerprints
 from bnn_equiv.sampling.summary import Statistics
 
 LEAST_WEIGHTS = 10**5
@@ -158,7 +160,6 @@ class Dataset:
         return None if self.queries.y is None else self.units.labels(self.queries.y)
 
     def warnings(self, model: Model) -> list[str]:
-        """Call this before the noise is chosen: one fitted to the labels hides any scale."""
         if self.teacher is not None:
             return list(self.queries.notes)
         z, w = fine_rule()
@@ -171,17 +172,20 @@ class Dataset:
         found = scale_warnings(
             self.training, self.units, mean, spread, scalable=model.linear, common=self.common_scale
         )
-        return [*found, *dict.fromkeys(self.training.notes + self.queries.notes)]
+        far = far_rows(self.training, self.queries, self.units)
+        return [*found, *far, *dict.fromkeys(self.training.notes + self.queries.notes)]
 
 
 def load_dataset(config: Kind, loader: Loader) -> tuple[Kind, Problem, Dataset, Fingerprints]:
     """Read and fingerprint the user's tables, and give the config its sizes."""
-    key, table = [getattr(config, name) for name in OF_TABLES], None
+    key, table, asked = [getattr(config, name) for name in OF_TABLES], None, config.readout
     if config.data is not None:
         chosen = {"columns": config.columns, "drop": config.drop}
         read_table = partial(read_training, config.data, config.target, **chosen)
         table = loader.once(read_table, "table", *key, large=True)
-    config = sized(config) if table is None else config.sized(*table.x.shape)
+        table, config = _with_readout(table, config.sized(*table.x.shape))
+    else:
+        config = sized(config)
     problem = loader.problem(config.with_first_noise())
     if table is None:
         loader.check_chains(config, problem)  # Sizes past the memory must not be drawn.
@@ -195,8 +199,23 @@ def load_dataset(config: Kind, loader: Loader) -> tuple[Kind, Problem, Dataset, 
         tables = {"data": dataset.training, "predict": dataset.queries}
         return dataset, {k: digest(x) for k, x in tables.items() if getattr(config, k) is not None}
 
-    found = loader.once(read, "dataset", *key, config.readout, config.d, large=True)
-    return config, problem if table is None else replace(problem, teacher=None), *found
+    dataset, known = loader.once(read, "dataset", *key, asked, config.d, large=True)
+    known = known | ({HYPERPRIOR: [INPUT_SCALE, NOISE_SCALE]} if config.auto else {})
+    return config, problem if table is None else replace(problem, teacher=None), dataset, known
+
+
+def _with_readout(table: Table, config: Kind, few: int = 10) -> tuple[Table, Kind]:
+    """`auto` takes words and booleans, 0 and 1, or ±1 for two classes, and says so if it takes a
+    `few` other whole numbers for quantities."""
+    values = np.unique(np.asarray(table.y))
+    two_classes = values.tolist() in ([0, 1], [-1, 1])
+    if config.readout == AUTO and not two_classes and 1 < len(values) <= min(few, len(table.x) / 3):
+        note = (
+            f"The labels have only {len(values)} values, and are fitted as numbers. If they stand "
+            "for classes, fit one against the rest, as 1 and 0."
+        )
+        table = table._replace(notes=(*table.notes, note))
+    return table, config.for_labels(two_classes=two_classes)
 
 
 def _draw(problem: Problem, keys: jax.Array) -> tuple:

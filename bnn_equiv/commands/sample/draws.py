@@ -11,6 +11,8 @@ from arviz_stats.base import array_stats
 from jax import Array
 
 from bnn_equiv.commands.sample.dataset import Dataset
+from bnn_equiv.config.model import AUTO
+from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.data.read import Table
 from bnn_equiv.data.units import Units
 from bnn_equiv.diagnostics.biases import in_overlaps
@@ -65,6 +67,23 @@ def chain_groups(
     }
 
 
+def with_variances(
+    groups: Groups, draws: Statistics, config: SampleConfig, model: Model, dataset: Dataset
+) -> Groups:
+    """Add a sampled noise to `posterior`, in the user's units. Each input's variance has a group of
+    its own, as there may be thousands."""
+    posterior, more = groups["posterior"], Groups()
+    if config.noise == AUTO:
+        unit = dataset.units.noise_unit(model.channel.outcomes)
+        more["posterior"] = posterior.assign(noise=(_DRAW, unit * draws["noise"]))
+    if config.by_layer("prior_variance")[0] == AUTO:
+        coords: dict[str, Any] = {name: posterior[name] for name in _DRAW}
+        coords["input"] = xr.Variable("input", list(dataset.training.columns or range(model.d)))
+        values = (*_DRAW, "input"), draws["input_variance"][..., : model.d]
+        more["variances"] = xr.Dataset({"input_variance": values}, coords)
+    return groups | more
+
+
 def observation_groups(
     pointwise: Statistics | None, model: Model, dataset: Dataset, seed: int
 ) -> Groups:
@@ -82,7 +101,13 @@ def observation_groups(
     s, rng = pointwise["s"].astype(float), np.random.default_rng([seed, _REPLICATES])
     # A draw at a time, as the number of draws differs between runs that share the program.
     check = host_program(partial(_checked, of_glm=of_glm), model, y, y, np.stack([y] * 3))
-    checks = [check(model, y, x, rng.standard_normal((3, len(y)))) for x in np.concatenate(s)]
+    noises = (
+        np.broadcast_to(({"noise": model.noise} | pointwise)["noise"], shape[:2]).ravel().tolist()
+    )
+    checks = [
+        check(model.with_noise(noise), y, x, rng.standard_normal((3, len(y))))
+        for x, noise in zip(np.concatenate(s), noises, strict=True)
+    ]
     densities, replicates = (np.reshape(x, shape) for x in zip(*checks, strict=True))
     densities = densities - (0 if outcomes else np.log(units.y_scale))
     replicates = units.restore(replicates).astype(labels.dtype)
@@ -125,7 +150,8 @@ def weight_groups(
 
 def _with_axes(named: Mapping[str, np.ndarray], *leading: str) -> dict[str, Any]:
     """The units of the hidden layers are `unit`, `unit2`, and so on."""
-    axes, last = {"v": ["input"], "b": [], "output_bias": [], "output_bias_mean": []}, "input"
+    scalars = "b", "output_bias", "output_bias_mean", "noise"
+    axes, last = {"v": ["input"]} | {name: list[str]() for name in scalars}, "input"
     for name in named:
         if name.startswith("W"):
             units = f"unit{name[1:]}"

@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 
 from bnn_equiv.commands.sample import annealing
-from bnn_equiv.commands.sample.chains import CHAINS, Chains, Sampled
+from bnn_equiv.commands.sample.annealing import Annealed
+from bnn_equiv.commands.sample.chains import Chains, Sampled
 from bnn_equiv.commands.sample.dataset import Dataset
+from bnn_equiv.commands.sample.experiments import CHAINS
 from bnn_equiv.config.sample import SampleConfig
-from bnn_equiv.diagnostics import mixing
+from bnn_equiv.diagnostics import mixing, modes
 from bnn_equiv.diagnostics.findings import Finding, alarm
-from bnn_equiv.estimators.evidence import GaussianEvidence
+from bnn_equiv.estimators.evidence import log_evidence_of_glm
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.pilot.trials import Pilot, ceiling_for
 from bnn_equiv.pilot.tuner import Tuner
-from bnn_equiv.problems.cases import NETWORK, DatasetStream
+from bnn_equiv.problems.cases import NETWORK, DatasetStream, Stage
 from bnn_equiv.records.averaging import Estimate, normal
 from bnn_equiv.runs.budget import DEFAULT_SECONDS
 from bnn_equiv.runs.context import Run
@@ -47,6 +49,7 @@ class Inference:
     earlier: Mapping[str, Any]
     """The plan of a stored run of this problem. No less work is done than it shows."""
     estimates: dict[str, Estimate] = field(default_factory=dict)
+    monte_carlo: dict[str, float] = field(default_factory=dict)
     plan: dict[str, Any] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
 
@@ -127,22 +130,27 @@ class Inference:
         return (self.config.target_rel_se or PREDICTION_SE) * (self.dataset.y.std() or 1)
 
     def _sample(self, tuning: Tuning, timely: Callable[[str, float], bool]) -> Sampled:
-        config, dataset, state = self.config, self.dataset, self.run.checkpointer.state
-        chains = Chains(self.sampler, config, tuning, dataset)
-        if state.get("walk"):
-            chains.restore(state["walk"])
-        state["walk"] = chains.to_data
-        return chains.run(
-            self._target,
-            max(tuning.draws, self.earlier.get("draws", 0)),
-            lambda detail: timely(detail, 0.0) and not config.draws,
-        )
+        chains = Chains(self.sampler, self.config, tuning, self.dataset)
+        chains.follow(self.run.checkpointer.state)
+        return chains.run(self._target, max(tuning.draws, self.earlier.get("draws", 0)), timely)
+
+    def _judge(self, sampled: Sampled) -> None:
+        self.findings += map(alarm, mixing.chain_alarms(sampled.diagnostics))
 
     def _review(self, sampled: Sampled) -> None:
         config, target = self.config, self._target
         relative, self.plan["draws"] = config.target_rel_se or PREDICTION_SE, sampled.length
-        self.findings += map(alarm, mixing.chain_alarms(sampled.diagnostics))
-        if (worst := sampled.predictions.se.max()) > target and not config.draws:
+        self._judge(sampled)
+        if (
+            config.data is not None
+            and (model := self.sampler.problem.student).linear
+            and model.t == 0
+        ):
+            self.findings += modes.misfit(
+                sampled.draws, model.tempered_noise, self.dataset.X, self.dataset.y
+            )
+        aimed = config.target_rel_se or not config.auto
+        if (worst := sampled.predictions.se.max()) > target and aimed and not config.draws:
             self._caution(
                 f"Target missed: a standard error of {100 * relative:g}% of the labels' spread on "
                 f"each prediction; the largest is {100 * relative * worst / target:.2g}%. "
@@ -155,19 +163,18 @@ class Inference:
                 "them have rough standard errors, which can be far too small. Raise keep_weights."
             )
 
+    @property
+    def _evidence_target(self) -> float:
+        return self.config.target_se or EVIDENCE_SE
+
     def _evidences(self, tuning: Tuning, variance: float, anneals: int) -> None:
-        problem, dataset = self.sampler.problem, self.dataset
+        problem, found = self.sampler.problem, {}
         model, from_teacher = problem.student, problem.matched and not self.config.given
-        # A density is per unit of each label.
-        shift = 0 if model.channel.outcomes else -problem.n * math.log(dataset.units.y_scale)
-        shift /= model.temperature
-        target, runs = self.config.target_se or EVIDENCE_SE, {}
         for k, stage in enumerate([annealing.FORWARD, annealing.GLM][:anneals]):
-            name, label = ("log_evidence", "network") if k == 0 else ("glm_log_evidence", "GLM")
             annealer = annealing.Annealer(
                 self.sampler, self.config, model, stage, self.run.checkpointer
             )
-            go_on = self._timer(f"annealing the {label}", 1 / (anneals - k))
+            go_on = self._timer(f"annealing the {annealing.LABELS[stage.name]}", 1 / (anneals - k))
             own = stage.low == model.t
             temperatures = (
                 tuning.temperatures
@@ -176,25 +183,49 @@ class Inference:
             )
             at_least = self.earlier.get("annealing_runs", {}).get(stage.name, 0)
             teacher = tuning if own and from_teacher else None
-            annealed = annealer.run(temperatures, target, at_least, go_on, teacher)
-            runs[stage.name] = len(annealed.forward)
+            found[stage] = annealer.run(
+                temperatures, self._evidence_target, at_least, go_on, teacher
+            )
             self.plan["stages"].setdefault(stage.name, {"ladder": asdict(temperatures)})
-            self.estimates |= annealed.estimates(name, shift)
-            self.findings += annealed.findings(name)
-            if name in self.estimates and self.estimates[name].se > target:
+        self.plan["annealing_runs"] = {stage.name: len(x.forward) for stage, x in found.items()}
+        if model.linear:
+            exact = log_evidence_of_glm(model, self.dataset.X, self.dataset.y)
+            self.estimates["glm_log_evidence"] = normal(exact + self._shift, 0.0)
+        self._report_evidences(found, from_teacher=from_teacher and model.t == 0)
+
+    @property
+    def _shift(self) -> float:
+        """A density is per unit of each of the user's labels."""
+        model, dataset = self.sampler.problem.student, self.dataset
+        shift = 0 if model.channel.outcomes else -len(dataset.y) * math.log(dataset.units.y_scale)
+        return shift / model.temperature
+
+    def _report_evidences(self, found: Mapping[Stage, Annealed], *, from_teacher: bool) -> None:
+        """An ln Z that fails is left out, and makes the run unreliable only if it had a target."""
+        config, target = self.config, self._evidence_target
+        for stage, annealed in found.items():
+            name = "glm_" * (stage.name == "glm") + "log_evidence"
+            self.estimates |= annealed.estimates(name, self._shift)
+            if failure := annealed.failure:
+                advice = "Give target_se" if config.auto and not config.target_se else "Raise rungs"
+                text = f"{name} is left out: {failure}. {advice}, or a larger time_limit."
+                self.findings.append(Finding(text, serious=bool(config.target_se)))
+            elif (runs := len(annealed.forward)) < mixing.FEW_RUNS:
+                self._caution(f"Only {runs} annealing runs: the standard error of {name} is rough.")
+            if (
+                not failure
+                and self.estimates[name].se > target
+                and (config.target_se or not config.auto)
+            ):
                 self._caution(
                     f"Target missed: a standard error of {target:g} on {name}. Raise time_limit."
                 )
-        self.plan["annealing_runs"] = runs
-        if model.linear:
-            exact = GaussianEvidence(model, dataset.X, dataset.y)(model.noise)
-            self.estimates["glm_log_evidence"] = normal(exact + shift, 0.0)
         network, glm = map(self.estimates.get, ("log_evidence", "glm_log_evidence"))
         if network and glm:
             se = float(np.hypot(network.se, glm.se))
             self.estimates["log_bayes_factor"] = normal(network.value - glm.value, se)
-        if not from_teacher or model.t == 1:
-            lacking = "chains from the teacher" if self.config.given else None
+        if network and not from_teacher:
+            lacking = "chains from the teacher" if config.given else None
             self._caution(
                 f"Without {lacking or 'a teacher of its own kind'}, the network's ln Z has no "
                 "certified upper bound: a mode that no annealing run finds would make it too low."
@@ -204,13 +235,19 @@ class Inference:
         self.findings.append(Finding(text, code=code))
 
     def _timer(self, phase: str, share: float, spared: float = 0.0) -> Callable[[str, float], bool]:
-        """Give a function that shows a phase's progress, and says whether `seconds` more fit
-        in its share of the time left. It leaves `spared` seconds at least to the later phases."""
+        """Give a phase its share of the time left, and `spared` seconds at least to later ones."""
         limit, now = self.run.time_limit, self.run.clock.run_s()
-        # An interruption gives a phase no second share; a longer limit does.
+        return self._until(
+            phase, self._deadline(phase, min(now + share * (limit - now), limit - spared))
+        )
+
+    def _deadline(self, phase: str, end: float) -> float:
+        """An interruption gives a phase no second share; a longer limit does."""
         ends = self.run.checkpointer.state.setdefault("deadlines", {})
-        own = min(now + share * (limit - now), limit - spared)
-        end = ends.setdefault(f"{phase} within {limit!r}", own)
+        return ends.setdefault(f"{phase} within {self.run.time_limit!r}", end)
+
+    def _until(self, phase: str, end: float) -> Callable[[str, float], bool]:
+        """Give a function that shows a phase's progress, and says whether `seconds` more fit."""
 
         def go_on(detail: str, seconds: float) -> bool:
             self.run.progress.show(phase, detail)

@@ -1,0 +1,224 @@
+"""The device's side of `sample`: the posterior of one dataset, and what is read from its draws."""
+
+import math
+from dataclasses import field, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from bnn_equiv.commands.sample.dataset import Dataset
+from bnn_equiv.config.model import AUTO, VARIANCES, ModelOptions
+from bnn_equiv.config.sample import SampleConfig
+from bnn_equiv.config.sampling import TEACHER, Given
+from bnn_equiv.estimators.experiment import CaseTarget, Draw, Experiment, Labelled, position_of
+from bnn_equiv.estimators.prediction import Networks
+from bnn_equiv.execution.costs import Costs
+from bnn_equiv.execution.executor import Monitor
+from bnn_equiv.execution.hardware import accelerates, cores, find_devices
+from bnn_equiv.execution.resources import Resources, allocate
+from bnn_equiv.execution.sampler import Sampler
+from bnn_equiv.model.inputs import Inputs
+from bnn_equiv.model.network import GLM, Data, Model, Weights
+from bnn_equiv.numerics.arrays import STATIC, normals
+from bnn_equiv.numerics.host import evaluate
+from bnn_equiv.posteriors.hierarchical import INPUT_SCALE, Hierarchical, hyperprior
+from bnn_equiv.posteriors.posterior import Posterior
+from bnn_equiv.problems.cases import Cases
+from bnn_equiv.problems.observables import Observable
+from bnn_equiv.problems.problem import Problem
+from bnn_equiv.runs.budget import DEFAULT_SECONDS
+from bnn_equiv.sampling.driver import Start
+from bnn_equiv.sampling.samplers import choose_form
+from bnn_equiv.sampling.summary import Statistics
+
+WATCHED_ROWS = 128
+"""The first rows to predict on are also watched for convergence, and their draws are stored."""
+CHAINS = 8
+STEPS_A_CHAIN = 6000
+"""Chains that may settle in different modes are as many as can make about so many steps each."""
+
+
+class GivenDataset(Experiment):
+    """Every case has the same dataset, and each draw's weights are among its statistics."""
+
+    given: Labelled
+    of_glm: bool = field(metadata=STATIC)
+    first: Given | Weights | None = None
+    """If there are any, chains that do not come from the prior start at these."""
+
+    def prepare(self, case: Cases) -> Start:
+        start = super().prepare(case)
+        if not self.first:
+            return start
+        posterior, (_, key, test_key, _) = start.target.posterior, case.keys()
+        drawn = posterior.model.draw(key, self.problem.n)
+        weights = posterior.model.starting_at(self.first, drawn)
+        return start._replace(position=position_of(posterior, weights, test_key))
+
+    def dataset(self, drawn: Labelled) -> Labelled:
+        return self.given
+
+    def readers(self, posterior: Posterior, context: Any) -> list[Partial]:
+        return [Partial(_read_glm if self.of_glm else _read_weights)]
+
+
+def _read_weights(draw: Draw, *, of_glm: bool = False) -> Statistics:
+    weights, given = draw.weights, draw.conditional
+    smooth = weights._replace(layers=(*weights.layers[:-1], given.last_layer)) if given else weights
+    return Networks.from_weights(draw.actual, draw.model.actual(smooth), of_glm=of_glm).named()
+
+
+def _read_glm(draw: Draw) -> Statistics:
+    return _read_weights(draw, of_glm=True)
+
+
+def _read_unit(draw: Draw) -> Statistics:
+    """Read the GLM's weights from those of its `linear_unit`."""
+    W = draw.actual.W
+    v, b = (W[0], None) if draw.model.glm.intercept is None else (W[0, :-1], W[0, -1])
+    return Networks.from_weights(draw.actual._replace(v=v, b=b), of_glm=True).named()
+
+
+class SampledVariances(Experiment):
+    """The same for a hierarchical posterior. Its chains have no teacher, and so no reference."""
+
+    posterior: Hierarchical
+    of_glm: bool = field(metadata=STATIC)
+    first: Given | None = None
+
+    def prepare(self, case: Cases) -> Start:
+        posterior, (_, key, _, chain_key) = self.posterior, case.keys()
+        readers = [Partial(_read_unit if self.of_glm else _read_weights)]
+        target = _WithVariances(posterior, readers, None, jnp.ones(()), self.observables)
+
+        def origin(key: Array, from_prior: Array) -> tuple[Array, None]:
+            (drawn,), plain = normals(key, (posterior.size,)), posterior.given(posterior.first)
+            weights = posterior.model.draw(key, len(posterior.data.y))
+            weights = posterior.model.starting_at(self.first, weights) if self.first else weights
+            return jnp.where(
+                from_prior, drawn, jnp.append(plain.pack(weights), posterior.first)
+            ), None
+
+        nowhere = jnp.zeros(posterior.size)
+        like = jax.tree.map(jnp.zeros_like, jax.eval_shape(target.read, key, nowhere))
+        return Start(target, chain_key, nowhere, like, origin)
+
+
+class _WithVariances(CaseTarget):
+    posterior: Hierarchical
+
+    def read(self, key: Array, q: Array) -> Statistics:
+        u, z = self.posterior.split(q)
+        plain, sds = self.posterior.given(z), self.posterior.sds(z)
+        found = CaseTarget(plain, self.readers, None, self.weight, self.observables).read(key, u)
+        return found | {"noise": sds.noise**2, "input_variance": sds.inputs**2}
+
+
+def linear_unit(config: SampleConfig, model: Model) -> tuple[Model, np.ndarray]:
+    """Give the GLM as a network of one linear unit, whose inputs are its `design`, and that
+    network's hyperprior. It has no ε, which could not be told from a sampled noise. Its variances
+    are sampled where those of the network's first layer are, and are otherwise ρ² and μ₀²."""
+    weights, biases = (config.by_layer(name)[0] == AUTO for name in VARIANCES[1:])
+    rho, intercept = (
+        1.0 if weights else model.rho,
+        math.hypot(model.glm.intercept or 0, model.glm.offset),
+    )
+    glm = GLM(
+        rho, 0.0, model.glm.mean_square, (1.0 if biases else intercept) if intercept else None
+    )
+    scales = [*[weights * INPUT_SCALE] * model.d, *[biases] * bool(intercept)]
+    options = {"d": len(scales), "p": 1, "activation": "linear", "second_layer": "ones"}
+    network = Model.from_config(ModelOptions().model_copy(update=options)).network
+    unit = Model(network, glm, model.likelihood, 0.0)
+    return unit, np.array([*scales, 0, 0, 0, hyperprior(config, model)[-1]])
+
+
+def watching(problem: Problem, dataset: Dataset) -> Problem:
+    """The chains draw no inputs, and their test inputs are the first rows to predict on."""
+    rows = min(len(dataset.queries.x) or problem.test_points, WATCHED_ROWS)
+    return replace(problem, test_points=rows, law=Inputs(digests=problem.law.digests))
+
+
+def chain_resources(config: SampleConfig, problem: Problem, largest: float = 0.0) -> Resources:
+    """A case has two chains for the pilot to compare, however many the run has. Chains that tune
+    themselves need no partner, and a CPU takes their rows in blocks that stay in its cache."""
+    block = 2**14 if accelerates(find_devices(config.device)[0]) else 2**10
+
+    def adjust(costs: Costs) -> Costs:
+        return replace(costs, chains=1, block=block) if config.auto else costs
+
+    cases = math.ceil((config.chains or CHAINS) / (1 if config.auto else 2))
+    return allocate(
+        config.model_copy(update={"chains": None}), problem, adjust, largest=largest, cases=cases
+    )
+
+
+def count_chains(config: SampleConfig, problem: Problem) -> int:
+    if config.chains or not config.auto:
+        return config.chains or CHAINS
+    _, costs, hardware, *_ = chain_resources(config, problem)
+    speed, most = (hardware.speed, 128) if hardware.accelerated else (cores(), max(cores(), 16))
+    steps = (config.time_limit or DEFAULT_SECONDS) * speed * costs.rate / costs.step
+    width = 2 if hardware.accelerated else speed  # No core is left idle, and none waits.
+    return width * math.ceil(np.clip(steps / STEPS_A_CHAIN, 4, most) / width)
+
+
+def sampler_for(
+    config: SampleConfig,
+    problem: Problem,
+    dataset: Dataset,
+    monitor: Monitor,
+    observables: tuple[Observable, ...] = (),
+    *,
+    evidence_of_glm: bool = False,
+) -> Sampler:
+    """`config` has its number of chains."""
+    model = dataset.span.reduced(problem.student) if dataset.span else problem.student
+    problem = replace(watching(problem, dataset), student=model)
+    data = Data._make([dataset.X, dataset.y, dataset.inputs(dataset.queries.x[:WATCHED_ROWS])])
+    if config.auto:
+        experiment, resources = _hierarchical(config, problem, data, evidence_of_glm)
+    else:
+        experiment, resources = _given(
+            config, problem, Labelled(data, dataset.teacher, dataset.hints)
+        )
+    return Sampler(replace(experiment, observables=observables), resources, monitor)
+
+
+def _given(config: SampleConfig, problem: Problem, given: Labelled) -> tuple[Experiment, Resources]:
+    """Chains start at a matched teacher unasked, but at any other only if it is named."""
+    (X, y, _), model, of_glm = given.data, problem.student, config.student_model == "glm"
+    named = config.mismatched and TEACHER in config.starts
+    first = problem.labeller.actual(given.teacher) if named and given.teacher else config.given
+    # The data may be far from the Gaussian inputs and the labels that the model expects.
+    largest = float(max(model.rho**2 * np.linalg.norm(X, 2) ** 2, np.mean(y**2)))
+    experiment = GivenDataset(problem, given, of_glm, first, form=choose_form(config, model))
+    return experiment, chain_resources(config, problem, largest)
+
+
+def _hierarchical(
+    config: SampleConfig, problem: Problem, data: Data, evidence_of_glm: bool
+) -> tuple[Experiment, Resources]:
+    model, scales, zero_rows = problem.student, hyperprior(config, problem.student), 0
+    if of_glm := evidence_of_glm or config.student_model == "glm":
+        model, scales = linear_unit(config, model)
+        X, X_test = (evaluate(model.glm.design, np.asarray(x)) for x in (data.X, data.X_test))
+        data = Data._make([X, data.y, X_test])
+    if evidence_of_glm and model.linear:
+        data, zero_rows = _rotated(data)
+    problem = replace(problem, student=model, n=len(data.y))
+    resources = chain_resources(config, problem)
+    collapsed = resources.costs.form == "collapsed" and model.learns_last_layer
+    posterior = Hierarchical(model, data, scales, collapsed, resources.costs.block or 0, zero_rows)
+    return SampledVariances(problem, posterior, of_glm, None if of_glm else config.given), resources
+
+
+def _rotated(data: Data) -> tuple[Data, int]:
+    """A rotation of the rows leaves a linear regression's evidence as it is, and turns all but
+    d + 1 of them into zeros. Give the others, and the number of those."""
+    R = np.linalg.qr(np.column_stack([data.X, data.y])).R
+    return Data._make([R[:, :-1], R[:, -1], data.X_test[:1]]), len(data.y) - len(R)

@@ -1,0 +1,180 @@
+"""The work of `sample` where the noise or a variance is sampled.
+
+On a real table a pilot would take as long as the run, and its step would not suit the variances
+that the chains reach later. So each chain tunes its own step, and the first third of its draws,
+however many they come to be, is its warm-up. Such chains often settle in different modes. Every
+Monte Carlo error therefore comes from the spread between them.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bnn_equiv.commands.sample import annealing
+from bnn_equiv.commands.sample.annealing import Annealed, Annealer
+from bnn_equiv.commands.sample.chains import ENDLESS, Chains, Sampled
+from bnn_equiv.commands.sample.inference import Inference
+from bnn_equiv.diagnostics import mixing, modes
+from bnn_equiv.estimators.prediction import BATCHES
+from bnn_equiv.execution.sampler import ChainJob, Sampler
+from bnn_equiv.problems.cases import NETWORK, Stage
+from bnn_equiv.records.averaging import Estimate
+from bnn_equiv.runs.budget import DEFAULT_SECONDS
+from bnn_equiv.sampling.adaptation import Tuning
+from bnn_equiv.sampling.schedule import Schedule, Temperatures
+from bnn_equiv.sampling.summary import Statistics
+
+STEPS, STEPS_A_RUNG = 64, 8
+"""The most in one trajectory of a chain, and of an annealing run."""
+LEAST_DRAWS = 128
+"""Shorter chains may agree only because none has found the signal yet."""
+SMALL_ERROR = 0.025
+"""By default the chains stop once the Monte Carlo error is this share of the predictive spread."""
+EVIDENCE_SHARE, SHARE_WITH_TARGET = 0.25, 0.5
+"""Of the time limit."""
+
+
+class SelfTunedChains(Chains):
+    apart = True
+
+    @property
+    def _first(self) -> int:
+        if self.config.draws or self.config.warmup is not None:
+            return 0
+        span = self._predictors[0].span
+        return span * ((min(self.length // span, BATCHES) + 1) // 3)
+
+    def _jobs(self) -> list[tuple[ChainJob, int]]:
+        """Chains that take over after an upgrade warm up as long as those before them did."""
+        tuning, indices = self.tuning, self._origin * self.chains + np.arange(self.chains)
+        cases = self.source.cases(self.sampler.problem.student, NETWORK, indices, tuning.step_size)
+        warmup = max(tuning.warmup, self._origin // 2)
+        adapts = self.config.step_size is None
+        return [
+            (
+                ChainJob(cases, Schedule(tuning.leapfrog_steps, warmup, ENDLESS, adapts=adapts)),
+                self.chains,
+            )
+        ]
+
+    def _diagnose(self, draws: Statistics) -> dict[str, float]:
+        found = self._predictors[0].result(self._first)
+        return super()._diagnose(draws) | modes.diagnose(draws, found, self.sampler.problem.n)
+
+    def _finished(self, found: Mapping[str, float], *, precise: bool) -> bool:
+        target = self.config.target_rel_se
+        precise = precise if target else found["error_share"] <= SMALL_ERROR
+        return bool(
+            found["frozen"]
+            or (precise and (mixing.converged(found) or (target and not any(modes.alarms(found)))))
+        )
+
+
+@dataclass
+class SelfTuned(Inference):
+    glm_sampler: Callable[[], Sampler] = field(kw_only=True)
+
+    def infer(self) -> Sampled:
+        """The evidence takes its turn before the chains' last stretch, which so gets all the time
+        that the evidence leaves."""
+        config, run, state = self.config, self.run, self.run.checkpointer.state
+        seconds = config.time_limit or DEFAULT_SECONDS * (16 if config.target_rel_se else 1)
+        seconds = max(
+            seconds, state.setdefault("began", run.clock.run_s()) + seconds / 2
+        )  # For `train`.
+        share = config.evidence * (SHARE_WITH_TARGET if config.target_se else EVIDENCE_SHARE)
+        tuning = Tuning.from_dict(run.checkpointer.once("tuning", lambda: self._tuning(seconds)))
+        self.sampler.executor.resize(self._cases)
+        run.compile(self.sampler.executor)
+        chains = SelfTunedChains(self.sampler, config, tuning, self.dataset)
+        chains.follow(state)
+        at_least = max(config.draws or 2, self.earlier.get("draws", 0))
+        work = Schedule(tuning.leapfrog_steps, tuning.warmup, at_least), chains.chains
+        if not chains.length:
+            run.foresee("the first draws", self.sampler.seconds([work]))
+
+        sampled = chains.run(self._target, at_least, self._until("sampling", (1 - share) * seconds))
+        self.plan |= {"stages": {"network": tuning.to_dict()}, "annealing_runs": {}}
+        if share:
+            own = share * (config.time_limit or (math.inf if config.target_se else DEFAULT_SECONDS))
+            self._both_evidences(sampled, own)
+            sampled = chains.run(self._target, at_least, self._until("sampling", seconds))
+        self.plan |= {"chains": chains.chains, "warmup": int(sampled.draws["draw"][0])}
+        self._review(sampled)
+        return sampled
+
+    def _tuning(self, seconds: float) -> dict[str, Any]:
+        """A trajectory is cut short if the time would not give each chain some dozens of them."""
+        config, sampler = self.config, self.sampler
+        sampler.executor.resize(self._cases)
+        affordable = seconds / sampler.seconds([(Schedule(STEPS, 0, 1), self._cases)])
+        steps = config.leapfrog_steps or int(np.clip(STEPS * affordable / 64, 4, STEPS))
+        warmup = max(config.draws // 2, LEAST_DRAWS) if config.draws else 0
+        warmup = warmup if config.warmup is None else config.warmup
+        size = config.step_size or _first_step(sampler)
+        return Tuning(size, steps, warmup, config.draws or LEAST_DRAWS, 0, 0.0, False).to_dict()
+
+    def _judge(self, sampled: Sampled) -> None:
+        dataset, model = self.dataset, self.sampler.problem.student
+        self.findings += modes.findings(sampled.diagnostics)
+        if self.config.noise == "auto":
+            unit = dataset.units.noise_unit(model.channel.outcomes)
+            noises = unit * sampled.draws["noise"]
+            se = self.monte_carlo["noise"] = noises.mean(axis=1).std(ddof=1) / len(noises) ** 0.5
+            interval = np.quantile(noises, [0.025, 0.975]).tolist()
+            self.estimates["noise"] = Estimate(
+                noises.mean(), math.hypot(noises.std(), se), interval
+            )
+
+    def _both_evidences(self, sampled: Sampled, seconds: float) -> None:
+        """The GLM's is the cheaper, so it goes first, and leaves the network's most of the time."""
+        now, found = self.run.clock.run_s(), dict[Stage, Annealed]()
+        of_network, end = (
+            self.config.student_model == "network",
+            self._deadline("annealing", now + seconds),
+        )
+        sampler = self.glm_sampler()
+        until = self._deadline("annealing the GLM", now + seconds / (3 if of_network else 1))
+        found[annealing.GLM] = self._annealed(sampler, annealing.GLM, _first_step(sampler), until)
+        if of_network:
+            stretch = float(np.median(sampled.draws["stretch"][:, -1]))
+            size = stretch * self.plan["stages"]["network"]["step_size"]
+            annealed = self._annealed(self.sampler, annealing.FORWARD, size, end)
+            found[annealing.FORWARD] = annealed.beside(sampled.draws["log_likelihood"])
+        self._report_evidences(dict(reversed(found.items())), from_teacher=False)
+
+    def _annealed(self, sampler: Sampler, stage: Stage, size: float, end: float) -> Annealed:
+        """If the time runs out before the temperatures are known, the last trial gives a bound."""
+        checkpointer, model = self.run.checkpointer, sampler.problem.student
+        annealer = Annealer(sampler, self.config, model, stage.at(0.0), checkpointer)
+        go_on = self._until(f"annealing the {annealing.LABELS[stage.name]}", end)
+        at_least = self.earlier.get("annealing_runs", {}).get(stage.name, 0)
+        first = _first_temperatures(len(self.dataset.y), size, self.config.rungs)
+        temperatures, weights = annealer.timely_temperatures(
+            first, (lambda *_: True) if at_least else go_on
+        )
+        if temperatures is None:
+            return Annealed(weights, np.empty(0), fault="it needs more time than it had")
+        at_least = max(at_least, annealing.FEWEST_RUNS)
+        annealed = annealer.run(temperatures, self._evidence_target, at_least, go_on)
+        self.plan["stages"].setdefault(stage.name, {})["ladder"] = asdict(temperatures)
+        self.plan["annealing_runs"][stage.name] = len(annealed.forward)
+        return annealed
+
+
+def _first_step(sampler: Sampler) -> float:
+    """It is in units of the stiffness. With the last layer integrated out, steps can be longer."""
+    collapsed = sampler.costs.form == "collapsed" and sampler.problem.student.learns_last_layer
+    return 4.0 if collapsed else 1.0
+
+
+def _first_temperatures(n: int, size: float, total: int | None) -> Temperatures:
+    """The powers begin where even the prior's smallest noises cost little. Each doubling of them
+    pins down more weights, and so needs more rungs."""
+    labels = n * 0.5 ** np.arange(math.ceil(math.log2(1e6 * n)))[::-1]
+    each = (STEPS_A_RUNG,) * len(labels)
+    temperatures = Temperatures(each, each, STEPS_A_RUNG * size, STEPS_A_RUNG)
+    return temperatures.with_total(total or 2 * len(labels), labels ** (1 / 3))

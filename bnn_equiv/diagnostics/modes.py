@@ -1,0 +1,97 @@
+"""The verdict on chains that may lie in different modes, and on a fit to a table.
+
+R-hat cannot pass such chains, yet their average may be all that a user needs. It is good enough if
+it has stopped moving, and if other chains would give nearly the same.
+"""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from scipy.special import bdtr, chdtri
+
+from bnn_equiv.diagnostics import mixing
+from bnn_equiv.diagnostics.branches import ChainMean, drift
+from bnn_equiv.diagnostics.findings import Finding, alarm
+from bnn_equiv.estimators.prediction import Predictions
+
+MOST_SHARE = 0.25
+"""Of the predictive spread, for the predictions' Monte Carlo error and for their drift. Either then
+adds a sixteenth to the expected squared error. It bounds the drift of the training loss too, in
+nats a row, which is the relative change in the spread that the noise makes."""
+CHANCE = 1e-4
+"""Of a false alarm about a fit."""
+LEAST_COVERAGE = 0.85
+
+
+def diagnose(draws: mixing.Draws, found: Predictions, n: int) -> dict[str, float]:
+    """Give root mean squares over rows, in units of each row's predictive spread. A drift is the
+    change between the halves of the draws that all chains share, without their noise."""
+    sd = np.maximum(found.sd, np.median(found.sd))  # A chance near 0 or 1 has almost no spread.
+    watched = draws["monitor"].shape[-1]
+    moves = ChainMean.of(drift(draws["monitor"].T.swapaxes(1, 2)) / sd[:watched, None])
+    loss = ChainMean.of(drift(draws["log_likelihood"])[None] / n)
+    shares = {
+        "error_share": np.mean((found.se / sd) ** 2),
+        "drift_share": max(np.mean(moves.means**2 - moves.variances), 0),
+        "loss_drift": max(loss.value**2 - 4 * loss.se**2, 0),
+    }
+    return {name: float(np.nan_to_num(np.sqrt(x), nan=99)) for name, x in shares.items()}
+
+
+def alarms(found: Mapping[str, float]) -> Iterator[str]:
+    yield from mixing.step_alarms(found)
+    if found["rhat"] == mixing.WORST_RHAT:
+        yield "The chains are too short to be checked. Raise time_limit or draws."
+    elif mixing.converged(found):
+        return
+    elif max(found["drift_share"], found["loss_drift"]) > MOST_SHARE:
+        yield (
+            "The chains have not settled: the predictions still drift by "
+            f"{found['drift_share']:.0%} of their spread, and the training loss by "
+            f"{found['loss_drift']:.2g} nats a row. Raise time_limit."
+        )
+    elif found["error_share"] > MOST_SHARE:
+        yield (
+            f"The chains disagree: the Monte Carlo error is {found['error_share']:.0%} of the "
+            "predictive spread. Raise chains and time_limit."
+        )
+
+
+def findings(found: Mapping[str, float]) -> list[Finding]:
+    if (serious := [*map(alarm, alarms(found))]) or mixing.converged(found):
+        return serious
+    text = (
+        f"The chains have not met (R-hat {found['rhat']:.2f}), so the predictions average modes "
+        "whose true weights are unknown. That average has settled, with a Monte Carlo "
+        f"error of {found['error_share']:.0%} of the predictive spread."
+    )
+    return [Finding(text)]
+
+
+def misfit(draws: mixing.Draws, noise: float, X: np.ndarray, y: np.ndarray) -> Iterator[Finding]:
+    """For the identity readout. A model that suits the labels misses them by about the noise, and
+    by no more than a linear regression does. It must miss by twice either to fail."""
+    (n, d), noises = X.shape, draws.get("noise", noise)
+    missed, chance = np.mean(draws["loss"] * noises), chdtri(n, CHANCE) / n
+    if (ratio := draws["loss"].mean()) > 2 * chance:
+        yield alarm(
+            f"The fit fails: its squared training error is {ratio:.3g} times the noise. Leave the "
+            "noise and the variances to auto."
+        )
+    elif n > 2 * d + 30 and "noise" in draws:
+        design = np.column_stack([X, np.ones(n)])
+        linear = np.sum((y - design @ np.linalg.lstsq(design, y)[0]) ** 2) / (n - d - 1)
+        if missed > 2 * chance * linear + 0.05 * y.var():
+            yield alarm(
+                "The fit fails: it misses the training labels by far more than linear regression "
+                "does. Raise time_limit, or leave the model's options at their defaults."
+            )
+
+
+def undercoverage(covered: np.ndarray | None) -> Iterator[Finding]:
+    """`covered` is 1 for each held-out row whose label lies in its 95% interval."""
+    if covered is not None and bdtr(covered.sum(), len(covered), LEAST_COVERAGE) < 100 * CHANCE:
+        yield alarm(
+            f"The fit fails: its 95% intervals hold only {covered.mean():.0%} of the held-out "
+            "labels. Check that those rows are like the training rows, and the model's options."
+        )

@@ -1,0 +1,148 @@
+"""The network's posterior when its noise and the variances of its prior are unknown (Neal 1996).
+
+Each *group* of weights shares a variance: the weights of one input, those of each later layer, and
+each layer's biases. The noise is one more group, which has no weights. A variance is c²/z² for a
+standard normal z, which is the inverse-gamma law of shape ½ and scale c²/2. So the position, which
+is that of a plain posterior followed by every z, is standard normal a priori like any other.
+"""
+
+from dataclasses import field, replace
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bnn_equiv.config.model import AUTO, ModelOptions
+from bnn_equiv.model.layers import BiasedLayer
+from bnn_equiv.model.network import Model, Weights
+from bnn_equiv.numerics.arrays import STATIC, Scalar
+from bnn_equiv.posteriors.blocked import BlockedCollapsed, BlockedJoint
+from bnn_equiv.posteriors.collapsed import Collapsed
+from bnn_equiv.posteriors.posterior import Posterior
+
+INPUT_SCALE, NOISE_SCALE = 0.1, 0.01
+"""The c of an input, which may be all but irrelevant, and of the noise in labels with a density,
+which may be all but exact. Every other c is 1. The prior's tail is so heavy that a small c hardly
+hinders a large variance."""
+FIRST_NOISE = 0.5
+"""Chains start here, and at variances of 1. The noise anneals them as it falls."""
+
+
+class Groups(NamedTuple):
+    """One entry for each group."""
+
+    inputs: Array
+    later: Array
+    """The weights of each layer after the first."""
+    biases: Array
+    noise: Array
+
+    def joined(self) -> Array:
+        return jnp.concatenate([jnp.atleast_1d(each) for each in self])
+
+    @classmethod
+    def of(cls, joined: Array, model: Model) -> "Groups":
+        d, depth = model.d, len(model.widths)
+        return cls(joined[:d], joined[d : d + depth], joined[d + depth : -1], joined[-1])
+
+
+def hyperprior(config: ModelOptions, model: Model) -> np.ndarray:
+    """Give each group's c, or 0 if its variance is known."""
+    model.prior.require_gaussian("a sampled variance", *config.auto)
+    first, *later = (x == AUTO for x in config.by_layer("prior_variance"))
+    biases = [x == AUTO for x in config.by_layer("bias_variance")]
+    noise = (config.noise == AUTO) * (1.0 if model.channel.outcomes else NOISE_SCALE)
+    return np.array([*[first * INPUT_SCALE] * model.d, *later, *biases, noise], float)
+
+
+class Hierarchical(Posterior):
+    """`model` has the variances that are known, and stand-ins for the others."""
+
+    scales: Any
+    """The `hyperprior`."""
+    collapsed: bool = field(metadata=STATIC)
+    """If true, the last layer is integrated out."""
+    block: int = field(metadata=STATIC)
+    """The most rows that are taken at once."""
+    zero_rows: Scalar = 0
+    """So many further rows have inputs and labels of 0. The model must then have no biases."""
+
+    @property
+    def size(self) -> int:
+        return self.given(self.first).size + len(self.scales)
+
+    @property
+    def first(self) -> Array:
+        """The z at which chains start."""
+        return jnp.where(self.scales, self.scales.at[-1].divide(FIRST_NOISE**0.5), 1)
+
+    def split(self, q: Array) -> tuple[Array, Array]:
+        """Give the position of the plain posterior, and z."""
+        return q[: -len(self.scales)], q[-len(self.scales) :]
+
+    def sds(self, z: Array) -> Groups:
+        first, *later = layers = self.model.network.layers
+        known = Groups(
+            jnp.broadcast_to(first.scale, (self.model.d,)),
+            jnp.array([layer.scale for layer in later]),
+            jnp.array([layer.bias_sd for layer in layers]),
+            jnp.sqrt(self.model.noise),
+        )
+        return Groups.of(jnp.where(self.scales, self.scales / abs(z), known.joined()), self.model)
+
+    def given(self, z: Array) -> Posterior:
+        """Give the plain posterior at these variances."""
+        sds, data = self.sds(z), self.data
+        layers = self.model.network.with_scales([sds.inputs, *sds.later]).layers
+        model = replace(self.model, t=0.0).with_noise(sds.noise**2)
+        model = model.with_layers(
+            replace(x, bias_sd=sd) if isinstance(x, BiasedLayer) else x
+            for x, sd in zip(layers, sds.biases, strict=True)
+        )
+        if not self.collapsed:
+            return BlockedJoint(model, data, self.block)
+        if len(data.y) > model.p:
+            return BlockedCollapsed(model, data, data.X[:0], self.block)
+        return Collapsed.build(model, data)
+
+    def of_zero_rows(self, z: Array) -> Array:
+        """Give their part of ℓ."""
+        return -self.zero_rows * jnp.log(jnp.sqrt(2 * jnp.pi) * self.sds(z).noise)
+
+    def log_likelihood(self, q: Array) -> Array:
+        """One draw in 10⁵ from the prior has variances that float64 cannot factor. It fits no
+        labels, and is given a finite ℓ so that its chain can leave it."""
+        u, z = self.split(q)
+        value = self.given(z).log_likelihood(u) + self.of_zero_rows(z)
+        return jnp.where(jnp.isfinite(value), value, -1e12)
+
+    def evaluate(self, q: Array) -> tuple[Array, Array]:
+        """No kernel follows a gradient here: `sampling.variances` moves z and the rest in turn."""
+        return self.log_likelihood(q), jnp.zeros_like(q)
+
+    @property
+    def members(self) -> Array:
+        """Give the group of each coordinate of the plain posterior. The GLM's, which nothing
+        depends on, have the number after the last."""
+        model, count = self.model, len(self.scales)
+        groups, layers = Groups.of(jnp.arange(count), model), []
+        each = zip(model.network.layers, [groups.inputs, *groups.later], groups.biases, strict=True)
+        for layer, of_weights, of_biases in each:
+            columns = jnp.append(jnp.broadcast_to(of_weights, (layer.fan_in,)), of_biases)
+            layers.append(jnp.broadcast_to(columns[: layer.shape[-1]], layer.shape))
+        v, xi = jnp.full(model.glm_shape, count), jnp.full(len(self.data.y), count)
+        return self.given(self.first).pack(Weights(tuple(layers), v, xi))
+
+    def stiffness(self, z: Array) -> Array:
+        """Estimate the curvature of ℓ along a coordinate of each of those groups, up to one
+        factor. It is n/Δ times the square of what it adds to s, if no unit is saturated."""
+        sds, (n, d) = self.sds(z), self.data.X.shape
+        above = jnp.append(jnp.cumprod((self.model.gain * sds.later[::-1]) ** 2)[::-1], 1)
+        groups = Groups(
+            jnp.sum(self.data.X**2, axis=0) * sds.inputs**2 * above[0],
+            n / d * sds.later**2 * above[1:],
+            n * sds.biases**2 * above,
+            jnp.zeros(2),
+        )
+        return groups.joined() / sds.noise**2

@@ -1,0 +1,123 @@
+"""A kernel for a hierarchical posterior: it moves the variances, and then the weights given them.
+
+Two kinds of move take turns, since each is quick where the other is slow (Yu and Meng 2011). One
+holds the weights, and the other their standard normal coordinates u.
+"""
+
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from bnn_equiv.numerics.arrays import normals
+from bnn_equiv.numerics.special import log_ndtr, ndtr
+from bnn_equiv.posteriors.hierarchical import Groups, Hierarchical
+from bnn_equiv.sampling.kernel import Info, Kernel, State, Tempered
+
+LOOSE = 64.0
+"""It is added to every stiffness, which keeps a step along the prior's own directions stable."""
+
+
+def redrawn(key: Array, posterior: Hierarchical, q: Array) -> Array:
+    """Draw each variance given its weights, by Gibbs. Those are c u/|z|, and so depend only on the
+    direction of the normal vector (u, z), whose length is drawn afresh. ℓ stays as it is."""
+    count = len(posterior.scales)
+    groups = jnp.concatenate([posterior.members, jnp.arange(count)])
+    lengths, fresh, sizes = (
+        jax.ops.segment_sum(x**2, groups, count + 1)
+        for x in (q, *normals(key, q.shape), jnp.ones_like(q))
+    )
+    # ℓ itself depends on a variance whose weights are not in u.
+    free = (jnp.append(posterior.scales, 0) > 0) & (sizes > 1)
+    return q * jnp.where(free, jnp.sqrt(fresh / lengths), 1)[groups]
+
+
+def walked(key: Array, target: Tempered, q: Array, value: Array, step_size: Array) -> Array:
+    """Give z after some Metropolis steps in ln|z|, at fixed u. `value` is the tempered ℓ at q.
+
+    The steps are for the noise, the last layer, and twice for all groups of hidden weights. Each
+    has a random size between the finest that may be needed and the prior's spread.
+    """
+    posterior: Hierarchical = target.posterior
+    (u, z), rows = posterior.split(q), len(posterior.data.y) + posterior.zero_rows
+    numbers = jnp.arange(len(z))
+    groups = Groups.of(numbers, posterior.model)
+    noise, last = (
+        numbers == groups.noise,
+        jnp.isin(numbers, jnp.array([groups.later[-1], groups.biases[-1]])),
+    )
+    hidden = ~(noise | last)
+
+    def reach(z: Array) -> Array:
+        """The labels let the variance of stiff hidden weights change only a little."""
+        stiffness = target.power * posterior.stiffness(z)[:-1] / step_size**2
+        return jnp.where(hidden, 1 / jnp.sqrt(1 + stiffness), 1)
+
+    def propose(carry: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[Any, None]:
+        (z, value), (chosen, (shared, threshold), (moves, own)) = carry, row
+        few, fine = (
+            (4.0 * len(z)) ** (-ndtr(shared) / 2),
+            (1 + target.power * rows) ** (-ndtr(own) / 2),
+        )
+        moves *= chosen & (posterior.scales > 0)
+        change = 2 * moves * jnp.where(hidden, few, fine) * reach(z)
+        tried = z * jnp.exp(change)
+        found = target.power * posterior.log_likelihood(jnp.concatenate([u, tried]))
+        # The way back has another reach, which Hastings's ratio allows for.
+        ratios = reach(z) / reach(tried)
+        proposal = jnp.sum(jnp.log(ratios) * (moves != 0) + moves**2 * (1 - ratios**2) / 2)
+        prior = change.sum() - (tried @ tried - z @ z) / 2
+        accepted = log_ndtr(threshold) < found - value + prior + proposal
+        return (jnp.where(accepted, tried, z), jnp.where(accepted, found, value)), None
+
+    turns = jnp.stack([noise, last, hidden, hidden] * 2)
+    random = normals(key, (len(turns), 2), (len(turns), 2, len(z)))
+    return jax.lax.scan(propose, (z, value), (turns, *random))[0][0]
+
+
+class GivenVariances(NamedTuple):
+    """The inner kernel's whole transition is made at the end, as only the device knows its length.
+
+    Its step is `step_size` over the root of the stiffness. It may follow the variances in this way
+    because the inner kernel leaves them alone.
+    """
+
+    kernel: Kernel
+    key: Array
+    step_size: Array
+
+    def step(self, target: Tempered, k: Array, point: State) -> State:
+        return point
+
+    def end(self, target: Tempered, steps: Array, point: State) -> tuple[State, Info]:
+        posterior: Hierarchical = target.posterior
+        keys, kernel = jax.random.split(self.key, 3), self.kernel
+        q = redrawn(keys[0], posterior, point.position)
+        u, z = (
+            posterior.split(q)[0],
+            walked(keys[1], target, q, point.log_likelihood, self.step_size),
+        )
+
+        stiffness = target.power * posterior.stiffness(z)[posterior.members]
+        h = jnp.minimum(self.step_size / jnp.sqrt(LOOSE + stiffness), 1)
+        steps = jnp.minimum(steps, jnp.ceil(kernel.length / h.min())).astype(steps.dtype)
+        inner = Tempered(posterior.given(z), target.power, steps)
+        h = h if kernel.diagonal else h.min()
+        end, info = kernel.transition(keys[2], State(u, *inner(u)), inner, h, steps)
+        value = end.log_likelihood + target.power * posterior.of_zero_rows(z)
+        value = jnp.where(jnp.isfinite(value), value, point.log_likelihood)
+        return State(jnp.concatenate([end.position, z]), value, point.gradient), info
+
+
+@cache
+def with_variances(kernel: Kernel) -> Kernel:
+    """The result is not reversible, so it serves no tempered transition or reverse annealing."""
+    return kernel._replace(begin=partial(_begin, kernel))
+
+
+def _begin(
+    kernel: Kernel, key: Array, state: State, _: Tempered, step_size: Array
+) -> tuple[GivenVariances, State]:
+    return GivenVariances(kernel, key, step_size), state
