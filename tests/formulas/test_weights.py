@@ -196,8 +196,8 @@ def test_the_curve_is_printed_stored_and_drawn(tmp_path):
     config = json.loads(result.to_json())["config"] | {"out": None}
     assert bnn_equiv.theory(**config).theory == result.theory
     result.plot(ax := Figure().subplots())
-    drawn = [list(line.get_ydata()) for line in ax.lines]
-    assert all(result.theory[key] in drawn for key in ("error", "gamp_error"))
+    bayes, gamp = (y[np.isfinite(y)].tolist() for y in (x.get_ydata() for x in ax.lines[:2]))
+    assert (bayes, gamp) == (result.theory["error"], result.theory["gamp_error"][:2])
     assert get_weight_law("sparse:1.0") == get_weight_law("gaussian")
 
 

@@ -48,6 +48,8 @@ def shrunk(monkeypatch, tmp_path):
             return config.model_copy(update={"p": TOY["p"]} | limit)
         if getattr(config, "method", None) == "gamp-rie":  # It diverges on three samples.
             return config.model_copy(update={"datasets": TOY["datasets"]})
+        if hasattr(config, "method") and config.activation == "relu":  # It would compile anew.
+            return config.model_copy(update=TOY | {"activation": "tanh"})
         return config.model_copy(update=TOY)
 
     monkeypatch.setattr(ModelOptions, "completed", toy)
