@@ -1,4 +1,4 @@
-"""Measure bnn_equiv against its peers and its targets. On a CPU it takes over two hours, and
+"""Measure bnn_equiv against its peers and its targets. On a CPU it takes about three hours, and
 nothing else should run. It exits with 1 if the answers disagree."""
 
 import argparse
@@ -29,6 +29,8 @@ PARTS = {
     "defaults": ("commands", "defaults", 2),
     "time-limits": ("limits", "time_limits", 2),
     "tables": ("limits", "tables", 2),
+    "uci": ("uci", "scores", 2),
+    "uci-nuts": ("uci", "against_nuts", 2),
     "sweeps": ("sweeps", "measure", 2),
 }
 """Each part's module, function and cores."""
@@ -49,8 +51,10 @@ def main() -> int:
     parser.add_argument("--quick", action="store_true", help="one table, in a few minutes")
     parser.add_argument("--repeats", type=int, choices=range(2, 101), default=3, metavar="N")
     parser.add_argument("--out", type=Path, default=Path("results/benchmark"))
+    parser.add_argument("--uci", help="the folder of the standard tables, whose parts need one")
     parser.add_argument("--inside", choices=PARTS | QUICK, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    os.environ.update({"BENCHMARK_UCI": options.uci} if options.uci else {})
     parts = QUICK if options.quick else PARTS
     folder = options.out / (options.device + "-quick" * options.quick)
     folder.mkdir(parents=True, exist_ok=True)

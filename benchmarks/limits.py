@@ -1,18 +1,18 @@
 """Hard problems under a short time limit, and `sample` on tall and on wide tables."""
 
 import math
-import tempfile
-from pathlib import Path
 
 import numpy as np
+from sklearn.linear_model import RidgeCV
 
 from benchmarks.commands import Finished, call
 from benchmarks.sheet import Sheet
+from benchmarks.uci import sample
 
 LIMIT, LEEWAY = 10, 1.2
 HARD = "", "--noise 1e-5", "--readout abs", "--d 300"
-TALL, WIDE = ((2000, 10), (20_000, 10)), ((200, 500), (200, 5000))
-"""Rows and columns: a tenth of a table, and the table."""
+SHAPES = (20_000, 10), (200_000, 10), (200, 500), (200, 5000)
+"""Rows and columns."""
 
 
 def time_limits(device: str, repeats: int) -> Sheet:
@@ -42,32 +42,36 @@ def time_limits(device: str, repeats: int) -> Sheet:
     return sheet
 
 
-def tables(device: str, repeats: int) -> Sheet:
-    """Ten times the rows cost ten times as much in each step, and make the posterior √10 times
-    narrower. Ten times the columns bring ten times the hidden units. Each is run once."""
-    header = ["rows × columns", "`run_s`", "peak, GB", "status", "first warning, s"]
-    sheet, runs = Sheet("Large tables", [*header, "its forecast, s"]), {}
-    with tempfile.TemporaryDirectory() as folder:
-        for shape in *TALL, *WIDE:
-            write_table(file := Path(folder, "table.npz"), *shape)
-            done = runs[shape] = _limited(f"sample --data {file}", device)
-            figures = f"{done.run_s:.1f}", f"{done.gigabytes:.2f}", done.result["status"]
-            sheet.add("{:,} × {:,}".format(*shape), *figures, *_warning(done))
-    for name, shapes, needed in ("rows", TALL, 32), ("columns", WIDE, 10):
-        (small, large), label = map(runs.get, shapes), f"`sample`, ten times the {name}"
-        sheet.at_most(f"{label}: time", round(large.run_s / small.run_s, 1), needed, "times")
-        memory = round(large.gigabytes / small.gigabytes, 2)
-        sheet.at_most(f"{label}: peak memory", memory, 10, "times")
-    sheet.at_most("`sample`, 200 × 5,000: peak memory", round(runs[WIDE[1]].gigabytes, 2), 4, "GB")
+def tables(device: str, repeats: int, limit: int = 60) -> Sheet:
+    """Each is run once, and scored on 2,000 further rows, whose noise has the variance 0.1."""
+    header = ["rows × columns", "`run_s`", "command, s", "peak, GB", "status", "error", "ridge's"]
+    sheet = Sheet("Large tables", header)
+    for rows, columns in SHAPES:
+        x, y = make_table(rows + 2000, columns)
+        train, test = (x[:rows], y[:rows]), (x[rows:], y[rows:])
+        done, label = (
+            sample(train, test, f"--time-limit {limit} --device {device}"),
+            f"{rows:,} × {columns:,}",
+        )
+        error = round(done.result["estimates"]["test_error"]["value"], 3)
+        ridge = np.mean(
+            (RidgeCV(np.geomspace(1e-2, 1e6)).fit(*train).predict(test[0]) - test[1]) ** 2
+        )
+        figures = f"{done.run_s:.1f}", f"{done.seconds:.0f}", f"{done.gigabytes:.2f}"
+        sheet.add(label, *figures, done.result["status"], error, f"{ridge:.3f}")
+        sheet.at_most(f"`sample`, {label}: `run_s`", round(done.run_s / limit, 2), LEEWAY, "limits")
+        if rows > columns:
+            sheet.at_most(f"`sample`, {label}: error against ridge", error, round(ridge, 3), "")
     return sheet
 
 
-def write_table(file: Path, rows: int, columns: int) -> None:
-    """The labels come from a tanh network of ten units, with Δ = 0.1."""
+def make_table(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
+    """The labels are Friedman's first function (1991) of five inputs, at about the variance 1."""
     rng = np.random.default_rng(0)
-    x, W = rng.normal(size=(rows, columns)), rng.normal(size=(columns, 10))
-    s = np.tanh(x @ W / columns**0.5) @ rng.normal(size=10) / 10**0.5
-    np.savez(file, x=x, y=s + 0.1**0.5 * rng.normal(size=rows))
+    x = rng.uniform(size=(rows, columns))
+    a, b, c, d, e = x.T[:5]
+    s = 10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e
+    return x, s / 5 + 0.1**0.5 * rng.normal(size=rows)
 
 
 def _limited(line: str, device: str, limit: int = LIMIT) -> Finished:

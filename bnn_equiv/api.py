@@ -132,7 +132,7 @@ def sample(config: File = None, **options: Any) -> "Result":
 
     Examples
     --------
-    >>> fit = sample(data="train.csv", predict="test.csv", standardize=True, noise="auto")
+    >>> fit = sample(data="train.csv", predict="test.csv")
     """
     return _run("sample", config, options)
 

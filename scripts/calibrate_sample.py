@@ -8,6 +8,7 @@ from scipy import special
 
 import bnn_equiv
 from tests.channel_oracles import additive, binary
+from tests.helpers import PLAIN
 from tests.sample import exact
 
 NOISE, WIDTH = 0.1, 3
@@ -31,7 +32,7 @@ def main() -> None:
         x, y, x_new = exact.tiny_dataset(LAWS[case], rows=8)
         known = exact.brute_force(x, y, x_new, WIDTH, LAWS[case], draws=2_000_000)
         model = {"readout": case}
-    options = model | {"p": WIDTH, "noise": NOISE, "keep_weights": 64, "quiet": True}
+    options = PLAIN | model | {"p": WIDTH, "noise": NOISE, "keep_weights": 64, "quiet": True}
     means, unreliable = np.array([each.value for each in known.means]), 0
     scores: dict[str, list] = {"ln Z": [], "predictions": [], "from stored weights": []}
     for seed in range(seeds):

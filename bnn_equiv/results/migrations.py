@@ -26,7 +26,7 @@ State = dict[str, Any]
 
 STAMP = f"{__version__}+{SOURCE[:12]}"
 """A digest of the source needs nobody to notice that a change alters the draws."""
-_FINISHED = "records", "earlier", "walk", "chains", "halvings", "span", "fits"
+_FINISHED = "records", "earlier", "walk", "chains", "began", "halvings", "span", "fits"
 KEEP_OLD_MODEL = "--no-intercept (intercept=False in Python)"
 
 
@@ -95,6 +95,8 @@ def migrated(state: State) -> State:
         for sums in (walk[name] for name in walk if name.endswith("predictor")):
             if sums[2].ndim == 1:  # The squares were not kept by batch.
                 sums[2] = np.pad(sums[2][None], ((0, sums[1].shape[1] - 1), (0, 0)))
+        if "acceptance" in (draws := walk["draws"]["kept"]):
+            draws.setdefault("stretch", np.ones_like(draws["acceptance"]))
         no_draws = {"stride": 1, "kept": {"draw": []}}
         kept["walk"] = {"pointwise": no_draws} | walk | {"bookmarks": {}, "origin": walk["length"]}
     return kept | {"stamp": STAMP}

@@ -31,10 +31,11 @@ def choose_sampler(config: SamplingOptions, model: Model) -> str:
         raise ConfigError("blocks needs one hidden layer; use crank", "sampler", "depth")
     if config.sampler == "extensive":
         model.prior.require_gaussian("extensive", "sampler")
-        if not extensive.applies(model):
+        if config.auto or not extensive.applies(model):
             raise ConfigError(
                 "extensive needs the identity readout without flips, one hidden layer with a "
-                "gradient, no biases or side information, and a fixed second layer; use auto",
+                "gradient, no biases, sampled variances or side information, and a fixed second "
+                "layer; use auto",
                 "sampler",
             )
         return config.sampler

@@ -129,7 +129,8 @@ class Schedule(NamedTuple):
     traced: bool = False
     """If true, the statistics are also taken at the MARKS of the warm-up."""
     adapts: bool = False
-    """If true, each chain tunes its own step, ever more gently (Andrieu and Thoms 2008)."""
+    """If true, each chain tunes its own step, ever more gently (Andrieu and Thoms 2008). Its
+    first trajectories are short, as little is known yet of the step or of any variances."""
 
     @property
     def from_prior(self) -> bool:
@@ -173,7 +174,9 @@ class Schedule(NamedTuple):
         drawn = (place == len(cycle) - 1) & (laps >= self.warmup)
         marked = self.traced & np.isin(numbers + 1, MARKS)
         moves["draw"] = np.select([drawn, marked], [laps - self.warmup, MARKED], NO_DRAW)
-        moves["gain"] = self.adapts * 2 / (numbers + 3) ** 0.8
+        if self.adapts:
+            moves["gain"] = 2 / (numbers + 3) ** 0.8
+            moves["steps"] = np.minimum(moves["steps"], 8 + 2 * numbers)
         moves[laps < 0] = before[numbers[laps < 0]]
         late = laps >= self.rounds
         moves[late] = after[numbers[late] - len(before) - self.rounds * len(cycle)]

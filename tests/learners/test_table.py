@@ -9,6 +9,7 @@ import pytest
 
 import bnn_equiv
 from bnn_equiv import ConfigError
+from tests.helpers import PLAIN
 from tests.learners.test_regression import relu_moments
 from tests.oracles import Known, assert_agrees, mean_of
 from tests.sample import exact
@@ -140,7 +141,8 @@ def test_the_distance_of_the_bayes_predictor_from_itself_is_0_within_its_error()
     """With a fixed last layer, a linear network is its NNGP. All rows share the chains' noise."""
     rows = np.random.default_rng(0).normal(size=(2012, 4))
     data, test = ((each[:, 1:], each[:, 0]) for each in (rows[:12], rows[12:]))
-    model = {"p": 2, "activation": "linear", "second_layer": "ones", "prior_variance": (2, 0.25)}
+    model = PLAIN | {"p": 2, "activation": "linear", "second_layer": "ones", "noise": 0.1}
+    model["prior_variance"] = 2, 0.25
     for seed in range(3):
         result = bnn_equiv.train(
             data=data, predict=test, method="nngp", seed=seed, quiet=True, **model

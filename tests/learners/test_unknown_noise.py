@@ -27,7 +27,7 @@ from tests.helpers import thorough
 from tests.learners.helpers import KEY, dataset, ridge, rms
 
 PENALTIES = np.geomspace(1e-4, 1e4, 801)
-ON_TABLES = {"standardize": True, "noise": "auto", "bias_variance": 1, "p": 50, "bayes": False}
+ON_TABLES = {"bayes": False}
 
 
 def settings_with(method, data, auto=("noise",), **options):

@@ -12,7 +12,7 @@ from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.runs.context import Run
 from bnn_equiv.runs.progress import Clock, Progress
 from bnn_equiv.sampling.adaptation import Tuning
-from tests.helpers import TINY, thorough
+from tests.helpers import PLAIN, TINY, thorough
 from tests.oracles import assert_agrees
 from tests.sample import exact
 from tests.sample.tables import NOISE, OPTIONS, TRAINING, WIDTH, standardized
@@ -129,7 +129,7 @@ def test_sample_says_before_its_limit_that_it_will_be_late(shape, counted, monke
 
     monkeypatch.setattr(Progress, "warn", warn)
     with pytest.raises(StopError):
-        bnn_equiv.sample(data=table(*shape), time_limit=10)
+        bnn_equiv.sample(data=table(*shape), time_limit=10, noise=0.1, width_ratio=1, **PLAIN)
     assert sum(counted) <= 10
 
 

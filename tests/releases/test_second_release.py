@@ -14,11 +14,12 @@ import pytest
 
 import bnn_equiv
 from bnn_equiv.results.checkpoint import read_checkpoint, records_from_data
-from tests.helpers import STORED
+from tests.helpers import PLAIN, STORED
 from tests.oracles import Known, assert_agrees
 
 RELU = {"d": 2, "p": 3, "n": 3, "activation": "relu", "intercept": False, "quiet": True}
 TABLE = {"data": "train.csv", "predict": "test.csv", "keep_weights": 20, "quiet": True}
+OLD_TABLE = TABLE | PLAIN | {"noise": 0.1, "width_ratio": 1}
 
 
 @pytest.fixture(autouse=True)
@@ -83,7 +84,7 @@ def test_sample_goes_on_from_its_checkpoint():
     """Its chains had ended, and its annealing had begun. A new pilot may ask for more draws, which
     then follow the stored ones and move each prediction only as far as their noise allows."""
     whole = bnn_equiv.load("table")
-    found = bnn_equiv.sample(**TABLE, target_se=0.1, target_rel_se=0.05, out="table_checkpoint")
+    found = bnn_equiv.sample(**OLD_TABLE, target_se=0.1, target_rel_se=0.05, out="table_checkpoint")
     assert found.draws["weights"].to_dataset().equals(whole.draws["weights"].to_dataset())
     old, new = (each.draws["posterior"]["loss"].to_numpy() for each in (whole, found))
     np.testing.assert_array_equal(new[:, : old.shape[1]], old)

@@ -118,12 +118,12 @@ class Logistic(bnn_equiv.Channel):
 
 @pytest.mark.thorough
 def test_only_the_result_that_a_run_returns_keeps_its_functions():
-    """A channel's values depend on the noise, which `auto` changes during the run."""
+    """A channel's values depend on the noise, which `auto` samples."""
     x = np.random.default_rng(0).normal(size=(8, 2))
     own = {"activation": lambda x: x / (1 + jnp.abs(x)), "readout": Logistic}
     options = {"p": 2, "noise": "auto", "draws": 50, "keep_weights": 32, "evidence": False}
     made = bnn_equiv.sample(data=(x, [1, -1] * 4), **own, **options, out="fit", quiet=True)
-    assert made.config["noise"] != 0.1
+    assert made.draws["weights"]["noise"].std() > 0
     found = made.predict(x)
     for copy in bnn_equiv.load("fit"), pickle.loads(pickle.dumps(made)):
         with pytest.raises(ConfigError, match=r"activation, readout: .* never runs code"):

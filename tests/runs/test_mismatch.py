@@ -11,7 +11,7 @@ from bnn_equiv.records.averaging import Estimate
 from tests import mismatch_oracles
 from tests import wider_oracles as known
 from tests.channel_oracles import additive, binary
-from tests.helpers import TINY, make_problem
+from tests.helpers import PLAIN, TINY, make_problem
 from tests.mismatch_oracles import Prior
 from tests.oracles import Known, assert_agrees, mean_of
 from tests.wider_oracles import Net
@@ -132,7 +132,7 @@ def test_a_tempered_posterior_of_a_table_matches_brute_force(readout):
     x = rng.normal(size=(8, 2))
     y = law.draw(x @ [0.8, -0.5], rng)
     tables = {"data": (x[:5], y[:5]), "predict": (x[5:], y[5:])}
-    options = {"p": 3, "noise": 0.3, "readout": readout, "temperature": T, "quiet": True}
+    options = PLAIN | {"p": 3, "noise": 0.3, "readout": readout, "temperature": T, "quiet": True}
     result = bnn_equiv.sample(**tables, **options, target_se=0.02, keep_weights=2000)
     assert result.status == "ok", result.warnings
     for name in "glm_log_evidence", "log_evidence":
@@ -184,7 +184,7 @@ def test_the_tempered_evidence_of_a_linear_glm_is_an_integral_of_the_powered_lik
         ({"temperature": 2, "side_information": 1}, "prior to be the teacher's"),
         ({"teacher_prior_variance": 2, "side_information": 1}, "prior to be the teacher's"),
         ({"teacher_prior_variance": (1, 2, 3)}, "give one number, or 2"),
-        ({"temperature": 2, "noise": "auto", "data": np.eye(3)}, "at temperature 1"),
+        ({"temperature": 2, "data": np.eye(3)}, "give numbers"),
     ],
 )
 def test_a_mismatch_with_no_meaning_is_refused(options, reason):

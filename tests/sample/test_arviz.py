@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import bnn_equiv
 from tests.channel_oracles import binary
+from tests.helpers import PLAIN
 from tests.oracles import Known, assert_agrees, mean_of
 from tests.sample import exact
 from tests.sample.tables import NOISE, OPTIONS, TRAINING, WIDTH, standardized
@@ -85,7 +86,7 @@ def test_replicated_labels_have_the_predictive_law_in_the_users_units(fitted):
 def test_a_classifiers_groups_keep_its_labels_and_are_thinned_to_their_room(monkeypatch):
     monkeypatch.setattr("bnn_equiv.commands.sample.chains.MOST_POINTWISE", 8 * 5 * 100)
     x, signs, _ = exact.tiny_dataset(binary(lambda s: special.ndtr(s / np.sqrt(0.2))))
-    options = {"p": 3, "noise": 0.2, "readout": "probit", "evidence": False, "quiet": True}
+    options = PLAIN | {"p": 3, "noise": 0.2, "readout": "probit", "evidence": False, "quiet": True}
     result = bnn_equiv.sample(data=(x, (signs + 1) / 2), draws=300, **options)
     found, labels = result.draws["log_likelihood"]["y"], result.draws["observed_data"]["y"]
     assert found["draw"].to_numpy().tolist() == list(range(0, 300, 4))

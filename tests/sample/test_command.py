@@ -17,7 +17,7 @@ from bnn_equiv.cli.main import main
 from bnn_equiv.commands.sample.chains import Chains
 from bnn_equiv.execution.executor import Executor
 from bnn_equiv.execution.sampler import Sampler
-from tests.helpers import NEWER_SCORES
+from tests.helpers import NEWER_SCORES, PLAIN
 from tests.oracles import Known, assert_agrees
 from tests.sample.tables import FLAGS, HELD_OUT, INPUTS, OPTIONS, TRAINING
 
@@ -79,7 +79,7 @@ def test_the_scale_warning_comes_before_any_work(tables, monkeypatch):
     monkeypatch.setattr(Executor, "compile", interrupt)
     assert "scale" not in invoke(*files(tables), *FLAGS).stderr
     for noise in 0.1, "auto":
-        printed = invoke(*files(tables), "--noise", noise).stderr
+        printed = invoke(*files(tables), "--noise", noise, "--no-standardize").stderr
         assert "inputs' scale is far" in printed
         assert "labels' scale is far" in printed
     assert "leaves the labels alone" in invoke(*files(tables), *FLAGS, "--readout", "abs").stderr
@@ -211,7 +211,7 @@ def test_bad_input_names_its_cause_and_writes_nothing(
 def test_data_too_sharp_for_float64_is_refused(scale, noise, end):
     x = np.random.default_rng(0).normal(size=(6, 2))
     with pytest.raises(ConfigError, match=f"even for float64.*{end}$"):
-        bnn_equiv.sample(data=(scale * x, x[:, 0]), noise=noise, quiet=True)
+        bnn_equiv.sample(data=(scale * x, x[:, 0]), noise=noise, **PLAIN, quiet=True)
 
 
 def _hollow(u):
@@ -227,6 +227,6 @@ def test_a_row_of_zeros_at_which_the_gradient_is_nan_is_refused_before_any_work(
     x[2] = 0
     message = f"row 3 of the inputs is all zeros, and the {option} or its gradient is NaN"
     with pytest.raises(ConfigError, match=message):
-        bnn_equiv.sample(data=(x, x[:, 0]), **{option: _hollow})
+        bnn_equiv.sample(data=(x, x[:, 0]), standardize=False, **{option: _hollow})
     with pytest.raises(ConfigError, match=message):
         bnn_equiv.error(inputs=x, n=4, **{option: _hollow})

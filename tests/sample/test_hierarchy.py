@@ -10,6 +10,7 @@ import pytest
 from scipy import signal, special, stats
 
 import bnn_equiv
+from bnn_equiv.commands.sample.experiments import linear_unit
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.model.network import Data, Model
@@ -180,9 +181,20 @@ def test_the_default_network_and_its_glm_meet_brute_force(labels):
             likelihood, f = stats.multivariate_t(y, 1e-4, df=1).pdf(s[:, :4]), s[:, 4:]
         shares = likelihood / likelihood.sum()
         assert 1 / (shares @ shares) > 300
-        means = map(Known, shares @ f, np.sqrt(shares**2 @ (f - shares @ f) ** 2))
-        result = bnn_equiv.sample(**options, student_model=student, target_rel_se=0.02)
+        means = [*map(Known, shares @ f, np.sqrt(shares**2 @ (f - shares @ f) ** 2))]
+        result = bnn_equiv.sample(
+            **options, student_model=student, target_rel_se=0.02, keep_weights=64
+        )
         name = "glm_" * (student == "glm") + "log_evidence"
         known = Known(np.log(likelihood.mean()), np.sqrt(shares @ shares))
         assert_agrees(result.estimates[name], known, max_se=0.04)
         assert_predicts(result.predictions, means, max_se=0.025)
+        assert_predicts(result.predict(x[4:]).to_dict("records"), means, max_se=0.3)
+
+
+def test_the_glm_of_a_network_with_known_weight_variances_keeps_its_epsilon():
+    options = {"data": (np.eye(2), [1, 2]), "noise": 0.1, "prior_variance": 1}
+    config = resolve(None, options, SampleConfig).sized(2, 2).for_labels(two_classes=False)
+    unit, scales = linear_unit(config, model := Model.from_config(config))
+    assert (unit.rho, unit.noise) == (model.rho, 0.1 + model.epsilon)
+    assert np.flatnonzero(scales).tolist() == [2], "only the intercept's variance is sampled"

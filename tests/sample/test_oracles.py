@@ -8,9 +8,10 @@ from scipy import special, stats
 import bnn_equiv
 from bnn_equiv.records.averaging import Estimate
 from tests.channel_oracles import additive, binary, flipped
+from tests.helpers import PLAIN
 from tests.oracles import Known, assert_agrees
 from tests.sample import exact
-from tests.sample.tables import HELD_OUT, INPUTS, NOISE, OPTIONS, TRAINING, WIDTH, standardized
+from tests.sample.tables import HELD_OUT, INPUTS, NOISE, TRAINING, WIDTH, standardized
 
 pytestmark = pytest.mark.thorough
 
@@ -63,17 +64,6 @@ def test_standardized_results_are_exact_in_the_users_units(fitted):
         assert [each["sd"] for each in predictions] == pytest.approx(SCALE * known.sds, rel=0.035)
 
 
-def test_noise_auto_takes_the_top_of_the_glms_evidence(tables):
-    result = bnn_equiv.sample(**tables, **OPTIONS | {"noise": "auto"})
-    grid = np.geomspace(0.02, 2, 1000)
-    best = grid[np.argmax([glm_log_evidence(noise) for noise in grid])]
-    assert result.config["noise"] == pytest.approx(best, rel=0.005)
-    assert result.estimates["noise"].value == pytest.approx(SCALE**2 * best, rel=0.005)
-    known = exact.linear_network(*standardized(), WIDTH, result.config["noise"]).log_evidence
-    log_z = Known(known.value - len(TRAINING) * np.log(SCALE))
-    assert_agrees(result.estimates["log_evidence"], log_z, max_se=0.05)
-
-
 def test_the_bounds_enclose_the_linear_networks_evidence_and_close():
     result = bnn_equiv.sample(d=32, activation="linear", keep_weights=2, target_se=0.05, quiet=True)
     x, y = result.draws["constant_data"]["x"].values, result.draws["observed_data"]["y"].values
@@ -94,7 +84,7 @@ def test_a_channel_agrees_with_brute_force(name):
     options, law = CHANNELS[name]
     x, y, x_new = exact.tiny_dataset(law)
     result = bnn_equiv.sample(
-        data=(x, y), predict=x_new, p=3, noise=0.2, target_se=0.03, quiet=True, **options
+        data=(x, y), predict=x_new, p=3, noise=0.2, target_se=0.03, quiet=True, **PLAIN | options
     )
     network, glm = (exact.brute_force(x, y, x_new, 3, law, t=t) for t in (0, 1))
     assert result.status == "ok"
@@ -103,14 +93,12 @@ def test_a_channel_agrees_with_brute_force(name):
     assert_predicts(result.predictions, network.means, max_se=0.025)
 
 
-def test_labels_of_0_and_1_give_chances_and_noise_auto_anneals():
+def test_labels_of_0_and_1_give_chances():
     options, law = CHANNELS["probit with flips"]
     x, y, x_new = exact.tiny_dataset(law)
     result = bnn_equiv.sample(
-        data=(x, (y + 1) / 2), predict=x_new, p=3, noise="auto", quiet=True, **options
+        data=(x, (y + 1) / 2), predict=x_new, p=3, noise=0.2, quiet=True, **PLAIN | options
     )
-    noise = result.config["noise"]
-    law = flipped(binary(lambda s: special.ndtr(s / np.sqrt(noise))), 0.1)
     known = exact.brute_force(x, y, x_new, 3, law)
     assert_agrees(result.estimates["log_evidence"], known.log_evidence, max_se=0.055)
     chances = [Known((1 + each.value) / 2, each.se / 2) for each in known.means]

@@ -54,15 +54,29 @@ def test_predictions_get_the_compilers_options_and_smaller_batches_if_memory_run
     np.testing.assert_allclose(predictor.by_chain(), known, rtol=1e-12)
 
 
-def alarms(forward, reverse=()):
-    findings = Annealed(forward, np.array(reverse)).findings("ln Z")
-    return " ".join(each.text for each in findings if each.serious)
-
-
-def test_annealing_that_cannot_be_trusted_is_an_alarm():
+def test_an_evidence_that_cannot_be_trusted_is_left_out_but_for_its_bounds():
     z = np.random.default_rng(9).normal(size=(2, 200))
     forward, reverse = 0.5 * z + [[-0.125], [0.125]]
-    assert not alarms(forward, reverse)
-    assert "differ by" in alarms(forward, reverse + 1)
-    assert "probably too low" in alarms(10 * forward)
-    assert "non-finite" in alarms(np.append(forward, np.nan))
+    sound = Annealed(forward, reverse, ends=z[0])
+    assert sound.beside(z[1]).estimates("Z", 0).keys() == {"Z", "Z_lower", "Z_upper"}
+    failures = {
+        "differ by": sound._replace(reverse=reverse + 1),
+        "probably be too low": sound._replace(forward=10 * forward),
+        "missed the fit": sound.beside(z[1] + 4),
+    }
+    for cause, annealed in failures.items():
+        assert cause in annealed.failure
+        assert annealed.estimates("Z", 0).keys() == {"Z_lower", "Z_upper"}
+    assert "not finite" in sound._replace(forward=np.append(forward, np.nan)).failure
+
+
+def test_chains_in_modes_of_their_own_give_the_error_of_their_spread_after_the_warm_up():
+    rng, ones = np.random.default_rng(2), np.ones((CHAINS, 1))
+    modes, model = rng.normal(size=(CHAINS, 1, 3)), make_model(d=3, p=1, activation="linear")
+    predictor = Predictive(model, np.eye(3), CHAINS, apart=True)
+    for draw in range(40):
+        predictor.add(Networks(modes + 9 * (draw < 16), ones, ones), np.arange(CHAINS))
+    found, each = predictor.result(first=16), modes[:, 0]
+    assert found.mean == pytest.approx(each.mean(axis=0))
+    assert found.se == pytest.approx(each.std(axis=0, ddof=1) / np.sqrt(CHAINS))
+    assert found.sd**2 == pytest.approx(model.noise + each.var(axis=0, ddof=1))

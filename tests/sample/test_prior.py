@@ -6,6 +6,7 @@ from scipy import stats
 
 import bnn_equiv
 from tests.channel_oracles import additive
+from tests.helpers import PLAIN
 from tests.oracles import Known, assert_agrees, mean_of
 from tests.sample import exact
 from tests.sample.test_oracles import assert_predicts
@@ -14,6 +15,7 @@ pytestmark = pytest.mark.thorough
 
 FIRST, LAST = 4.0, 0.1
 OPTIONS = {"p": 3, "noise": 0.2, "prior_variance": (FIRST, LAST), "quiet": True}
+ON_TABLE = PLAIN | OPTIONS
 
 
 @pytest.mark.parametrize("wide", [False, True])
@@ -22,7 +24,7 @@ def test_a_linear_network_meets_its_quadrature(wide, monkeypatch):
     rng, d = np.random.default_rng(3), 64 if wide else 2
     x, y, x_new = rng.normal(size=(5, d)), rng.normal(size=5), rng.normal(size=(4, d))
     limits = {"target_se": 0.02, "target_rel_se": 0.015, "keep_weights": 2000}
-    result = bnn_equiv.sample(data=(x, y), predict=x_new, activation="linear", **OPTIONS, **limits)
+    result = bnn_equiv.sample(data=(x, y), predict=x_new, activation="linear", **ON_TABLE, **limits)
 
     scale = np.sqrt(FIRST * LAST)
     known = exact.linear_network(scale * x, y, scale * x_new, 3, 0.2)
@@ -42,9 +44,12 @@ def test_a_linear_network_meets_its_quadrature(wide, monkeypatch):
 
 
 def test_a_nonlinear_network_and_its_glm_meet_brute_force():
-    law, options = additive(np.tanh, 0.2), OPTIONS | {"prior_variance": (FIRST, 2.0)}
+    law, options = (
+        additive(np.tanh, 0.2),
+        ON_TABLE | {"prior_variance": (FIRST, 2.0), "readout": "tanh"},
+    )
     x, y, x_new = exact.tiny_dataset(law)
-    result = bnn_equiv.sample(data=(x, y), predict=x_new, readout="tanh", target_se=0.03, **options)
+    result = bnn_equiv.sample(data=(x, y), predict=x_new, target_se=0.03, **options)
     network, glm = (
         exact.brute_force(x, y, x_new, 3, law, t=t, phi=lambda z: 2**0.5 * np.tanh(2 * z))
         for t in (0.0, 1.0)

@@ -6,13 +6,13 @@ import pytest
 import bnn_equiv
 from bnn_equiv.commands.sample.dataset import SPARE, Span, pays
 from tests.channel_oracles import additive
-from tests.helpers import make_model
+from tests.helpers import PLAIN, make_model
 from tests.oracles import Known, assert_agrees, mean_of
 from tests.sample import exact
 from tests.sample.test_oracles import assert_predicts
 
 D, ROWS = 48, 4
-OPTIONS = {"p": 3, "noise": 0.2, "quiet": True}
+OPTIONS = PLAIN | {"p": 3, "noise": 0.2, "quiet": True}
 
 
 @pytest.fixture

@@ -21,6 +21,7 @@ from bnn_equiv.execution.executor import Monitor
 from bnn_equiv.execution.hardware import accelerates, cores, find_devices
 from bnn_equiv.execution.resources import Resources, allocate
 from bnn_equiv.execution.sampler import Sampler
+from bnn_equiv.model.channels import IDENTITY, Probit
 from bnn_equiv.model.inputs import Inputs
 from bnn_equiv.model.network import GLM, Data, Model, Weights
 from bnn_equiv.numerics.arrays import STATIC, normals
@@ -38,7 +39,7 @@ from bnn_equiv.sampling.summary import Statistics
 WATCHED_ROWS = 128
 """The first rows to predict on are also watched for convergence, and their draws are stored."""
 CHAINS = 8
-STEPS_A_CHAIN = 6000
+STEPS_A_CHAIN = 10_000
 """Chains that may settle in different modes are as many as can make about so many steps each."""
 
 
@@ -78,9 +79,9 @@ def _read_glm(draw: Draw) -> Statistics:
 
 def _read_unit(draw: Draw) -> Statistics:
     """Read the GLM's weights from those of its `linear_unit`."""
-    W = draw.actual.W
-    v, b = (W[0], None) if draw.model.glm.intercept is None else (W[0, :-1], W[0, -1])
-    return Networks.from_weights(draw.actual._replace(v=v, b=b), of_glm=True).named()
+    W, a = draw.actual.layers
+    W, b = (W, None) if draw.model.glm.intercept is None else (W[:, :-1], W[0, -1])
+    return Networks.from_weights(Weights((W, a), W[0], a[:0], b=b), of_glm=True).named()
 
 
 class SampledVariances(Experiment):
@@ -120,8 +121,8 @@ class _WithVariances(CaseTarget):
 
 def linear_unit(config: SampleConfig, model: Model) -> tuple[Model, np.ndarray]:
     """Give the GLM as a network of one linear unit, whose inputs are its `design`, and that
-    network's hyperprior. It has no ε, which could not be told from a sampled noise. Its variances
-    are sampled where those of the network's first layer are, and are otherwise ρ² and μ₀²."""
+    network's hyperprior. Its variances are sampled where those of the network's first layer are,
+    and are otherwise ρ² and μ₀². It has no ξ, but with ρ its ε joins a noise that is added to s."""
     weights, biases = (config.by_layer(name)[0] == AUTO for name in VARIANCES[1:])
     rho, intercept = (
         1.0 if weights else model.rho,
@@ -133,7 +134,8 @@ def linear_unit(config: SampleConfig, model: Model) -> tuple[Model, np.ndarray]:
     scales = [*[weights * INPUT_SCALE] * model.d, *[biases] * bool(intercept)]
     options = {"d": len(scales), "p": 1, "activation": "linear", "second_layer": "ones"}
     network = Model.from_config(ModelOptions().model_copy(update=options)).network
-    unit = Model(network, glm, model.likelihood, 0.0)
+    adds = not weights and model.channel in (IDENTITY, Probit())
+    unit = Model(network, glm, model.with_noise(model.noise + adds * model.epsilon).likelihood, 0.0)
     return unit, np.array([*scales, 0, 0, 0, hyperprior(config, model)[-1]])
 
 
@@ -164,7 +166,7 @@ def count_chains(config: SampleConfig, problem: Problem) -> int:
     speed, most = (hardware.speed, 128) if hardware.accelerated else (cores(), max(cores(), 16))
     steps = (config.time_limit or DEFAULT_SECONDS) * speed * costs.rate / costs.step
     width = 2 if hardware.accelerated else speed  # No core is left idle, and none waits.
-    return width * math.ceil(np.clip(steps / STEPS_A_CHAIN, 4, most) / width)
+    return width * math.ceil(np.clip(round(steps / STEPS_A_CHAIN), 4, most) / width)
 
 
 def sampler_for(

@@ -1,8 +1,8 @@
 """The work of `sample` where the noise or a variance is sampled.
 
 On a real table a pilot would take as long as the run, and its step would not suit the variances
-that the chains reach later. So each chain tunes its own step, and the first third of its draws,
-however many they come to be, is its warm-up. Such chains often settle in different modes. Every
+that the chains reach later. So each chain tunes its own step, and the first third to half of
+its draws, however many they come to be, is its warm-up. Such chains often settle in different modes. Every
 Monte Carlo error therefore comes from the spread between them.
 """
 
@@ -45,20 +45,24 @@ class SelfTunedChains(Chains):
         if self.config.draws or self.config.warmup is not None:
             return 0
         span = self._predictors[0].span
-        return span * ((min(self.length // span, BATCHES) + 1) // 3)
+        return span * ((min(self.length // span, BATCHES) + 2) // 3)
+
+    @property
+    def _schedule(self) -> Schedule:
+        """Chains that take over after an upgrade warm up as long as those before them did."""
+        warmup, adapts = max(self.tuning.warmup, self._origin // 2), self.config.step_size is None
+        return Schedule(self.tuning.leapfrog_steps, warmup, ENDLESS, adapts=adapts)
+
+    def least_work(self, at_least: int) -> Schedule:
+        """Give the transitions that no time limit spares."""
+        draws = max(at_least, 2 * self._each) - self.length
+        return self._schedule._replace(draws=draws) if draws > 0 else Schedule(1, 0, 0)
 
     def _jobs(self) -> list[tuple[ChainJob, int]]:
-        """Chains that take over after an upgrade warm up as long as those before them did."""
-        tuning, indices = self.tuning, self._origin * self.chains + np.arange(self.chains)
-        cases = self.source.cases(self.sampler.problem.student, NETWORK, indices, tuning.step_size)
-        warmup = max(tuning.warmup, self._origin // 2)
-        adapts = self.config.step_size is None
-        return [
-            (
-                ChainJob(cases, Schedule(tuning.leapfrog_steps, warmup, ENDLESS, adapts=adapts)),
-                self.chains,
-            )
-        ]
+        model, indices = self.sampler.problem.student, np.arange(self.chains)
+        indices += self._origin * self.chains
+        cases = self.source.cases(model, NETWORK, indices, self.tuning.step_size)
+        return [(ChainJob(cases, self._schedule), self.chains)]
 
     def _diagnose(self, draws: Statistics) -> dict[str, float]:
         found = self._predictors[0].result(self._first)
@@ -79,29 +83,30 @@ class SelfTuned(Inference):
 
     def infer(self) -> Sampled:
         """The evidence takes its turn before the chains' last stretch, which so gets all the time
-        that the evidence leaves."""
+        that the evidence leaves. The learners of `train` may take half of the time beforehand."""
         config, run, state = self.config, self.run, self.run.checkpointer.state
         seconds = config.time_limit or DEFAULT_SECONDS * (16 if config.target_rel_se else 1)
-        seconds = max(
-            seconds, state.setdefault("began", run.clock.run_s()) + seconds / 2
-        )  # For `train`.
+        end = max(seconds, state.setdefault("began", run.clock.run_s()) + seconds / 2)
         share = config.evidence * (SHARE_WITH_TARGET if config.target_se else EVIDENCE_SHARE)
-        tuning = Tuning.from_dict(run.checkpointer.once("tuning", lambda: self._tuning(seconds)))
         self.sampler.executor.resize(self._cases)
-        run.compile(self.sampler.executor)
+        tuning = Tuning.from_dict(run.checkpointer.once("tuning", lambda: self._tuning(seconds)))
         chains = SelfTunedChains(self.sampler, config, tuning, self.dataset)
         chains.follow(state)
         at_least = max(config.draws or 2, self.earlier.get("draws", 0))
-        work = Schedule(tuning.leapfrog_steps, tuning.warmup, at_least), chains.chains
-        if not chains.length:
-            run.foresee("the first draws", self.sampler.seconds([work]))
+        work = chains.least_work(at_least), chains.chains
+        run.foresee("the fewest draws that will do", self.sampler.seconds([work]))
 
-        sampled = chains.run(self._target, at_least, self._until("sampling", (1 - share) * seconds))
+        def draw_until(end: float) -> Sampled:
+            self.sampler.executor.resize(self._cases)
+            run.compile(self.sampler.executor)
+            return chains.run(self._target, at_least, self._until("sampling", end))
+
+        sampled = draw_until(end - share * seconds)
         self.plan |= {"stages": {"network": tuning.to_dict()}, "annealing_runs": {}}
         if share:
             own = share * (config.time_limit or (math.inf if config.target_se else DEFAULT_SECONDS))
             self._both_evidences(sampled, own)
-            sampled = chains.run(self._target, at_least, self._until("sampling", seconds))
+            sampled = draw_until(end)
         self.plan |= {"chains": chains.chains, "warmup": int(sampled.draws["draw"][0])}
         self._review(sampled)
         return sampled
@@ -109,7 +114,6 @@ class SelfTuned(Inference):
     def _tuning(self, seconds: float) -> dict[str, Any]:
         """A trajectory is cut short if the time would not give each chain some dozens of them."""
         config, sampler = self.config, self.sampler
-        sampler.executor.resize(self._cases)
         affordable = seconds / sampler.seconds([(Schedule(STEPS, 0, 1), self._cases)])
         steps = config.leapfrog_steps or int(np.clip(STEPS * affordable / 64, 4, STEPS))
         warmup = max(config.draws // 2, LEAST_DRAWS) if config.draws else 0
@@ -132,12 +136,11 @@ class SelfTuned(Inference):
     def _both_evidences(self, sampled: Sampled, seconds: float) -> None:
         """The GLM's is the cheaper, so it goes first, and leaves the network's most of the time."""
         now, found = self.run.clock.run_s(), dict[Stage, Annealed]()
-        of_network, end = (
-            self.config.student_model == "network",
-            self._deadline("annealing", now + seconds),
+        of_network, sampler = self.config.student_model == "network", self.glm_sampler()
+        until, end = (
+            self._deadline(f"annealing for {x} s", min(now + x, self.run.time_limit))
+            for x in (seconds / 3 if of_network else seconds, seconds)
         )
-        sampler = self.glm_sampler()
-        until = self._deadline("annealing the GLM", now + seconds / (3 if of_network else 1))
         found[annealing.GLM] = self._annealed(sampler, annealing.GLM, _first_step(sampler), until)
         if of_network:
             stretch = float(np.median(sampled.draws["stretch"][:, -1]))
@@ -159,6 +162,9 @@ class SelfTuned(Inference):
         if temperatures is None:
             return Annealed(weights, np.empty(0), fault="it needs more time than it had")
         at_least = max(at_least, annealing.FEWEST_RUNS)
+        if self.config.rungs:
+            work = Schedule(1, 0, 0, forward=temperatures), at_least
+            self.run.foresee("the fewest annealing runs", sampler.seconds([work]))
         annealed = annealer.run(temperatures, self._evidence_target, at_least, go_on)
         self.plan["stages"].setdefault(stage.name, {})["ladder"] = asdict(temperatures)
         self.plan["annealing_runs"][stage.name] = len(annealed.forward)
