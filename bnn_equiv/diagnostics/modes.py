@@ -18,6 +18,8 @@ MOST_SHARE = 0.25
 """Of the predictive spread, for the predictions' Monte Carlo error and for their drift. Either then
 adds a sixteenth to the expected squared error. It bounds the drift of the training loss too, in
 nats a row, which is the relative change in the spread that the noise makes."""
+FEWEST_STEPS = 1000
+"""Of a chain, after its warm-up. Over fewer, it may move too little for any drift to show."""
 CHANCE = 1e-4
 """Of a false alarm about a fit."""
 LEAST_COVERAGE = 0.85
@@ -40,10 +42,10 @@ def diagnose(draws: mixing.Draws, found: Predictions, n: int) -> dict[str, float
 
 def alarms(found: Mapping[str, float]) -> Iterator[str]:
     yield from mixing.step_alarms(found)
-    if found["rhat"] == mixing.WORST_RHAT:
-        yield "The chains are too short to be checked. Raise time_limit or draws."
-    elif mixing.converged(found):
+    if mixing.converged(found):
         return
+    if found["steps"] < FEWEST_STEPS or found["rhat"] == mixing.WORST_RHAT:
+        yield "The chains are too short to show whether they have settled. Raise time_limit."
     elif max(found["drift_share"], found["loss_drift"]) > MOST_SHARE:
         yield (
             "The chains have not settled: the predictions still drift by "

@@ -147,7 +147,7 @@ def verdict(*, apart=0.0, drift=0.0, falling=0.0):
     draws = {"monitor": values, "log_likelihood": 80 * falling * time + rng.normal(size=(8, 100))}
     means = values.mean(axis=1)
     found = Predictions(means.mean(axis=0), means.std(axis=0, ddof=1) / 8**0.5, np.ones(50))
-    mixing = {"frozen": 0, "acceptance": 0.8, "divergences": 0, "rhat": 2, "ess": 10}
+    mixing = {"frozen": 0, "acceptance": 0.8, "divergences": 0, "rhat": 2, "ess": 10, "steps": 1e4}
     (finding,) = modes.findings(mixing | modes.diagnose(draws, found, 80))
     return finding
 

@@ -19,7 +19,7 @@ OPTIONS = PLAIN | {"p": 3, "noise": 0.2, "quiet": True}
 def wide(monkeypatch):
     """x, y and x_new. Two new rows are in the span, and the others near it."""
     monkeypatch.setattr("bnn_equiv.commands.sample.dataset.LEAST_WEIGHTS", 0)
-    monkeypatch.setattr("bnn_equiv.commands.sample.fitting.WATCHED_ROWS", 2)
+    monkeypatch.setattr("bnn_equiv.commands.sample.experiments.WATCHED_ROWS", 2)
     rng = np.random.default_rng(0)
     x = rng.normal(size=(ROWS, D))
     return x, np.array([1.0, -0.6, 0.3, -1.1]), 0.8 * x + 0.6 * rng.normal(size=x.shape)

@@ -1,9 +1,9 @@
 """The work of `sample` where the noise or a variance is sampled.
 
 On a real table a pilot would take as long as the run, and its step would not suit the variances
-that the chains reach later. So each chain tunes its own step, and the first third to half of
-its draws, however many they come to be, is its warm-up. Such chains often settle in different modes. Every
-Monte Carlo error therefore comes from the spread between them.
+that the chains reach later. So each chain tunes its own step, and the first third to half of its
+draws, however many they come to be, is its warm-up. Such chains often settle in different modes.
+Every Monte Carlo error therefore comes from the spread between them.
 """
 
 import math
@@ -66,7 +66,10 @@ class SelfTunedChains(Chains):
 
     def _diagnose(self, draws: Statistics) -> dict[str, float]:
         found = self._predictors[0].result(self._first)
-        return super()._diagnose(draws) | modes.diagnose(draws, found, self.sampler.problem.n)
+        steps = {"steps": float((self.length - self._first) * self.tuning.leapfrog_steps)}
+        return (
+            super()._diagnose(draws) | modes.diagnose(draws, found, self.sampler.problem.n) | steps
+        )
 
     def _finished(self, found: Mapping[str, float], *, precise: bool) -> bool:
         target = self.config.target_rel_se
