@@ -127,7 +127,10 @@ def test_a_sweep_over_the_width_meets_the_quadrature_with_paired_differences(tmp
 
 @pytest.mark.parametrize("grid", [{"prior_variance": [1, 2]}, {"drop": ["age", "dose"]}])
 def test_points_are_paired_though_their_noises_or_columns_differ(grid):
-    options = OPTIONS | {"noise": "auto", "bayes": False}
+    options = {k: x for k, x in OPTIONS.items() if k not in grid} | {
+        "noise": "auto",
+        "bayes": False,
+    }
     study = bnn_equiv.sweep(job="train", grid=grid, **TABLES, **options)
     first, second = study.results.values()
     (change,) = bnn_equiv.report(study).differences
