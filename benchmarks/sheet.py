@@ -32,7 +32,7 @@ class Sheet:
         self, measure: str, found: Figure | float, target: float, unit: str, *, least: bool
     ) -> None:
         value, se = found if isinstance(found, Figure) else (found, 0.0)
-        lead = value - target if least else target - value
+        lead = float(value - target if least else target - value)
         verdict = ("met" if lead >= 0 else "**missed**") + (", within noise" * (abs(lead) < se))
         cells = [measure, f"{'≥' if least else '≤'} {target:g}", f"{found} {unit}".strip(), verdict]
         numbers = {"value": value, "se": se, "target": target, "least": least}
