@@ -82,9 +82,11 @@ def against_nuts(device: str, repeats: int) -> Sheet:
     the seconds times the mean square Monte Carlo error of the predictions, compilation aside."""
     header = ["table", "sampler", "chains", "seconds", "Monte Carlo error", "RMSE"]
     sheet = Sheet("Tables against NUTS", header)
-    for name in ("concrete", "energy", "kin8nm") if FOLDER in os.environ else ():
+    names = ("concrete", "energy", "kin8nm") if FOLDER in os.environ else ()
+    # The commands go first, as a process cannot safely fork once JAX runs in it.
+    runs = {name: sample(*split(name, 0), f"--no-evidence --device {device}") for name in names}
+    for name, done in runs.items():
         train, test = split(name, 0)
-        done = sample(train, test, f"--no-evidence --device {device}")
         chains, rows = done.result["plan"]["chains"], done.result["predictions"]
         seconds, means = nuts(train, test[0], chains, HANDICAP * done.run_s)
         found = {

@@ -268,7 +268,7 @@ def _transition(
     chain = jax.lax.cond(move["settles"], _settle, lambda chain, _: chain, chain, key)
 
     step_size = jnp.where(move["step_size"] > 0, move["step_size"], own_size * chain.stretch)
-    tempered = Tempered(target.posterior, move["power"], move["steps"])
+    tempered = Tempered(target.posterior, move["power"], move["steps"], move["exploring"])
     start = chain.state.scaled(move["power"])
     end, info = kernel.transition(key, start, tempered, step_size, move["steps"])
 

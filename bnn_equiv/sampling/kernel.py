@@ -26,6 +26,8 @@ class Tempered(NamedTuple):
     power: Array
     steps: Any = 1
     """Of the transition under way, for an integrator whose stages must read the same backwards."""
+    exploring: Any = False
+    """Whether the transition is so early in a warm-up that it need not keep the posterior."""
 
     def __call__(self, q: Array) -> tuple[Array, Array]:
         value, gradient = self.posterior.evaluate(q)

@@ -106,7 +106,7 @@ the excess of the acceptance over the kernel's aim."""
 MOVE = np.dtype(
     [(name, float) for name in ("power", "rise", "step_size", "gain")]
     + [(name, np.int32) for name in ("steps", "slot", "draw")]
-    + [(name, bool) for name in ("settles", "anchors")]
+    + [(name, bool) for name in ("settles", "anchors", "exploring")]
 )
 
 
@@ -128,6 +128,8 @@ class Schedule(NamedTuple):
     """If true, the chains start from the prior, at the likelihood's full power."""
     traced: bool = False
     """If true, the statistics are also taken at the MARKS of the warm-up."""
+    exploring: int = 0
+    """In so many first transitions of the warm-up, a kernel may do whatever finds a good mode."""
     adapts: bool = False
     """If true, each chain tunes its own step, ever more gently (Andrieu and Thoms 2008). Its
     first trajectories are short, as little is known yet of the step or of any variances."""
@@ -174,6 +176,7 @@ class Schedule(NamedTuple):
         drawn = (place == len(cycle) - 1) & (laps >= self.warmup)
         marked = self.traced & np.isin(numbers + 1, MARKS)
         moves["draw"] = np.select([drawn, marked], [laps - self.warmup, MARKED], NO_DRAW)
+        moves["exploring"] = numbers < self.exploring
         if self.adapts:
             moves["gain"] = 2 / (numbers + 3) ** 0.8
             moves["steps"] = np.minimum(moves["steps"], 8 + 2 * numbers)

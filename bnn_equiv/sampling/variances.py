@@ -2,6 +2,10 @@
 
 Two kinds of move take turns, since each is quick where the other is slow (Yu and Meng 2011). One
 holds the weights, and the other their standard normal coordinates u.
+
+While a chain is `exploring`, no variance of its hidden weights falls below its first value. Until
+the noise is low, an input with a subtle effect looks idle, and a chain that has shrunk its variance
+may never find that effect (Neal 1996).
 """
 
 from functools import cache, partial
@@ -20,9 +24,10 @@ LOOSE = 64.0
 """It is added to every stiffness, which keeps a step along the prior's own directions stable."""
 
 
-def redrawn(key: Array, posterior: Hierarchical, q: Array) -> Array:
+def redrawn(key: Array, target: Tempered, q: Array) -> Array:
     """Draw each variance given its weights, by Gibbs. Those are c u/|z|, and so depend only on the
     direction of the normal vector (u, z), whose length is drawn afresh. ℓ stays as it is."""
+    posterior: Hierarchical = target.posterior
     count = len(posterior.scales)
     groups = jnp.concatenate([posterior.members, jnp.arange(count)])
     lengths, fresh, sizes = (
@@ -31,7 +36,9 @@ def redrawn(key: Array, posterior: Hierarchical, q: Array) -> Array:
     )
     # ℓ itself depends on a variance whose weights are not in u.
     free = (jnp.append(posterior.scales, 0) > 0) & (sizes > 1)
-    return q * jnp.where(free, jnp.sqrt(fresh / lengths), 1)[groups]
+    most = jnp.append(posterior.first / abs(q[-count:]), 1)
+    factors = jnp.minimum(jnp.sqrt(fresh / lengths), jnp.where(target.exploring, most, jnp.inf))
+    return q * jnp.where(free, factors, 1)[groups]
 
 
 def walked(key: Array, target: Tempered, q: Array, value: Array, step_size: Array) -> Array:
@@ -72,7 +79,7 @@ def walked(key: Array, target: Tempered, q: Array, value: Array, step_size: Arra
         accepted = log_ndtr(threshold) < found - value + prior + proposal
         return (jnp.where(accepted, tried, z), jnp.where(accepted, found, value)), None
 
-    turns = jnp.stack([noise, last, hidden, hidden] * 2)
+    turns = jnp.stack([noise, last, *[hidden & ~jnp.asarray(target.exploring)] * 2] * 2)
     random = normals(key, (len(turns), 2), (len(turns), 2, len(z)))
     return jax.lax.scan(propose, (z, value), (turns, *random))[0][0]
 
@@ -94,7 +101,7 @@ class GivenVariances(NamedTuple):
     def end(self, target: Tempered, steps: Array, point: State) -> tuple[State, Info]:
         posterior: Hierarchical = target.posterior
         keys, kernel = jax.random.split(self.key, 3), self.kernel
-        q = redrawn(keys[0], posterior, point.position)
+        q = redrawn(keys[0], target, point.position)
         u, z = (
             posterior.split(q)[0],
             walked(keys[1], target, q, point.log_likelihood, self.step_size),

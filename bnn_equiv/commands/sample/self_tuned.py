@@ -29,6 +29,8 @@ from bnn_equiv.sampling.summary import Statistics
 
 STEPS, STEPS_A_RUNG = 64, 8
 """The most in one trajectory of a chain, and of an annealing run."""
+EXPLORING = 64
+"""The most transitions in which a chain explores, before its first draw."""
 LEAST_DRAWS = 128
 """Shorter chains may agree only because none has found the signal yet."""
 SMALL_ERROR = 0.025
@@ -51,7 +53,10 @@ class SelfTunedChains(Chains):
     def _schedule(self) -> Schedule:
         """Chains that take over after an upgrade warm up as long as those before them did."""
         warmup, adapts = max(self.tuning.warmup, self._origin // 2), self.config.step_size is None
-        return Schedule(self.tuning.leapfrog_steps, warmup, ENDLESS, adapts=adapts)
+        exploring = self.tuning.annealed_burn_in
+        return Schedule(
+            self.tuning.leapfrog_steps, warmup, ENDLESS, exploring=exploring, adapts=adapts
+        )
 
     def least_work(self, at_least: int) -> Schedule:
         """Give the transitions that no time limit spares."""
@@ -119,10 +124,16 @@ class SelfTuned(Inference):
         config, sampler = self.config, self.sampler
         affordable = seconds / sampler.seconds([(Schedule(STEPS, 0, 1), self._cases)])
         steps = config.leapfrog_steps or int(np.clip(STEPS * affordable / 64, 4, STEPS))
-        warmup = max(config.draws // 2, LEAST_DRAWS) if config.draws else 0
-        warmup = warmup if config.warmup is None else config.warmup
-        size = config.step_size or _first_step(sampler)
-        return Tuning(size, steps, warmup, config.draws or LEAST_DRAWS, 0, 0.0, False).to_dict()
+        if (warmup := config.warmup) is None and config.draws:
+            warmup = max(config.draws // 2, LEAST_DRAWS)
+        exploring = int(min(EXPLORING, affordable / 4 if warmup is None else warmup / 2))
+        size, warmup = (
+            config.step_size or _first_step(sampler),
+            exploring if warmup is None else warmup,
+        )
+        return Tuning(
+            size, steps, warmup, config.draws or LEAST_DRAWS, exploring, 0.0, False
+        ).to_dict()
 
     def _judge(self, sampled: Sampled) -> None:
         dataset, model = self.dataset, self.sampler.problem.student
