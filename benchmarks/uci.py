@@ -18,6 +18,7 @@ from numpyro import distributions as laws
 from numpyro.infer import NUTS, init_to_value
 
 from benchmarks.commands import Finished, call
+from benchmarks.figures import Figure
 from benchmarks.sheet import Sheet
 from bnn_equiv.execution.compiler import LARGE_STEP, compiler_options
 from bnn_equiv.posteriors.hierarchical import FIRST_NOISE, INPUT_SCALE, NOISE_SCALE
@@ -66,9 +67,8 @@ def scores(device: str, repeats: int) -> Sheet:
             np.array([run.result["estimates"][f"test_{key}"]["value"] for run in runs])
             for key in ("error", "log_likelihood", "coverage")
         )
-        print(name, errors**0.5, densities, coverages, [x.result["diagnostics"] for x in runs])
-        own, covered = float(f"{np.sqrt(errors).mean():.3g}"), round(100 * coverages.mean(), 1)
-        found, longest = round(densities.mean(), 2), round(max(run.seconds for run in runs))
+        own, found = Figure.mean_of(np.sqrt(errors)), Figure.mean_of(densities)
+        covered, longest = round(100 * coverages.mean(), 1), round(max(x.seconds for x in runs))
         sound = f"{sum(run.result['status'] == 'ok' for run in runs)} of {len(runs)}"
         sheet.add(name, own, rmse, found, density, f"{covered}%", sound, longest)
         sheet.at_most(f"{name}: RMSE", own, rmse, "")

@@ -366,9 +366,11 @@ def _predictions(result: Result, ax: Axes) -> Axes:
 
 
 def _losses(result: Result, ax: Axes) -> Axes:
-    """Draw each chain's training loss. Chains that agree form one band."""
+    """Draw each chain's training loss, or its noise if that is sampled, since the loss is then near
+    1 whatever the fit. Chains that agree form one band."""
     assert result.draws is not None
-    loss = result.draws["posterior"]["loss"]
-    ax.plot(loss["draw"], loss.to_numpy().T, linewidth=0.7, alpha=0.7)
-    ax.set(xlabel="draw", ylabel="training loss")
+    posterior = result.draws["posterior"]
+    name, label = ("noise", "noise Δ") if "noise" in posterior else ("loss", "training loss")
+    ax.plot(posterior["draw"], posterior[name].to_numpy().T, linewidth=0.7, alpha=0.7)
+    ax.set(xlabel="draw", ylabel=label)
     return finish(ax)

@@ -5,7 +5,7 @@ holds the weights, and the other their standard normal coordinates u.
 
 While a chain is `exploring`, no variance of its hidden weights falls below its first value. Until
 the noise is low, an input with a subtle effect looks idle, and a chain that has shrunk its variance
-may never find that effect (Neal 1996).
+may never find that effect.
 """
 
 from functools import cache, partial
@@ -51,10 +51,8 @@ def walked(key: Array, target: Tempered, q: Array, value: Array, step_size: Arra
     (u, z), rows = posterior.split(q), len(posterior.data.y) + posterior.zero_rows
     numbers = jnp.arange(len(z))
     groups = Groups.of(numbers, posterior.model)
-    noise, last = (
-        numbers == groups.noise,
-        jnp.isin(numbers, jnp.array([groups.later[-1], groups.biases[-1]])),
-    )
+    noise = numbers == groups.noise
+    last = (numbers == groups.later[-1]) | (numbers == groups.biases[-1])
     hidden = ~(noise | last)
 
     def reach(z: Array) -> Array:
@@ -64,10 +62,8 @@ def walked(key: Array, target: Tempered, q: Array, value: Array, step_size: Arra
 
     def propose(carry: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[Any, None]:
         (z, value), (chosen, (shared, threshold), (moves, own)) = carry, row
-        few, fine = (
-            (4.0 * len(z)) ** (-ndtr(shared) / 2),
-            (1 + target.power * rows) ** (-ndtr(own) / 2),
-        )
+        few = (4.0 * len(z)) ** (-ndtr(shared) / 2)  # The more groups move, the less each may.
+        fine = (1 + target.power * rows) ** (-ndtr(own) / 2)
         moves *= chosen & (posterior.scales > 0)
         change = 2 * moves * jnp.where(hidden, few, fine) * reach(z)
         tried = z * jnp.exp(change)
@@ -102,10 +98,8 @@ class GivenVariances(NamedTuple):
         posterior: Hierarchical = target.posterior
         keys, kernel = jax.random.split(self.key, 3), self.kernel
         q = redrawn(keys[0], target, point.position)
-        u, z = (
-            posterior.split(q)[0],
-            walked(keys[1], target, q, point.log_likelihood, self.step_size),
-        )
+        z = walked(keys[1], target, q, point.log_likelihood, self.step_size)
+        u = posterior.split(q)[0]
 
         stiffness = target.power * posterior.stiffness(z)[posterior.members]
         h = jnp.minimum(self.step_size / jnp.sqrt(LOOSE + stiffness), 1)

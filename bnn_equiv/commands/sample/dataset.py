@@ -27,14 +27,14 @@ from bnn_equiv.results.forecast import digest
 from bnn_equiv.results.result import HYPERPRIOR, Fingerprints
 from bnn_equiv.sampling.summary import Statistics
 
-LEAST_WEIGHTS = 10**5
+LEAST_WEIGHTS = 10**4
 SPARE = 16
 """These further coordinates stand for all directions outside the span."""
 
 
 def pays(model: Model, rows: int) -> bool:
-    """The span is used if the first layer has LEAST_WEIGHTS, and at least half of them go."""
-    large = model.d * model.widths[0] >= LEAST_WEIGHTS and model.d >= 2 * (rows + SPARE)
+    """The span is used if the first layer has over LEAST_WEIGHTS, and half of them go."""
+    large = model.d * model.widths[0] > LEAST_WEIGHTS and model.d >= 2 * (rows + SPARE)
     return large and model.prior.gaussian and model.prior.rotation_invariant
 
 

@@ -17,6 +17,7 @@ from bnn_equiv.commands.sample import annealing
 from bnn_equiv.commands.sample.annealing import Annealed, Annealer
 from bnn_equiv.commands.sample.chains import ENDLESS, Chains, Sampled
 from bnn_equiv.commands.sample.inference import Inference
+from bnn_equiv.config.model import AUTO
 from bnn_equiv.diagnostics import mixing, modes
 from bnn_equiv.estimators.prediction import BATCHES
 from bnn_equiv.execution.sampler import ChainJob, Sampler
@@ -71,18 +72,16 @@ class SelfTunedChains(Chains):
 
     def _diagnose(self, draws: Statistics) -> dict[str, float]:
         found = self._predictors[0].result(self._first)
-        steps = {"steps": float((self.length - self._first) * self.tuning.leapfrog_steps)}
-        return (
-            super()._diagnose(draws) | modes.diagnose(draws, found, self.sampler.problem.n) | steps
-        )
+        own = modes.diagnose(draws, found, self.sampler.problem.n)
+        own["steps"] = float((self.length - self._first) * self.tuning.leapfrog_steps)
+        return super()._diagnose(draws) | own
 
     def _finished(self, found: Mapping[str, float], *, precise: bool) -> bool:
-        target = self.config.target_rel_se
-        precise = precise if target else found["error_share"] <= SMALL_ERROR
-        return bool(
-            found["frozen"]
-            or (precise and (mixing.converged(found) or (target and not any(modes.alarms(found)))))
-        )
+        """Without a target, chains that have not met go on for as long as they may."""
+        if self.config.target_rel_se:
+            return bool(found["frozen"]) or (precise and not any(modes.alarms(found)))
+        small = found["error_share"] <= SMALL_ERROR
+        return bool(found["frozen"]) or (small and mixing.converged(found))
 
 
 @dataclass
@@ -127,25 +126,20 @@ class SelfTuned(Inference):
         if (warmup := config.warmup) is None and config.draws:
             warmup = max(config.draws // 2, LEAST_DRAWS)
         exploring = int(min(EXPLORING, affordable / 4 if warmup is None else warmup / 2))
-        size, warmup = (
-            config.step_size or _first_step(sampler),
-            exploring if warmup is None else warmup,
-        )
-        return Tuning(
-            size, steps, warmup, config.draws or LEAST_DRAWS, exploring, 0.0, False
-        ).to_dict()
+        size, draws = config.step_size or _first_step(sampler), config.draws or LEAST_DRAWS
+        warmup = exploring if warmup is None else warmup
+        return Tuning(size, steps, warmup, draws, exploring, 0.0, resolved=False).to_dict()
 
     def _judge(self, sampled: Sampled) -> None:
+        """The noise's error bar is its posterior's spread, with the chains' own error."""
         dataset, model = self.dataset, self.sampler.problem.student
         self.findings += modes.findings(sampled.diagnostics)
-        if self.config.noise == "auto":
+        if self.config.noise == AUTO:
             unit = dataset.units.noise_unit(model.channel.outcomes)
             noises = unit * sampled.draws["noise"]
             se = self.monte_carlo["noise"] = noises.mean(axis=1).std(ddof=1) / len(noises) ** 0.5
-            interval = np.quantile(noises, [0.025, 0.975]).tolist()
-            self.estimates["noise"] = Estimate(
-                noises.mean(), math.hypot(noises.std(), se), interval
-            )
+            ends = np.quantile(noises, [0.025, 0.975]).tolist()
+            self.estimates["noise"] = Estimate(noises.mean(), math.hypot(noises.std(), se), ends)
 
     def _both_evidences(self, sampled: Sampled, seconds: float) -> None:
         """The GLM's is the cheaper, so it goes first, and leaves the network's most of the time."""
