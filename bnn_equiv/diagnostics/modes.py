@@ -12,7 +12,6 @@ from scipy.special import bdtr, chdtri
 from bnn_equiv.diagnostics import mixing
 from bnn_equiv.diagnostics.branches import ChainMean, drift
 from bnn_equiv.diagnostics.findings import Finding, alarm
-from bnn_equiv.estimators.prediction import Predictions
 
 MOST_SHARE = 0.25
 """Of the predictive spread, for the predictions' Monte Carlo error and for their drift. Either then
@@ -25,15 +24,15 @@ CHANCE = 1e-4
 LEAST_COVERAGE = 0.85
 
 
-def diagnose(draws: mixing.Draws, found: Predictions, n: int) -> dict[str, float]:
-    """Give root mean squares over rows, in units of each row's predictive spread. A drift is the
-    change between the halves of the draws that all chains share, without their noise."""
-    sd = np.maximum(found.sd, np.median(found.sd))  # A chance near 0 or 1 has almost no spread.
+def diagnose(draws: mixing.Draws, se: np.ndarray, sd: np.ndarray, n: int) -> dict[str, float]:
+    """Give root mean squares over rows, in units of each row's predictive spread `sd`. A drift is
+    the change between the halves of the draws that all chains share, without their noise."""
+    sd = np.maximum(sd, np.median(sd))  # A chance near 0 or 1 has almost no spread.
     watched = draws["monitor"].shape[-1]
     moves = ChainMean.of(drift(draws["monitor"].T.swapaxes(1, 2)) / sd[:watched, None])
     loss = ChainMean.of(drift(draws["log_likelihood"])[None] / n)
     shares = {
-        "error_share": np.mean((found.se / sd) ** 2),
+        "error_share": np.mean((se / sd) ** 2),
         "drift_share": max(np.mean(moves.means**2 - moves.variances), 0),
         "loss_drift": max(loss.value**2 - 4 * loss.se**2, 0),
     }

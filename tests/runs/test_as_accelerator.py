@@ -22,6 +22,7 @@ from bnn_equiv.runs.context import running
 from bnn_equiv.runs.progress import Clock
 from bnn_equiv.sampling.schedule import Temperatures
 from tests.helpers import TINY
+from tests.oracles import Known, assert_agrees
 
 RUN = TINY | {"precision": "float64", "datasets": 10}
 LADDER = Temperatures((2, 3), (1, 2), 1.5)
@@ -61,11 +62,13 @@ def test_an_annealing_round_that_would_be_late_is_shortened_and_not_dropped(monk
 
     def sample(jobs):
         used.extend(len(job.cases.t) for job in jobs.values())
-        return dict.fromkeys(jobs, rng.normal(size=2 * used[-1]))
+        return dict.fromkeys(
+            jobs, Mock(weights=rng.normal(size=2 * used[-1]), **{"summary.last": {}})
+        )
 
     sampler.sample, sampler.seconds = sample, lambda work: sum(cases for _, cases in work)
     sampler.executor.compile = Mock()
-    monkeypatch.setattr(annealing, "log_weights", np.asarray)
+    monkeypatch.setattr(annealing, "log_weights", lambda replicas: replicas.weights)
     model, config = estimator.problem.student, resolve(None, {})
     annealer = annealing.Annealer(sampler, config, model, annealing.FORWARD, Mock(state={}))
     annealed = annealer.run(LADDER, 1e-3, 0, lambda _, seconds: sum(used) + seconds <= 100)
@@ -116,3 +119,20 @@ def test_sample_anneals_in_fewer_rounds_and_predicts_on_the_device(as_accelerato
         ours = found.estimates[name]
         assert (ours.value, ours.se) == pytest.approx((estimate.value, estimate.se), rel=1e-6)
     np.testing.assert_allclose(found.draws["weights"]["W"], expected.draws["weights"]["W"], 1e-6)
+
+
+@pytest.mark.exhaustive
+def test_sampled_variances_give_the_answers_of_the_cpu(as_accelerator):
+    x = np.random.default_rng(0).normal(size=(12, 3))
+    options = {"data": (x[:8, 1:], x[:8, 0]), "predict": x[8:, 1:], "p": 3, "quiet": True}
+    options |= {"target_se": 0.1, "target_rel_se": 0.03}
+    expected = bnn_equiv.sample(**options)
+    as_accelerator(memory=5e8)
+    found = bnn_equiv.sample(**options, seed=1)
+    assert found.plan["chains"] > expected.plan["chains"]
+    for name in "log_evidence", "glm_log_evidence":
+        assert_agrees(found.estimates[name], Known(*expected.estimates[name].values()), max_se=0.1)
+    for own, theirs in zip(found.predictions, expected.predictions, strict=True):
+        assert_agrees(
+            Known(own["mean"], own["se"]), Known(theirs["mean"], theirs["se"]), max_se=0.05
+        )

@@ -72,7 +72,7 @@ class SelfTunedChains(Chains):
 
     def _diagnose(self, draws: Statistics) -> dict[str, float]:
         found = self._predictors[0].result(self._first)
-        own = modes.diagnose(draws, found, self.sampler.problem.n)
+        own = modes.diagnose(draws, found.se, found.sd, self.sampler.problem.n)
         own["steps"] = float((self.length - self._first) * self.tuning.leapfrog_steps)
         return super()._diagnose(draws) | own
 
