@@ -281,7 +281,9 @@ def _transition(
     anchor, since = jax.lax.cond(
         move["anchors"], lambda: (state, jnp.zeros_like(work)), lambda: (chain.anchor, chain.work)
     )
-    stretch = chain.stretch * jnp.exp(move["gain"] * (info.acceptance - kernel.acceptance))
+    # As in the pilot, a divergence counts as five rejections. No one transition halves the step.
+    excess = info.acceptance - 4 * info.diverged - kernel.acceptance
+    stretch = chain.stretch * jnp.maximum(jnp.exp(move["gain"] * excess), 0.5)
     chain = Chain(chain.keys, state, anchor, since, chain.moments, counts, stretch)
     return chain._replace(moments=_read(move, chain, target))
 

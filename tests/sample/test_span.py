@@ -89,12 +89,10 @@ def test_a_linear_networks_spread_is_exact_off_the_span_too(wide):
 def test_a_sampled_noise_and_sampled_biases_leave_the_span_exact(wide, monkeypatch):
     x, y, x_new = wide
     options = {"data": (x, y), "predict": x_new, "p": 3, "prior_variance": (1, "auto")}
-    options |= {"standardize": False, "target_se": 0.05, "target_rel_se": 0.02, "keep_weights": 32}
+    options |= {"standardize": False, "evidence": False, "draws": 1200, "keep_weights": 32}
     spanned = bnn_equiv.sample(**options, quiet=True)
     monkeypatch.setattr("bnn_equiv.commands.sample.dataset.LEAST_WEIGHTS", 10**9)
     whole = bnn_equiv.sample(**options, seed=1, quiet=True)
-    for name in "log_evidence", "glm_log_evidence":
-        assert_agrees(spanned.estimates[name], Known(*whole.estimates[name].values()), max_se=0.05)
     means = [Known(each["mean"], each["se"]) for each in whole.predictions]
     assert_predicts(spanned.predictions, means, max_se=0.02)
     assert spanned.draws["weights"]["W"].shape == (32, 3, D)

@@ -34,6 +34,8 @@ EXPLORING = 64
 """The most transitions in which a chain explores, before its first draw."""
 LEAST_DRAWS = 128
 """Shorter chains may agree only because none has found the signal yet."""
+PATIENCE = 16 * DEFAULT_SECONDS
+"""Without a time limit, the chains pursue their target this long, and so does the GLM's ln Z."""
 SMALL_ERROR = 0.025
 """By default the chains stop once the Monte Carlo error is this share of the predictive spread."""
 EVIDENCE_SHARE, SHARE_WITH_TARGET = 0.25, 0.5
@@ -92,7 +94,7 @@ class SelfTuned(Inference):
         """The evidence takes its turn before the chains' last stretch, which so gets all the time
         that the evidence leaves. The learners of `train` may take half of the time beforehand."""
         config, run, state = self.config, self.run, self.run.checkpointer.state
-        seconds = config.time_limit or DEFAULT_SECONDS * (16 if config.target_rel_se else 1)
+        seconds = config.time_limit or (PATIENCE if config.target_rel_se else DEFAULT_SECONDS)
         end = max(seconds, state.setdefault("began", run.clock.run_s()) + seconds / 2)
         share = config.evidence * (SHARE_WITH_TARGET if config.target_se else EVIDENCE_SHARE)
         self.sampler.executor.resize(self._cases)
@@ -145,9 +147,10 @@ class SelfTuned(Inference):
         """The GLM's is the cheaper, so it goes first, and leaves the network's most of the time."""
         now, found = self.run.clock.run_s(), dict[Stage, Annealed]()
         of_network, sampler = self.config.student_model == "network", self.glm_sampler()
+        of_glm = min(seconds / 3 if of_network else seconds, self.config.time_limit or PATIENCE)
         until, end = (
             self._deadline(f"annealing for {x} s", min(now + x, self.run.time_limit))
-            for x in (seconds / 3 if of_network else seconds, seconds)
+            for x in (of_glm, seconds)
         )
         found[annealing.GLM] = self._annealed(sampler, annealing.GLM, _first_step(sampler), until)
         if of_network:
