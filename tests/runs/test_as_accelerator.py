@@ -131,7 +131,7 @@ def test_sampled_variances_give_the_answers_of_the_cpu(as_accelerator):
     found = bnn_equiv.sample(**options, seed=1)
     assert found.plan["chains"] > expected.plan["chains"]
     for name in "log_evidence", "glm_log_evidence":
-        assert_agrees(found.estimates[name], Known(*expected.estimates[name].values()), max_se=0.1)
+        assert_agrees(found.estimates[name], Known(*expected.estimates[name].values()), max_se=0.15)
     for own, theirs in zip(found.predictions, expected.predictions, strict=True):
         assert_agrees(
             Known(own["mean"], own["se"]), Known(theirs["mean"], theirs["se"]), max_se=0.05

@@ -160,7 +160,8 @@ def prior_draws(X, p, draws=2_000_000):
     rng = np.random.default_rng(3)
 
     def weights(law, groups, shape):
-        return np.sqrt(law.rvs((draws, *groups), rng)) * rng.normal(size=(draws, *shape))
+        variances = law.kwds["scale"] / rng.gamma(0.5, size=(draws, *groups))
+        return np.sqrt(variances) * rng.normal(size=(draws, *shape))
 
     d = X.shape[1]
     units = np.tanh(weights(INPUT, (1, d), (p, d)) @ X.T + weights(OTHER, (1, 1), (p, 1)))
@@ -172,7 +173,10 @@ def prior_draws(X, p, draws=2_000_000):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("labels", [[-1.1, 0.3, 1.2, 0.1], [-1, 1, 1, -1]], ids=["real", "signs"])
 def test_the_default_network_and_its_glm_meet_brute_force(labels):
+    """Two rows are alike, so that no weights fit all labels. A mode without noise would hold some
+    chains for thousands of draws."""
     x, y = np.random.default_rng(4).normal(size=(7, 2)), np.array(labels, float)
+    x[3] = x[2]
     options = RAW | {"data": (x[:4], y), "predict": x[4:], "p": 3, "target_se": 0.04}
     for student, s in zip(("network", "glm"), prior_draws(x / np.sqrt(2), 3), strict=True):
         if set(labels) == {-1, 1}:
