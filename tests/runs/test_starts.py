@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 import bnn_equiv
 from bnn_equiv.diagnostics.branches import ChainMean
 from bnn_equiv.sampling.schedule import MARKS, Schedule
-from tests.helpers import TINY, exhaustive
+from tests.helpers import PLAIN, TINY, exhaustive
 from tests.oracles import Known, assert_agrees, mean_of
 from tests.runs.test_checkpoints import assert_same, meter  # noqa: F401
 from tests.runs.test_oracles import IDENTITY_ROW
@@ -228,6 +228,7 @@ def test_sample_reports_two_branches_if_its_chains_raise_no_alarm(monkeypatch):
 def test_sample_starts_at_given_weights_on_the_users_data():
     crawl = {"step_size": 1e-6, "leapfrog_steps": 1, "warmup": 0, "draws": 4, "evidence": False}
     data, options = (np.eye(2), [0.5, -1.0]), {"p": 3, "keep_weights": 2, "sampler": "rotation"}
+    options |= PLAIN | {"noise": 0.1}
     result = bnn_equiv.sample(data=data, start=GIVEN, **options | crawl, time_limit=1, quiet=True)
     assert result.status == "unreliable"
     for name, layer in GIVEN.items():
