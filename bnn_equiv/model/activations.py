@@ -20,7 +20,6 @@ from bnn_equiv.config.resolve import find, name_of
 from bnn_equiv.numerics.host import blaming, evaluate, on_host
 from bnn_equiv.numerics.quadrature import (
     FAR_REACH,
-    Rule,
     Unresolved,
     adaptive_rule,
     fine_rule,
@@ -71,15 +70,11 @@ def try_elementwise(spec: Function, own: Callable, option: str) -> tuple[Element
     reach = 4 * (fine[1] - fine[0]) * np.maximum(abs(slopes[1:]), abs(slopes[:-1]))
     continuous = bool(np.all(abs(steps) <= reach + rounding))
     monotone = bool(np.all(steps >= -rounding) or np.all(steps <= rounding))
-    fingerprint = *values.ravel().tolist(), *_integrals(function)
-    return Elementwise(name, function, continuous, fingerprint, origin), monotone
-
-
-def _integrals(function: Callable[[Array], Array]) -> list[float]:
-    """Return Gaussian means, which notice a change between the points of any coarse grid."""
+    # Gaussian means notice a change between the points of any coarse grid.
     z, w = fine_rule()
-    values = np.arcsinh(np.nan_to_num(evaluate(function, np.outer([0.1, 1, 10], z))))
-    return [*(values @ w).tolist(), *(values @ (w * z)).tolist()]
+    wide = np.arcsinh(np.nan_to_num(evaluate(function, np.outer([0.1, 1, 10], z))))
+    fingerprint = np.concatenate([values.ravel(), wide @ w, wide @ (w * z)])
+    return Elementwise(name, function, continuous, tuple(fingerprint.tolist()), origin), monotone
 
 
 @dataclass(frozen=True)
@@ -92,20 +87,6 @@ class Activation(Elementwise):
     """Where a closed form exists, it gives E φ(u)φ(v) from Var u, Var v and Cov(u, v)."""
     slope_kernel: Callable[[Array, Array, Array], Array] | None = None
     """It gives E φ′(u)φ′(v) in the same way."""
-
-
-class Constants(NamedTuple):
-    """φ(gain × Z) = ρZ + a remainder with second moment ε, which includes the mean's square."""
-
-    rho: float
-    epsilon: float
-    mean: float
-    odd: bool
-
-    @property
-    def size(self) -> float:
-        """The root of φ's mean square."""
-        return math.sqrt(self.rho**2 + self.epsilon)
 
 
 def identity(x: Array) -> Array:
@@ -188,43 +169,49 @@ def get_activation(spec: Function) -> Activation:
     return Activation(**vars(tried), smooth=None if tried.has_gradient else False)
 
 
+class Constants(NamedTuple):
+    size: float
+    """The root of φ's mean square."""
+    odd: bool
+    even: bool
+
+
 @lru_cache(maxsize=64)
 def constants(activation: Activation, gain: float) -> Constants:
-    """Compute ρ = E[Zφ] and ε = Eφ² − ρ² by quadrature."""
-
-    def jumps(values: np.ndarray) -> np.ndarray:
-        values = np.arcsinh(values)
-        return unlike_polynomial(values, 1e-10 * abs(values).max())
-
-    may_jump_anywhere = not (activation.has_gradient or activation.kernel)
-    z, w = _adapted(activation, gain, jumps) if may_jump_anywhere else fine_rule()
-    values = evaluate(activation.function, gain * z)
+    """Describe φ(gain × Z), or refuse it if it has no mean square."""
+    z, w = fine_rule()
+    values, mirrored = evaluate(activation.function, np.outer([gain, -gain], z))
     with np.errstate(over="ignore", invalid="ignore"):
         mass = w * values**2
     if not 0 < mass.sum() < np.inf or mass[abs(z) > FAR_REACH - 1].sum() > 1e-12 * mass.sum():
         reason = f"{activation.name} needs a finite, non-zero mean square on Gaussian inputs"
         raise ConfigError(reason, "activation", "gain")
-    odd = w @ (values + evaluate(activation.function, -gain * z)) ** 2 < 1e-20 * mass.sum()
-    return Constants(*_projected(z, w, values), bool(odd))
+    odd, even = np.square([values + mirrored, values - mirrored]) @ w < 1e-20 * mass.sum()
+    return Constants(math.sqrt(mass.sum()), bool(odd), bool(even))
 
 
-def _projected(z: np.ndarray, w: np.ndarray, values: np.ndarray) -> tuple[float, float, float]:
-    """Return ρ, ε and the mean from φ's values on a rule. One that is only rounding becomes 0."""
-    rounding = 1e-12 * math.sqrt(w @ values**2)
-    rho, mean = (float(x) if abs(x) > rounding else 0.0 for x in (w @ (z * values), w @ values))
-    epsilon = float(w @ (values - rho * z) ** 2)
-    return rho, epsilon if epsilon > rounding**2 else 0.0, mean
+def sampled_on_rule(activation: Activation, scale: float) -> tuple[np.ndarray, ...]:
+    """Return the nodes and weights of a rule that follows φ(scale × Z), and φ's values there."""
+    phi, tolerance = (
+        partial(evaluate, activation.function),
+        constants(activation, scale).size / 1e10,
+    )
+    try:
+        z, w = adaptive_rule(lambda z: unlike_polynomial(phi(scale * z), tolerance))
+    except Unresolved as error:
+        raise ConfigError(f"{activation.name}: {error}", "activation", "gain") from None
+    return z, w, phi(scale * z)
 
 
 class WideKernel(NamedTuple):
-    """A wide layer's outputs at two inputs have the mean product `shared` + ρ² x·x′/d, to first
-    order in x·x′/d. At one input, ε is added."""
+    """A wide layer's outputs at two inputs have the mean product `mean`² + `scatter` + ρ² x·x′/d,
+    to first order in x·x′/d. At one input, ε is added."""
 
     rho: float
     epsilon: float
-    shared: float
     mean: float
-    """That of one output. Its square is a part of `shared`, and the rest differs between units."""
+    scatter: float
+    """The variance between the units of their means over the inputs."""
 
 
 @lru_cache(maxsize=256)
@@ -242,55 +229,40 @@ def wide_kernel(
     m_l = Eφ(√m_{l−1} Z)² and ρ_l = E[Zφ(√m_{l−1} Z)]/√m_{l−1}, with ρ = Πρ_l and ε = m_L − ρ²m₀
     (Cui, Krzakala, Zdeborová 2023; Camilli, Tieplova, Bergamin, Barbier, COLT 2025).
     """
-    rho, epsilon, shared, mean = math.sqrt(mean_square), 0.0, 0.0, 0.0
-    for layer, (gain, bias) in enumerate(zip_longest(gains, biases, fillvalue=0.0)):
+    rho, epsilon, shared = math.sqrt(mean_square), 0.0, 0.0
+    for layer, (gain, bias) in enumerate(zip_longest(gains, biases, fillvalue=0.0), start=1):
         rho, epsilon, shared = gain * rho, gain**2 * epsilon, gain**2 * shared + bias
         if not intercept:
             epsilon, shared = epsilon + shared, 0.0
         # Deep in a network, all inputs may give one output.
         sd = math.sqrt(max(rho**2 + epsilon, 1e-18 * shared))
-        slope, remainder, shared, mean = _layer(activation, sd, shared)
+        slope, remainder, mean, scatter = _layer(activation, sd, shared)
         # Adding up the remainders spares ε the cancellation in m_L − ρ².
         rho, epsilon = rho * slope / sd, epsilon * (slope / sd) ** 2 + remainder
+        shared = mean**2 + scatter
         if not 1e-30 < (square := rho**2 + epsilon + shared) < 1e30:
-            reason = f"the signal's variance is {square:.0e} after layer {layer + 1}"
+            reason = f"the signal's variance is {square:.0e} after layer {layer}"
             raise ConfigError(f"{reason}, too far from 1 to compute with", "gain", "depth")
-        if not intercept:
-            epsilon, shared, mean = epsilon + shared, 0.0, 0.0
-    return WideKernel(rho / math.sqrt(mean_square), epsilon, shared, mean)
+    rest = (epsilon, mean, scatter) if intercept else (epsilon + shared, 0.0, 0.0)
+    return WideKernel(rho / math.sqrt(mean_square), *rest)
 
 
 def _layer(activation: Activation, sd: float, shared: float) -> WideKernel:
-    """Project φ(c + sd × Z) on 1 and Z for each c, and average the squares over c ~ N(0, `shared`).
-    For each c, the rule in Z closes in on the point where φ's argument is 0."""
-    if not shared:
-        z, w, values = sampled_on_rule(activation, sd)
-        mean = _projected(z, w, values)[2]
-        return WideKernel(*_projected(z, w, values - mean)[:2], mean**2, mean)
-    size = constants(activation, math.sqrt(sd**2 + shared)).size
-    even, close = np.linspace(-10, 10, 81), np.outer([-1, 1], 0.5 ** np.arange(3, 14)).ravel()
-    c, chances = rule_on_panels(np.union1d(even, close), 8)
-    zero = -math.sqrt(shared) / sd * c[:, None]
-    edges = np.hstack([np.tile(even, (len(c), 1)), (zero + np.append(close, 0)).clip(-10, 10)])
-    z, w = rule_on_panels(np.sort(edges), 8)
-    values = evaluate(activation.function, sd * (z - zero))
-    means, slopes = (np.sum(w * values * each, axis=1, keepdims=True) for each in (1, z))
-    left = np.sum(w * (values - means - slopes * z) ** 2, axis=1)
-    found = chances @ np.column_stack([slopes**2, left, means**2, means])
-    slope, *rest = np.where(abs(found) > 1e-20 * size ** np.array([2, 2, 2, 1]), found, 0).tolist()
-    return WideKernel(math.sqrt(slope), rest[0], rest[1], rest[2] * (abs(rest[2]) > 1e-12 * size))
-
-
-def sampled_on_rule(activation: Activation, scale: float) -> tuple[np.ndarray, ...]:
-    """Return the nodes and weights of a rule that follows φ(scale × Z), and φ's values there."""
-    size = constants(activation, scale).size  # It refuses a φ that has no mean square.
-    z, w = _adapted(activation, scale, lambda values: unlike_polynomial(values, 1e-10 * size))
-    return z, w, evaluate(activation.function, scale * z)
-
-
-def _adapted(activation: Activation, gain: float, rough: Callable[..., np.ndarray]) -> Rule:
-    """Return an adaptive rule for φ(gain × Z). `rough` judges φ's values on each panel."""
-    try:
-        return adaptive_rule(lambda z: rough(evaluate(activation.function, gain * z)))
-    except Unresolved as error:
-        raise ConfigError(f"{activation.name}: {error}", "activation", "gain") from None
+    """Project φ(c + sd × Z) on 1 and Z for each c, and average over c ~ N(0, `shared`). A part of φ
+    that is only rounding becomes 0."""
+    rounding = 1e-12 * constants(activation, math.sqrt(sd**2 + shared)).size
+    if shared:  # For each c, the rule in Z closes in on the point where φ's argument is 0.
+        even, close = np.linspace(-10, 10, 81), np.outer([-1, 1], 0.5 ** np.arange(3, 14)).ravel()
+        c, chances = rule_on_panels(np.union1d(even, close), 8)
+        zero = -math.sqrt(shared) / sd * c[:, None]
+        edges = np.hstack([np.tile(even, (len(c), 1)), (zero + np.append(close, 0)).clip(-10, 10)])
+        z, w = rule_on_panels(np.sort(edges), 8)
+        values = evaluate(activation.function, sd * (z - zero))
+    else:
+        chances, (z, w, values) = np.ones(1), np.atleast_2d(*sampled_on_rule(activation, sd))
+    means, slopes = (np.sum(w * values * each, axis=1) for each in (1, z))
+    left = np.sum(w * (values - means[:, None] - slopes[:, None] * z) ** 2, axis=1)
+    slope, mean = np.sqrt(chances @ slopes**2) if shared else slopes[0], chances @ means
+    parts = slope, np.sqrt(chances @ left), mean, np.sqrt(chances @ (means - mean) ** 2)
+    slope, remainder, mean, scatter = (float(x) if abs(x) > rounding else 0.0 for x in parts)
+    return WideKernel(slope, remainder**2, mean, scatter**2)

@@ -176,9 +176,9 @@ class Likelihood(PrecisePytree):
     noise: Scalar
     unit: Scalar
     """A power of 2 near the standard deviation of s."""
-    temperature: Scalar | None = field(default=None, kw_only=True)
-    """If there is one, a student weighs its training labels by P_out to the power 1/T. The law of a
-    label, which the methods below give, stays P_out."""
+    temperature: Scalar = field(default=1.0, kw_only=True)
+    """A student weighs its training labels by P_out to the power 1/T. The law of a label, which the
+    methods below give, stays P_out."""
     flip = 0.0
     """The chance η that a label is negated."""
 
@@ -315,8 +315,7 @@ def _try_channel(
     s, z = np.meshgrid([-2.3, -0.9, -0.2, 0.1, 0.6, 1.7], quantiles, indexing="ij")
     with blaming("readout", f"{name} must act on JAX arrays, as bnn_equiv.Channel says"), on_host():
         outcomes = None if inner.outcomes is None else tuple(sorted(map(float, inner.outcomes)))
-        traits = outcomes, bool(inner.has_gradient), bool(inner.many_modes)
-        channel = OwnChannel(inner, (), *traits)
+        channel = OwnChannel(inner, (), outcomes, bool(inner.has_gradient), bool(inner.many_modes))
         y = np.sort(jax.jit(channel.labels)(s, z, noise))
         mean, variance = map(np.asarray, jax.jit(channel.moments)(s[:, 0], noise))
         log_likelihood = jax.jit(channel.log_likelihood)
@@ -343,7 +342,7 @@ def _try_channel(
     ):
         raise refuse("moments is not the mean and variance of what labels draws")
     fingerprint = np.concatenate([mean, variance, own.mean(axis=1), crossed.mean(axis=1)])
-    return OwnChannel(inner, tuple(fingerprint.tolist()), *traits)
+    return replace(channel, fingerprint=tuple(fingerprint.tolist()))
 
 
 def _excess_mass(y: np.ndarray, density: np.ndarray, *, discrete: bool) -> np.ndarray:

@@ -103,9 +103,3 @@ def input_rows(x: Any, d: int | None = None) -> Array:
     if x.ndim != 2 or d not in (None, x.shape[1]):
         raise ConfigError(f"expected shape (rows, {d or 'd'}), got {x.shape}", "x")
     return jnp.asarray(x, float)
-
-
-def power_law(d: int, exponent: float) -> np.ndarray:
-    """Eigenvalues that fall as k^−exponent and have the mean 1."""
-    values = np.arange(1.0, d + 1) ** -exponent
-    return values / values.mean()

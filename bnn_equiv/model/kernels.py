@@ -18,6 +18,7 @@ from scipy.special import gammainccinv, gammaincinv, gammaln, softmax
 from bnn_equiv.model.activations import Activation
 from bnn_equiv.model.inputs import Inputs
 from bnn_equiv.model.network import Model
+from bnn_equiv.numerics.arrays import once
 from bnn_equiv.numerics.host import evaluate
 from bnn_equiv.numerics.quadrature import Rule, fine_rule, hermite_rule, rule_on_panels
 
@@ -29,8 +30,6 @@ class KernelTable(NamedTuple):
     """Functions of an input's length r, tabulated on the host as Chebyshev series in √r."""
 
     span: Array
-    mean: Array
-    """Eφ(rZ), of shape (DEGREE,)."""
     square: Array
     """Eφ(rZ)², of shape (DEGREE,)."""
     hermite: Array
@@ -70,7 +69,8 @@ def network_moments(model: Model, table: KernelTable | None, inputs: Array, n: i
         return _wide_moments(model, inputs, n)
     squares, (first, last) = jnp.sum(inputs**2, axis=1), model.network.layers
     low, high = table.span
-    basis = _chebyshev(jnp.clip((2 * squares**0.25 - low - high) / (high - low), -1, 1))
+    angles = jnp.arccos(jnp.clip((2 * squares**0.25 - low - high) / (high - low), -1, 1))
+    basis = once(jnp.cos(jnp.outer(jnp.arange(DEGREE), angles)))  # T_k(cos θ) = cos kθ
     squares, products = (
         model.gain**2 * (first.scale**2 * x + first.bias_sd**2)
         for x in (squares, inputs @ inputs[:n].T)
@@ -92,7 +92,7 @@ def network_moments(model: Model, table: KernelTable | None, inputs: Array, n: i
     variance, kernel = (last.scale**2 * x + last.bias_sd**2 for x in (variance, kernel))
     if model.learns_last_layer:
         return Moments(jnp.zeros_like(variance), variance, kernel)
-    mu = last.scale * table.mean @ basis
+    mu = last.scale * table.hermite[0, 0] @ basis
     offset = model.p**0.5 * float(model.fixed_layer.mean())
     return Moments(offset * mu, variance - mu**2, kernel - jnp.outer(mu, mu[:n]))
 
@@ -147,15 +147,6 @@ def _wide_moments(model: Model, inputs: Array, n: int, terms: int = 8) -> Moment
     return Moments(0 * variance, variance + jnp.sum(means**2, 1), covariance + means @ means[:n].T)
 
 
-def _chebyshev(x: Array) -> Array:
-    """Return the Chebyshev polynomials T_k(x) for k < DEGREE, along a new first axis."""
-
-    def step(pair: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
-        return (pair[1], 2 * x * pair[1] - pair[0]), pair[0]
-
-    return jax.lax.scan(step, (jnp.ones_like(x), x), length=DEGREE)[1]
-
-
 def kernel_table(
     model: Model, n: int, law: Inputs | None = None, tolerance: float = 1e-5
 ) -> KernelTable | None:
@@ -171,17 +162,14 @@ def kernel_table(
     first, last = model.network.layers
     bias = float(first.bias_sd / first.scale) ** 2
     span, series, tails, misfit = _tabulate(model.activation, model.network.gains[0], bias, model.d)
-    mean, square, hermite = series[0], series[1], series[2:]
     # By Cauchy–Schwarz, the terms from the K-th on add at most tail_K × |cos|^K to an entry.
     K = np.arange(BLOCK, TERMS + 1, BLOCK)
     error = n * tails[K - 1] * _cosine_moments(law, model.d, bias, K) + misfit
     enough = last.scale**2 * error < tolerance * model.noise
-    if model.activation.kernel:
-        enough[:] = True
-    if not enough.any():
+    if not (enough.any() or model.activation.kernel):
         return None
-    blocks = np.int32(enough.argmax() + 1)
-    return KernelTable(span, mean, square, hermite.reshape(-1, BLOCK, DEGREE), blocks)  # type: ignore[arg-type]
+    hermite, blocks = series[2:].reshape(-1, BLOCK, DEGREE), np.int32(enough.argmax() + 1)
+    return KernelTable(span, series[1], hermite, blocks)  # type: ignore[arg-type]
 
 
 def _cosine_moments(law: Inputs, d: int, bias: float, powers: np.ndarray) -> np.ndarray:

@@ -4,9 +4,13 @@ A sampler moves *coordinates*, which are standard normal. The prior turns them i
 declares what a shortcut may assume of those.
 """
 
-from dataclasses import field, replace
-from typing import ClassVar
+import math
+from dataclasses import field
+from functools import partial
+from itertools import pairwise
+from typing import ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -14,6 +18,7 @@ from jax.scipy.special import ndtri
 from scipy import special
 
 from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.model.weight_laws import GAUSSIAN, WeightLaw
 from bnn_equiv.numerics.arrays import STATIC, PrecisePytree, Scalar, Shape
 from bnn_equiv.numerics.special import ndtr
@@ -83,45 +88,54 @@ class Mixture(Prior):
     has_gradient: bool = field(metadata=STATIC)
 
     def weights(self, coordinates: Array) -> Array:
-        edges, *halves = _halves(self.law)
-        chance, mean, sd, beyond = (jnp.full_like(coordinates, x[0]) for x in halves)
-        for edge, *its in zip(edges[1:-1], *(x[1:] for x in halves), strict=True):
-            pairs = zip(its, (chance, mean, sd, beyond), strict=True)
-            chance, mean, sd, beyond = (jnp.where(coordinates > edge, *pair) for pair in pairs)
+        first, *others = map(Half._make, np.transpose(_halves(self.law)).tolist())
+        half = jax.tree.map(partial(jnp.full_like, coordinates), first)
+        for other in others:
+            half = jax.tree.map(partial(jnp.where, coordinates > other.low), other, half)
         if not self.law.continuous:
-            return mean
+            return half.mean
         # Each half is measured from its own tail, where Φ keeps its digits.
-        tail = (ndtr(-jnp.sign(sd) * coordinates) - beyond) / chance
-        return mean - sd * ndtri(jnp.clip(tail, 1e-15, 0.5))
+        tail = (ndtr(-jnp.sign(half.sd) * coordinates) - half.beyond) / half.chance
+        return half.mean - half.sd * ndtri(jnp.clip(tail, 1e-15, 0.5))
 
     def coordinates(self, weights: Array) -> Array:
         """Many give one atom. A weight that the law cannot have counts as the nearest one."""
-        edges, chance, mean, sd, beyond = (
+        _, chance, mean, sd, beyond = (
             jnp.asarray(x, float).reshape(-1, *[1] * jnp.ndim(weights)) for x in _halves(self.law)
         )
         weights = jnp.asarray(weights, float)[None]
-        tail = ndtr(-(weights - mean) / jnp.where(sd == 0, 1, sd)).clip(1e-15, 0.5)
-        middle = ndtri((ndtr(edges[:-1]) + ndtr(edges[1:])) / 2)
-        each = jnp.where(sd == 0, middle, -jnp.sign(sd) * ndtri(beyond + chance * tail))
+        tail = jnp.where(sd == 0, 0.25, ndtr((mean - weights) / jnp.where(sd == 0, 1, sd)))
+        each = jnp.where(sd > 0, -1, 1) * ndtri(beyond + chance * tail.clip(1e-15, 0.5))
         misses = abs(self.weights(each) - weights) + 1e-6 * (sd != 0)
         return jnp.take_along_axis(each, misses.argmin(axis=0)[None], axis=0)[0]
 
 
-def _halves(law: WeightLaw) -> list[list[float]]:
-    """Give the edges of the halves' intervals. Then give for each half its component's chance and
-    mean, the standard deviation with the sign of its side, and the probability beyond it there."""
+class Half(NamedTuple):
+    """Half of a component of a mixture. Each field is a number, or has an entry for each half."""
+
+    low: Scalar
+    """Where its interval of the coordinate begins."""
+    chance: Scalar
+    mean: Scalar
+    sd: Scalar
+    """Those three are the component's, but this has the sign of the half's side."""
+    beyond: Scalar
+    """The probability of the halves on that side of it; for an atom, of those below it."""
+
+
+def _halves(law: WeightLaw) -> Half:
     rows = zip(law.chances, law.means, np.sqrt(law.variances), strict=True)
     halves = [(m + side * sd, side * sd, p, m) for p, m, sd in rows for side in (-1, 1)]
     _, sd, chance, mean = np.array(sorted(halves)).T
     below, above = (np.cumsum([0, *chance[::side] / 2])[::side] for side in (1, -1))
     edges = np.where(below < above, 1, -1) * special.ndtri(np.minimum(below, above))
-    return [x.tolist() for x in (edges, chance, mean, sd, np.where(sd < 0, below[:-1], above[1:]))]
+    return Half(edges[:-1], chance, mean, sd, np.where(sd > 0, above[1:], below[:-1]))
 
 
 def prior_with(law: WeightLaw) -> Prior:
     if law == GAUSSIAN:
         return Gaussian()
-    _, chance, mean, sd, _ = np.array([x[: 2 * len(law.chances)] for x in _halves(law)])
+    _, chance, mean, sd, _ = _halves(law)
     symmetric = np.allclose([chance, mean, sd], [chance[::-1], -mean[::-1], -sd[::-1]], 0, 1e-12)
     return Mixture(law, bool(symmetric), has_gradient=np.count_nonzero(sd) == 2 and not mean.any())
 
@@ -149,9 +163,6 @@ class Layer(PrecisePytree):
     def scaled(self, weights: Array) -> Array:
         return weights * (jnp.expand_dims(self.scale, 0) if jnp.ndim(self.scale) else self.scale)
 
-    def with_scale(self, scale: Scalar) -> "Layer":
-        return ScaledLayer(self.shape, self.prior, scale)
-
 
 class ScaledLayer(Layer):
     """Its scale is an argument of compiled programs, so no shortcut can take it for 1."""
@@ -175,13 +186,22 @@ class BiasedLayer(ScaledLayer):
         column = 0 * weights[..., 0] if biases is None else biases / self.bias_sd
         return jnp.concatenate([self.prior.coordinates(weights), column[..., None]], axis=-1)
 
-    def with_scale(self, scale: Scalar) -> "Layer":
-        return replace(self, scale=scale)
 
+def layers_of(config: ModelOptions, prior: Prior) -> tuple[Layer, ...]:
+    """The hidden layers, which have this prior, and then the last."""
+    if config.side_information:
+        prior.require_gaussian("side information", "side_information")
+        prior = Hinted((1 + config.side_information) ** -0.5)
 
-def with_biases(layer: Layer, sd: float) -> Layer:
-    shape = *layer.shape[:-1], layer.fan_in + 1
-    return BiasedLayer(shape, layer.prior, layer.scale, sd) if sd else layer
+    def build(shape: Shape, variance: float, bias_variance: float) -> Layer:
+        own, scale = prior if len(shape) == 2 else Gaussian(), math.sqrt(variance)
+        if bias_variance:
+            return BiasedLayer((*shape[:-1], shape[-1] + 1), own, scale, math.sqrt(bias_variance))
+        return Layer(shape, own) if set(variances) == {1} else ScaledLayer(shape, own, scale)
+
+    widths, variances = config.widths, config.prior_variances
+    shapes = *((width, fan_in) for fan_in, width in pairwise((config.d, *widths))), widths[-1:]
+    return tuple(map(build, shapes, variances, config.bias_variances))
 
 
 def layer_name(k: int) -> str:

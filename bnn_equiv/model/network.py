@@ -13,15 +13,12 @@ user sees. Every number in a part is an argument of compiled programs, and may b
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import field, replace
-from itertools import pairwise
 from typing import NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.config.sampling import Given
 from bnn_equiv.model.activations import Activation, WideKernel, get_activation, wide_kernel
@@ -42,9 +39,10 @@ from bnn_equiv.model.layers import (
     Layer,
     Mixture,
     Prior,
+    ScaledLayer,
     fixed_layer,
+    layers_of,
     prior_with,
-    with_biases,
 )
 from bnn_equiv.model.weight_laws import WeightLaw, get_weight_law
 from bnn_equiv.numerics.arrays import (
@@ -114,23 +112,15 @@ class Network(PrecisePytree):
     activation: Activation = field(metadata=STATIC)
     gain: Scalar
 
-    @classmethod
-    def from_config(cls, config: ModelOptions, activation: Activation, prior: Prior) -> Self:
-        if config.side_information:
-            prior.require_gaussian("side information", "side_information")
-            prior = Hinted((1 + config.side_information) ** -0.5)
-        sizes = pairwise((config.d, *config.widths))
-        hidden = (Layer((width, fan_in), prior) for fan_in, width in sizes)
-        layers = *hidden, Layer(config.widths[-1:], Gaussian())
-        biased = map(with_biases, layers, map(math.sqrt, config.bias_variances))
-        network = cls(tuple(biased), config.second_layer, activation, config.gain)
-        scales = tuple(map(math.sqrt, config.prior_variances))
-        return network if set(scales) == {1} else network.with_scales(scales)
-
     def with_scales(self, scales: Iterable[Scalar]) -> Self:
         """With these standard deviations of the weights, one for each layer."""
-        pairs = zip(self.layers, scales, strict=True)
-        return replace(self, layers=tuple(x.with_scale(sd) for x, sd in pairs))
+        layers = (
+            replace(x, scale=sd)
+            if isinstance(x, ScaledLayer)
+            else ScaledLayer(x.shape, x.prior, sd)
+            for x, sd in zip(self.layers, scales, strict=True)
+        )
+        return replace(self, layers=tuple(layers))
 
     @property
     def hidden_shapes(self) -> tuple[Shape, ...]:
@@ -225,15 +215,15 @@ class GLM(PrecisePytree):
     def equivalent_to(cls, network: Network, mean_square: float, intercept: bool = True) -> Self:
         """The one that stands in for a wide network. Without an `intercept` it counts the network's
         offset as noise, and is equivalent only if there is none."""
-        rho, epsilon, shared, mean = network.wide_kernel(mean_square, intercept)
+        rho, epsilon, mean, scatter = network.wide_kernel(mean_square, intercept)
         last, bias, offset = float(network.last_sd), float(network.layers[-1].bias_sd), 0.0
-        if network.second_layer != "gaussian":
-            a, own = network.fixed_layer if mean else np.ones(1), shared - mean**2
-            offset, shared = mean * a.sum() / math.sqrt(len(a)), own * (own > 1e-12 * shared)
         if not intercept:
             return cls(last * rho, last**2 * epsilon + bias**2, mean_square)
-        learnt = math.sqrt(last**2 * shared + bias**2) or None
-        return cls(last * rho, last**2 * epsilon, mean_square, learnt, float(last * offset))
+        if mean and network.second_layer != "gaussian":
+            a = network.fixed_layer
+            offset, mean = float(last * mean * a.sum() / math.sqrt(len(a))), 0.0
+        learnt = math.sqrt(last**2 * (mean**2 + scatter) + bias**2) or None
+        return cls(last * rho, last**2 * epsilon, mean_square, learnt, offset)
 
     @property
     def intercept_variance(self) -> Scalar:
@@ -282,6 +272,7 @@ class Model(PrecisePytree):
     signal = Within[Scalar]("glm")
     channel = Within[Channel]("likelihood")
     noise = Within[Scalar]("likelihood")
+    temperature = Within[Scalar]("likelihood")
     labels = Within[Callable[..., Array]]("likelihood")
     moments = Within[Callable[[Array], tuple[Array, Array]]]("likelihood")
 
@@ -295,8 +286,10 @@ class Model(PrecisePytree):
         prior: Prior | None = None,
     ) -> Self:
         """The network with its equivalent GLM. A `prior` takes the place of the config's law."""
-        prior = prior or prior_with(get_weight_law(config.weights))
-        network = Network.from_config(config, get_activation(config.activation), prior)
+        layers = layers_of(config, prior or prior_with(get_weight_law(config.weights)))
+        network = Network(
+            layers, config.second_layer, get_activation(config.activation), config.gain
+        )
         glm = GLM.equivalent_to(network, mean_square, config.intercept)
         channel = get_channel(config.readout, config.noise, flips=config.flip > 0)
         noisy = channel, config.noise, 2.0 ** round(math.log2(glm.signal) / 2)
@@ -305,10 +298,6 @@ class Model(PrecisePytree):
 
     def with_noise(self, noise: Scalar) -> Self:
         return replace(self, likelihood=replace(self.likelihood, noise=noise))
-
-    def with_temperature(self, temperature: Scalar) -> Self:
-        """Of the likelihood alone."""
-        return replace(self, likelihood=replace(self.likelihood, temperature=temperature))
 
     def with_layers(self, layers: Iterable[Layer]) -> Self:
         """The GLM stays as it is."""
@@ -409,13 +398,6 @@ class Model(PrecisePytree):
     def unknowns(self, n: int) -> int:
         return sum(map(math.prod, self.learnt_shapes(n)))
 
-    def check_shapes(self, weights: Weights, n: int) -> None:
-        layers = [(*layer.shape[:-1], layer.fan_in) for layer in self.network.layers]
-        expected = [*layers, (self.d,), (n,)]
-        expected += [shape[:-1] for shape in layers] * self.network.biased
-        if (found := [jnp.shape(part) for part in jax.tree.leaves(weights[:4])]) != expected:
-            raise ConfigError(f"the student's have the shapes {expected}, not {found}", "weights")
-
     def pack(self, weights: Weights) -> Array:
         """The learnt weights as one vector, hidden layers first."""
         layers = weights.layers if self.learns_last_layer else weights.layers[:-1]
@@ -502,22 +484,16 @@ class Model(PrecisePytree):
 
     def log_likelihood(self, y: Array, s: Array) -> Array:
         """ln P_out(y | s), over any temperature, for each sample that the student is shown."""
-        values, T = self.shown(self.likelihood.log_density(y, s)), self.likelihood.temperature
-        return values if T is None else values / T
-
-    @property
-    def temperature(self) -> Scalar:
-        return 1.0 if self.likelihood.temperature is None else self.likelihood.temperature
+        return self.shown(self.likelihood.log_density(y, s)) * (1 / self.temperature)
 
     @property
     def tempered_noise(self) -> Scalar:
         """TΔ. With additive noise, P_out to the power 1/T is c N(y; f(s), TΔ)."""
-        return self.noise if self.likelihood.temperature is None else self.temperature * self.noise
+        return self.temperature * self.noise
 
     def log_tempered_factor(self, n: int) -> Scalar:
         """That ln c, summed over the samples."""
-        if (T := self.likelihood.temperature) is None:
-            return 0.0
+        T = self.temperature
         return self.count(n) * (jnp.log(T) + (1 - 1 / T) * jnp.log(2 * jnp.pi * self.noise)) / 2
 
     def shown(self, values: Array) -> Array:

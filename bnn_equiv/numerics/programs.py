@@ -4,6 +4,10 @@ An entry is named by a digest of everything that made it. For the package's own 
 source, the libraries, JAX's settings, and the call's static arguments and shapes, so the entry is
 found without tracing. A user's function can change unseen. A call that involves one is traced each
 time, and the text of the lowered program names its entry.
+
+The tasks of an array share the folder and never wait for each other. An entry ends in a digest of
+its name and content, so that one which is half written, or written by two at once, counts as
+missing. A cache only saves time, so a folder that cannot be used is passed over in silence.
 """
 
 import gc
@@ -21,11 +25,13 @@ from pkgutil import resolve_name
 from typing import Any
 
 import jax
+import jaxlib
 import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
+from platformdirs import user_cache_path
 
 from bnn_equiv import _IMPORTED
-from bnn_equiv.numerics import cache as disk
+from bnn_equiv.numerics.host import features
 from bnn_equiv.numerics.source import FILES, SOURCE
 
 Call = tuple[Any, tuple[Any, ...]]
@@ -34,6 +40,9 @@ Call = tuple[Any, tuple[Any, ...]]
 MOST_MAPPINGS = 45_000
 """Linux allows a process 65,530 mappings of memory by default, and XLA aborts when they run out.
 The programs of one shape take about a thousand."""
+MOST_BYTES = 10**9
+NOISY_JAXLIBS = "0.10.0", "0.10.1"
+"""On loading a program, these print screens of false errors about the processor's features."""
 _LIBRARIES = "jax", "jaxlib", "numpy", "numpyro", "scipy"
 _KNOWN_CODE = {"bnn_equiv", "builtins", "copyreg", "functools", *_LIBRARIES}
 _held: dict[str, Any] = {}
@@ -43,22 +52,30 @@ def compiled(call: Call, devices: Sequence[Any], options: Mapping[str, Any]) -> 
     """Compile the call for these devices with XLA's `options`, unless that has been done."""
     function, arguments = call
     where = [(x.id, x.device_kind, x.client.platform_version) for x in devices], options
-    load = partial(_loaded, devices)
+
+    def load(stored: tuple[bytes, Any, Any]) -> Any:
+        # JAX binds LAPACK when it first lowers a factorisation. Before that, a call would crash.
+        jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2, dtype=np.float32))
+        return deserialize_and_load(*stored, devices[0].client, devices)
+
     if name := _name_of(call, where):
         if name not in _held:
             make = lambda: function.lower(*arguments).compile(options)  # noqa: E731
-            _held[name] = _kept(name, make, serialize, lambda stored: load(*stored))
+            _held[name] = _kept(name, make, serialize, load)
         return _held[name]
-    lowered = function.lower(*arguments)
-    used = _used_arguments(lowered)
+    lowered, used = function.lower(*arguments), None
+    # The text leaves out unused arguments, so it is the same for two programs that do the same to
+    # different ones. JAX has no public way to ask which are used, and a later release may not say.
+    with suppress(AttributeError, KeyError):
+        used = sorted(lowered._lowering.compile_args["kept_var_idx"])
     # A callback into Python holds in this process only.
-    if used is None or not disk.folder() or "callback" in (text := lowered.as_text()):
+    if used is None or not folder() or "callback" in (text := lowered.as_text()):
         return lowered.compile(options)
     return _kept(
         _name(function, text, used, where),
         partial(lowered.compile, options),
         lambda made: serialize(made)[0],
-        lambda stored: load(stored, lowered.in_tree, lowered.out_tree),
+        lambda content: load((content, lowered.in_tree, lowered.out_tree)),
     )
 
 
@@ -87,18 +104,44 @@ def make_room(most: int = MOST_MAPPINGS) -> None:
         gc.collect()
 
 
-def _used_arguments(lowered: Any) -> list[int] | None:
-    """The text leaves out the unused ones, so it is the same for two programs that do the same to
-    different arguments. JAX has no public way to ask, so a later release may give None."""
-    with suppress(AttributeError, KeyError):
-        return sorted(lowered._lowering.compile_args["kept_var_idx"])
+def folder() -> Path | None:
+    """Give that of the entries, unless the cache is off or cannot be used."""
+    chosen = os.environ.get("BNN_EQUIV_CACHE")
+    # A program that was loaded from JAX's own cache loses its machine code if it is stored again.
+    overridden = jax.config.values["jax_compilation_cache_dir"]
+    if chosen == "off" or overridden or jaxlib.__version__ in NOISY_JAXLIBS:
+        return None
+    # The nodes of a cluster may share a home folder but not an instruction set.
+    processor = hashlib.sha256(features().encode()).hexdigest()[:12]
+    with suppress(OSError, RuntimeError):
+        found = Path(chosen or user_cache_path("bnn-equiv"), f"programs-{processor}").expanduser()
+        # Whoever can write here can run code as this user.
+        found.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not hasattr(os, "getuid") or found.stat().st_uid == os.getuid():
+            return found
     return None
 
 
-def _loaded(devices: Sequence[Any], content: bytes, in_tree: Any, out_tree: Any) -> Any:
-    # JAX binds LAPACK when it first lowers a factorisation. Before that, a call to it would crash.
-    jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2, dtype=np.float32))
-    return deserialize_and_load(content, in_tree, out_tree, devices[0].client, devices)
+def read(file: Path) -> bytes:
+    """Give an entry's content, or raise OSError."""
+    sealed = file.read_bytes()
+    if sealed != _sealed(file, content := sealed[: -hashlib.sha256().digest_size]):
+        raise OSError(f"{file} is damaged")
+    os.utime(file)
+    return content
+
+
+def write(file: Path, content: bytes) -> None:
+    """Store an entry, and remove those that were used longest ago if there is no room for them."""
+    file.write_bytes(_sealed(file, content))
+    states, total = {entry: entry.stat() for entry in file.parent.glob("*-cache")}, 0
+    for entry in sorted(states, key=lambda entry: -states[entry].st_mtime):
+        if (total := total + states[entry].st_size) > MOST_BYTES:
+            entry.unlink()
+
+
+def _sealed(file: Path, content: bytes) -> bytes:
+    return content + hashlib.sha256(file.name.encode() + content).digest()
 
 
 def _kept(
@@ -106,13 +149,13 @@ def _kept(
 ) -> Any:
     """Unpack the disk's entry of this name, or else make it. What a back end cannot store or load
     is only made again."""
-    if content := disk.read(name):
-        with suppress(Exception):
-            return unpack(_Unpickler(io.BytesIO(content)).load())
+    if not (place := folder()):
+        return make()
+    with suppress(Exception):
+        return unpack(_Unpickler(io.BytesIO(read(place / f"{name}-cache"))).load())
     made = make()
-    if disk.folder():
-        with suppress(Exception):
-            disk.write(name, _pickled(pack(made)))
+    with suppress(Exception):  # Among others, if another task is removing the same entries.
+        write(place / f"{name}-cache", _pickled(pack(made)))
     return made
 
 

@@ -28,10 +28,9 @@ def _design(model: Model, X: Array) -> Array:
     return jnp.sqrt(model.t) * model.shown(model.glm.design(X).T).T
 
 
-def glm_covariance(model: Model, X: Array) -> Array:
-    """A = GGᵀ + (tε + Δ)I."""
-    G = _design(model, X)
-    return add_to_diagonal(G @ G.T, model.t * model.epsilon + model.tempered_noise)
+def _without_glm(model: Model, X: Array) -> "LowRankPrecision":
+    """A⁻¹ = I/Δ, which holds at t = 0."""
+    return LowRankPrecision(X[:, :0], model.tempered_noise, len(X) * jnp.log(model.tempered_noise))
 
 
 class DensePrecision(NamedTuple):
@@ -46,7 +45,7 @@ class DensePrecision(NamedTuple):
 
 
 class LowRankPrecision(NamedTuple):
-    """A⁻¹ = (I − BBᵀ)/σ² by Woodbury's identity, with B of shape (n, d)."""
+    """A⁻¹ = (I − BBᵀ)/σ² by Woodbury's identity. B has the shape (n, d), or no columns at t = 0."""
 
     B: Array
     variance: Array
@@ -54,18 +53,6 @@ class LowRankPrecision(NamedTuple):
 
     def solve(self, b: Array) -> Array:
         return (b - self.B @ (self.B.T @ b)) / self.variance
-
-
-def glm_precision(model: Model, X: Array) -> DensePrecision | LowRankPrecision:
-    """A⁻¹ in whichever form is cheaper to apply."""
-    n, d = X.shape
-    if n <= 2 * d:
-        factor = whitener(glm_covariance(model, X))
-        return DensePrecision(factor.inverse, factor.log_det)
-    variance = jnp.asarray(model.t * model.epsilon + model.tempered_noise)
-    G = _design(model, X) / jnp.sqrt(variance)
-    factor = whitener(add_to_diagonal(G.T @ G, 1))
-    return LowRankPrecision(G @ factor.matrix.T, variance, factor.log_det + n * jnp.log(variance))
 
 
 class Conditional(NamedTuple):
@@ -91,9 +78,23 @@ class Collapsed(Posterior):
 
     @classmethod
     def build(cls, model: Model, data: Data) -> "Collapsed":
+        """A = GGᵀ + σ²I is kept in whichever form is cheapest to use."""
         data = data._replace(X=model.shown(data.X.T).T, y=model.shown(data.y))
-        wide = model.learns_last_layer and len(data.y) <= model.p
-        return cls(model, data, (glm_covariance if wide else glm_precision)(model, data.X))
+        (n, d), G = data.X.shape, _design(model, data.X)
+        variance = model.t * model.epsilon + model.tempered_noise
+        if model.learns_last_layer and n <= model.p:
+            return cls(model, data, add_to_diagonal(G @ G.T, variance))
+        if not traced(model.t) and float(model.t) == 0:
+            return cls(model, data, _without_glm(model, data.X))
+        if n <= 2 * d:
+            factor = whitener(add_to_diagonal(G @ G.T, variance))
+            return cls(model, data, DensePrecision(factor.inverse, factor.log_det))
+        factor = whitener(add_to_diagonal(G.T @ G / variance, 1))
+        B, log_det = (
+            G @ factor.matrix.T / jnp.sqrt(variance),
+            factor.log_det + n * jnp.log(variance),
+        )
+        return cls(model, data, LowRankPrecision(B, variance, log_det))
 
     @property
     def size(self) -> int:
@@ -105,23 +106,7 @@ class Collapsed(Posterior):
         return self.complete(q, self.given(q), normals(key, *self.completion_shapes))
 
     def log_likelihood(self, q: Array) -> Array:
-        posterior, t = self, self.model.t
-        if not (isinstance(self.glm, Array) or traced(t)) and float(t) == 0:
-            posterior = self._without_glm(len(self.data.y) * jnp.log(self.model.tempered_noise))
-        return _log_likelihood(posterior, self.features(q, self.data.X))
-
-    def _without_glm(self, log_det: Array) -> "Collapsed":
-        """The same at t = 0, where A⁻¹ = I/Δ and B needs no columns."""
-        return replace(
-            self, glm=LowRankPrecision(self.data.X[:, :0], self.model.tempered_noise, log_det)
-        )
-
-    @property
-    def _centred_labels(self) -> Array:
-        return self.model.shown(self.data.y - jnp.sqrt(self.model.t) * self.model.glm.offset)
-
-    def features(self, q: Array, X: Array) -> Array:
-        return jnp.sqrt(1 - self.model.t) * self.model.features(self.hidden(q), X)
+        return _log_likelihood(self, self.features(q, self.data.X))
 
     def evaluate(self, q: Array) -> tuple[Array, Array]:
         F, pull_back = jax.vjp(lambda q: self.features(q, self.data.X), q)
@@ -133,7 +118,7 @@ class Collapsed(Posterior):
         if isinstance(self.glm, Array):
             value, gradient = slope(self)
         else:
-            network = self._without_glm(self.glm.log_det)
+            network = replace(self, glm=_without_glm(self.model, self.data.X))
             value, gradient = shortcut(
                 self.model.t == 0, partial(slope, network), partial(slope, self)
             )
@@ -144,7 +129,8 @@ class Collapsed(Posterior):
 
     def condition(self, F: Array) -> Conditional:
         """ℓ = ln N(y; E y, C), and ∂ℓ/∂F = r āᵀ − C⁻¹F, whose second term comes from ln det C."""
-        y, glm, F = self._centred_labels, self.glm, self.model.shown(F.T).T
+        model, glm = self.model, self.glm
+        y, F = model.shown(self.data.y - jnp.sqrt(model.t) * model.glm.offset), model.shown(F.T).T
         solve: Callable[[Array], Array]
         if isinstance(glm, Array):
             factor = whitener(F @ F.T + glm)
@@ -152,7 +138,7 @@ class Collapsed(Posterior):
             r, pull = solve(y), factor.inverse @ F
             a = F.T @ r
             quadratic = y @ r
-        elif self.model.learns_last_layer:
+        elif model.learns_last_layer:
             # C⁻¹F = A⁻¹F M⁻¹ with the p×p matrix M = I + FᵀA⁻¹F.
             solved = glm.solve(F)
             factor = whitener(add_to_diagonal(symmetric_product(F, solved), 1))
@@ -167,11 +153,11 @@ class Collapsed(Posterior):
                 return glm.solve(b - F @ factor.solve(b @ solved))
         else:
             solve, log_det, pull = glm.solve, glm.log_det, jnp.zeros_like(F)
-            a = jnp.asarray(self.model.fixed_layer, F.dtype)
+            a = jnp.asarray(model.fixed_layer, F.dtype)
             r = solve(y - F @ a)
             quadratic = (y - F @ a) @ r
         log_likelihood = -(quadratic + log_det + len(y) * math.log(2 * math.pi)) / 2
-        log_likelihood += self.model.log_tempered_factor(len(y))
+        log_likelihood += model.log_tempered_factor(len(y))
         return Conditional(F, solve, r, a, log_likelihood, jnp.outer(r, a) - pull)
 
     def mean_labels(self, q: Array, X: Array, given: Conditional | None = None) -> Array:
@@ -189,14 +175,12 @@ class Collapsed(Posterior):
     def complete(self, q: Array, given: Conditional, prior: Sequence[Array]) -> Weights:
         """Turn standard normals of `completion_shapes` into a draw of a, v and ξ given the
         hidden layers, by Matheron's rule."""
-        model, y = self.model, self._centred_labels
-        (a, v), (xi, z) = prior[:2], prior[2].T
+        model, (X, y, _), (a, v, own) = self.model, self.data, prior
         a = a if model.learns_last_layer else given.last_layer
-        G, xi_scale = _design(model, self.data.X), jnp.sqrt(model.t * model.epsilon)
-        labels = given.F @ a + G @ v + xi_scale * xi + jnp.sqrt(model.tempered_noise) * z
-        r = model.shown(given.solve(y - labels))
-        a = a + r @ given.F if model.learns_last_layer else a
-        return Weights((*self.hidden(q), a), v + r @ G, xi + xi_scale * r)
+        weights = Weights((*self.hidden(q), a), v, own[:, 0])
+        s = given.F @ a + jnp.sqrt(model.t) * model.glm.parts(weights, X).sum(axis=0)
+        r = given.solve(y - s - jnp.sqrt(model.tempered_noise) * own[:, 1])
+        return self.shifted(weights, given.F, model.shown(r))
 
 
 @jax.custom_jvp

@@ -62,8 +62,13 @@ class Posterior(PrecisePytree, ABC):
         --------
         >>> q = posterior.position(teacher)
         """
-        self.model.check_shapes(weights, len(self.data.y))
-        return self.pack(self.model.coordinates(weights))
+        model = self.model
+        layers = [(*layer.shape[:-1], layer.fan_in) for layer in model.network.layers]
+        biases = [shape[:-1] for shape in layers] * model.network.biased
+        expected = [*layers, (model.d,), self.data.y.shape, *biases]
+        if (found := [jnp.shape(part) for part in jax.tree.leaves(weights[:4])]) != expected:
+            raise ConfigError(f"the student's have the shapes {expected}, not {found}", "weights")
+        return self.pack(model.coordinates(weights))
 
     def logdensity(self, q: Array) -> Array:
         """Return ℓ(q) − q·q/2, the log of the posterior's density up to a constant.
@@ -132,6 +137,19 @@ class Posterior(PrecisePytree, ABC):
     def hidden(self, q: Array) -> tuple[Array, ...]:
         """The hidden layers, with which every position begins."""
         return split_vector(q, self.model.hidden_shapes)
+
+    def features(self, q: Array, X: Array) -> Array:
+        """F = √(1−t) Φ."""
+        return jnp.sqrt(1 - self.model.t) * self.model.features(self.hidden(q), X)
+
+    def shifted(self, weights: Weights, F: Array, r: Array) -> Weights:
+        """b + Bᵀr, where given the hidden layers s = Bb is linear in the learnt b = (a, v, ξ)."""
+        model, ((*hidden, a), v, xi, *_) = self.model, weights
+        return Weights(
+            (*hidden, a + r @ F if model.learns_last_layer else a),
+            v + jnp.sqrt(model.t) * (r @ model.glm.design(self.data.X)),
+            xi + jnp.sqrt(model.t * model.epsilon) * r,
+        )
 
 
 class Blocks(NamedTuple):

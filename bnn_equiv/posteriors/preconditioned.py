@@ -94,13 +94,13 @@ class Preconditioned(Posterior):
         fresh = q.at[hidden:].set(normals(key, q[hidden:].shape)[0])
         F, stand_in = self._forward(fresh)
         r = self._factor(F).solve(stand_in - self.targets)
-        moved = self.model.pack(self._shifted(weights, F, r))
+        moved = self.model.pack(self.shifted(weights, F, r))
         return jnp.concatenate([moved, q[-len(r) :] + jnp.sqrt(self.variances) * r])
 
     def unpack(self, q: Array, key: Array | None = None) -> Weights:
         F, stand_in = self._forward(q)
         r = self._factor(F).solve(self.targets - stand_in)
-        return self._shifted(self.model.unpack(q, len(r)), F, r)
+        return self.shifted(self.model.unpack(q, len(r)), F, r)
 
     def evaluate(self, q: Array) -> tuple[Array, Array]:
         """ℓ and its gradient. The part that passes through C is written by hand."""
@@ -122,19 +122,9 @@ class Preconditioned(Posterior):
     def _forward(self, q: Array) -> tuple[Array, Array]:
         """F = √(1−t) Φ, and Bb₀ + √D z₀."""
         model, X, n = self.model, self.data.X, len(self.targets)
-        prior = model.unpack(q, n)
-        F = jnp.sqrt(1 - model.t) * model.features(prior.layers[:-1], X)
+        prior, F = model.unpack(q, n), self.features(q, X)
         glm = jnp.sqrt(model.t) * model.glm.parts(prior, X).sum(axis=0)
         return F, F @ prior.a + glm + jnp.sqrt(self.variances) * q[-n:]
 
     def _factor(self, F: Array) -> Whitener:
         return whitener(F @ F.T + self.rest)
-
-    def _shifted(self, weights: Weights, F: Array, r: Array) -> Weights:
-        """b + Bᵀr."""
-        model, (layers, v, xi, *_) = self.model, weights
-        return Weights(
-            (*layers[:-1], weights.a + r @ F),
-            v + jnp.sqrt(model.t) * (r @ model.glm.design(self.data.X)),
-            xi + jnp.sqrt(model.t * model.epsilon) * r,
-        )

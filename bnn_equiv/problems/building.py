@@ -1,8 +1,7 @@
 """From a config to a problem, with the user's files read and their functions tried."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -20,7 +19,7 @@ from bnn_equiv.config.resolve import resolve
 from bnn_equiv.data.read import digest, read_covariance, read_rows
 from bnn_equiv.model.activations import Activation, get_activation
 from bnn_equiv.model.channels import Channel, get_channel
-from bnn_equiv.model.inputs import Inputs, power_law
+from bnn_equiv.model.inputs import Inputs
 from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.arrays import untraced
 from bnn_equiv.numerics.host import evaluate, on_host
@@ -79,14 +78,21 @@ def build_problem(
         made = Model.from_config(options, get_activation, get_channel, law.mean_square(config.d))
         return replace(made, t=float(kind == "glm"))
 
-    teacher = student = model(config, config.student_model)
-    untempered = None if config.temperature == 1 else student
-    if untempered:
-        student = model(config.heated, config.student_model).with_temperature(config.temperature)
+    teacher = student = untempered = model(config, config.student_model)
+    if config.temperature != 1:
+        heated = model(config.heated, config.student_model)
+        likelihood = replace(heated.likelihood, temperature=config.temperature)
+        student = replace(heated, likelihood=likelihood)
     if config.mismatched:
-        with _of_teacher():
+        try:
             teacher = model(config.of_teacher, config.teacher_model or config.student_model)
-        _check_labels(teacher, student)
+        except ConfigError as error:  # The student's functions have passed.
+            names = (f"teacher_{x}" if x in FUNCTIONS else x for x in error.options)
+            raise ConfigError(error.reason, *names) from error
+    possible, given = student.channel.outcomes, teacher.channel.outcomes
+    if possible and not (given and set(given) <= set(possible)):
+        reason = f"the student knows only the labels {possible}, and the teacher gives others"
+        raise ConfigError(reason, "readout", "teacher_readout")
     if law.rows is not None:
         check_zero_rows(student, law.rows, "inputs")
     usual = min(max(4 * config.d, 32), 256)
@@ -98,7 +104,7 @@ def build_problem(
         law=law,
         mismatched=config.mismatched,
         crossed=config.crossed,
-        untempered=untempered,
+        untempered=None if student is untempered else untempered,
     )
 
 
@@ -108,13 +114,9 @@ def count_test_points(config: ModelOptions, law: Inputs, given: int | None, usua
     if law.rows is None:
         return wanted
     if (spare := len(law.rows) - config.samples) < (given or 1):
-        raise ConfigError(
-            f"{len(law.rows):,} rows are too few for n = {config.samples:,} and {given or 1:,} "
-            "held out to test on",
-            "inputs",
-            "n",
-            *(["test_points"] if given else []),
-        )
+        needed = f"n = {config.samples:,} and {given or 1:,} held out to test on"
+        options = ("inputs", "n", "test_points") if given else ("inputs", "n")
+        raise ConfigError(f"{len(law.rows):,} rows are too few for {needed}", *options)
     return min(wanted, spare)
 
 
@@ -143,53 +145,26 @@ def check_zero_rows(model: Model, rows: np.ndarray, option: str) -> None:
             )
 
 
-def _check_labels(teacher: Model, student: Model) -> None:
-    possible, given = student.channel.outcomes, teacher.channel.outcomes
-    if possible and not (given and set(given) <= set(possible)):
-        reason = f"the student knows only the labels {possible}, and the teacher gives others"
-        raise ConfigError(reason, "readout", "teacher_readout")
-
-
-@contextmanager
-def _of_teacher() -> Iterator[None]:
-    """The student's functions have passed, so a fault lies in the teacher's."""
-    try:
-        yield
-    except ConfigError as error:
-        names = (f"teacher_{x}" if x in FUNCTIONS else x for x in error.options)
-        raise ConfigError(error.reason, *names) from error
-
-
 def _read(config: ModelOptions, d: int | None) -> LoadedLaw:
-    if config.input_kind == "rows":
-        return _unless_known(_rows, config.inputs, d)
     if config.exponent is not None:
-        return LoadedLaw(Inputs(root=np.sqrt(power_law(config.d, config.exponent))))
-    if config.covariance is not None:
-        return _unless_known(_covariance, config.covariance, d)
-    return LoadedLaw(Inputs())
-
-
-def _unless_known(read: Callable[..., LoadedLaw], source: Any, d: int | None) -> LoadedLaw:
-    """A sweep asks for one file at every point."""
-    if not isinstance(source, str) or not (file := Path(source).expanduser()).is_file():
-        return read(source, d)
-    state = file.stat()
-    return _remembered(read, source, d, (file.resolve(), state.st_ctime_ns, state.st_size))
+        spectrum = np.arange(1.0, config.d + 1) ** -config.exponent
+        return LoadedLaw(Inputs(root=np.sqrt(spectrum / spectrum.mean())))
+    option = "inputs" if config.input_kind == "rows" else "covariance"
+    if (source := getattr(config, option)) is None:
+        return LoadedLaw(Inputs())
+    if isinstance(source, str) and (file := Path(source).expanduser()).is_file():
+        state = file.stat()
+        return _read_table(option, source, d, (file.resolve(), state.st_ctime_ns, state.st_size))
+    return _read_table.__wrapped__(option, source, d)
 
 
 @lru_cache(maxsize=4)
-def _remembered(read: Callable[..., LoadedLaw], source: str, d: int | None, _: object) -> LoadedLaw:
-    return read(source, d)
-
-
-def _rows(source: Any, d: int | None) -> LoadedLaw:
+def _read_table(option: str, source: Any, d: int | None, version: object = None) -> LoadedLaw:
+    """A sweep asks for one file at every point, so each `version` of it is read once."""
+    if option == "covariance":
+        given, root = read_covariance(source, d)
+        return LoadedLaw(Inputs(root=root, digests=((option, tuple(digest(given))),)))
     rows, notes = read_rows(source)
     if d not in (None, rows.shape[1]):
         raise ConfigError(f"the rows have {rows.shape[1]} entries; leave d out", "inputs", "d")
-    return LoadedLaw(Inputs(rows=rows, digests=(("inputs", tuple(digest(rows))),)), tuple(notes))
-
-
-def _covariance(source: Any, d: int | None) -> LoadedLaw:
-    given, root = read_covariance(source, d)
-    return LoadedLaw(Inputs(root=root, digests=(("covariance", tuple(digest(given))),)))
+    return LoadedLaw(Inputs(rows=rows, digests=((option, tuple(digest(rows))),)), tuple(notes))

@@ -17,8 +17,7 @@ from bnn_equiv.config.resolve import find
 from bnn_equiv.config.sampling import HERMITE_OVERLAPS, OVERLAPS
 from bnn_equiv.model.activations import constants
 from bnn_equiv.model.network import Data, Model, Weights
-from bnn_equiv.numerics.host import blaming, evaluate, on_host
-from bnn_equiv.numerics.quadrature import fine_rule
+from bnn_equiv.numerics.host import blaming, on_host
 from bnn_equiv.problems.problem import Problem
 
 
@@ -84,10 +83,13 @@ def overlap_observables(model: Model) -> dict[str, Callable[[Weights, Weights, D
     none. Matching on one half and scoring on the other shows none there, but misses some where it
     is weak. So the second is the estimate, and the first a bound from the other side.
     """
-    signs = _free_signs(model)
+    _, odd, even = constants(model.activation, model.gain)
+    # Which units can be negated without changing the posterior: each on its own, or all together
+    # where the labels cannot tell s from −s.
+    each = model.prior.symmetric and (even or (odd and model.learns_last_layer))
     # With an odd φ, a unit whose fixed weight is negative is the negated unit with a positive one.
-    odd = model.prior.symmetric and constants(model.activation, model.gain).odd
-    folds = odd and not model.learns_last_layer
+    folds = model.prior.symmetric and odd and not model.learns_last_layer
+    signs = "each" if each else "all" if folds and model.ambiguous_labels else "none"
 
     def directions(weights: Weights) -> Array:
         W = jnp.sign(weights.a)[:, None] * weights.W if folds else weights.W
@@ -111,19 +113,6 @@ def overlap_observables(model: Model) -> dict[str, Callable[[Weights, Weights, D
         for name, (halved, own) in kinds
         if (own or model.p > 1) and (halved or not model.hinted)
     }
-
-
-def _free_signs(model: Model) -> str:
-    """Say which units can be negated without changing the posterior: "each" on its own, "all"
-    together (where the labels cannot tell s from −s), or "none"."""
-    if not model.prior.symmetric:
-        return "none"
-    phi, z = model.activation.function, model.gain * fine_rule()[0]
-    odd = constants(model.activation, model.gain).odd
-    even = np.allclose(evaluate(phi, z), evaluate(phi, -z))
-    if even or (odd and model.learns_last_layer):
-        return "each"
-    return "all" if odd and model.ambiguous_labels else "none"
 
 
 def _arranged(Q: Array, guide: Array, signs: str) -> Array:

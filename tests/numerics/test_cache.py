@@ -13,12 +13,12 @@ import pytest
 
 import bnn_equiv
 from bnn_equiv.execution.compiler import run_on_host
-from bnn_equiv.numerics import cache, programs
+from bnn_equiv.numerics import programs
 from bnn_equiv.numerics.special import ndtr
 from tests.helpers import ROOT, TINY, compilations, run_python
 
 pytestmark = pytest.mark.skipif(
-    jaxlib.__version__ in cache.NOISY_JAXLIBS, reason="this jaxlib gets no cache"
+    jaxlib.__version__ in programs.NOISY_JAXLIBS, reason="this jaxlib gets no cache"
 )
 WATCHED = """
 import json, sys, jax, bnn_equiv
@@ -37,7 +37,7 @@ TRACED, COMPILED = "jaxpr:_advance", "backend:jit(_advance)"
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("BNN_EQUIV_CACHE", str(tmp_path))
     programs.forget()
-    return cache.folder()
+    return programs.folder()
 
 
 def error(**options):
@@ -130,24 +130,26 @@ def test_code_that_changed_after_the_import_is_traced(folder, monkeypatch):
 
 
 def test_an_entry_that_is_half_written_mixed_or_renamed_is_missing(folder):
-    cache.write("step-2", b"another")
-    cache.write("step-1", b"a" * 100)
-    whole, other = ((folder / f"step-{k}-cache").read_bytes() for k in (1, 2))
+    first, second = (folder / f"step-{k}-cache" for k in (1, 2))
+    programs.write(second, b"another")
+    programs.write(first, b"a" * 100)
+    whole, other = first.read_bytes(), second.read_bytes()
     for content in *(whole[:cut] for cut in range(len(whole))), b"b" * 50 + whole[50:], other:
-        (folder / "step-1-cache").write_bytes(content)
-        assert cache.read("step-1") is None
-    cache.write("step-1", b"again")
-    assert (cache.read("step-1"), cache.read("step-2")) == (b"again", b"another")
+        first.write_bytes(content)
+        with pytest.raises(OSError, match="damaged"):
+            programs.read(first)
+    programs.write(first, b"again")
+    assert (programs.read(first), programs.read(second)) == (b"again", b"another")
 
 
 def test_the_size_is_bounded_and_the_entries_in_use_stay(folder, monkeypatch):
-    monkeypatch.setattr(cache, "MOST_BYTES", 10_000)
+    monkeypatch.setattr(programs, "MOST_BYTES", 10_000)
     (folder / "notes").write_text("mine")
     for number in range(50):
         for file in folder.iterdir():
             os.utime(file, (file.stat().st_mtime - 60,) * 2)
-        cache.write(str(number), bytes(500))
-        assert cache.read("0") == cache.read(str(number)) == bytes(500)
+        programs.write(newest := folder / f"{number}-cache", bytes(500))
+        assert programs.read(folder / "0-cache") == programs.read(newest) == bytes(500)
     assert 9000 < sum(file.stat().st_size for file in folder.glob("*-cache")) <= 10_000
     assert (folder / "notes").read_text() == "mine"
 
