@@ -250,19 +250,29 @@ def wide_kernel(
 def _layer(activation: Activation, sd: float, shared: float) -> WideKernel:
     """Project φ(c + sd × Z) on 1 and Z for each c, and average over c ~ N(0, `shared`). A part of φ
     that is only rounding becomes 0."""
-    rounding = 1e-12 * constants(activation, math.sqrt(sd**2 + shared)).size
-    if shared:  # For each c, the rule in Z closes in on the point where φ's argument is 0.
-        even, close = np.linspace(-10, 10, 81), np.outer([-1, 1], 0.5 ** np.arange(3, 14)).ravel()
-        c, chances = rule_on_panels(np.union1d(even, close), 8)
-        zero = -math.sqrt(shared) / sd * c[:, None]
-        edges = np.hstack([np.tile(even, (len(c), 1)), (zero + np.append(close, 0)).clip(-10, 10)])
-        z, w = rule_on_panels(np.sort(edges), 8)
-        values = evaluate(activation.function, sd * (z - zero))
+    if shared:
+        chances, z, w, values = _sampled_on_shifts(activation, sd, shared)
     else:
         chances, (z, w, values) = np.ones(1), np.atleast_2d(*sampled_on_rule(activation, sd))
+    rounding = 1e-12 * constants(activation, math.sqrt(sd**2 + shared)).size
     means, slopes = (np.sum(w * values * each, axis=1) for each in (1, z))
     left = np.sum(w * (values - means[:, None] - slopes[:, None] * z) ** 2, axis=1)
     slope, mean = np.sqrt(chances @ slopes**2) if shared else slopes[0], chances @ means
     parts = slope, np.sqrt(chances @ left), mean, np.sqrt(chances @ (means - mean) ** 2)
     slope, remainder, mean, scatter = (float(x) if abs(x) > rounding else 0.0 for x in parts)
     return WideKernel(slope, remainder**2, mean, scatter**2)
+
+
+def _sampled_on_shifts(activation: Activation, sd: float, shared: float) -> tuple[np.ndarray, ...]:
+    """Return the weights of a rule for c, and for each c a rule in Z with the values φ(c + sd × Z).
+    Its panels close in on the point where φ's argument is 0, and end at any other kink or jump."""
+    even, close = np.linspace(-10, 10, 81), np.outer([-1, 1], 0.5 ** np.arange(3, 14)).ravel()
+    marks, total = np.append(close, 0), math.sqrt(sd**2 + shared)
+    if activation.fingerprint:  # The user's may have such points, and the nodes crowd there.
+        nodes = sampled_on_rule(activation, total)[0]
+        marks = np.union1d(marks, total / sd * nodes[1:][np.diff(nodes) < 1e-8].round(6))
+    c, chances = rule_on_panels(np.union1d(even, close), 8)
+    zero = -math.sqrt(shared) / sd * c[:, None]
+    edges = np.hstack([np.tile(even, (len(c), 1)), (zero + marks).clip(-10, 10)])
+    z, w = rule_on_panels(np.sort(edges), 8)
+    return chances, z, w, evaluate(activation.function, sd * (z - zero))

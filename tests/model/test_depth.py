@@ -41,3 +41,12 @@ def test_a_jump_and_a_kink_away_from_zero():
     assert layered_constants(kink, (1.0,), 1.0)[0] == pytest.approx(
         2 * norm.cdf(0.7) - 1, rel=1e-11
     )
+
+
+@pytest.mark.parametrize("bias", [1e-6, 0.3])
+def test_a_jump_away_from_zero_is_found_behind_a_bias(bias):
+    """With c ~ N(0, bias), ρ² is the mean of the squared normal density at 0.377 − c."""
+    found = wide_kernel(get_activation(lambda x: 1.0 * (x > 0.377)), (1.0,), 1.0, (bias,))
+    square = norm.pdf(0.377, scale=math.sqrt(bias + 0.5)) / (2 * math.sqrt(math.pi))
+    mean = norm.sf(0.377, scale=math.sqrt(1 + bias))
+    assert (found.rho**2, found.mean) == pytest.approx((square, mean), rel=2e-6)
