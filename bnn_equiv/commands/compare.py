@@ -1,43 +1,45 @@
-"""The commands `compare` and `error`."""
+"""The commands `compare` and `error`, and the chains on many datasets that `train` runs too."""
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from bnn_equiv.commands.excess import with_excess
-from bnn_equiv.commands.preparation import FOR_ONE_RUN, Job, Loader, complete, fingerprints_of
+from bnn_equiv.commands.preparation import FOR_ONE_RUN, Job, Loader, fingerprints_of
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.options import BUDGET
 from bnn_equiv.config.sampling import CompareConfig, StartsConfig
 from bnn_equiv.diagnostics import biases, checks
 from bnn_equiv.diagnostics.findings import Finding
-from bnn_equiv.estimators.estimator import Estimator, candidates
-from bnn_equiv.estimators.plan import Layout, Plan
+from bnn_equiv.estimators.estimator import ChainOutputs, Estimator, candidates
+from bnn_equiv.estimators.plain import Mismatch
+from bnn_equiv.estimators.plan import Aim, Plan
 from bnn_equiv.estimators.process import glm_error_moments
 from bnn_equiv.estimators.starts import NamedStarts
 from bnn_equiv.execution import hardware
 from bnn_equiv.execution.buckets import Effort
-from bnn_equiv.execution.resources import Resources, allocate
+from bnn_equiv.execution.resources import MISMATCHED_CHAINS, Resources, allocate
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.summary import predicted_gaps, summarise
+from bnn_equiv.learners.bayes import BAYES, ByTeacher, TeachersPosterior, WithExcess
 from bnn_equiv.pilot.planning import OutdoneError, make_plan, mended, pilot_for, with_spreads
 from bnn_equiv.problems.building import load_law, sized
 from bnn_equiv.problems.cases import DatasetStream
 from bnn_equiv.problems.observables import Observable
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records import averaging
-from bnn_equiv.records.averaging import SHORT_RUN, Estimate, Safeguards
+from bnn_equiv.records.averaging import SHORT_RUN, Safeguards
 from bnn_equiv.records.columns import EXCESS, side_names
 from bnn_equiv.records.spread import Scatter
 from bnn_equiv.results.result import Result
 from bnn_equiv.runs.budget import Budget, Need, Rounds, gather
 from bnn_equiv.runs.context import Run, Work, running
 from bnn_equiv.runs.progress import Clock
+from bnn_equiv.sampling.samplers import choose_form
 
 Kind = TypeVar("Kind", bound=Estimator)
 
@@ -72,46 +74,43 @@ def prepare(config: CompareConfig, loader: Loader = FOR_ONE_RUN) -> Comparison:
 def execute(job: Comparison, head_start: Work | None = None) -> Result:
     """`head_start` is work on this problem that was done in other folders."""
     config, (estimator, resources) = job.config, _choose(job)
-    budget = Budget.from_config(config, estimator.errors_in_place)
+    problem, budget = estimator.problem, Budget.from_config(config, estimator.errors_in_place)
     command = "compare" if config.with_path else "error"
     threads = max(1, hardware.cores() // resources.batching.workers)
     with running(command, config, job.fingerprints, job.clock, threads, budget.time_limit) as run:
-        theory, theory_notes = summarise(estimator.problem)
-        theory |= predicted_gaps(estimator.problem, theory)
+        theory, notes = summarise(problem)
+        theory |= predicted_gaps(problem, theory)
         run.resume(head_start)
-        estimator, sampler, plan, cautions = _planned(job, run, budget, estimator, resources)
-        source, layout = DatasetStream(config.seed), estimator.layout(plan.t_nodes)
-
-        def make(numbers: np.ndarray) -> pd.DataFrame:
-            indices = config.first_dataset + numbers
-            outputs = estimator.run_chains(sampler, plan.latest(), source, indices)
-            return estimator.records(outputs, sampler)
+        chains, cautions = _planned(job, run, budget, estimator, resources)
+        estimator = chains.estimator
 
         def rounds(need: Need) -> Rounds:
-            return next_round(estimator, sampler, plan.latest(), need)
+            return next_round(estimator, chains.sampler, chains.plan.latest(), need)
 
-        def review(records: pd.DataFrame) -> int:
-            nonlocal plan
-            plan = mended(plan, records, config, run.inherited["datasets"])
-            run.checkpointer.state["plan"] = plan.to_dict()
-            return plan.mended_after
+        def make(numbers: np.ndarray) -> pd.DataFrame:
+            return estimator.records(chains.sample(numbers), chains.sampler)
 
-        problem, tails = estimator.problem, _tails(estimator)
-        records = gather(run, budget, rounds, make, "sampling", review)
-        known = biases.of_chains(records, problem.n)
-        safeguards = safeguards_of(estimator, layout, plan, records)
-        safeguards = safeguards._replace(tails=tails, biases=biases.combined(known))
-        estimates = _estimates(config, records, safeguards)
-        floor = problem.student.noise * (problem.matched and problem.student.additive)
+        records = gather(run, budget, rounds, make, "sampling", chains.mend)
+        plan, known = chains.plan, biases.of_chains(records, problem.n)
+        safeguards = chains.safeguards(records)._replace(biases=biases.combined(known))
+        estimates = averaging.estimates(records, safeguards)
+        own = estimates.get(f"{config.student_model}_error")
+        if own and (config.mismatched or config.departures("teacher_model", "student_model")):
+            estimates["student_error"] = own
         findings, concluded, verdicts = estimator.conclude(records, plan, estimates)
         estimates |= concluded
-        findings += [*biases.findings(known, records), *checks.hurry(plan.cut_to)]
-        findings += checks.impossible(estimates, floor)
-        findings += checks.heavy_tails(records, [*estimator.errors_in_place, EXCESS])
-        diagnostics = checks.mean_diagnostics(records) | dict(verdicts)
-        notes = map(Finding, [*config.unused(), *load_law(config).notes, *theory_notes])
+        floor = problem.student.noise * (problem.matched and problem.student.additive)
+        findings += [
+            *biases.findings(known, records),
+            *checks.hurry(plan.cut_to),
+            *checks.impossible(estimates, floor),
+            *checks.heavy_tails(records, [*estimator.errors_in_place, EXCESS]),
+            *budget.missed(records, estimates),
+            *map(Finding, [*cautions, *config.unused(), *load_law(config).notes, *notes]),
+        ]
+        layout = estimator.layout(plan.t_nodes)
         return run.finish(
-            [*findings, *budget.missed(records, estimates), *cautions, *notes],
+            findings,
             resources.hardware.device,
             estimates=estimates,
             path=averaging.path(records, [node.low for node in layout.nodes], safeguards),
@@ -120,8 +119,65 @@ def execute(job: Comparison, head_start: Work | None = None) -> Result:
             theory=theory,
             records=records,
             plan=plan.to_dict(),
-            diagnostics=diagnostics,
+            diagnostics=checks.mean_diagnostics(records) | dict(verdicts),
         )
+
+
+class PlannedChains(Generic[Kind]):
+    """An estimator's chains on the datasets of one run, from their pilot to their error bars."""
+
+    def __init__(self, run: Run, config: CompareConfig, estimator: Kind, given: Resources) -> None:
+        self._run, self._config, self.estimator = run, config, estimator
+        self.sampler = Sampler(estimator, given, run)
+        self.pilot = pilot_for(estimator, self.sampler, config, run.time_limit)
+
+    def tune(self, aim: Aim | None = None, *, may_switch: bool = False) -> dict[str, Any]:
+        self.pilot.prepare()
+        plan = make_plan(self.estimator, self.pilot, self._config, aim, may_switch=may_switch)
+        if not isinstance(self.estimator, ByTeacher):  # Its own records have no error.
+            plan = with_spreads(plan, self.estimator, self.sampler, self._config)
+        return plan.to_dict()
+
+    def following(self, stored: dict[str, Any]) -> Self:
+        """Take up the plan that the run's checkpoint holds. It is mended in place."""
+        self._stored, self._tails = stored, _tails(self.estimator)
+        return self
+
+    @property
+    def plan(self) -> Plan:
+        return Plan.from_dict(self._stored)
+
+    def sample(self, numbers: np.ndarray) -> ChainOutputs:
+        """The run's datasets are numbered from 0."""
+        source, indices = DatasetStream(self._config.seed), self._config.first_dataset + numbers
+        return self.estimator.run_chains(self.sampler, self.plan.latest(), source, indices)
+
+    def mend(self, records: pd.DataFrame) -> int:
+        plan = mended(self.plan, records, self._config, self._run.inherited["datasets"])
+        self._stored |= plan.to_dict()
+        return plan.mended_after
+
+    def safeguards(self, records: pd.DataFrame) -> Safeguards:
+        estimator, plan = self.estimator, self.plan
+        problem, model = estimator.problem, estimator.problem.student
+        # A record's typical relative error is a tenth of machine epsilon × the condition number.
+        rounding = 0.1 * float(np.finfo(plan.precision).eps) * problem.condition()
+        # A GLM with ρ = 0 learns nothing, and so has the same error on every dataset.
+        exact_glm = not estimator.layout(plan.t_nodes).glm or abs(model.rho) < 1e-6
+        tied = checks.tied(records, problem.n, estimator.errors_in_place, exact_glm=exact_glm)
+        # If every size is larger, two records that tie do so by chance.
+        tiny = min(model.d, *model.widths, problem.n) <= 8
+        discrete = tiny and (model.classifies or not model.has_gradient)
+        return Safeguards(plan.spreads, rounding, tied if discrete else {}, self._tails)
+
+
+def _tails(estimator: Estimator) -> dict[str, Scatter]:
+    """The sharp estimators average over further sets of inputs, and the plain ones do not."""
+    if not (estimator.plain and (error := glm_error_moments(estimator.problem))):
+        return {}
+    both = {"error": error, "gibbs_error": error._replace(variance=4 * error.variance)}
+    sided = {name: moments for quantity, moments in both.items() for name in side_names(quantity)}
+    return sided | dict.fromkeys(estimator.errors_in_place, error)
 
 
 def next_round(estimator: Estimator, sampler: Sampler, plan: Plan, need: Need) -> Rounds:
@@ -137,7 +193,7 @@ def next_round(estimator: Estimator, sampler: Sampler, plan: Plan, need: Need) -
 
 def _planned(
     job: Comparison, run: Run, budget: Budget, estimator: Estimator, resources: Resources
-) -> tuple[Estimator, Sampler, Plan, list[Finding]]:
+) -> tuple[PlannedChains[Estimator], list[str]]:
     """Run the pilot, unless a plan is stored. Either may turn `auto` from its first choice. After
     a plan of another stamp, the pilot keeps its estimator and its points of the path."""
     state = run.checkpointer.state
@@ -155,23 +211,41 @@ def _planned(
         asked = (config.model_copy(update={"estimator": x}) for x in ("auto", name or "auto"))
         offered = (each for options in asked for each in candidates(options, job.problem))
         estimator, resources = _choose(job, filter(allowed, offered))
-    sampler = Sampler(estimator, resources, run)
-    pilot = pilot_for(estimator, sampler, config, budget.time_limit)
-    estimator, cautions = with_excess(estimator, config, run, pilot)
-    if "plan" not in state:
-        pilot.prepare()
-
-    def make() -> dict[str, Any]:
-        free = config.estimator == "auto" and not name
-        plan = make_plan(estimator, pilot, config, budget.aim(), may_switch=free)
-        return with_spreads(plan, estimator, sampler, config).to_dict()
-
+    chains = PlannedChains(run, config, estimator, resources)
+    cautions = _add_excess(chains, config, run)
+    tune = partial(chains.tune, budget.aim(), may_switch=not (job.named or name))
     try:
-        stored = run.tuned("plan", make)
+        return chains.following(run.tuned("plan", tune)), cautions
     except OutdoneError:
         run.checkpointer.settle(outdone=True)
         return _planned(job, run, budget, estimator, resources)
-    return estimator, sampler, Plan.from_dict(stored), cautions
+
+
+def _add_excess(chains: PlannedChains[Estimator], config: CompareConfig, run: Run) -> list[str]:
+    """Add the excess to a mismatched run, or else say why it has none. The teacher's posterior is
+    another model's, so it has a sampler and a pilot of its own."""
+    stored, problem = run.checkpointer.state.get("plan"), chains.estimator.problem
+    if not (isinstance(chains.estimator, Mismatch) and config.bayes):
+        return []
+    if BAYES.name not in (stored or run.inherited).get("stages", [BAYES.name]):
+        return [f"The stored datasets have no {EXCESS}, so new ones get none."]
+    teacher = problem.labeller
+    matched = replace(problem, student=teacher, mismatched=False, crossed=False, untempered=None)
+    # The user's sampler and steps suit the student, and perhaps not the teacher.
+    own = {"sampler": "auto", "step_size": None, "leapfrog_steps": None}
+    config = config.model_copy(update=own | {"chains": config.chains or MISMATCHED_CHAINS})
+    try:
+        bayes = PlannedChains(run, config, *first_to_fit(config, [TeachersPosterior(matched)]))
+    except ConfigError as error:
+        reason = f"the teacher's own posterior cannot be sampled: {error.reason}"
+        return [f"There is no {EXCESS}, as {reason}."]
+    bayes.pilot.prepare()
+    plan = None if stored else Plan.from_dict(run.tuned("bayes plan", bayes.tune))
+    chains.pilot.hurried = bool(plan and plan.cut_to)
+    chains.estimator = WithExcess(
+        **vars(chains.estimator), bayes=bayes.estimator, sampler=bayes.sampler, piloted_plan=plan
+    )
+    return []
 
 
 def set_up(config: CompareConfig) -> tuple[Estimator, Resources]:
@@ -188,10 +262,10 @@ def _choose(job: Comparison, offered: Iterable[Estimator] = ()) -> tuple[Estimat
 def first_to_fit(
     config: CompareConfig,
     offered: Iterable[Kind],
-    observables: tuple[Observable, ...],
+    observables: tuple[Observable, ...] = (),
     effort: Callable[[Kind], Effort | None] = lambda _: None,
 ) -> tuple[Kind, Resources]:
-    """Complete the first estimator that fits in the memory."""
+    """Give the first estimator that fits in the memory its posterior's form and its observables."""
     refusal = ConfigError("this version lacks the stored run's estimator", "out", "overwrite")
     for each in offered:
         try:
@@ -199,7 +273,8 @@ def first_to_fit(
         except ConfigError as error:
             refusal = error
         else:
-            return complete(config, each, observables), resources
+            form = choose_form(config, each.problem.student)
+            return replace(each, form=form, observables=observables), resources
     raise refusal
 
 
@@ -213,38 +288,3 @@ def _effort(job: Comparison, estimator: Estimator, steps: int = 400) -> Effort |
     usual = math.inf if any(getattr(config, x) for x in BUDGET) else SHORT_RUN
     datasets = (config.datasets or usual) + SHORT_RUN / 2
     return Effort(datasets * len(stages) * steps, budget.time_limit or math.inf)
-
-
-def _tails(estimator: Estimator) -> dict[str, Scatter]:
-    """The sharp estimators average over further sets of inputs, and the plain ones do not."""
-    if not (estimator.plain and (error := glm_error_moments(estimator.problem))):
-        return {}
-    both = {"error": error, "gibbs_error": error._replace(variance=4 * error.variance)}
-    sided = {name: moments for quantity, moments in both.items() for name in side_names(quantity)}
-    return sided | dict.fromkeys(estimator.errors_in_place, error)
-
-
-def safeguards_of(
-    estimator: Estimator, layout: Layout, plan: Plan, records: pd.DataFrame
-) -> Safeguards:
-    problem, model, more = estimator.problem, estimator.problem.student, estimator.errors_in_place
-    # A record's typical relative error is a tenth of machine epsilon × the condition number.
-    rounding = 0.1 * float(np.finfo(plan.precision).eps) * problem.condition()
-    # A GLM with ρ = 0 learns nothing, and so has the same error on every dataset.
-    exact_glm = not layout.glm or abs(model.rho) < 1e-6
-    # If every size is larger, two records that tie do so by chance.
-    tiny = min(model.d, *model.widths, problem.n) <= 8
-    discrete = tiny and (model.classifies or not model.has_gradient)
-    tied = checks.tied(records, more, exact_glm=exact_glm) if discrete else ()
-    sizes = {x: 1 / problem.n if any(k in x for k in checks.PER_SAMPLE) else 1 for x in tied}
-    return Safeguards(plan.spreads, rounding, sizes)
-
-
-def _estimates(
-    config: CompareConfig, records: pd.DataFrame, safeguards: Safeguards
-) -> dict[str, Estimate]:
-    found = averaging.estimates(records, safeguards)
-    own = found.get(f"{config.student_model}_error")
-    if own and (config.mismatched or config.departures("teacher_model", "student_model")):
-        found["student_error"] = own
-    return found

@@ -2,7 +2,7 @@
 
 import json
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import jax
 import numpy as np
@@ -24,7 +24,6 @@ from bnn_equiv.sampling.schedule import Schedule
 
 PROBLEM = {"d": 48, "p": 48, "n": 96, "estimator": "general", "datasets": 96}
 """The general estimator samples the GLM, whose error is also known in closed form."""
-LARGEST_SE = 1e-3
 LARGEST_ROUNDING = 1e-4
 """This lies between the relative errors that float32 and TF32 leave in the library's results."""
 LINEAR_NETWORK = {"d": 10, "p": 5, "n": 20, "noise": 0.1, "activation": "linear", "datasets": 2048}
@@ -48,8 +47,8 @@ class Checkup:
     batch_chains: int
     library_error: float
     """The largest relative difference between the library's results and NumPy's in float64."""
-    sampled_gaps: dict[str, Estimate] = field(default_factory=dict)
-    known_gaps: dict[str, Estimate] = field(default_factory=dict)
+    sampled_gaps: dict[str, Estimate]
+    known_gaps: dict[str, Estimate]
     """These and the sampled ones are those of a small linear network."""
 
     def to_json(self) -> str:
@@ -97,14 +96,14 @@ def doctor(device: str = "auto", precision: str = "auto", quiet: bool = False) -
     options = {"device": device, "precision": precision, "quiet": quiet}
     config = resolve(None, PROBLEM | options, ErrorConfig)
     result, sampler = COMMANDS["error"].run(config), Sampler(*set_up(config))
+    network = COMMANDS["compare"].run(resolve(None, LINEAR_NETWORK | options))
     executor = sampler.executor
     executor.resize(executor.batching.most)
     executor.compile()
     sampled, exact = result.estimates.get("glm_error"), exact_glm(sampler.problem).error
-    right = sampled is not None and abs(sampled.value - exact) < 4 * sampled.se < 4 * LARGEST_SE
-    network = COMMANDS["compare"].run(resolve(None, LINEAR_NETWORK | options))
-    faults = ["The sampled GLM misses its closed form"] * (not right)
-    faults += [f"The network's {name} misses its quadrature" for name in missed_gaps(network)]
+    faults = [f"The network's {name} misses its quadrature" for name in missed_gaps(network)]
+    if not _meets(sampled, normal(exact, 0.0), reach=4e-3):
+        faults.append("The sampled GLM misses its closed form")
     if not (rounding := library_error(sampler.problem, executor.hardware)) < LARGEST_ROUNDING:
         faults.append("The library misses its values in NumPy")
     return Checkup(
@@ -128,13 +127,14 @@ def doctor(device: str = "auto", precision: str = "auto", quiet: bool = False) -
 
 
 def missed_gaps(result: Result) -> list[str]:
-    """Name the gaps of the LINEAR_NETWORK that are four standard errors off, or too vague."""
+    """Name the gaps of the LINEAR_NETWORK that are off, or too vague to tell from their half."""
+    found = result.estimates
+    return [k for k, x in KNOWN_GAPS.items() if not _meets(found.get(k), x, abs(x.value) / 2)]
 
-    def meets(found: Estimate | None, known: Estimate) -> bool:
-        se = float(np.hypot(found.se, known.se)) if found else np.inf
-        return bool(found and abs(found.value - known.value) < 4 * se < abs(known.value) / 2)
 
-    return [name for name, x in KNOWN_GAPS.items() if not meets(result.estimates.get(name), x)]
+def _meets(found: Estimate | None, known: Estimate, reach: float) -> bool:
+    """Say whether the two lie within four standard errors, and those within this `reach`."""
+    return bool(found and abs(found.value - known.value) < 4 * np.hypot(found.se, known.se) < reach)
 
 
 def library_error(problem: Problem, hardware: Hardware) -> float:
@@ -158,14 +158,10 @@ def library_error(problem: Problem, hardware: Hardware) -> float:
     return float(np.max([np.linalg.norm(x - exact) / np.linalg.norm(exact) for x, exact in pairs]))
 
 
-def step_seconds(sampler: Sampler, steps: int, t: float = 0.0) -> float:
+def step_seconds(sampler: Sampler, steps: int) -> float:
     """Time one chain's step, from how much longer trajectories take with `steps` more steps."""
     size, model = sampler.executor.batching.size, sampler.problem.student
-    cases = (
-        DatasetStream(0)
-        .cases(model, NETWORK, np.arange(size), 1 / steps)
-        ._replace(t=np.full(size, t))
-    )
+    cases = DatasetStream(0).cases(model, NETWORK, np.arange(size), 1 / steps)
 
     def seconds(count: int) -> float:
         started = time.perf_counter()

@@ -30,8 +30,6 @@ from bnn_equiv.runs.progress import Clock
 class Equivalence(Job):
     config: GepConfig
     problem: Problem
-    mean: float
-    """The activation's, or 0 if the stand-in counts it as noise."""
 
 
 def prepare(config: GepConfig, loader: Loader = FOR_ONE_RUN) -> Equivalence:
@@ -46,8 +44,7 @@ def prepare(config: GepConfig, loader: Loader = FOR_ONE_RUN) -> Equivalence:
     if loader.here and 32 * (rows + n + model.p) * (model.d + 8) > host_memory():
         raise ConfigError("the memory cannot hold these sizes", "d", "p", "test_points")
     problem = Problem(n, rows, model, model, law=law)
-    mean = model.network.wide_kernel(model.glm.mean_square, config.intercept).mean
-    return Equivalence(config, problem.fingerprints, clock, problem, mean)
+    return Equivalence(config, problem.fingerprints, clock, problem)
 
 
 def _draw(problem: Problem, keys: jax.Array) -> tuple:
@@ -57,12 +54,13 @@ def _draw(problem: Problem, keys: jax.Array) -> tuple:
 def execute(job: Equivalence) -> Result:
     config, problem = job.config, job.problem
     model, source = problem.student, DatasetStream(config.seed)
+    mean = model.network.wide_kernel(model.glm.mean_square, config.intercept).mean
     draw = host_program(_draw, problem, source.keys(model, 0))
 
     def measure(index: int) -> dict[str, float]:
         (X, X_test), weights, (xi,) = draw(problem, source.keys(model, index))
-        found = equivalence.distances(model, weights, X_test, xi, job.mean)
-        return found | equivalence.approximation_errors(model, X, job.mean)
+        found = equivalence.distances(model, weights, X_test, xi, mean)
+        return found | equivalence.approximation_errors(model, X, mean)
 
     def make(indices: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(map(measure, indices), pd.Index(indices, name="dataset"))

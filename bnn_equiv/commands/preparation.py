@@ -4,7 +4,6 @@ Each has `prepare(config, loader)`, which makes every refusal that needs JAX and
 `execute(job)`, which does the work. A sweep checks its points by preparing them.
 """
 
-from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,10 +22,9 @@ from bnn_equiv.problems.observables import Observable, get_observables, overlap_
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.results.result import Fingerprints
 from bnn_equiv.runs.progress import Clock
-from bnn_equiv.sampling.samplers import choose_form, choose_sampler
+from bnn_equiv.sampling.samplers import choose_sampler
 
 Loaded = TypeVar("Loaded")
-Kind = TypeVar("Kind", bound=Experiment)
 
 
 @dataclass(frozen=True)
@@ -83,20 +81,16 @@ class SweepLoader(Loader):
     Its trials are on stand-ins that many points share, so its jobs are not to be executed.
     """
 
-    def __init__(self, *, here: bool, most_large: int = 32) -> None:
-        """It holds the last `most_large` tables only, so that a sweep over files fits in memory."""
-        self.here, self._most_large = here, most_large
-        self._known: dict[Hashable, Any] = {}
-        self._large: deque[Hashable] = deque()
+    def __init__(self, *, here: bool) -> None:
+        self.here, self._small, self._large = here, dict[Hashable, Any](), dict[Hashable, Any]()
 
     def once(self, load: Callable[[], Loaded], *key: Any, large: bool = False) -> Loaded:
-        if (name := _key(key)) not in self._known:
-            self._known[name] = load()
-            if large:
-                self._large.append(name)
-            if len(self._large) > self._most_large:
-                del self._known[self._large.popleft()]
-        return self._known[name]
+        known = self._large if large else self._small
+        if (name := _key(key)) not in known:
+            known[name] = load()
+        if len(self._large) > 32:  # A sweep over many files must fit in the memory.
+            del self._large[next(iter(self._large))]
+        return known[name]
 
     def channel(self, spec: Function, noise: float, *, flips: bool) -> Channel:
         """The trial is at one noise for all points."""
@@ -131,9 +125,3 @@ def _key(value: Any) -> Hashable:
 
 def fingerprints_of(problem: Problem, observables: Iterable[Observable]) -> Fingerprints:
     return Experiment(problem, observables=tuple(observables)).fingerprints
-
-
-def complete(config: SamplingOptions, experiment: Kind, observed: tuple[Observable, ...]) -> Kind:
-    """Give the experiment its posterior's form and its observables."""
-    form = choose_form(config, experiment.problem.student)
-    return replace(experiment, form=form, observables=observed)

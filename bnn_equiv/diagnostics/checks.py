@@ -1,7 +1,7 @@
 """Whether a run's chains and averages can be trusted, and if not, why and what to change."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,9 @@ FEW_DATASETS = 30
 DISAGREEMENT = 1e-6
 """The chance, under Student's law, that two sound estimates are said to differ. It is small because
 their records can be skewed."""
+
+Evidence = dict[tuple[str, str], dict[str, np.ndarray]]
+"""By diagnostic and the observable that it is about, and then by stage, the datasets' `_flags`."""
 
 _LONGER = "Raise warmup and draws, or leave them, step_size and leapfrog_steps to the pilot."
 _ALARMS = {
@@ -53,8 +56,8 @@ def review(
     """Run the checks that estimate no bias. `coupled` stages share their random draws."""
     bad = failed(records)
     usable = records[~bad]
-    alarms = [*_length_alarms(tunings), *_test_alarms(usable, tunings, coupled)]
-    alarms += _disagreements(usable)
+    tested = _test_alarms(usable, _evidence(usable, tunings, _ALARMS), coupled)
+    alarms = [*_length_alarms(tunings), *tested, *_disagreements(usable)]
     # Then too few datasets are left to show the bias that the frozen chains bring.
     if at_any_stage(usable, "frozen").mean() >= 0.5:
         alarms.append(_ALARMS["frozen"].format("in half of the datasets or more"))
@@ -86,11 +89,8 @@ def mean_diagnostics(records: pd.DataFrame) -> dict[str, dict[str, float]]:
 
 def plan_alarms(records: pd.DataFrame, tunings: Mapping[str, Tuning]) -> list[str]:
     """Give the alarms whose limits follow from the plan that made these records."""
-    columns = [
-        x for name in ("rhat", "ess", "excursions") for x in select(records, DIAGNOSTIC, name)
-    ]
-    own = records[[x for x in columns if parse(x).owner in tunings]]
-    return [*_length_alarms(tunings), *_test_alarms(own, tunings, coupled=True)]
+    evidence = _evidence(records, tunings, ("rhat", "ess", "excursions"))
+    return [*_length_alarms(tunings), *_test_alarms(records, evidence, coupled=True)]
 
 
 def _length_alarms(tunings: Mapping[str, Tuning]) -> Iterator[str]:
@@ -115,18 +115,21 @@ def _length_alarms(tunings: Mapping[str, Tuning]) -> Iterator[str]:
         )
 
 
-def _test_alarms(
-    records: pd.DataFrame, tunings: Mapping[str, Tuning], coupled: bool
-) -> Iterator[str]:
-    """Each diagnostic is tested at each stage and, if they are independent, over all together."""
-    evidence: dict[tuple[str, str], dict[str, np.ndarray]] = {}
+def _evidence(
+    records: pd.DataFrame, tunings: Mapping[str, Tuning], names: Container[str]
+) -> Evidence:
+    evidence: Evidence = {}
     for column in select(records, DIAGNOSTIC):
         _, stage, name, about = parse(column)
-        if name in _ALARMS:
+        if name in names and stage in tunings:
             values = records[column].dropna().to_numpy()
             evidence.setdefault((name, about), {})[stage] = _flags(name, values, tunings[stage])
-    tests = sum(len(stages) + 1 for stages in evidence.values())
+    return evidence
 
+
+def _test_alarms(records: pd.DataFrame, evidence: Evidence, coupled: bool) -> Iterator[str]:
+    """Each diagnostic is tested at each stage and, if they are independent, over all together."""
+    tests = sum(len(stages) + 1 for stages in evidence.values())
     for (name, observable), stages in evidence.items():
         level = FALSE_ALARMS / tests
         margin = records[observable].sem() / 4 if observable else MARGIN
@@ -174,9 +177,7 @@ def _flags(name: str, values: np.ndarray, tuning: Tuning) -> np.ndarray:
 
 
 def _p_value(name: str, values: np.ndarray, margin: float) -> float:
-    if values.dtype != bool:
-        return asymmetry(values, margin)
-    return excess(values, _tolerated(name))
+    return excess(values, _tolerated(name)) if values.dtype == bool else asymmetry(values, margin)
 
 
 def _tolerated(name: str) -> float:
@@ -192,13 +193,12 @@ def last_review(done: int) -> int:
 def too_long_steps(records: pd.DataFrame, tunings: Mapping[str, Tuning]) -> set[str]:
     """Name the stages at which a shorter step would help, and over half of what is tolerated is
     used up. A single dataset proves nothing."""
+    evidence = _evidence(records, tunings, ("frozen", "acceptance", "divergences"))
     return {
         stage
-        for name in ("frozen", "acceptance", "divergences")
-        for column in select(records, DIAGNOSTIC, name)
-        if (stage := parse(column).owner) in tunings
-        and len(values := records[column].dropna().to_numpy())
-        and _flags(name, values, tunings[stage]).sum() > max(len(values) * _tolerated(name) / 2, 1)
+        for (name, _), stages in evidence.items()
+        for stage, flags in stages.items()
+        if flags.sum() > max(len(flags) * _tolerated(name) / 2, 1)
     }
 
 
@@ -287,23 +287,23 @@ def heavy_tails(records: pd.DataFrame, more: Iterable[str] = ()) -> Iterator[Fin
         yield Finding(f"{found}, so its standard error is rough. Quote its interval, or run more.")
 
 
-PER_SAMPLE = "free_entropy", "mutual_information"
-"""These are nats over n."""
+def tied(
+    records: pd.DataFrame, n: int, errors: Iterable[str] = (), *, exact_glm: bool
+) -> dict[str, float]:
+    """Name the values that many datasets have in common, with their gaps and bounds, and say how
+    far a rare dataset may lie from them. In a tiny model of signs, most datasets leave no doubt
+    about the teacher, and the few others carry the mean. `errors` names further columns."""
 
+    def ties(name: str) -> bool:
+        return name in records and many_ties(records[name].dropna().to_numpy())
 
-def tied(records: pd.DataFrame, more: Iterable[str] = (), *, exact_glm: bool) -> Iterator[str]:
-    """Name the values that many datasets have in common, and their gaps. In a tiny model of signs,
-    most datasets leave no doubt about the teacher, and the few others carry the mean."""
-    yield from (name for name in more if many_ties(records[name].dropna().to_numpy()))
-    for quantity in "error", "gibbs_error", "misclassification", *PER_SAMPLE:
+    found = dict.fromkeys(filter(ties, errors), 1.0)
+    sizes = dict.fromkeys(("error", "gibbs_error", "misclassification"), 1.0)
+    for quantity, size in (sizes | {"free_entropy": 1 / n, "mutual_information": 1 / n}).items():
         network, glm, gap = side_names(quantity)
-        for name, values in records.filter([network] if exact_glm else [network, glm]).items():
-            if many_ties(values.dropna().to_numpy()):
-                yield from (
-                    str(name),
-                    gap,
-                    *records.filter(regex=f"^{name}_(lower|upper)$").columns,
-                )
+        for name in filter(ties, [network] if exact_glm else [network, glm]):
+            found |= dict.fromkeys([*records.filter(regex=f"^{name}(_lower|_upper)?$"), gap], size)
+    return found
 
 
 def impossible(estimates: Mapping[str, Estimate], floor: float) -> Iterator[Finding]:

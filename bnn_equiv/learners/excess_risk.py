@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bnn_equiv.diagnostics.biases import Bias, Sizes, of_chains, without
+from bnn_equiv.diagnostics.biases import Bias, Sizes, combined, of_chains, without
 from bnn_equiv.diagnostics.findings import Finding, alarm, listed
 from bnn_equiv.estimators.errors import distance
 from bnn_equiv.learners.bayes import ERROR
 from bnn_equiv.learners.learner import Fit
-from bnn_equiv.records.averaging import Estimate, average
-from bnn_equiv.records.columns import DETAIL, detail, parse, select
+from bnn_equiv.records.averaging import Estimate, Safeguards, average
+from bnn_equiv.records.columns import DETAIL, ESTIMATE, detail, parse, select
 
 _SCORES = "error", "excess", "distance"
 _CURVES = "test_error", "training_error"
@@ -37,21 +37,22 @@ def make_records(
     fits: Mapping[str, Fit],
     truth: np.ndarray,
     floor: np.ndarray,
+    sampled: pd.DataFrame | None = None,
     bayes: np.ndarray | None = None,
-    bayes_error: np.ndarray | None = None,
 ) -> pd.DataFrame:
     """`truth` is the teacher's E[y | s], of shape (dataset, test), and `floor` the noise about it.
-    `bayes` has each chain's predictions. With the `bayes_error` of a matched teacher, a method's
-    error is that plus its distance from those."""
+    `bayes` has each chain's predictions, and `sampled` the chains' records. If those have the error
+    of a matched teacher, a method's error is that plus its distance from the predictions."""
+    own = {} if sampled is None else {name: x.to_numpy() for name, x in sampled.items()}
 
     def error(predictions: np.ndarray) -> np.ndarray:
-        if bayes is None or bayes_error is None:
-            return floor + np.mean((predictions - truth) ** 2, axis=-1)
-        return bayes_error + distance(predictions, bayes)
+        if bayes is not None and ERROR in own:
+            return own[ERROR] + distance(predictions, bayes)
+        return floor + np.mean((predictions - truth) ** 2, axis=-1)
 
     found = {"zero_error": floor + np.mean(truth**2, axis=-1)}
     if bayes is not None:
-        found[ERROR] = floor + distance(truth, bayes) if bayes_error is None else bayes_error
+        found[ERROR] = own.get(ERROR, floor + distance(truth, bayes))
     for name, fit in fits.items():
         diverged = fit.diverged | ~np.isfinite(fit.predictions[:, -1]).all(axis=-1)
         predictions = np.where(diverged[:, None, None], np.nan, fit.predictions)
@@ -60,12 +61,13 @@ def make_records(
         if bayes is not None:
             found[f"{name}_excess"] = errors[:, -1] - found[ERROR]
             found[f"{name}_distance"] = distance(predictions[:, -1], bayes)
-        own = {"diverged": diverged, "unconverged": ~fit.converged & ~diverged, **(fit.found or {})}
-        found |= {detail(name, key): np.asarray(values, float) for key, values in own.items()}
+        details = {"diverged": diverged, "unconverged": ~fit.converged & ~diverged}
+        for key, values in (details | (fit.found or {})).items():
+            found[detail(name, key)] = np.asarray(values, float)
         if fit.training_errors is not None:
             for curve, values in zip(_CURVES, (errors, fit.training_errors), strict=True):
                 found |= {detail(name, curve, k): each for k, each in enumerate(values.T)}
-    return pd.DataFrame(with_headlines(found, list(fits)), pd.Index(indices, name="dataset"))
+    return pd.DataFrame(with_headlines(found, [*fits]) | own, pd.Index(indices, name="dataset"))
 
 
 def with_headlines(found: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
@@ -79,7 +81,7 @@ def chain_biases(records: pd.DataFrame, names: Sequence[str], n: int) -> Iterato
     Those may have larger ones of their own."""
     paired = [f"{name}_{each}" for name in names for each in ("excess", "distance")]
     finite = records.filter(paired).dropna(axis=1)
-    for bias in of_chains(records.drop(columns=of_learners(records, names)).join(finite), n):
+    for bias in of_chains(of_bayes(records, names).join(finite), n):
         shared = {x: max(bias.sizes.get(x, 0.0), bias.sizes.get(ERROR, 0.0)) for x in paired}
         yield bias._replace(sizes=with_headlines({**bias.sizes, **shared}, names))
 
@@ -93,17 +95,27 @@ def stopping_biases(records: pd.DataFrame, names: Sequence[str]) -> Sizes:
     return with_headlines(sizes, names)
 
 
-def shared_doubt(records: pd.DataFrame, names: Sequence[str], bayes_error: Estimate) -> Sizes:
-    """Errors that contain the Bayes error get what its error bar has beyond its records' spread."""
-    beyond = math.sqrt(max(bayes_error.se**2 - records[ERROR].sem() ** 2, 0))
-    return with_headlines({f"{name}_error": beyond for name in names}, names)
+def estimates(
+    records: pd.DataFrame, plan: Mapping[str, Any], safeguards: Safeguards, known: list[Bias]
+) -> dict[str, Estimate]:
+    """Average each score that all datasets have. The `safeguards` and the `known` biases are those
+    of the Bayes predictor."""
+    columns = {x: records[x].to_numpy() for x in select(records, ESTIMATE)}
+    finite = {name: x for name, x in columns.items() if np.isfinite(x).all()}
+    names, shared = plan["methods"], {}
+    if plan.get("scored_by") == "distance" and ERROR in finite:
+        # Errors that contain the Bayes error get what its bar has beyond its records' spread.
+        se = safeguards.average(finite[ERROR], ERROR, len(records)).se
+        beyond = math.sqrt(max(se**2 - records[ERROR].sem() ** 2, 0))
+        shared = with_headlines({f"{name}_error": beyond for name in names}, names)
+    guarded = safeguards._replace(biases=combined(known, stopping_biases(records, names), shared))
+    return {name: guarded.average(x, name, len(records)) for name, x in finite.items()}
 
 
-def of_learners(records: pd.DataFrame, names: Sequence[str]) -> list[str]:
-    """List the columns that the Bayes predictor's checks have nothing to do with."""
-    own = {f"{name}_{each}" for name in names for each in _SCORES}
-    details = [x for x in select(records, DETAIL) if parse(x).owner in names]
-    return [x for x in records if x in {*own, "test_error", "excess_error"}] + details
+def of_bayes(records: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """Leave out the learners' columns, which the Bayes predictor's checks must not judge."""
+    scores = ["test_error", "excess_error", *(f"{x}_{each}" for x in names for each in _SCORES)]
+    return records.drop(columns=scores + _details(records, names), errors="ignore")
 
 
 def curves(records: pd.DataFrame, marks: Mapping[str, Sequence[int]]) -> dict[str, list[Any]]:
@@ -117,38 +129,40 @@ def curves(records: pd.DataFrame, marks: Mapping[str, Sequence[int]]) -> dict[st
     return found
 
 
-def summarise(records: pd.DataFrame, name: str) -> dict[str, float]:
-    """Give the shares of datasets that failed, and the medians of the method's details."""
-    details = {parse(x): records[x] for x in select(records, DETAIL)}
-    own = {key.name: x for key, x in details.items() if key.owner == name and not key.about}
-    shares = "diverged", "unconverged", "stalled"
-    found = {key: x.mean() if key in shares else x.median() for key, x in own.items()}
-    return {key: float(value) for key, value in found.items() if np.isfinite(value)}
+def summaries(records: pd.DataFrame, names: Sequence[str]) -> dict[str, dict[str, float]]:
+    """Give each method's shares of datasets that failed, and the medians of its details."""
+    found: dict[str, dict[str, float]] = {name: {} for name in names}
+    for column in _details(records, names):
+        (_, name, key, entry), values = parse(column), records[column]
+        value = values.mean() if key in ("diverged", "unconverged", "stalled") else values.median()
+        if not entry and np.isfinite(value):
+            found[name][key] = float(value)
+    return found
+
+
+def _details(records: pd.DataFrame, names: Sequence[str]) -> list[str]:
+    return [x for x in select(records, DETAIL) if parse(x).owner in names]
 
 
 def findings(
-    records: pd.DataFrame,
-    name: str,
-    ranges: Mapping[str, Sequence[float]],
-    where: Callable[[pd.Index], str] = listed,
-    tolerated: float = 0.05,
+    records: pd.DataFrame, plan: Mapping[str, Any], where: Callable[[pd.Index], str] = listed
 ) -> Iterator[Finding]:
-    """Check one method, which was tuned within `ranges`. `where` names some datasets. The method
-    may stop short on the share `tolerated` of them, at the price of a wider error bar."""
-    remedy = _REMEDIES.get(name, "If it takes a penalty, raise that.")
-    if len(bad := _flagged(records, name, "diverged")):
-        yield alarm(f"{name} diverged on {where(bad)}, and has no estimates. {remedy}")
-    if len(bad := _flagged(records, name, "unconverged")):
-        serious = len(bad) > tolerated * len(records)
-        allowance = "" if serious else " Its error bars include the bias that this implies."
-        text = f"{name} had not converged on {where(bad)}, and is scored where it stopped."
-        yield Finding(f"{text}{allowance} {remedy}", serious)
-    elif len(bad := _flagged(records, name, "stalled")):
-        yield Finding(f"{name} stopped at a kink on {where(bad)}, where its gradient is not 0.")
-    for key, ends in ranges.items():
-        for end in ends:
-            if np.isclose(records[detail(name, key)], end, rtol=1e-5, atol=0).mean() > 0.5:
-                yield Finding(f"{name} mostly chose {key} = {end:.3g}, where its range ends.")
+    """Check each method of the plan. `where` names some datasets."""
+    for name in plan["methods"]:
+        remedy = _REMEDIES.get(name, "If it takes a penalty, raise that.")
+        if len(bad := _flagged(records, name, "diverged")):
+            yield alarm(f"{name} diverged on {where(bad)}, and has no estimates. {remedy}")
+        if len(bad := _flagged(records, name, "unconverged")):
+            serious = len(bad) > 0.05 * len(records)
+            allowance = "" if serious else " Its error bars include the bias that this implies."
+            text = f"{name} had not converged on {where(bad)}, and is scored where it stopped."
+            yield Finding(f"{text}{allowance} {remedy}", serious)
+        elif len(bad := _flagged(records, name, "stalled")):
+            yield Finding(f"{name} stopped at a kink on {where(bad)}, where its gradient is not 0.")
+        for key, ends in plan["ranges"].get(name, {}).items():
+            for end in ends:
+                if np.isclose(records[detail(name, key)], end, rtol=1e-5, atol=0).mean() > 0.5:
+                    yield Finding(f"{name} mostly chose {key} = {end:.3g}, where its range ends.")
 
 
 def _flagged(records: pd.DataFrame, name: str, key: str) -> pd.Index:

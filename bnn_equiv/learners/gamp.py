@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.errors import refuse
 from bnn_equiv.formulas.degrees import Denoising, Hermite, Poles, last_layer_law
 from bnn_equiv.formulas.perceptron import unit_law
 from bnn_equiv.learners.learner import Choice, Fit, Settings, blew_up, learning_curve, log_search
@@ -135,18 +135,16 @@ class MatrixPrior(NamedTuple):
 
     @classmethod
     def of(cls, model: Model) -> "MatrixPrior":
-        if model.deep or not model.linear:
-            reason = "gamp-rie needs one hidden layer and the identity readout without flips"
-            raise ConfigError(reason, "method", "depth" if model.deep else "readout")
-        if model.network.layers[0].bias_sd:
-            reason = "gamp-rie needs units with one Hermite series, and biases give each its own"
-            raise ConfigError(reason, "method", "bias_variance")
+        reason = "gamp-rie needs one hidden layer and the identity readout without flips"
+        refuse(model.deep, reason, "method", "depth")
+        refuse(not model.linear, reason, "method", "readout")
+        reason = "gamp-rie needs units with one Hermite series, and biases give each its own"
+        refuse(model.network.layers[0].bias_sd, reason, "method", "bias_variance")
         expansion = Hermite(model.activation, float(model.network.gains[0]))
         _, slope, curvature = (model.network.last_sd * each for each in expansion.mu)
         gamma, rest = model.p / model.d, model.network.last_sd**2 * expansion.rest
-        if not curvature:
-            reason = "gamp-rie learns an activation's quadratic part, and this has none; use ridge"
-            raise ConfigError(reason, "method", "activation")
+        reason = "gamp-rie learns an activation's quadratic part, and this has none; use ridge"
+        refuse(not curvature, reason, "method", "activation")
         kind, noise = model.network.second_layer, model.noise
         (values, chances), table = last_layer_law(kind, 0.1, 0.7), Denoising(gamma, kind)
         snrs = np.geomspace(1e-4, 1e10, 400)

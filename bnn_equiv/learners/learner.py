@@ -30,11 +30,11 @@ class Settings(Pytree):
     """
 
     model: Model
-    offset: Scalar
-    noise: Scalar
-    scale: Scalar
-    shared: Scalar
-    candidates: Choice
+    offset: Scalar = 0.0
+    noise: Scalar = 0.0
+    scale: Scalar = 1.0
+    shared: Scalar = 0.0
+    candidates: Choice = field(default_factory=dict)
     """Each hyperparameter has one value for each candidate. A validation split picks the best."""
     marks: Any = None
     """An iterative method is evaluated after these numbers of steps, and stops at the last."""
@@ -49,9 +49,13 @@ class Settings(Pytree):
     """The rate of `sgd` falls linearly to 0, so that its last step is no matter of luck."""
     spread: Spread = field(default=Spread(), metadata=STATIC)
 
+    @property
+    def choices(self) -> int:
+        return max(map(len, self.candidates.values()), default=1)
+
 
 class Fit(NamedTuple):
-    predictions: Array
+    predictions: Any
     """They are made at the new inputs, with shape (marks, rows). The last row is the answer."""
     training_errors: Any = None
     """There is one for each mark, if the method has a learning curve."""
@@ -67,10 +71,10 @@ Learner = Callable[[Settings, Choice, Array, Data], Fit]
 
 def learn(learner: Learner, settings: Settings, key: Array, data: Data) -> Fit:
     """Each candidate is trained on three quarters of the samples and scored on the rest. The best
-    is then trained on them all."""
-    X, y, _ = data
+    is then trained on them all. The learner sees the labels less their offset."""
+    X, y, _ = data = data._replace(y=data.y - settings.offset)
     best: Any = 0
-    if any(len(values) > 1 for values in settings.candidates.values()):
+    if settings.choices > 1:
         kept = len(y) - max(len(y) // 4, 1)
 
         def score(choice: Choice) -> Array:
@@ -81,7 +85,8 @@ def learn(learner: Learner, settings: Settings, key: Array, data: Data) -> Fit:
         best = jnp.argmin(settings.spread.over_rows(score, (0,))(settings.candidates))
     choice = {name: jnp.asarray(values)[best] for name, values in settings.candidates.items()}
     fit = learner(settings, choice, key, data)
-    return fit._replace(found=choice | (fit.found or {}))
+    found = choice | (fit.found or {})
+    return fit._replace(predictions=settings.offset + fit.predictions, found=found)
 
 
 def log_search(

@@ -36,21 +36,20 @@ def ridge(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
     The best c is the share n/(n + κ) of the mean residual. What is left for w is ridge regression
     on data that are partly centred, which stays well conditioned however small κ is.
     """
-    X, y, X_new = data._replace(y=data.y - settings.offset)
+    X, y, X_new = data
     own = settings.noise + settings.model.epsilon
     share = 1 - own / (len(y) * settings.shared + own)
     centre, centring = X.mean(axis=0)[None], 1 - jnp.sqrt(1 - share)
     centred = Data(X - centring * centre, y - centring * y.mean(), X_new - share * centre)
     fit = _least_squares(centred, choice, leverage=share / len(y))
-    return fit._replace(predictions=settings.offset + share * y.mean() + fit.predictions)
+    return fit._replace(predictions=share * y.mean() + fit.predictions)
 
 
 def random_features(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
     """Fit ridge regression to the features of hidden layers that are drawn from the prior."""
     hidden = normals(key, *settings.model.hidden_shapes)
     seen, new = (settings.model.features(hidden, X) for X in (data.X, data.X_test))
-    fit = _least_squares(Data(seen, data.y - settings.offset, new), choice)
-    return fit._replace(predictions=settings.offset + fit.predictions)
+    return _least_squares(Data(seen, data.y, new), choice)
 
 
 def _least_squares(data: Data, choice: Choice, leverage: Scalar = 0.0) -> Fit:
@@ -92,8 +91,8 @@ def _rounding(values: Array) -> Array:
 
 def ntk(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
     K, y = _kernels(settings, data)[1], data.y
-    choice = choice or _leave_one_out(_components(K[: len(y)]), y - settings.offset)
-    return Fit(_with_kernel(settings, K, y, choice["penalty"]), found=choice)
+    choice = choice or _leave_one_out(_components(K[: len(y)]), y)
+    return _kernel_ridge(K, choice["penalty"], y, choice)
 
 
 def nngp(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
@@ -103,7 +102,7 @@ def nngp(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
         evidence = _evidence(settings, K, data.y)
         Q = log_search(lambda Q: evidence(Q)[0], 12.0) if "Q" in settings.unknown else 1.0
         choice = evidence(Q)[1]
-    return _process(settings, K, data.y, choice)
+    return _kernel_ridge(*_process(settings, choice, K), data.y, choice)
 
 
 def renormalised_kernel(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
@@ -122,8 +121,8 @@ def renormalised_kernel(settings: Settings, choice: Choice, key: Array, data: Da
         each = factors(narrowest)
         return (each - jnp.log(each)) @ widths + evidence(each.prod())[0]
 
-    Q = factors(log_search(action, 12.0)).prod()
-    return _process(settings, K, data.y, evidence(Q)[1])
+    choice = evidence(factors(log_search(action, 12.0)).prod())[1]
+    return _kernel_ridge(*_process(settings, choice, K), data.y, choice)
 
 
 def _evidence(settings: Settings, K: Array, y: Array) -> Callable[[Any], tuple[Array, Choice]]:
@@ -131,7 +130,7 @@ def _evidence(settings: Settings, K: Array, y: Array) -> Callable[[Any], tuple[A
     Q, and the best Δ if that is unknown. Q spares the output's bias, a term of rank one in A."""
     bias_sd = settings.model.network.layers[-1].bias_sd
     values, vectors = eigen(K[: len(y)] - bias_sd**2)
-    labels, bias = (y - settings.offset) @ vectors / settings.scale, bias_sd * vectors.sum(axis=0)
+    labels, bias = y @ vectors / settings.scale, bias_sd * vectors.sum(axis=0)
     pairs = jnp.column_stack([labels**2, labels * bias, bias**2])
 
     def deviance(Q: Scalar, noise: Scalar) -> Array:
@@ -149,44 +148,36 @@ def _evidence(settings: Settings, K: Array, y: Array) -> Callable[[Any], tuple[A
     return at
 
 
-def _process(settings: Settings, K: Array, y: Array, choice: Choice) -> Fit:
-    K = _rescaled(settings.model, K, choice.get("Q", 1.0))
-    return Fit(_with_kernel(settings, K, y, _noise(settings, choice)), found=choice)
-
-
-def _noise(settings: Settings, choice: Choice) -> Scalar:
-    return choice.get("penalty", choice.get("noise", settings.noise))
+def _process(settings: Settings, choice: Choice, K: Array) -> tuple[Array, Scalar]:
+    """Give the kernel and the noise of the Gaussian process that this choice makes of K_GP."""
+    Q, bias_sd = choice.get("Q", 1.0), settings.model.network.layers[-1].bias_sd
+    return Q * K + (1 - Q) * bias_sd**2, choice.get("penalty", choice.get("noise", settings.noise))
 
 
 def variances(settings: Settings, choice: Choice, data: Data) -> Array:
     """Give the posterior variance of s at each new input, for one of the PROCESSES. `choice` holds
     what that method found."""
-    K, n = _kernels(settings, data)[0], len(data.y)
+    (K, noise), n = _process(settings, choice, _kernels(settings, data)[0]), len(data.y)
     own = jax.vmap(lambda x: wide_kernels(settings.model, x[None], 1)[0][0, 0])(data.X_test)
-    K, own = (_rescaled(settings.model, each, choice.get("Q", 1.0)) for each in (K, own))
-    factor = whitener(add_to_diagonal(K[:n], _noise(settings, choice)))
-    return own - jnp.sum((K[n:] @ factor.matrix.T) ** 2, axis=1)
-
-
-def _rescaled(model: Model, K: Array, Q: Scalar) -> Array:
-    return Q * K + (1 - Q) * model.network.layers[-1].bias_sd ** 2
+    explained = K[n:] @ whitener(add_to_diagonal(K[:n], noise)).matrix.T
+    return _process(settings, choice, own)[0] - jnp.sum(explained**2, axis=1)
 
 
 def _kernels(settings: Settings, data: Data) -> tuple[Array, Array]:
+    """Each has a row for each training input, and then for each new one."""
     return wide_kernels(settings.model, jnp.concatenate([data.X, data.X_test]), len(data.y))
 
 
-def _with_kernel(settings: Settings, K: Array, y: Array, penalty: Scalar) -> Array:
-    """Do kernel ridge regression. K has a row for each training input, then for each new one."""
-    weights = whitener(add_to_diagonal(K[: len(y)], penalty)).solve(y - settings.offset)
-    return settings.offset + (K[len(y) :] @ weights)[None]
+def _kernel_ridge(K: Array, penalty: Scalar, y: Array, choice: Choice) -> Fit:
+    weights = whitener(add_to_diagonal(K[: len(y)], penalty)).solve(y)
+    return Fit((K[len(y) :] @ weights)[None], found=choice)
 
 
 def erm(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
     """Run L-BFGS until the gradient vanishes or, as at a kink, no step lowers the loss."""
     model, (X, y, X_new), solver = settings.model, data, optax.lbfgs()
     decay, first = choice["penalty"] / len(y), initial(model, key)
-    loss = partial(_loss, model, decay, X, y)
+    loss = partial(_loss, partial(_output, model), decay, X, y)
     evaluate, scale = optax.value_and_grad_from_state(loss), optax.tree.norm(jax.grad(loss)(first))
 
     def gradient_left(layers: Layers, state: Any) -> Array:
@@ -209,55 +200,40 @@ def erm(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
         lambda carry: ~carry[3] & (carry[2] < settings.marks[-1]), step, start
     )
     flat = gradient_left(layers, state) < ROUNDING
-    without_kinks = IDENTITY, SIGN, Probit(), CHANNELS["tanh"]
-    smooth = (
-        model.activation.smooth or model.activation.polynomial
-    ) and model.channel in without_kinks
+    smooth = model.activation.smooth or model.activation.polynomial
+    has_kinks = not (smooth and model.channel in (IDENTITY, SIGN, Probit(), CHANNELS["tanh"]))
     found = {
         "gradient": optax.tree.norm(optax.tree.get(state, "grad")) / scale,
         "steps": count,
         "stalled": ended & ~flat,
     }
-    predictions, diverged = output(model, layers, X_new)[None], ~(loss(layers) <= loss(first))
-    return Fit(predictions, None, diverged, ended & (flat | (not smooth)), found)
+    predictions, diverged = _output(model, layers, X_new)[None], ~(loss(layers) <= loss(first))
+    return Fit(predictions, None, diverged, ended & (flat | has_kinks), found)
 
 
 def sgd(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
     """Run SGD or Adam on minibatches that are drawn with replacement."""
-    model, (X, y, _) = settings.model, data
 
     def rate(k: Any) -> Array:
         return choice["learning_rate"] * (1 - settings.falling_rate * k / settings.marks[-1])
 
-    def loss(k: Array, layers: Layers) -> Array:
-        rows: Any = slice(None)
-        if settings.minibatch < len(y):
-            rows = jax.random.randint(
-                jax.random.fold_in(key, k), (settings.minibatch,), 0, len(y), jnp.int32
-            )
-        return _loss(model, choice["penalty"] / len(y), X[rows], y[rows], layers)
-
     solver = {"sgd": optax.sgd, "adam": optax.adam}[settings.optimizer](rate)
-    return _descend(settings, solver, loss, partial(output, model), key, data)
+    return _descend(settings, solver, key, data, settings.minibatch, choice["penalty"])
 
 
 def mean_field(settings: Settings, choice: Choice, key: Array, data: Data) -> Fit:
     """The p units of (1/p) Σ a φ(w·x/√d) are particles of ∂μ/∂τ = 2∇·(μ∇(V + ∫U dμ)), with V and U
     averaged over the training data (Mei, Montanari and Nguyen 2018). A step is Euler's in τ."""
-    model, (X, y, _) = settings.model, data
-    predict = partial(output, model, shrink=1 / math.sqrt(model.p))
-
-    def loss(_: Array, layers: Layers) -> Array:
-        return model.p * jnp.mean((y - predict(layers, X)) ** 2)
-
-    return _descend(settings, optax.sgd(choice["learning_rate"]), loss, predict, key, data)
+    p = settings.model.p
+    solver = optax.sgd(2 * p * choice["learning_rate"])
+    return _descend(settings, solver, key, data, len(data.y), penalty=0.0, shrink=1 / math.sqrt(p))
 
 
 def initial(model: Model, key: Array) -> Layers:
     return normals(key, *model.learnt_shapes(0)[:-2])
 
 
-def output(model: Model, layers: Layers, X: Array, shrink: float = 1.0) -> Array:
+def _output(model: Model, layers: Layers, X: Array, shrink: float = 1.0) -> Array:
     """Return E[y | s], or s itself if the readout has no gradient to follow."""
     features = model.features(layers[: len(model.widths)], X)
     a = layers[-1] if model.learns_last_layer else jnp.asarray(model.fixed_layer, X.dtype)
@@ -265,25 +241,32 @@ def output(model: Model, layers: Layers, X: Array, shrink: float = 1.0) -> Array
     return model.moments(s)[0] if model.channel.has_gradient else s
 
 
-def _loss(model: Model, decay: Array, X: Array, y: Array, layers: Layers) -> Array:
+def _loss(predict: Callable, decay: Scalar, X: Array, y: Array, layers: Layers) -> Array:
     size = sum(jnp.sum(each**2) for each in layers)
-    return (jnp.mean((y - output(model, layers, X)) ** 2) + decay * size) / 2
+    return (jnp.mean((y - predict(layers, X)) ** 2) + decay * size) / 2
 
 
 def _descend(
     settings: Settings,
     solver: optax.GradientTransformation,
-    loss: Callable[[Array, Layers], Array],
-    predict: Callable[[Layers, Array], Array],
     key: Array,
     data: Data,
+    minibatch: int,
+    penalty: Scalar,
+    shrink: float = 1.0,
 ) -> Fit:
+    (X, y, X_new), predict = data, partial(_output, settings.model, shrink=shrink)
+
     def step(k: Array, carry: tuple[Layers, Any]) -> tuple[Layers, Any]:
-        updates, state = solver.update(jax.grad(loss, 1)(k, carry[0]), carry[1])
+        rows: Any = slice(None)
+        if minibatch < len(y):
+            rows = jax.random.randint(jax.random.fold_in(key, k), [minibatch], 0, len(y), jnp.int32)
+        loss = partial(_loss, predict, penalty / len(y), X[rows], y[rows])
+        updates, state = solver.update(jax.grad(loss)(carry[0]), carry[1])
         return optax.apply_updates(carry[0], updates), state
 
     def assess(carry: tuple[Layers, Any]) -> tuple[Array, Array]:
-        return predict(carry[0], data.X_test), jnp.mean((predict(carry[0], data.X) - data.y) ** 2)
+        return predict(carry[0], X_new), jnp.mean((predict(carry[0], X) - y) ** 2)
 
     first = initial(settings.model, key)
     (layers, _), (predictions, errors) = learning_curve(
@@ -291,4 +274,4 @@ def _descend(
     )
     # A bounded readout hides weights that have run away.
     ran_away = ~(optax.tree.norm(layers) < 1e4 * optax.tree.norm(first))
-    return Fit(predictions, errors, blew_up(errors, data.y) | ran_away)
+    return Fit(predictions, errors, blew_up(errors, y) | ran_away)

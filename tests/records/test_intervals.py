@@ -146,7 +146,7 @@ def test_the_interval_of_records_that_mostly_tie_allows_for_a_kind_that_none_has
     found = []
     for values in runs.astype(float):
         records = pd.DataFrame({"network_error": values})
-        guards = Safeguards(tied=dict.fromkeys(tied(records, exact_glm=True), 1))
+        guards = Safeguards(tied=tied(records, 4, exact_glm=True))
         found.append(estimates(records, guards)["network_error"])
     assert all(x.interval[0] < 0.1 < x.interval[1] and x.se > 0 for x in found)
     assert np.mean(~runs.any(axis=1)) > 0.5
@@ -155,8 +155,15 @@ def test_the_interval_of_records_that_mostly_tie_allows_for_a_kind_that_none_has
 def test_only_errors_that_tie_by_chance_are_lumpy():
     smooth = np.random.default_rng(0).random(40)
     records = pd.DataFrame({"network_error": smooth, "glm_error": 1.0})
-    assert list(tied(records, exact_glm=True)) == []
-    assert list(tied(records, exact_glm=False)) == ["glm_error", "error_gap"]
+    assert tied(records, 4, exact_glm=True) == {}
+    assert tied(records, 4, exact_glm=False) == {"glm_error": 1, "error_gap": 1}
+
+
+def test_a_rare_dataset_moves_a_free_entropy_by_a_nat_and_an_error_by_1_whatever_its_name():
+    ends = ["network_free_entropy", "network_free_entropy_lower"]
+    records = pd.DataFrame(1.0, range(8), [*ends, "free_entropy_error"])
+    found = tied(records, 4, ["free_entropy_error"], exact_glm=True)
+    assert found == dict.fromkeys([*ends, "free_entropy_gap"], 1 / 4) | {"free_entropy_error": 1}
 
 
 def test_the_glms_tail_has_the_spread_of_plain_linear_algebra_and_widens_only_short_runs():
