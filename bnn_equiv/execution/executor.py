@@ -148,7 +148,7 @@ class Executor:
 
         def run_all() -> dict[Key, Any]:
             batches = self.batches(join(jobs.values()))
-            return split_by_job(self.map([partial(run, batch) for batch in batches]), jobs)
+            return split(self.map([partial(run, batch) for batch in batches]), jobs)
 
         return self.retrying_in_less_memory(run_all)
 
@@ -255,7 +255,7 @@ def join(trees: Iterable[Rows]) -> Rows:
     return jax.tree.map(lambda *parts: np.concatenate(parts), *trees)
 
 
-def split_by_job(batches: list[Rows], jobs: Mapping[Key, Rows]) -> dict[Key, Rows]:
+def split(batches: list[Rows], jobs: Mapping[Key, Rows]) -> dict[Key, Rows]:
     """Give each job its own rows of the batches, with floats in float64."""
     edges = np.cumsum([0, *map(length, jobs.values())])
 

@@ -16,8 +16,8 @@ from bnn_equiv.sampling.kernel import Kernel, with_mirror
 from bnn_equiv.sampling.samplers import choose_form, choose_sampler, get_kernel
 from bnn_equiv.sampling.variances import with_variances
 
-CONDITION_LIMITS = {"float32": FLOAT32_CONDITION, "float64": 1e12}
-"""Each precision is safe up to this condition number of the labels' covariance."""
+FLOAT64_CONDITION = 1e12
+"""Like FLOAT32_CONDITION, the largest safe condition number of the labels' covariance."""
 UNFACTORED_CONDITION, MOST_UNFACTORED_SAMPLES = 1e5, 10**5
 """Where nothing is factored, float32 need only resolve a change in ℓ, a sum of n terms."""
 FAINTEST_SIGNAL = 1e-2
@@ -34,13 +34,6 @@ times one case's operations in a step reaches this. That is a fit to an H100: la
 it in smaller numbers, but their factorisations also take longer to launch."""
 
 
-def _float32_condition(config: SamplingOptions, n: int) -> float:
-    """`error` with the sampler for n ~ d² and a named start factors no matrix."""
-    named = isinstance(config, StartsConfig) and config.starts
-    unfactored = named and config.sampler == "extensive" and n <= MOST_UNFACTORED_SAMPLES
-    return UNFACTORED_CONDITION if unfactored else CONDITION_LIMITS["float32"]
-
-
 def choose_precision(
     config: SamplingOptions, problem: Problem, platform: str, largest: float = 0.0
 ) -> str:
@@ -52,15 +45,18 @@ def choose_precision(
     if problem.mismatched and problem.teacher:
         largest = max(largest, problem.teacher.signal + problem.teacher.noise)
     condition = problem.condition(largest)
-    if condition > CONDITION_LIMITS["float64"]:
+    if condition > FLOAT64_CONDITION:
         reason = f"too small beside the signal, even for float64 (condition {condition:.0e})"
         advice = "; standardize the data" if largest > 10 * problem.top_eigenvalue(n) else ""
         raise ConfigError(reason + advice, "noise")
 
+    # `error` with the sampler for n ~ d² and a named start factors no matrix.
+    named = isinstance(config, StartsConfig) and config.starts
+    unfactored = named and config.sampler == "extensive" and n <= MOST_UNFACTORED_SAMPLES
     objection = None
     if config.auto:
         objection = f"{config.auto[0]} is sampled"
-    elif condition > _float32_condition(config, n):
+    elif condition > (UNFACTORED_CONDITION if unfactored else FLOAT32_CONDITION):
         objection = f"the noise is this small beside the signal (condition {condition:.0e})"
     elif model.signal < FAINTEST_SIGNAL * model.noise:
         objection = "the signal is this faint beside the noise"
@@ -110,27 +106,19 @@ class Batching(NamedTuple):
 
 
 def _choose_batching(
-    config: SamplingOptions,
-    costs: Costs,
-    needed: int,
-    where: hardware.Hardware,
-    cases: int | None,
+    config: SamplingOptions, costs: Costs, needed: int, where: hardware.Hardware, cases: int | None
 ) -> Batching:
     """An accelerator takes wide batches. On a CPU each core takes a narrow one of its own."""
-    memory, devices = where.memory, len(where.devices)
-    room = int(MEMORY_SHARE * memory) // needed
-    if room < 1:
-        given = [name for name in ("test_points", "chains") if getattr(config, name)]
-        widest = max(costs.widths + costs.teacher_widths)
-        raise ConfigError(
-            f"one dataset at d = {costs.d}, p = {widest}, n = {costs.n} needs about "
-            f"{needed / 1e9:,.1f} GB of memory, and {MEMORY_SHARE * memory / 1e9:,.1f} GB can "
-            "be used; choose smaller sizes, or raise any limit on the memory, such as ulimit -v",
-            "d",
-            "p",
-            "n",
-            *given,
+    usable, devices = int(MEMORY_SHARE * where.memory), len(where.devices)
+    if (room := usable // needed) < 1:
+        sizes = f"d = {costs.d}, p = {max(costs.widths + costs.teacher_widths)}, n = {costs.n}"
+        reason = (
+            f"one dataset at {sizes} needs about {needed / 1e9:,.1f} GB of memory, and "
+            f"{usable / 1e9:,.1f} GB can be used; choose smaller sizes, or raise any limit on the "
+            "memory, such as ulimit -v"
         )
+        given = (name for name in ("test_points", "chains") if getattr(config, name))
+        raise ConfigError(reason, "d", "p", "n", *given)
     if (config.batch_size or 1) > room:
         raise ConfigError(f"the memory holds at most {room:,} at these sizes", "batch_size")
     if where.accelerated:

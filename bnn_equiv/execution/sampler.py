@@ -1,33 +1,24 @@
 """The sampler: it runs jobs of chains on an executor, in chunks that can be saved."""
 
-import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from threading import Event, Lock
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.execution.compiler import LARGE_STEP, SMALL_STEP
-from bnn_equiv.execution.executor import (
-    Executor,
-    Key,
-    Monitor,
-    join,
-    journal_key,
-    length,
-    row_call,
-    split_by_job,
-)
+from bnn_equiv.execution.executor import Executor, Key, Monitor, join, journal_key, row_call, split
 from bnn_equiv.execution.hardware import out_of_memory
 from bnn_equiv.execution.resources import Resources
 from bnn_equiv.numerics.programs import Call
-from bnn_equiv.problems.cases import NETWORK, Cases, DatasetStream, Stage
+from bnn_equiv.problems.cases import NETWORK, Cases, DatasetStream
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.sampling.driver import Driver, Snapshot, Spread, Start
+from bnn_equiv.sampling import driver
 from bnn_equiv.sampling.schedule import Schedule
 from bnn_equiv.sampling.stream import ChainStream, joined
 from bnn_equiv.sampling.summary import ChainSummary, Replicas, Statistics
@@ -42,61 +33,38 @@ class ChainJob(NamedTuple):
     cases: Cases
     schedule: Schedule
 
-
-class Sampleable(Protocol):
-    """What a sampler needs of an experiment, which is a pytree."""
-
     @property
-    def problem(self) -> Problem: ...
-
-    @property
-    def per_sample(self) -> tuple[str, ...] | None: ...
-
-    def padded(self, size: int) -> "Sampleable": ...
-
-    def cases(
-        self, source: DatasetStream, stage: Stage, indices: np.ndarray, step_size: float
-    ) -> Cases: ...
-
-    def prepare(self, case: Cases) -> Start: ...
-
-    def programs(self) -> Mapping[str, Callable[[Any, Cases], Any]]: ...
+    def size(self) -> int:
+        return len(self.cases.t)
 
 
 class Sampler:
-    def __init__(
-        self, experiment: Sampleable, resources: Resources, monitor: Monitor | None = None
-    ) -> None:
-        self.problem, self.kernel, self.costs = (
-            experiment.problem,
-            resources.kernel,
-            resources.costs,
-        )
-        size = resources.bucket
-        self._shared: Sampleable = resources.hardware.cast(
-            experiment.padded(size) if size else experiment
-        )
-        self._name = f"{type(experiment).__name__} {size}"
-        self._step = replace(self.costs, n=size or self.costs.n).gradient
-        self._example = experiment.cases(DatasetStream(0), NETWORK, np.arange(1), 1.0)
-        self._seconds = TYPICAL_SECONDS
-        self.executor = Executor(
-            resources.hardware,
-            resources.batching,
-            self._calls,
-            min(self._step, LARGE_STEP) if self.costs.block else self._step,
-            monitor or Monitor(),
-        )
+    """It samples the posteriors of an `Experiment` from `estimators/experiment.py`."""
 
-    def _calls(self, executor: Executor) -> dict[str, Call]:
-        shared, hardware = self._shared, executor.hardware
-        large = self._step > (SMALL_STEP / 10 if self.kernel.uneven else LARGE_STEP)
-        spread = Spread(hardware.devices, in_turn=large and not hardware.accelerated)
-        (cases,) = executor.batches(self._example)
-        calls = Driver.calls(
-            self.kernel, type(shared).prepare, self.costs.chains, shared, cases, spread
-        )
-        return calls | {k: row_call(spread, f, shared, cases) for k, f in shared.programs().items()}
+    def __init__(
+        self, experiment: Any, resources: Resources, monitor: Monitor | None = None
+    ) -> None:
+        self.kernel, self.costs, hardware, batching, size = resources
+        self.problem: Problem = experiment.problem
+        self._shared = shared = hardware.cast(experiment.padded(size) if size else experiment)
+        self._name = f"{type(experiment).__name__} {size}"
+        self._seconds, self._lock = TYPICAL_SECONDS, Lock()
+        example = experiment.cases(DatasetStream(0), NETWORK, np.arange(1), 1.0)
+        gradient, large = replace(self.costs, n=size or self.costs.n).gradient, LARGE_STEP
+        if self.costs.block:
+            # With sampled variances, chains differ in their numbers of steps, so that side by side
+            # all would wait for one. A block of rows is never large.
+            gradient, large = min(gradient, LARGE_STEP), SMALL_STEP / 10
+        spread = driver.Spread(hardware.devices, gradient > large and not hardware.accelerated)
+
+        def calls(executor: Executor) -> dict[str, Call]:
+            (cases,), prepare = executor.batches(example), type(shared).prepare
+            own = {k: row_call(spread, f, shared, cases) for k, f in shared.programs().items()}
+            return (
+                driver.calls(spread, self.kernel, prepare, self.costs.chains, shared, cases) | own
+            )
+
+        self.executor = Executor(hardware, batching, calls, gradient, monitor or Monitor())
 
     def sample(self, jobs: Mapping[Key, ChainJob]) -> dict[Key, Replicas]:
         """Run the jobs. Those with one schedule share batches, whatever their t, noise or step."""
@@ -115,92 +83,93 @@ class Sampler:
         each = [self._operations(x) for x in cases for _ in range(0, cases[x], batching.size)]
         return max([sum(each) / batching.workers, *each]) / (self.executor.speed * self.costs.rate)
 
+    def seconds_for(self, jobs: Iterable[ChainJob]) -> float:
+        return self.seconds((job.schedule, job.size) for job in jobs)
+
     def _operations(self, schedule: Schedule) -> float:
         """Count those that a batch is charged."""
         batching = self.executor.batching
         return self.costs.chains_of(schedule) * max(batching.size, batching.least)
 
-    def seconds_for(self, jobs: Iterable[ChainJob]) -> float:
-        return self.seconds((job.schedule, length(job.cases)) for job in jobs)
+    def _chunk(self, schedule: Schedule) -> int:
+        """Choose the number of transitions in one call."""
+        each = self._operations(schedule) / schedule.transitions
+        return max(1, int(self.executor.speed * CHUNK_OPERATIONS / each))
+
+    def _key(self, cases: Cases, schedule: Schedule) -> str:
+        return journal_key(f"{self._name} {schedule}", cases)
 
     def _sample(self, jobs: Mapping[Key, ChainJob]) -> dict[Key, Replicas]:
-        groups: dict[Schedule, dict[Key, Cases]] = defaultdict(dict)
-        for key, job in jobs.items():
-            groups[job.schedule][key] = job.cases
+        executor, groups = self.executor, defaultdict[Schedule, dict[Key, Cases]](dict)
         # The longest go first, so that a CPU's workers finish together.
-        longest_first = sorted(groups, key=self.costs.chains_of, reverse=True)
-        batches = {x: self.executor.batches(join(groups[x].values())) for x in longest_first}
-        found = iter(self._run([(cases, x) for x in batches for cases in batches[x]]))
-        replicas = {}
-        for schedule, its_batches in batches.items():
-            outcomes = [next(found) for _ in its_batches]
-            for key, (summary, reference) in split_by_job(outcomes, groups[schedule]).items():
-                moments = {
-                    x: self._unpadded(getattr(summary, x)) for x in ("mean", "scatter", "last")
-                }
-                summary = summary._replace(**moments)
-                replicas[key] = Replicas(summary, self._unpadded(reference), schedule)
-        return replicas
+        for key in sorted(jobs, key=lambda key: -self._operations(jobs[key].schedule)):
+            groups[jobs[key].schedule][key] = jobs[key].cases
+        batches = {x: executor.batches(join(group.values())) for x, group in groups.items()}
+        done, total = 0.0, sum(len(batches[x]) * self._operations(x) for x in batches)
+
+        def report(operations: float) -> None:
+            nonlocal done
+            with self._lock:
+                done += operations
+                executor.monitor.report_progress(done / total)
+
+        report(0.0)
+        tasks = [partial(self._run, cases, x, report) for x in batches for cases in batches[x]]
+        found = iter(executor.map(tasks))
+        return {
+            key: Replicas(summary, reference, x)
+            for x, group in groups.items()
+            for key, (summary, reference) in split([next(found) for _ in batches[x]], group).items()
+        }
+
+    def _run(
+        self, cases: Cases, schedule: Schedule, report: Callable[[float], None], abandoned: Event
+    ) -> tuple[ChainSummary, Statistics] | None:
+        """Give a batch's summary and reference. It goes on from whatever the journal has of it."""
+        name, journal = self._key(cases, schedule), self.executor.monitor.journal
+        journal, operations = {} if journal is None else journal, self._operations(schedule)
+        if "summary" in journal.get(name, ()):
+            report(operations)
+            return ChainSummary(*journal[name]["summary"]), journal[name]["reference"]
+        each, started = operations / schedule.transitions, time.monotonic()
+        batch = driver.Batch(
+            self.executor.programs, self._shared, cases, schedule, journal.get(name)
+        )
+        fresh, before = schedule.transitions - batch.done, 0
+        for done in batch.advance(schedule.transitions, self._chunk(schedule)):
+            if abandoned.is_set():
+                return None
+            journal[name] = batch.snapshot()
+            report(each * (done - before))
+            before = done
+        summary, reference = batch.collect()
+        self._measure(each * fresh, time.monotonic() - started)
+        mean, scatter, last, reference = map(self._unpadded, (*summary[:3], reference))
+        summary = summary._replace(mean=mean, scatter=scatter, last=last)
+        journal[name] = {"summary": summary, "reference": reference}
+        return summary, reference
 
     def _unpadded(self, statistics: Statistics) -> Statistics:
         end, names = self.problem.n - self._shared.problem.n or None, self._shared.per_sample or ()
         return {name: x[..., :end] if name in names else x for name, x in statistics.items()}
 
-    def _run(self, batches: list[tuple[Cases, Schedule]]) -> list[Any]:
-        """Give each batch's summary and reference, from the journal if they are there."""
-        executor, monitor, driver = self.executor, self.executor.monitor, self._driver
-        total = sum(self._operations(schedule) for _, schedule in batches)
-        done, lock, journal = 0.0, threading.Lock(), monitor.journal
-        monitor.report_progress(0.0)
-
-        def run(cases: Cases, schedule: Schedule, abandoned: threading.Event) -> Any:
-            nonlocal done
-            name = self._key(cases, schedule)
-            entry = (journal or {}).get(name)
-            if entry and "summary" in entry:
-                with lock:
-                    done += self._operations(schedule)
-                return ChainSummary(*entry["summary"]), entry["reference"]
-            each, before = self._operations(schedule) / schedule.transitions, 0
-            chunk, started = self._chunk(schedule), time.monotonic()
-            fresh = schedule.transitions - (entry["done"] if entry else 0)
-            for batch in driver.sample(self._shared, cases, schedule, chunk, entry):
-                if abandoned.is_set():
-                    return None
-                if journal is not None:
-                    journal[name] = batch.snapshot()
-                with lock:
-                    done, before = done + each * (batch.done - before), batch.done
-                    monitor.report_progress(done / total)
-            summary, reference = batch.collect()
-            with lock:
-                self._measure(each * fresh, time.monotonic() - started)
-            if journal is not None:
-                journal[name] = {"summary": summary, "reference": reference}
-            return summary, reference
-
-        return executor.map([partial(run, *batch) for batch in batches])
-
     def _measure(self, operations: float, seconds: float) -> None:
         """Add a batch to the executor's speed, which is the mean over all the time so far."""
-        core_seconds = self.executor.speed * self._seconds + operations / self.costs.rate
-        self._seconds += seconds
-        self.executor.speed = core_seconds / self._seconds
-
-    @property
-    def _driver(self) -> Driver:
-        return Driver(self.executor.programs)
+        with self._lock:
+            core_seconds = self.executor.speed * self._seconds + operations / self.costs.rate
+            self._seconds += seconds
+            self.executor.speed = core_seconds / self._seconds
 
     def streams(
-        self, job: ChainJob, first: int, snapshots: Mapping[str, Snapshot | None]
+        self, job: ChainJob, first: int, snapshots: Mapping[str, driver.Snapshot | None]
     ) -> dict[str, ChainStream]:
         """Make a stream of each batch of the job, named by the key of its snapshot."""
-        way = job.schedule, self._chunk(job.schedule), first
-        named = {self._key(x, job.schedule): x for x in self.executor.batches(job.cases)}
-        return {
-            name: ChainStream(self._driver, self._shared, cases, *way, snapshots.get(name))
-            for name, cases in named.items()
-        }
+        schedule, streams = job.schedule, {}
+        for cases in self.executor.batches(job.cases):
+            name = self._key(cases, schedule)
+            begin = partial(driver.Batch, self.executor.programs, self._shared, cases, schedule)
+            streams[name] = ChainStream(begin, self._chunk(schedule), first, snapshots.get(name))
+        return streams
 
     def take(
         self, streams: Iterable[ChainStream], count: int, rows: np.ndarray
@@ -218,11 +187,3 @@ class Sampler:
         with hardware.active():
             draws = zip(*taken, strict=True)
             return [joined(draw, rows, on_device=hardware.accelerated) for draw in draws]
-
-    def _key(self, cases: Cases, schedule: Schedule) -> str:
-        return journal_key(f"{self._name} {schedule}", cases)
-
-    def _chunk(self, schedule: Schedule) -> int:
-        """Choose the number of transitions in one call."""
-        each = self._operations(schedule) / schedule.transitions
-        return max(1, int(self.executor.speed * CHUNK_OPERATIONS / each))

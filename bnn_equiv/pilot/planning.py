@@ -84,7 +84,7 @@ def _in_time(plan: Plan, estimator: Estimator, pilot: Pilot, config: CompareConf
     sampler, monitor = pilot.sampler, pilot.sampler.executor.monitor
     if math.isinf(monitor.seconds_left()):
         return plan
-    fixed = {name for name, value in pilot.fixed._asdict().items() if value is not None}
+    fixed = {name for name, value in pilot.fixed if value is not None}
     seconds = partial(_first_round_seconds, estimator, sampler, config)
 
     def cut(factor: float) -> Plan:

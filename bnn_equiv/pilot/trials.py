@@ -6,7 +6,7 @@ enters only to stop a pilot that would break the time limit.
 
 import math
 from collections.abc import Callable, Generator, Mapping
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,6 @@ LAUNCH_SECONDS = 1e-4
 
 FIRST_WORK = "the pilot and the first datasets"
 
-Setting_co = TypeVar("Setting_co", covariant=True)
 CasesOf = Callable[[np.ndarray, float], Cases]
 """It gives one stage's cases, from the indices of their datasets and a step size."""
 
@@ -45,34 +44,11 @@ Trials = Generator[Trial, Replicas | None, Outcome]
 stages share the device."""
 
 
-class Adaptation(Protocol[Setting_co]):
-    """A rule adapts one setting. Its constructor makes a first guess."""
-
-    def trial(self) -> Trial | None:
-        """Give the next trial, unless the setting is known well enough."""
-
-    def update(self, outcome: Replicas) -> None:
-        """Learn from that trial."""
-
-    def final(self) -> Setting_co:
-        """Give the best setting so far."""
-
-
-def adapted(rule: Adaptation[Outcome]) -> Trials[Outcome]:
-    while (trial := rule.trial()) and (outcome := (yield trial)):
-        rule.update(outcome)
-    return rule.final()
-
-
-class Fixed(NamedTuple):
-    """The user's own choices. None leaves one to the pilot."""
-
-    tempering: str
-    rungs: int | None
-    step_size: float | None
-    leapfrog_steps: int | None
-    warmup: int | None
-    draws: int | None
+def essential(job: ChainJob) -> Trials[Replicas]:
+    """Run a trial even if the time is up."""
+    outcome = yield Trial(job, job)
+    assert outcome is not None
+    return outcome
 
 
 def trial_datasets(operations: float) -> int:
@@ -114,9 +90,10 @@ class Pilot:
         stages: int = 1,
         ceiling: float | None = None,
     ) -> None:
-        self.sampler, self.fixed = sampler, Fixed(*(getattr(config, x) for x in Fixed._fields))
+        self.sampler, self._stages, self._ceiling = sampler, stages, ceiling
+        self.fixed = config
+        """The user's own choices. None leaves one to the pilot."""
         self.share = share_of(sampler.costs, time_limit, stages, sampler.executor.hardware.speed)
-        self._stages, self._ceiling = stages, ceiling
         self.hurried = False
         """Whether a trial was cut or left out for lack of time."""
 
@@ -135,8 +112,7 @@ class Pilot:
 
     def multiple(self, job: ChainJob) -> float:
         """Say how many times this job one trial may cost."""
-        cases = max(len(job.cases.t), self.sampler.costs.natural_batch)
-        return self._affordable(job.schedule) / cases
+        return self._affordable(job.schedule) / max(job.size, self.sampler.costs.natural_batch)
 
     def _affordable(self, schedule: Schedule) -> float:
         """A stage's trials grow geometrically, and together cost about six times the largest."""
@@ -147,8 +123,7 @@ class Pilot:
         return self.sampler.costs.step * (16 + schedule.all_steps)
 
     def over_ceiling(self, job: ChainJob) -> bool:
-        operations = len(job.cases.t) * self.sampler.costs.chains_of(job.schedule)
-        return operations > (self._ceiling or math.inf)
+        return job.size * self.sampler.costs.chains_of(job.schedule) > (self._ceiling or math.inf)
 
     def arrival(self, temperatures: Temperatures) -> Temperatures | None:
         """Give a coarser schedule, if the ceiling would not pay for four cases to arrive from the

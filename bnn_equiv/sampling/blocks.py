@@ -1,12 +1,11 @@
-"""Metropolis within Gibbs, for a model with no gradient at all.
+"""Metropolis moves for a model with no gradient at all.
 
-A proposal turns one block of q towards a fresh prior draw. That keeps the prior, so ℓ alone
-decides, and ℓ is cheap to update as the block changes one term of a sum. The angle is log-uniform
+A proposal turns a block of q towards a fresh prior draw (preconditioned Crank–Nicolson; Cotter,
+Roberts, Stuart and White 2013). That keeps the prior, so ℓ alone decides. The angle is log-uniform
 between the step size and a quarter turn, which suits stiff and loose blocks alike.
 """
 
 import math
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,45 +23,54 @@ def turned(x: Array, fresh: Array, z: Array, least: Array) -> Array:
     return jnp.cos(angle) * x + jnp.sin(angle) * fresh
 
 
-Point = tuple[Blocks, Array, Array]
-"""The blocks, each block's term of s, and each group's rates of acceptance, summed so far."""
+def walk(
+    key: Array, state: State, target: Tempered, least_angle: Array, steps: Array
+) -> tuple[State, Info]:
+    """The whole position is one block, as suits a deep model or a committee."""
+
+    def step(k: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+        state, count = carry
+        fresh, (z, threshold) = normals(jax.random.fold_in(key, k), state.position.shape, (2,))
+        q = turned(state.position, fresh, z, least_angle)
+        proposal = State(q, target(q)[0], state.gradient)
+        accepted = log_ndtr(threshold) < proposal.log_likelihood - state.log_likelihood
+        return state.unless(accepted, proposal), count + accepted
+
+    state, count = jax.lax.fori_loop(0, steps, step, (state, jnp.zeros(())))
+    return state, Info(count / steps)
 
 
-class Sweeps(NamedTuple):
-    """A step is a sweep, forwards or backwards at random. `own` moves before, between and after
-    the sweeps. The whole is then reversible."""
+def sweeps(
+    key: Array, state: State, target: Tempered, least_angle: Array, steps: Array
+) -> tuple[State, Info]:
+    """Each block changes one term of the sum s, so ℓ is cheap to update.
 
-    key: Array
-    least_angle: Array
-    unused_gradient: Array
+    A step sweeps the blocks, forwards or backwards at random. The samples' `own` coordinates move
+    before, between and after the sweeps. The whole is then reversible.
+    """
+    rule, (groups, own) = target.posterior.as_sum(), target.posterior.cut(state.position)
+    counts = [len(group) for group in groups]
+    shapes = [(len(group), group.shape[1] + 1) for group in groups]
 
-    @classmethod
-    def begin(
-        cls, key: Array, state: State, target: Tempered, step_size: Array
-    ) -> tuple["Sweeps", Point]:
-        sweeps = cls(key, step_size, state.gradient)
-        groups, own = target.posterior.cut(state.position)
-        terms = target.posterior.as_sum().terms(groups)
-        (random,) = normals(jax.random.fold_in(key, 0), (3, len(own)))
-        own = sweeps._move_own(target, own, terms.sum(axis=0), random)
-        return sweeps, (Blocks(groups, own), terms, jnp.zeros(len(groups)))
-
-    def _move_own(self, target: Tempered, own: Array, rest: Array, random: Array) -> Array:
-        rule = target.posterior.as_sum()
-        proposal = turned(own, random[0], random[1], self.least_angle)
+    def move_own(own: Array, terms: Array, random: Array) -> Array:
+        rest, proposal = terms.sum(axis=0), turned(own, random[0], random[1], least_angle)
         before, after = (rule.pointwise(rest + rule.own_scale * x) for x in (own, proposal))
         return jnp.where(log_ndtr(random[2]) < target.power * (after - before), proposal, own)
 
-    def step(self, target: Tempered, k: Array, point: Point) -> Point:
-        ((groups, own), terms, summed), rule = point, target.posterior.as_sum()
-        counts = [len(group) for group in groups]
-        shapes = [(len(group), group.shape[1] + 1) for group in groups]
+    def visit(carry: tuple[Array, Array], row: tuple[Array, Array]) -> tuple[tuple, Array]:
+        (s, value), (change, threshold) = carry, row
+        tried = rule.pointwise(s + change).sum()
+        accepted = threshold < target.power * (tried - value)
+        return (jnp.where(accepted, s + change, s), jnp.where(accepted, tried, value)), accepted
+
+    def sweep(k: Array, carry: tuple) -> tuple:
+        groups, own, terms, rates = carry
         thresholds, order, for_own, *fresh = normals(
-            jax.random.fold_in(self.key, k + 1), (sum(counts),), (), (3, len(own)), *shapes
+            jax.random.fold_in(key, k + 1), (sum(counts),), (), (3, len(own)), *shapes
         )
         # A block's proposal depends on no other block, so all are made at once.
         proposals = tuple(
-            turned(group, z[:, 1:], z[:, :1], self.least_angle)
+            turned(group, z[:, 1:], z[:, :1], least_angle)
             for group, z in zip(groups, fresh, strict=True)
         )
         proposed = rule.terms(proposals)
@@ -70,27 +78,22 @@ class Sweeps(NamedTuple):
         def ordered(x: Array) -> Array:
             return jnp.where(order < 0, x[::-1], x)
 
-        def visit(carry: tuple[Array, Array], row: tuple[Array, Array]) -> tuple[tuple, Array]:
-            (s, value), (change, threshold) = carry, row
-            tried = rule.pointwise(s + change).sum()
-            accepted = threshold < target.power * (tried - value)
-            return (jnp.where(accepted, s + change, s), jnp.where(accepted, tried, value)), accepted
-
         s = terms.sum(axis=0) + rule.own_scale * own
         rows = ordered(proposed - terms), log_ndtr(thresholds)
         accepted = ordered(jax.lax.scan(visit, (s, rule.pointwise(s).sum()), rows)[1])[:, None]
         terms = jnp.where(accepted, proposed, terms)
         by_group = jnp.split(accepted, [sum(counts[:k]) for k in range(1, len(counts))])
         groups = tuple(map(jnp.where, by_group, proposals, groups))
-        rates = jnp.stack([each.mean(dtype=s.dtype) for each in by_group])
-        own = self._move_own(target, own, terms.sum(axis=0), for_own)
-        return Blocks(groups, own), terms, summed + rates
+        rates += jnp.stack([each.mean(dtype=s.dtype) for each in by_group])
+        return groups, move_own(own, terms, for_own), terms, rates
 
-    def end(self, target: Tempered, steps: Array, point: Point) -> tuple[State, Info]:
-        (blocks, terms, rates), rule = point, target.posterior.as_sum()
-        value = target.power * rule.pointwise(terms.sum(axis=0) + rule.own_scale * blocks.own).sum()
-        state = State(target.posterior.join(blocks), value, self.unused_gradient)
-        return state, Info(rates.min() / steps, jnp.asarray(False))
+    terms, (random,) = rule.terms(groups), normals(jax.random.fold_in(key, 0), (3, len(own)))
+    first = groups, move_own(own, terms, random), terms, jnp.zeros(len(groups))
+    groups, own, terms, rates = jax.lax.fori_loop(0, steps, sweep, first)
+    value = target.power * rule.pointwise(terms.sum(axis=0) + rule.own_scale * own).sum()
+    end = State(target.posterior.join(Blocks(groups, own)), value, state.gradient)
+    return end, Info(rates.min() / steps)
 
 
-BLOCKS = Kernel(Sweeps.begin, length=math.pi / 2, copies=16, acceptance=0.45)
+PCN = Kernel(walk, copies=8, acceptance=0.45, patience=16)
+BLOCKS = Kernel(sweeps, copies=16, acceptance=0.45)

@@ -4,7 +4,7 @@ A chain's random numbers depend on its own key and the transition's number alone
 batch nor the length of a chunk can change them.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -16,17 +16,25 @@ from jax.sharding import Mesh, PartitionSpec
 
 from bnn_equiv.numerics.arrays import aside, normals, precise
 from bnn_equiv.numerics.programs import Call, outputs
-from bnn_equiv.sampling.kernel import Kernel, State, Tempered
-from bnn_equiv.sampling.schedule import MOVE, NO_DRAW, SLOTS, TEMPERED, Schedule
-from bnn_equiv.sampling.summary import ChainSummary, Running, Statistics
+from bnn_equiv.sampling.kernel import Kernel, State, Tempered, net_acceptance
+from bnn_equiv.sampling.schedule import LOCAL, MOVE, NO_DRAW, SLOTS, TEMPERED, Schedule
+from bnn_equiv.sampling.summary import ChainSummary, Running, Shapes, Statistics
 
-# The rows of a batch are shared among devices. They are independent, so devices never talk.
+ROWS = 256
+"""One call makes at most this many transitions."""
+EVENTS: Shapes = ("acceptance", ()), ("moved", ()), ("diverged", ()), ("stretch", ())
 
 Axes = tuple[int | None, ...]
 """An argument's axis is 0 if it is split into rows, and None if all rows share it."""
+Move = dict[str, Any]
+"""The fields of a MOVE."""
+Snapshot = dict[str, Any]
+"""A snapshot holds a batch as plain arrays, from which it can be resumed."""
 
 
 class Spread(NamedTuple):
+    """The rows of a batch are shared among devices. They are independent, so devices never talk."""
+
     devices: tuple[Any, ...] = ()
     in_turn: bool = False
     """If true, a device takes one row after another, which keeps large ones in a CPU's cache."""
@@ -43,27 +51,14 @@ class Spread(NamedTuple):
 
     def over_rows(self, function: Callable[..., Any], axes: Axes) -> Callable[..., Any]:
         """Map like `vmap`, within one device."""
-        if not self.in_turn:
-            return jax.vmap(function, axes)
 
-        def mapped(*arguments: Any) -> Any:
-            rows = {k: arguments[k] for k, axis in enumerate(axes) if axis is not None}
-
+        def in_turn(*arguments: Any) -> Any:
             def one(row: dict[int, Any]) -> Any:
                 return function(*(row.get(k, shared) for k, shared in enumerate(arguments)))
 
-            return jax.lax.map(one, rows)
+            return jax.lax.map(one, {k: x for k, x in enumerate(arguments) if axes[k] == 0})
 
-        return mapped
-
-
-ROWS = 256
-"""One call makes at most this many transitions."""
-
-Move = dict[str, Any]
-"""A move has the fields of a MOVE, the `number` of its transition, and the schedule's `draws`."""
-Snapshot = dict[str, Any]
-"""A snapshot holds a batch as plain arrays, from which it can be resumed."""
+        return in_turn if self.in_turn else jax.vmap(function, axes)
 
 
 class Target(Protocol):
@@ -102,18 +97,16 @@ class Chain(NamedTuple):
     moments: Running
     counts: Array
     """For each slot, it holds the sums of acceptance probabilities, moves, divergences and work."""
-    stretch: Array
-    """It multiplies the step size, and stays 1 unless the schedule adapts."""
+    events: Array
+    """The EVENTS of its last LOCAL move. The `stretch` multiplies the step size, and stays 1
+    unless the schedule adapts."""
 
 
 class Chunk(NamedTuple):
-    first: Any
-    """This is the number of its first transition."""
+    """The transitions of one call, as columns that are padded to ROWS."""
+
     length: Any
-    draws: Any
-    """This counts the draws of the whole schedule."""
-    moves: dict[str, Any]
-    """These are the columns of its table, padded to ROWS."""
+    moves: Move
 
     @classmethod
     def of(cls, schedule: Schedule, first: int, last: int, dtype: np.dtype) -> "Chunk":
@@ -121,97 +114,65 @@ class Chunk(NamedTuple):
         table[: last - first] = schedule.moves(np.arange(first, last))
         columns = {name: table[name] for name in MOVE.names or ()}
         moves = {k: x.astype(dtype if x.dtype.kind == "f" else x.dtype) for k, x in columns.items()}
-        return cls(np.int32(first), np.int32(last - first), np.int32(schedule.draws), moves)
+        return cls(np.int32(last - first), moves)
 
 
-class Batch(NamedTuple):
-    """A batch holds chains on the device, after some transitions."""
+class Batch:
+    """The chains of some cases on the device, as they follow one schedule. The `programs` are
+    compiled from `calls`, and all numbers are their arguments."""
 
-    chains: Chain
-    reference: Statistics
-    schedule: Schedule
-    done: int
+    def __init__(
+        self,
+        programs: Mapping[str, Any],
+        shared: Any,
+        cases: Any,
+        schedule: Schedule,
+        snapshot: Snapshot | None = None,
+    ) -> None:
+        self._program, self._sizes, self.schedule = programs["advance"], cases.step_size, schedule
+        begun = programs["begin"](shared, cases, np.bool_(schedule.from_prior))
+        (self._targets, self.chains, self.reference), self.done = begun, 0
+        if snapshot:
+            parts = jax.tree.unflatten(jax.tree.structure(self.chains[1:]), snapshot["chains"])
+            self.chains, self.done = Chain(self.chains.keys, *parts), snapshot["done"]
 
-    def collect(self) -> tuple[ChainSummary, Statistics]:
-        reference = {name: np.asarray(x) for name, x in self.reference.items()}
-        summary = ChainSummary.collect(self.chains.moments, self.chains.counts, reference)
-        return summary.trimmed(self.schedule.draws), reference
+    def advance(self, end: int, chunk: int) -> Iterator[int]:
+        """Go on until `end` transitions are done. Yield their number at least every `chunk`."""
+        while self.done < end:
+            stop = min(self.done + chunk, self.done + ROWS, end)
+            moves = Chunk.of(self.schedule, self.done, stop, self._sizes.dtype)
+            moved = self._program(self._targets, self.chains, self._sizes, moves)
+            self.chains, self.done = jax.block_until_ready(moved), stop
+            yield stop
 
     def snapshot(self) -> Snapshot:
         """Give the chains' state without the random keys, which follow from the cases."""
         return {"done": self.done, "chains": jax.tree.leaves(self.chains[1:])}
 
-    def at(self, snapshot: Snapshot | None) -> "Batch":
-        """Resume from a snapshot of this batch, if there is one."""
-        if not snapshot:
-            return self
-        parts = jax.tree.unflatten(jax.tree.structure(self.chains[1:]), snapshot["chains"])
-        return self._replace(chains=Chain(self.chains.keys, *parts), done=snapshot["done"])
+    def collect(self) -> tuple[ChainSummary, Statistics]:
+        reference, chains = jax.tree.map(np.asarray, self.reference), self.chains
+        summary = ChainSummary.of(chains.moments, chains.counts, reference, self.schedule.draws)
+        return summary, reference
 
 
-class Driver:
-    """A driver holds the programs for one shape of batch. All numbers are their arguments.
+def calls(
+    spread: Spread,
+    kernel: Kernel,
+    prepare: Callable[..., Start],
+    chains: int,
+    shared: Any,
+    cases: Any,
+) -> dict[str, Call]:
+    """Give the uncompiled programs, with arguments shaped like `shared` and `cases`.
 
-    A batch has one schedule, and one call makes a chunk of its transitions.
+    `cases` is a pytree with one row a posterior and a field `step_size`, and `prepare(shared, row)`
+    makes that posterior's Start.
     """
-
-    def __init__(self, programs: Mapping[str, Any]) -> None:
-        self._programs = programs
-
-    @staticmethod
-    def calls(
-        kernel: Kernel,
-        prepare: Callable[..., Start],
-        chains: int,
-        shared: Any,
-        cases: Any,
-        spread: Spread,
-    ) -> dict[str, Call]:
-        """Give the uncompiled programs, with arguments shaped like `shared` and `cases`.
-
-        `cases` is a pytree with one row a posterior and a field `step_size`, and
-        `prepare(shared, row)` makes that posterior's Start.
-        """
-        first = spread, prepare, chains, shared, cases, np.False_
-        targets, states, _ = outputs((begin, first))
-        chunk = Chunk.of(Schedule(1, 0, 1), 0, 1, cases.step_size.dtype)
-        advance = spread, kernel, targets, states, cases.step_size, chunk
-        return {"begin": (begin, first), "advance": (_advance, advance)}
-
-    def sample(
-        self,
-        shared: Any,
-        cases: Any,
-        schedule: Schedule,
-        chunk: int,
-        snapshot: Snapshot | None = None,
-    ) -> Iterator[Batch]:
-        """Yield after every `chunk` transitions, or more often."""
-        total, chunk = schedule.transitions, min(chunk, ROWS)
-        stops = (min(first + chunk, total) for first in range(0, total, chunk))
-        return self.sample_to(shared, cases, schedule, stops, snapshot)
-
-    def sample_to(
-        self,
-        shared: Any,
-        cases: Any,
-        schedule: Schedule,
-        stops: Iterable[int],
-        snapshot: Snapshot | None = None,
-    ) -> Iterator[Batch]:
-        """Yield after each of these numbers of transitions, which are at most ROWS apart. Those
-        before the snapshot are skipped."""
-        from_prior = np.bool_(schedule.from_prior)
-        targets, chains, reference = self._programs["begin"](shared, cases, from_prior)
-        batch, sizes = Batch(chains, reference, schedule, 0).at(snapshot), cases.step_size
-        del chains
-        for stop in stops:
-            if stop > batch.done:
-                chunk = Chunk.of(schedule, batch.done, stop, sizes.dtype)
-                moved = self._programs["advance"](targets, batch.chains, sizes, chunk)
-                batch = batch._replace(chains=jax.block_until_ready(moved), done=stop)
-            if stop == batch.done:
-                yield batch
+    first = begin, (spread, prepare, chains, shared, cases, np.False_)
+    targets, states, _ = outputs(first)
+    chunk = Chunk.of(Schedule(1, 0, 1), 0, 1, cases.step_size.dtype)
+    advance = spread, kernel, targets, states, cases.step_size, chunk
+    return {"begin": first, "advance": (_advance, advance)}
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
@@ -234,7 +195,7 @@ def begin(
             state, moments = State(q, *target.posterior.evaluate(q)), Running.empty(reference)
             moments = moments.marked(first, 0) if first else moments
             work, counts = jnp.zeros(()), jnp.zeros((SLOTS, 4))
-            return Chain(keys[1:], state, state, work, moments, counts, jnp.ones(()))
+            return Chain(keys[1:], state, state, work, moments, counts, jnp.ones(len(EVENTS)))
 
         keys = jax.random.split(key, (2, chains, 3))[from_prior.astype(int)]
         return target, spread.over_rows(begin_chain, (0,))(keys), reference
@@ -247,7 +208,7 @@ def _advance(
     spread: Spread, kernel: Kernel, targets: Target, chains: Chain, sizes: Array, chunk: Chunk
 ) -> Chain:
     def run(target: Target, chain: Chain, step_size: Array, chunk: Chunk) -> Chain:
-        step = partial(_transition, kernel, target, step_size, chunk)
+        step = partial(_transition, kernel, target, step_size, chunk.moves)
         return jax.lax.fori_loop(0, chunk.length, step, chain)
 
     run_case = spread.over_rows(run, (None, 0, None, None))
@@ -258,44 +219,42 @@ PROGRAMS: tuple[Any, ...] = begin, _advance
 
 
 def _transition(
-    kernel: Kernel, target: Target, own_size: Array, chunk: Chunk, row: Array, chain: Chain
+    kernel: Kernel, target: Target, own_size: Array, moves: Move, row: Array, chain: Chain
 ) -> Chain:
-    move = {name: column[row] for name, column in chunk.moves.items()}
-    move |= {"number": chunk.first + row, "draws": chunk.draws}
-    key = jax.random.fold_in(chain.keys[0], move["number"])
-    work = move["rise"] * chain.state.log_likelihood
+    move = {name: column[row] for name, column in moves.items()}
+    key, power = jax.random.fold_in(chain.keys[0], move["number"]), move["power"]
+    work, stretch = move["rise"] * chain.state.log_likelihood, chain.events[-1]
     chain = chain._replace(work=chain.work + work)
     chain = jax.lax.cond(move["settles"], _settle, lambda chain, _: chain, chain, key)
 
-    step_size = jnp.where(move["step_size"] > 0, move["step_size"], own_size * chain.stretch)
-    tempered = Tempered(target.posterior, move["power"], move["steps"], move["exploring"])
-    start = chain.state.scaled(move["power"])
-    end, info = kernel.transition(key, start, tempered, step_size, move["steps"])
+    step_size = jnp.where(move["step_size"] > 0, move["step_size"], own_size * stretch)
+    tempered = Tempered(target.posterior, power, exploring=move["exploring"])
+    end, info = kernel.transition(
+        key, chain.state.scaled(power), tempered, step_size, move["steps"]
+    )
+    state = end.scaled(1 / power)
 
-    state = end.scaled(1 / move["power"])
     # Weights that the likelihood ignores may move while all that matter are stuck.
     moved = jnp.any(state.position != chain.state.position) & (info.acceptance > 0) & info.moved
-    counts = chain.counts.at[move["slot"]].add(
-        jnp.stack([info.acceptance, moved, info.diverged, work])
-    )
+    excess = net_acceptance(info.acceptance, info.diverged) - kernel.acceptance
+    stretch *= jnp.maximum(jnp.exp(move["gain"] * excess), 0.5)  # No one move more than halves it.
+    seen = info.acceptance, moved, info.diverged
+    counts = chain.counts.at[move["slot"]].add(jnp.stack([*seen, work]))
+    events = jnp.where(move["slot"] == LOCAL, jnp.stack([*seen, stretch]), chain.events)
     anchor, since = jax.lax.cond(
         move["anchors"], lambda: (state, jnp.zeros_like(work)), lambda: (chain.anchor, chain.work)
     )
-    # As in the pilot, a divergence counts as five rejections. No one transition halves the step.
-    excess = info.acceptance - 4 * info.diverged - kernel.acceptance
-    stretch = chain.stretch * jnp.maximum(jnp.exp(move["gain"] * excess), 0.5)
-    chain = Chain(chain.keys, state, anchor, since, chain.moments, counts, stretch)
-    return chain._replace(moments=_read(move, chain, target))
+    moments = _read(move, target, chain.keys[1], state.position, chain.moments)
+    return Chain(chain.keys, state, anchor, since, moments, counts, events)
 
 
-def _read(move: Move, chain: Chain, target: Target) -> Running:
-    """Add the statistics of the chain's state to its moments, if the move ends in a draw, and to
-    its history, if it has one."""
-    before, draw = chain.moments, move["draw"]
+def _read(move: Move, target: Target, key: Array, q: Array, before: Running) -> Running:
+    """Add the statistics at q to a chain's moments, if the move ends in a draw, and to its
+    history, if it has one."""
+    draw = move["draw"]
 
     def updated() -> Running:
-        key = jax.random.fold_in(chain.keys[1], move["number"])
-        statistics = target.read(key, chain.state.position)
+        statistics = target.read(jax.random.fold_in(key, move["number"]), q)
         after = before.update(statistics, draw, move["draws"])
         if before.history is None:
             return after
@@ -306,13 +265,9 @@ def _read(move: Move, chain: Chain, target: Target) -> Running:
     return jax.lax.cond(wanted, updated, lambda: before)
 
 
-def _settle(chain: Chain, move_key: Array) -> Chain:
+def _settle(chain: Chain, key: Array) -> Chain:
     """End a tempered transition, by accepting it or going back to the anchor."""
     acceptance = jnp.nan_to_num(jnp.exp(jnp.minimum(chain.work, 0)))
-    key = aside(move_key)
-    accepted = jax.random.uniform(key, dtype=jnp.float32) < acceptance
-    events = jnp.stack([acceptance, accepted, 0, 0])
-    return chain._replace(
-        state=chain.anchor.unless(accepted, chain.state),
-        counts=chain.counts.at[TEMPERED].add(events),
-    )
+    accepted = jax.random.uniform(aside(key), dtype=jnp.float32) < acceptance
+    counts = chain.counts.at[TEMPERED].add(jnp.stack([acceptance, accepted, 0, 0]))
+    return chain._replace(state=chain.anchor.unless(accepted, chain.state), counts=counts)

@@ -16,7 +16,6 @@ steps reversible, so the kernel is exact. That holds too for a force in half pre
 
 import math
 from collections.abc import Callable
-from dataclasses import field
 from functools import partial
 from typing import NamedTuple
 
@@ -25,10 +24,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from bnn_equiv.model.network import Model, Weights
-from bnn_equiv.numerics.arrays import STATIC, Pytree
 from bnn_equiv.posteriors.posterior import Posterior
 from bnn_equiv.sampling.kernel import Info, Kernel, State, Tempered
-from bnn_equiv.sampling.split_hmc import Orbit, Point
+from bnn_equiv.sampling.split_hmc import Point, hamiltonian
 
 BLUR = 1.0
 """The slope is averaged over this many steps on either side."""
@@ -50,21 +48,17 @@ def applies(model: Model) -> bool:
 def bears_rounding(model: Model, n: int, half: str) -> bool:
     """Rounding the weights disturbs the nonlinear part, and rounding X the rest too, but less.
     The errors add up over the steps, whose number goes as 1/√Δ."""
-    a_step = (
-        n
-        * (model.epsilon + model.signal / 16)
-        / model.tempered_noise
-        * float(jnp.finfo(half).eps) ** 2
-    )
+    disturbed = (model.epsilon + model.signal / 16) * float(jnp.finfo(half).eps) ** 2
+    a_step = n * disturbed / model.tempered_noise
     return a_step * math.sqrt(model.signal / model.tempered_noise) <= MOST_ROUNDING
 
 
-class Rounded(Pytree):
+class Rounded(NamedTuple):
     """The inputs in half precision. XLA would widen all of them again before each slice, unless
     they are held as integers."""
 
     bits: Array
-    half: str = field(metadata=STATIC)
+    half: str
 
     def product(self, axes: str, A: Array, bits: Array) -> Array:
         factors = A.astype(self.half), bits.view(self.half)
@@ -75,64 +69,61 @@ class Rounded(Pytree):
         return A - jax.lax.reduce_precision(A, kind.nexp, kind.nmant)
 
 
-class HeavyOrbit(NamedTuple):
+def transition(
+    key: Array,
+    state: State,
+    target: Tempered,
+    step_size: Array,
+    steps: Array,
+    half: str | None = None,
+) -> tuple[State, Info]:
+    """With a type of `half` precision, the force multiplies rounded inputs. It then gives only a
+    rough ℓ, so the accept step computes the true one."""
+    blur, X = BLUR * step_size, target.posterior.data.X
+    rounded = Rounded(X.astype(half).view(jnp.uint16), half) if half else None
+    force = partial(_state, target, blur, rounded)
+
+    def exact(state: State) -> State:
+        true = _state(target, blur, None, state.position) if half else state
+        return state._replace(log_likelihood=true.log_likelihood)
+
+    def follow(h: Array, start: Point) -> Point:
+        end, u, gained = heavy_orbit(target, force, steps, h, start)
+        return exact(end), u, gained
+
+    # The cached force belongs to another blur, or is the true gradient.
+    return hamiltonian(key, exact(force(state.position)), step_size, follow)
+
+
+def heavy_orbit(
+    target: Tempered, state_at: Callable[[Array], State], steps: Array, h: Array, start: Point
+) -> Point:
     """Its states hold the force in place of the gradient."""
+    model, linear_part = target.posterior.model, partial(_linear_part, target.posterior)
+    samples = model.shown(jnp.ones_like(target.posterior.data.y)).sum()
+    curvature = target.power * samples / model.d * model.rho**2 / model.tempered_noise
+    kappa = jnp.sqrt((1 + min(BULK / model.p, 1) * curvature) / (1 + curvature))
+    cos, sin = jnp.cos(h), jnp.sin(h)
+    own_cos, own_sin = jnp.cos(kappa * h) - cos, jnp.sin(kappa * h) - sin
 
-    orbit: Orbit
-    kappa: Array
-    blur: Array
-    rounded: Rounded | None
-    """If there are any, the force multiplies these inputs, and gives only a rough ℓ."""
+    def kick(u: Array, force: Array, share: Array | int) -> tuple[Array, Array]:
+        push = share * h / 2 * (force + (kappa - 1) * linear_part(force))
+        return u + push, push @ (u + push / 2)
 
-    @classmethod
-    def begin(
-        cls, key: Array, state: State, target: Tempered, step_size: Array, half: str | None = None
-    ) -> tuple["HeavyOrbit", Point]:
-        model, y = target.posterior.model, target.posterior.data.y
-        samples = model.shown(jnp.ones_like(y)).sum()
-        curvature = target.power * samples / model.d * model.rho**2 / model.tempered_noise
-        kappa = jnp.sqrt((1 + min(BULK / model.p, 1) * curvature) / (1 + curvature))
-        X = target.posterior.data.X
-        rounded = Rounded(X.astype(half).view(jnp.uint16), half) if half else None
-        # The cached force belongs to another blur, or is the true gradient.
-        start = _state(target, BLUR * step_size, state.position, rounded)
-        orbit, point = Orbit.begin(key, start, target, step_size)
-        return cls(orbit, kappa, BLUR * step_size, rounded), point
-
-    def step(self, target: Tempered, k: Array, point: Point) -> Point:
+    def step(k: Array, point: Point) -> Point:
         (q, _, force), u, gained = point
-        posterior, (_, h, cos, sin, _) = target.posterior, self.orbit
-
         # The steps pair up from both ends, and an odd one in the middle is a plain one.
-        left = target.steps - 1 - k
+        left = steps - 1 - k
         side = jnp.sign(left - k) * (1 - 2 * (jnp.minimum(k, left) % 2))
-        skew = side * SKEW if posterior.model.activation.smooth else 0
-
-        def kick(u: Array, force: Array, share: Array | int) -> tuple[Array, Array]:
-            push = share * h / 2 * (force + (self.kappa - 1) * _linear_part(posterior, force))
-            return u + push, push @ (u + push / 2)
-
+        skew = side * SKEW if model.activation.smooth else 0
         u, first = kick(u, force, 1 - skew)
-        own_q, own_u = _linear_part(posterior, q), _linear_part(posterior, u)
-        own_cos, own_sin = jnp.cos(self.kappa * h) - cos, jnp.sin(self.kappa * h) - sin
-        q, u = (
-            cos * q + sin * u + own_cos * own_q + own_sin * own_u,
-            cos * u - sin * q + own_cos * own_u - own_sin * own_q,
-        )
-        moved = _state(target, self.blur, q, self.rounded)
+        own_q, own_u = linear_part(q), linear_part(u)
+        moved = state_at(cos * q + sin * u + own_cos * own_q + own_sin * own_u)
+        u = cos * u - sin * q + own_cos * own_u - own_sin * own_q
         u, second = kick(u, moved.gradient, 1 + skew)
         return moved, u, gained + first + second
 
-    def end(self, target: Tempered, steps: Array, point: Point) -> tuple[State, Info]:
-        if self.rounded is None:
-            return self.orbit.end(target, steps, point)
-
-        def exact(state: State) -> State:
-            value = _state(target, self.blur, state.position, None).log_likelihood
-            return state._replace(log_likelihood=value)
-
-        orbit = self.orbit._replace(start=exact(self.orbit.start))
-        return orbit.end(target, steps, (exact(point[0]), *point[1:]))
+    return jax.lax.fori_loop(0, steps, step, start)
 
 
 def _linear_part(posterior: Posterior, q: Array) -> Array:
@@ -143,7 +134,7 @@ def _linear_part(posterior: Posterior, q: Array) -> Array:
     return model.pack(Weights((jnp.outer(of_W, part), weights.a), of_v * part, 0 * weights.xi))
 
 
-def _state(target: Tempered, blur: Array, q: Array, rounded: Rounded | None) -> State:
+def _state(target: Tempered, blur: Array, rounded: Rounded | None, q: Array) -> State:
     return State(q, *_blurred(target.posterior, blur, q, rounded)).scaled(target.power)
 
 
@@ -163,24 +154,17 @@ def _blurred(
         W = jnp.vstack([W, a.at[:-1].multiply(model.rho) @ rounded.lost(W)])
         a, X, product = jnp.append(a, 1), rounded.bits, rounded.product
     n, hidden = len(y), jnp.arange(len(a))[:, None] < model.p
-    rows = (
-        X,
-        y - by_xi * weights.xi - jnp.sqrt(model.t) * model.glm.offset,
-        model.shown(jnp.ones_like(y)),
-    )
+    y = y - by_xi * weights.xi - jnp.sqrt(model.t) * model.glm.offset
+    mask, noise = model.shown(jnp.ones_like(y)), model.tempered_noise
 
     # The gain and the noise's scale stay outside the products, where float16 could overflow.
-    phi, gain, sd = (
-        model.activation.function,
-        model.network.gains[0],
-        jnp.sqrt(model.tempered_noise),
-    )
+    phi, gain, sd = model.activation.function, model.network.gains[0], jnp.sqrt(noise)
     blur *= gain
 
     def block(size: int, k: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
         first = jnp.minimum(k * size, n - size)  # The last block may overlap the one before.
-        X, labels, shown = (jax.lax.dynamic_slice_in_dim(x, first, size) for x in rows)
-        linear = product("pd,nd->pn", W, X)
+        inputs, labels, shown = (jax.lax.dynamic_slice_in_dim(x, first, size) for x in (X, y, mask))
+        linear = product("pd,nd->pn", W, inputs)
         z = gain * linear
         if model.activation.smooth:
             values, slopes = jax.jvp(phi, (z,), (jnp.ones_like(z),))
@@ -188,7 +172,7 @@ def _blurred(
             values, slopes = phi(z), (phi(z + blur) - phi(z - blur)) / (2 * blur)
         residuals = shown * (labels - a @ jnp.where(hidden, values, linear))
         new = jnp.where(first + jnp.arange(size) >= k * size, residuals / sd, 0)
-        pulls = found[0] + product("pn,nd->pd", jnp.where(hidden, slopes, 1) * new[None], X)
+        pulls = found[0] + product("pn,nd->pd", jnp.where(hidden, slopes, 1) * new[None], inputs)
         return pulls, jax.lax.dynamic_update_slice_in_dim(found[1], residuals, first, 0)
 
     def in_blocks(count: int) -> tuple[Array, Array]:
@@ -198,17 +182,10 @@ def _blurred(
     cached = partial(in_blocks, -(-n // max(BLOCK // model.p, 64)))
     pulls, residuals = jax.lax.platform_dependent(cpu=cached, default=partial(in_blocks, 1))
     pulls *= jnp.where(hidden, gain, 1) * a[:, None] / sd
-    gradient = Weights(
-        (pulls[: model.p], weights.a), pulls[model.p], by_xi / model.tempered_noise * residuals
-    )
-    misfit = residuals @ residuals / model.tempered_noise + rows[2].sum() * jnp.log(
-        2 * jnp.pi * model.tempered_noise
-    )
+    gradient = Weights((pulls[: model.p], weights.a), pulls[model.p], by_xi / noise * residuals)
+    misfit = residuals @ residuals / noise + mask.sum() * jnp.log(2 * jnp.pi * noise)
     return model.log_tempered_factor(n) - misfit / 2, model.pack(gradient)
 
 
-EXTENSIVE = Kernel(HeavyOrbit.begin, length=math.pi / 2, copies=14)
-ROUNDED = {
-    half: EXTENSIVE._replace(begin=partial(HeavyOrbit.begin, half=half))
-    for half in ("bfloat16", "float16")
-}
+EXTENSIVE = Kernel(transition, copies=14)
+ROUNDED = {x: Kernel(partial(transition, half=x), copies=14) for x in ("bfloat16", "float16")}

@@ -1,10 +1,9 @@
-"""What every Markov kernel shares, and a move that any of them can be given. The target is
-N(0, I) × exp ℓ(q).
-"""
+"""What every Markov kernel shares. The target is N(0, I) × exp ℓ(q)."""
 
+import math
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +24,6 @@ class Tempered(NamedTuple):
     posterior: Any
     power: Array
     steps: Any = 1
-    """Of the transition under way, for an integrator whose stages must read the same backwards."""
     exploring: Any = False
     """Whether the transition is so early in a warm-up that it need not keep the posterior."""
 
@@ -49,34 +47,28 @@ class State(NamedTuple):
 
 class Info(NamedTuple):
     acceptance: Array
-    diverged: Array
+    diverged: Any = False
     moved: Any = True
     """False if the position changed only in what cannot show that the chain is free."""
 
 
-class Trajectory(Protocol):
-    """A pytree of all that stays fixed during one transition. What changes is a `point`."""
-
-    def step(self, target: Any, k: Array, point: Any) -> Any:
-        """Make step number k, counted from 0."""
-
-    def end(self, target: Any, steps: Array, point: Any) -> tuple[State, Info]:
-        """Give the chain's next state, after these `steps`."""
+def net_acceptance(acceptance: Any, divergences: Any) -> Any:
+    """A divergence shows a region that the step cannot enter, and counts as five rejections."""
+    return acceptance - 4 * divergences
 
 
 class Kernel(NamedTuple):
-    """A reversible transition in three parts: a beginning, any number of steps, and an end."""
+    """A reversible transition, and what the pilot must know of it."""
 
-    begin: Callable[[Array, State, Any, Array], tuple[Trajectory, Any]]
-    """(key, state, Tempered, step size) ↦ (trajectory, its first point)."""
-    length: float
-    """The step size times the steps that it aims for."""
+    move: Callable[..., tuple[State, Info]]
+    """(key, state, Tempered, step size, steps) ↦ (the next state, Info)."""
     copies: int
     """Roughly how many copies of q a chain holds at once."""
+    length: float = math.pi / 2
+    """The step size times the steps that it aims for. A quarter turn forgets the start in every
+    direction that the likelihood leaves alone."""
     acceptance: float = 0.75
     """The mean acceptance that it aims for."""
-    uneven: bool = False
-    """Whether chains differ in their numbers of steps, so that side by side all wait for one."""
     patience: int = 1
     """How many times the usual steps a trial of it may take, as they are many and cheap."""
     diagonal: bool = False
@@ -85,53 +77,43 @@ class Kernel(NamedTuple):
     """How much it must fear rare stiff datasets, when it chooses its step."""
     gradients: float = 1
     """A step takes about as long as this many gradients."""
+    uneven: bool = False
+    begin: Callable[..., tuple[Any, Any]] | None = None
+    """If given, it replaces `move` by a trajectory, with a `step` and an `end`, and its start."""
 
     def transition(
         self, key: Array, state: State, target: Any, step_size: Array, steps: Array
     ) -> tuple[State, Info]:
+        if self.begin is None:
+            return self.move(key, state, target, step_size, steps)
         trajectory, point = self.begin(key, state, target, step_size)
         point = jax.lax.fori_loop(0, steps, partial(trajectory.step, target), point)
         return trajectory.end(target, steps, point)
 
 
-# A move between s and −s, for labels that may have been flipped.
-#
-# The negated teacher fits such labels too, as if all the others had been flipped. Chains from the
-# prior fall into that poor mode, and no local move leads out of it.
-
-
-class Mirrored(NamedTuple):
-    """The move comes both before and after another trajectory, which keeps the whole reversible."""
-
-    inner: Trajectory
-    uniform: Array
-    """It decides the second move."""
-
-    def step(self, target: Tempered, k: Array, point: Any) -> Any:
-        return self.inner.step(target, k, point)
-
-    def end(self, target: Tempered, steps: Array, point: Any) -> tuple[State, Info]:
-        state, info = self.inner.end(target, steps, point)
-        return _mirror(state, target, self.uniform), info
-
-
 @cache
 def with_mirror(kernel: Kernel) -> Kernel:
-    return kernel._replace(begin=partial(_begin_mirrored, kernel))
+    """Add a move between s and −s, for labels that may have been flipped.
+
+    The negated teacher fits such labels too, as if all the others had been flipped. Chains from the
+    prior fall into that poor mode, and no local move leads out of it.
+    """
+    return kernel._replace(move=partial(_between_mirrors, kernel))
 
 
-def _begin_mirrored(
-    kernel: Kernel, key: Array, state: State, target: Tempered, step_size: Array
-) -> tuple[Mirrored, Any]:
-    keys = jax.random.split(key)
-    before, after = jax.random.uniform(keys[0], (2,), jnp.float32)
-    inner, point = kernel.begin(keys[1], _mirror(state, target, before), target, step_size)
-    return Mirrored(inner, after), point
+def _between_mirrors(
+    kernel: Kernel, key: Array, state: State, target: Tempered, step_size: Array, steps: Array
+) -> tuple[State, Info]:
+    """A move on either side keeps the whole reversible. They follow Barker's rule, as with
+    Metropolis's the two would undo each other near the prior."""
 
+    def mirror(state: State, uniform: Array) -> State:
+        q = target.posterior.mirrored(state.position)
+        image = State(q, *target(q))
+        chance = jax.nn.sigmoid(image.log_likelihood - state.log_likelihood)
+        return state.unless(uniform < chance, image)
 
-def _mirror(state: State, target: Tempered, uniform: Array) -> State:
-    """Barker's rule, as with Metropolis's two such moves would undo each other near the prior."""
-    q = target.posterior.mirrored(state.position)
-    image = State(q, *target(q))
-    chance = jax.nn.sigmoid(image.log_likelihood - state.log_likelihood)
-    return state.unless(uniform < chance, image)
+    own_key, key = jax.random.split(key)
+    before, after = jax.random.uniform(own_key, (2,), jnp.float32)
+    state, info = kernel.transition(key, mirror(state, before), target, step_size, steps)
+    return mirror(state, after), info

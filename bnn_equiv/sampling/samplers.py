@@ -4,9 +4,8 @@ from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.sampling import SamplingOptions
 from bnn_equiv.model.network import Model
 from bnn_equiv.sampling import extensive
-from bnn_equiv.sampling.blocks import BLOCKS
+from bnn_equiv.sampling.blocks import BLOCKS, PCN
 from bnn_equiv.sampling.kernel import Kernel
-from bnn_equiv.sampling.pcn import PCN
 from bnn_equiv.sampling.single_site import SINGLE_SITE
 from bnn_equiv.sampling.split_hmc import GUIDED, SPLIT_HMC
 
@@ -28,10 +27,11 @@ _KERNELS = {
 
 
 def choose_sampler(config: SamplingOptions, model: Model) -> str:
-    """Name the sampler to use. `auto` takes the first that the model allows."""
-    if config.sampler == "blocks" and model.deep:
+    """Name the sampler to use, and refuse one that the model does not allow."""
+    name, best = config.sampler, _best(config, model)
+    if name == "blocks" and model.deep:
         raise ConfigError("blocks needs one hidden layer; use crank", "sampler", "depth")
-    if config.sampler == "extensive":
+    if name == "extensive":
         model.prior.require_gaussian("extensive", "sampler")
         if config.auto or not extensive.applies(model):
             raise ConfigError(
@@ -40,33 +40,38 @@ def choose_sampler(config: SamplingOptions, model: Model) -> str:
                 "layer; use auto",
                 "sampler",
             )
-        return config.sampler
-    committee = not model.learns_last_layer and model.p <= FEW_UNITS
-    allowed = ["crank", "blocks"] if model.deep or committee else ["blocks", "crank"]
-    allowed.append("single-site")
-    lacking = "activation" if model.prior.has_gradient else "weights"
-    if model.activation.has_gradient and model.prior.has_gradient:
-        allowed, lacking = ["guided", *allowed], "readout"
-    if model.has_gradient:
-        collapsed = ["collapsed"] if model.linear else []
-        allowed = [*collapsed, "rotation", "hmc", "nuts", *allowed]
-    if model.has_gradient and model.learns_last_layer and not (model.many_modes or config.auto):
-        pays = not model.linear and model.p >= PRECONDITIONED_WIDTH * config.samples
-        allowed.insert(
-            0 if pays and model.unknowns(0) >= FEWEST_PRECONDITIONED_WEIGHTS else 1, "sites"
-        )
-    elif config.sampler == "sites" and model.has_gradient:
+    smooth = {
+        "weights": model.prior.has_gradient,
+        "activation": model.activation.has_gradient,
+        "readout": model.channel.has_gradient or name == "guided",
+    }
+    lacking = next((option for option in smooth if not smooth[option]), None)
+    if lacking and name not in ("auto", "single-site", "blocks", "crank"):
+        jumping = "law of the weights" if lacking == "weights" else lacking
+        reason = f"{name} needs a gradient, and this {jumping} jumps; use {best}"
+        raise ConfigError(reason, "sampler", lacking)
+    if name == "sites" and not _allows_sites(config, model):
         reason = "sites needs a learnt second layer, a channel with one mode and known variances"
         raise ConfigError(f"{reason}; use rotation", "sampler")
+    return best if name == "auto" else name
+
+
+def _best(config: SamplingOptions, model: Model) -> str:
     if model.mixture and not (config.auto and model.has_gradient):
-        allowed.insert(0, "single-site")
-    if config.sampler == "auto":
-        return allowed[0]
-    if config.sampler not in allowed:
-        jumping = "law of the weights" if lacking == "weights" else lacking
-        reason = f"{config.sampler} needs a gradient, and this {jumping} jumps; use {allowed[0]}"
-        raise ConfigError(reason, "sampler", lacking)
-    return config.sampler
+        return "single-site"
+    if not (model.activation.has_gradient and model.prior.has_gradient):
+        committee = not model.learns_last_layer and model.p <= FEW_UNITS
+        return "crank" if model.deep or committee else "blocks"
+    if not model.has_gradient:
+        return "guided"
+    if model.linear:
+        return "collapsed"
+    wide = _allows_sites(config, model) and model.p >= PRECONDITIONED_WIDTH * config.samples
+    return "sites" if wide and model.unknowns(0) >= FEWEST_PRECONDITIONED_WEIGHTS else "rotation"
+
+
+def _allows_sites(config: SamplingOptions, model: Model) -> bool:
+    return model.learns_last_layer and not (model.many_modes or config.auto)
 
 
 def choose_form(config: SamplingOptions, model: Model) -> str:

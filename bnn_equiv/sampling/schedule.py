@@ -7,16 +7,12 @@ chains, for annealing in either direction and for tempered transitions.
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bnn_equiv.config.options import MAX_STEPS
-
-# A temperature schedule lists powers of the likelihood, from the prior to the posterior.
-#
-# It has segments that end at the powers ..., ¼, ½, 1. The first starts at 0. Each has its own
-# number of evenly spaced temperatures, stored as `rungs`, and its own step size.
 
 MOST_SEGMENTS = 48
 FEW_TEMPERATURES = 6
@@ -25,7 +21,10 @@ FEW_TEMPERATURES = 6
 
 @dataclass(frozen=True)
 class Temperatures:
+    """Powers of the likelihood from 0 to 1, in segments that end at ..., ¼, ½ and 1."""
+
     rungs: tuple[int, ...]
+    """Each segment has this many evenly spaced temperatures."""
     steps: tuple[int, ...]
     """In each segment, a trajectory is cut into this many steps."""
     length: float
@@ -48,14 +47,6 @@ class Temperatures:
     def cost(self) -> int:
         """Count the steps of one pass."""
         return int(np.dot(self.rungs, np.minimum(self.steps, self.most_steps)))
-
-    def powers(self) -> tuple[np.ndarray, np.ndarray]:
-        """Give the power and the segment of each temperature."""
-        ends = np.append(0, 0.5 ** np.arange(len(self.rungs))[::-1])
-        spaced = [
-            np.linspace(ends[k], ends[k + 1], count + 1)[1:] for k, count in enumerate(self.rungs)
-        ]
-        return np.concatenate(spaced), np.repeat(np.arange(len(self.rungs)), self.rungs)
 
     def with_total(self, total: float, shares: np.ndarray | None = None) -> "Temperatures":
         """Share about `total` temperatures among the segments, in these proportions or its own."""
@@ -102,10 +93,11 @@ Moves = np.ndarray
 then moves at `power`. The new state becomes the anchor if the row `anchors`, and its statistics are
 taken if `draw` is not negative. If it is MARKED, they enter the chain's history alone. A
 `step_size` of 0 means the case's own. The logarithm of the chain's step then grows by `gain` times
-the excess of the acceptance over the kernel's aim."""
+the excess of the acceptance over the kernel's aim. The row also has its own `number`, and the
+schedule's `draws`."""
 MOVE = np.dtype(
     [(name, float) for name in ("power", "rise", "step_size", "gain")]
-    + [(name, np.int32) for name in ("steps", "slot", "draw")]
+    + [(name, np.int32) for name in ("steps", "slot", "draw", "number", "draws")]
     + [(name, bool) for name in ("settles", "anchors", "exploring")]
 )
 
@@ -150,8 +142,7 @@ class Schedule(NamedTuple):
 
     @property
     def transitions(self) -> int:
-        before, cycle, after = map(len, _parts(self))
-        return before + self.rounds * cycle + after
+        return self.end_of(self.draws - 1) + len(_parts(self)[2])
 
     @property
     def all_steps(self) -> int:
@@ -162,11 +153,6 @@ class Schedule(NamedTuple):
         """Count the transitions up to and including this draw. Draws are numbered from 0."""
         before, cycle, _ = map(len, _parts(self))
         return before + (self.warmup + draw + 1) * cycle
-
-    def draw_at(self, done: int) -> int | None:
-        """Give the draw that ends after `done` transitions, if any. The warm-up is draw −1."""
-        draw, rest = divmod(done - self.end_of(0), len(_parts(self)[1]))
-        return None if rest or draw < -1 else draw
 
     def moves(self, numbers: np.ndarray) -> Moves:
         """Give the table's rows for these transitions."""
@@ -182,7 +168,8 @@ class Schedule(NamedTuple):
             moves["steps"] = np.minimum(moves["steps"], 8 + 2 * numbers)
         moves[laps < 0] = before[numbers[laps < 0]]
         late = laps >= self.rounds
-        moves[late] = after[numbers[late] - len(before) - self.rounds * len(cycle)]
+        moves[late] = after[numbers[late] - self.end_of(self.draws - 1)]
+        moves["number"], moves["draws"] = numbers, self.draws
         return moves
 
 
@@ -214,7 +201,10 @@ def _table(powers: np.ndarray | list[float], steps: np.ndarray | int) -> Moves:
 
 
 def _forward(temperatures: Temperatures) -> Moves:
-    powers, segments = temperatures.powers()
+    rungs = temperatures.rungs
+    ends = pairwise([0, *0.5 ** np.arange(len(rungs))[::-1]])
+    powers = np.concatenate([np.linspace(*x, k + 1)[1:] for x, k in zip(ends, rungs, strict=True)])
+    segments = np.repeat(np.arange(len(rungs)), rungs)
     moves = _table(powers, np.array(temperatures.steps)[segments])
     moves["rise"], moves["slot"] = np.diff(powers, prepend=0), SEGMENTS + segments
     moves["step_size"] = temperatures.length / moves["steps"]

@@ -26,7 +26,6 @@ from bnn_equiv.numerics.special import log_ndtr
 from bnn_equiv.sampling.blocks import turned
 from bnn_equiv.sampling.kernel import Info, Kernel, State, Tempered
 
-LENGTH = math.pi / 2
 Point = tuple[Weights, Array]
 """The coordinates and, for each layer and for v, the accepted and the tried moves. Those from an
 atom are not counted, as no step size would help them."""
@@ -83,101 +82,92 @@ class Units(NamedTuple):
         return jax.lax.scan(unit, (self.following, self.fit(self.following)), units)[1][units]
 
 
-class Sites(NamedTuple):
+def transition(
+    key: Array, state: State, target: Tempered, step_size: Array, steps: Array
+) -> tuple[State, Info]:
     """A step sweeps ξ, v and the layers from the last to the first, and then retraces its way, site
     by site. It is therefore reversible, and all chains of a batch are at the same site."""
+    posterior, model = target.posterior, target.posterior.model
+    # The least angle falls as the cube of the steps, so a stiff weight adds few sweeps.
+    least, first = 0.1 * (step_size / SINGLE_SITE.length) ** 3, posterior.unpack(state.position)
+    learnt = range(len(model.widths) + model.learns_last_layer)[::-1]
+    parts: list[Callable[..., Point]] = [_glm, *(partial(_layer, depth) for depth in learnt)]
+    there = jnp.arange(len(parts))
+    way = jnp.concatenate([there, there[::-1]])
 
-    key: Array
-    least_angle: Array
-    start: State
+    def visit(k: Array, point: Point) -> Point:
+        turn, own_key = k % len(way), jax.random.fold_in(key, k)
+        branches = [partial(part, target, least, own_key, turn >= len(parts)) for part in parts]
+        return jax.lax.switch(way[turn], branches, point)
 
-    @classmethod
-    def begin(
-        cls, key: Array, state: State, target: Tempered, step_size: Array
-    ) -> tuple["Sites", Point]:
-        """The least angle falls as the cube of the steps, so a stiff weight adds few sweeps."""
-        weights, least = target.posterior.unpack(state.position), 0.1 * (step_size / LENGTH) ** 3
-        return cls(key, least, state), (weights, jnp.zeros((len(weights.layers) + 1, 2)))
+    start = first, jnp.zeros((len(first.layers) + 1, 2))
+    weights, tally = jax.lax.fori_loop(0, steps * len(way), visit, start)
+    q, rates = posterior.pack(weights), (tally[:, 0] + 1e-3) / (tally[:, 1] + 1e-3)
+    # A network's chain is frozen unless its first layer changes, whatever else does.
+    changed = jnp.any(model.actual(weights).W != model.actual(first).W)
+    info = Info(rates.min(), moved=changed | (model.t == 1) | (model.prior.spread == 0))
+    return State(q, target.power * posterior.log_likelihood(q), state.gradient), info
 
-    def step(self, target: Tempered, k: Array, point: Point) -> Point:
-        model = target.posterior.model
-        learnt = range(len(model.widths) + model.learns_last_layer)[::-1]
-        parts = [partial(self._glm), *(partial(self._layer, depth) for depth in learnt)]
-        count = 2 * len(parts)
 
-        def visit(turn: Array, point: Point) -> Point:
-            key, back = jax.random.fold_in(self.key, count * k + turn), turn >= len(parts)
-            branches = [partial(part, target, key, back) for part in parts]
-            return jax.lax.switch(jnp.minimum(turn, count - 1 - turn), branches, point)
+def _layer(
+    depth: int, target: Tempered, least: Array, key: Array, back: Array, point: Point
+) -> Point:
+    (weights, tally), model, X = point, target.posterior.model, target.posterior.data.X
+    matrices = [_matrix(model, k, U) for k, U in enumerate(weights.layers)]
+    activation, glm = model.network.activated, model.glm.parts(weights, X).sum(axis=0)
 
-        return jax.lax.fori_loop(0, count, visit, point)
+    def inputs_of(k: int, H: Array) -> Array:
+        """From the pre-activations of the layer before, with ones for any biases."""
+        values = activation(H) if k else H
+        return jnp.concatenate([values, jnp.ones_like(H[:1])])[: matrices[k].shape[1]]
 
-    def end(self, target: Tempered, steps: Array, point: Point) -> tuple[State, Info]:
-        """A network's chain is frozen unless its first layer changes, whatever else does."""
-        (weights, tally), posterior = point, target.posterior
-        model, q, first = posterior.model, posterior.pack(weights), self.start.position
-        state = State(q, target.power * posterior.log_likelihood(q), self.start.gradient)
-        changed = jnp.any(model.actual(weights).W != model.actual(posterior.unpack(first)).W)
-        moved = changed | (model.t == 1) | (model.prior.spread == 0)
-        rates = (tally[:, 0] + 1e-3) / (tally[:, 1] + 1e-3)
-        return state, Info(rates.min(), jnp.asarray(False), moved)
+    def through(first: int, end: int | None, H: Array) -> Array:
+        for k in range(len(matrices))[first:end]:
+            H = matrices[k] @ inputs_of(k, H)
+        return H
 
-    def _layer(self, depth: int, target: Tempered, key: Array, back: Array, point: Point) -> Point:
-        (weights, tally), model, X = point, target.posterior.model, target.posterior.data.X
-        matrices = [_matrix(model, k, U) for k, U in enumerate(weights.layers)]
-        activation, glm = model.network.activated, model.glm.parts(weights, X).sum(axis=0)
+    def fit(following: Array) -> Array:
+        network = through(depth + 2, None, following)[0]
+        return _fit(target, jnp.sqrt(1 - model.t) * network + jnp.sqrt(model.t) * glm).sum()
 
-        def inputs_of(k: int, H: Array) -> Array:
-            """From the pre-activations of the layer before, with ones for any biases."""
-            values = activation(H) if k else H
-            return jnp.concatenate([values, jnp.ones_like(H[:1])])[: matrices[k].shape[1]]
+    def sweep() -> tuple[Array, Array]:
+        before, hidden = through(0, depth, X.T), depth < len(model.widths)
+        own = model.network.layers[depth], partial(_matrix, model, depth)
+        units = Units(*own, inputs_of(depth, before), through(depth, depth + 2, before), fit)
+        if hidden:
+            units = units._replace(activation=activation, out=matrices[depth + 1])
+        return units.sweep(key, least, back, weights.layers[depth])
 
-        def through(first: int, end: int | None, H: Array) -> Array:
-            for k in range(len(matrices))[first:end]:
-                H = matrices[k] @ inputs_of(k, H)
-            return H
+    (fresh,) = normals(key, weights.layers[depth].shape)
+    U, counts = _unless_idle(model.t == 1, fresh, sweep)
+    layers = *weights.layers[:depth], U, *weights.layers[depth + 1 :]
+    return weights._replace(layers=layers), tally.at[depth].add(counts)
 
-        def fit(following: Array) -> Array:
-            network = through(depth + 2, None, following)[0]
-            return _fit(target, jnp.sqrt(1 - model.t) * network + jnp.sqrt(model.t) * glm).sum()
 
-        def sweep() -> tuple[Array, Array]:
-            before, hidden = through(0, depth, X.T), depth < len(model.widths)
-            own = model.network.layers[depth], partial(_matrix, model, depth)
-            units = Units(*own, inputs_of(depth, before), through(depth, depth + 2, before), fit)
-            if hidden:
-                units = units._replace(activation=activation, out=matrices[depth + 1])
-            return units.sweep(key, self.least_angle, back, weights.layers[depth])
+def _glm(target: Tempered, least: Array, key: Array, back: Array, point: Point) -> Point:
+    (weights, tally), model, X = point, target.posterior.model, target.posterior.data.X
+    keys, scale = jax.random.split(key), jnp.sqrt(model.t * model.epsilon)
+    v, (xi, z, threshold) = normals(keys[0], weights.v.shape, (3, len(X)))
 
-        (fresh,) = normals(key, weights.layers[depth].shape)
-        U, counts = _unless_idle(model.t == 1, fresh, sweep)
-        layers = *weights.layers[:depth], U, *weights.layers[depth + 1 :]
-        return weights._replace(layers=layers), tally.at[depth].add(counts)
+    def own(rest: Array, now: Array) -> Array:
+        """Each ξ enters one sample, so all move at once."""
+        move = turned(now, xi, z, least)
+        rise = _fit(target, rest + scale * move) - _fit(target, rest + scale * now)
+        return jnp.where(log_ndtr(threshold) < rise, move, now)
 
-    def _glm(self, target: Tempered, key: Array, back: Array, point: Point) -> Point:
-        (weights, tally), model, X = point, target.posterior.model, target.posterior.data.X
-        keys, scale = jax.random.split(key), jnp.sqrt(model.t * model.epsilon)
-        v, (xi, z, threshold) = normals(keys[0], weights.v.shape, (3, len(X)))
+    def fit(s: Array) -> Array:
+        return _fit(target, s[0]).sum()
 
-        def own(rest: Array, now: Array) -> Array:
-            """Each ξ enters one sample, so all move at once."""
-            move = turned(now, xi, z, self.least_angle)
-            rise = _fit(target, rest + scale * move) - _fit(target, rest + scale * now)
-            return jnp.where(log_ndtr(threshold) < rise, move, now)
+    def sweep() -> tuple[tuple[Array, Array], Array]:
+        rest = model.preoutput(weights, X) - scale * weights.xi
+        xi = jnp.where(back, weights.xi, own(rest, weights.xi))
+        layer, inputs = Layer(v.shape, Gaussian()), jnp.sqrt(model.t) * model.glm.design(X).T
+        unit = Units(layer, jnp.atleast_2d, inputs, (rest + scale * xi)[None], fit)
+        new, counts = unit.sweep(keys[1], least, back, weights.v)
+        return (new, jnp.where(back, own(rest + (new - weights.v) @ inputs, xi), xi)), counts
 
-        def fit(s: Array) -> Array:
-            return _fit(target, s[0]).sum()
-
-        def sweep() -> tuple[tuple[Array, Array], Array]:
-            rest = model.preoutput(weights, X) - scale * weights.xi
-            xi = jnp.where(back, weights.xi, own(rest, weights.xi))
-            layer, inputs = Layer(v.shape, Gaussian()), jnp.sqrt(model.t) * model.glm.design(X).T
-            unit = Units(layer, jnp.atleast_2d, inputs, (rest + scale * xi)[None], fit)
-            new, counts = unit.sweep(keys[1], self.least_angle, back, weights.v)
-            return (new, jnp.where(back, own(rest + (new - weights.v) @ inputs, xi), xi)), counts
-
-        (v, xi), counts = _unless_idle(model.t == 0, (v, xi), sweep)
-        return weights._replace(v=v, xi=xi), tally.at[-1].add(counts)
+    (v, xi), counts = _unless_idle(model.t == 0, (v, xi), sweep)
+    return weights._replace(v=v, xi=xi), tally.at[-1].add(counts)
 
 
 def _matrix(model: Model, depth: int, U: Array) -> Array:
@@ -201,5 +191,5 @@ def _unless_idle(idle: Array, fresh: Value, sweep: Callable[[], tuple]) -> tuple
     )
 
 
-SINGLE_SITE = Kernel(Sites.begin, length=LENGTH, copies=16, acceptance=0.45, margin=0, gradients=12)
+SINGLE_SITE = Kernel(transition, copies=16, acceptance=0.45, margin=0, gradients=12)
 """Its angles vary so widely that a stiff dataset still accepts some."""

@@ -1,9 +1,10 @@
 """Split HMC: Hamiltonian Monte Carlo that follows the Gaussian prior exactly, as a rotation."""
 
-import math
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -20,83 +21,65 @@ Point = tuple[State, Array, Array]
 """The state, the momentum u, and the kinetic energy gained so far."""
 
 
-class Orbit(NamedTuple):
-    """Each step kicks the momentum u by (h/2)∇ℓ, rotates (q, u) by h, and kicks again."""
+def orbit(evaluate: Evaluate, steps: Array, h: Array, start: Point) -> Point:
+    """Each step kicks the momentum u by (h/2)∇ℓ, rotates (q, u) by h, and kicks again.
 
-    start: State
-    h: Array
-    cos: Array
-    sin: Array
-    threshold: Array
+    A rotation conserves the prior's energy, so summing the kicks' gains never subtracts two
+    energies as large as q is long.
+    """
+    cos, sin = jnp.cos(h), jnp.sin(h)
 
-    @classmethod
-    def begin(cls, key: Array, state: State, _: Any, step_size: Array) -> tuple["Orbit", Point]:
-        # One call for all random numbers, as each call has a fixed cost. Any padding comes last.
-        spare, momentum = normals(key, (2,), state.position.shape)
-        jitter, threshold = ndtr(spare)
-        h = step_size * (1 + JITTER * (2 * jitter - 1))
-        orbit = cls(state, h, jnp.cos(h), jnp.sin(h), threshold)
-        return orbit, (state, momentum, jnp.zeros_like(threshold))
-
-    def step(self, evaluate: Evaluate, k: Array, point: Point) -> Point:
-        (q, _, gradient), u, gained = point
-        u, first = self._kick(u, gradient)
-        q, u = self.cos * q + self.sin * u, self.cos * u - self.sin * q
-        moved = State(q, *evaluate(q))
-        u, second = self._kick(u, moved.gradient)
-        return moved, u, gained + first + second
-
-    def _kick(self, u: Array, gradient: Array) -> tuple[Array, Array]:
-        """The new momentum and the kinetic energy gained. A rotation conserves the prior's
-        energy, so summing these gains never subtracts two energies as large as q is long."""
-        h = self.h
+    def kick(u: Array, gradient: Array) -> tuple[Array, Array]:
         return u + h / 2 * gradient, jnp.sum(h / 2 * gradient * (u + h / 4 * gradient))
 
-    def end(self, target: Any, steps: Array, point: Point) -> tuple[State, Info]:
-        proposal, _, gained = point
-        error = gained - (proposal.log_likelihood - self.start.log_likelihood)
-        error = jnp.where(jnp.isfinite(error), error, jnp.inf)
-        acceptance = jnp.exp(-jnp.maximum(error, 0))
-        state = self.start.unless(self.threshold < acceptance, proposal)
-        return state, Info(acceptance, error > DIVERGENCE)
+    def step(k: Array, point: Point) -> Point:
+        (q, _, gradient), u, gained = point
+        u, first = kick(u, gradient)
+        q, u = cos * q + sin * u, cos * u - sin * q
+        moved = State(q, *evaluate(q))
+        u, second = kick(u, moved.gradient)
+        return moved, u, gained + first + second
+
+    return jax.lax.fori_loop(0, steps, step, start)
 
 
-# A quarter turn forgets the start in every direction that the likelihood leaves alone.
-SPLIT_HMC = Kernel(Orbit.begin, length=math.pi / 2, copies=10, diagonal=True)
+def hamiltonian(
+    key: Array, start: State, step_size: Array, follow: Callable[[Array, Point], Point]
+) -> tuple[State, Info]:
+    """Draw a momentum and a step h, `follow` their orbit, and accept or reject its end."""
+    # One call for all random numbers, as each call has a fixed cost. Any padding comes last.
+    spare, momentum = normals(key, (2,), start.position.shape)
+    jitter, threshold = ndtr(spare)
+    h = step_size * (1 + JITTER * (2 * jitter - 1))
+    proposal, _, gained = follow(h, (start, momentum, jnp.zeros_like(threshold)))
+    error = gained - (proposal.log_likelihood - start.log_likelihood)
+    error = jnp.where(jnp.isfinite(error), error, jnp.inf)
+    acceptance = jnp.exp(-jnp.maximum(error, 0))
+    return start.unless(threshold < acceptance, proposal), Info(acceptance, error > DIVERGENCE)
 
 
-class GuidedOrbit(NamedTuple):
-    """It moves with no derivative of the likelihood, for a readout that jumps.
+def plain(
+    key: Array, state: State, evaluate: Evaluate, step_size: Array, steps: Array
+) -> tuple[State, Info]:
+    return hamiltonian(key, state, step_size, partial(orbit, evaluate, steps))
+
+
+def guided(
+    key: Array, state: State, target: Tempered, step_size: Array, steps: Array
+) -> tuple[State, Info]:
+    """Move with no derivative of the likelihood, for a readout that jumps.
 
     The kicks come from a blurred likelihood, and the accept step uses the true one. Any force that
     depends on the position alone keeps the steps reversible and volume-preserving, so it is exact.
     """
-
-    orbit: Orbit
-    blur: Array
-
-    @classmethod
-    def begin(
-        cls, key: Array, state: State, target: Tempered, step_size: Array
-    ) -> tuple["GuidedOrbit", Point]:
-        # The cached force belongs to another power or blur.
-        start = State(state.position, *_blurred(target, BLUR * step_size)(state.position))
-        orbit, point = Orbit.begin(key, start, target, step_size)
-        return cls(orbit, BLUR * step_size), point
-
-    def step(self, target: Tempered, k: Array, point: Point) -> Point:
-        return self.orbit.step(_blurred(target, self.blur), k, point)
-
-    def end(self, target: Tempered, steps: Array, point: Point) -> tuple[State, Info]:
-        return self.orbit.end(target, steps, point)
+    blurred = partial(target.posterior.evaluate_blurred, target.power, BLUR * step_size)
+    # The cached force belongs to another power or blur.
+    return plain(key, State(state.position, *blurred(state.position)), blurred, step_size, steps)
 
 
-def _blurred(target: Tempered, blur: Array) -> Evaluate:
-    return partial(target.posterior.evaluate_blurred, target.power, blur)
-
-
+SPLIT_HMC = Kernel(plain, copies=10, diagonal=True)
 # Rejections fall only slowly with the step, so a high acceptance would cost more than it gains.
-GUIDED = Kernel(GuidedOrbit.begin, length=math.pi / 2, copies=10, acceptance=0.55)
+GUIDED = Kernel(guided, copies=10, acceptance=0.55)
 
 
 class SplitHMC(NamedTuple):
@@ -113,8 +96,7 @@ class SplitHMC(NamedTuple):
 
     def step(self, key: Array, state: State) -> tuple[State, Info]:
         """Make one transition. Return the new state, and the `acceptance` and if it `diverged`."""
-        evaluate = self.posterior.evaluate
-        return SPLIT_HMC.transition(key, state, evaluate, self.step_size, self.steps)
+        return plain(key, state, self.posterior.evaluate, self.step_size, self.steps)
 
 
 def split_hmc(posterior: Posterior, step_size: Scalar, steps: int) -> SplitHMC:

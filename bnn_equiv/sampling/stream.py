@@ -1,7 +1,6 @@
 """A stream reads a batch of chains draw by draw, and can be resumed later."""
 
-from collections.abc import Iterator, Sequence
-from itertools import chain, pairwise
+from collections.abc import Callable, Sequence
 from threading import Event
 from typing import Any, NamedTuple
 
@@ -9,11 +8,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from bnn_equiv.sampling.driver import ROWS, Driver, Snapshot
-from bnn_equiv.sampling.schedule import LOCAL, Schedule
+from bnn_equiv.sampling.driver import EVENTS, Batch, Snapshot
 from bnn_equiv.sampling.summary import Shapes, Statistics, by_name, shapes_of
-
-EVENTS = ("acceptance", "moved", "diverged", "stretch")
 
 
 class Drawn(NamedTuple):
@@ -23,67 +19,47 @@ class Drawn(NamedTuple):
     """They are joined, and still on the device."""
     shapes: Shapes
     events: np.ndarray
-    """It has one such array for each of the EVENTS."""
-
-
-def joined(batches: Sequence[Drawn], rows: np.ndarray, *, on_device: bool) -> Statistics:
-    """Give a draw's statistics and EVENTS for these `rows`, which count the batches' chains."""
-    parts, shapes = [each.statistics for each in batches], batches[0].shapes
-    if on_device:
-        statistics = _chosen_on_device(shapes, parts, rows)
-    else:
-        statistics = _chosen(shapes, [*map(np.asarray, parts)], rows)
-    events = np.hstack([each.events.reshape(len(EVENTS), -1) for each in batches])[:, rows]
-    return statistics | dict(zip(EVENTS, events, strict=True))
-
-
-def _chosen(shapes: Shapes, parts: list[Any], rows: Any) -> Statistics:
-    chains = [each.reshape(-1, each.shape[-1]) for each in parts]
-    return by_name(shapes, parts[0].__array_namespace__().concat(chains)[rows])
-
-
-_chosen_on_device = jax.jit(_chosen, static_argnums=0)
 
 
 class ChainStream:
     """It gives the draws from number `first` on. An earlier `snapshot` saves the way there."""
 
     def __init__(
-        self,
-        driver: Driver,
-        shared: Any,
-        cases: Any,
-        schedule: Schedule,
-        chunk: int,
-        first: int,
-        snapshot: Snapshot | None,
+        self, begin: Callable[..., Batch], chunk: int, first: int, snapshot: Snapshot | None
     ) -> None:
-        self.snapshot = self._latest = snapshot
+        self._begin, self._chunk, self._next = begin, chunk, first
+        self._batch: Batch | None = None
+        self.snapshot = snapshot
         """It never lies past a draw of the last `take`, which the caller may not have used yet."""
-        self._schedule, self._first = schedule, first
-        stops = self._stops(min(chunk, ROWS))
-        self._batches = driver.sample_to(shared, cases, schedule, stops, snapshot)
 
     def take(self, count: int, abandoned: Event) -> list[Drawn]:
-        self.snapshot, taken = self._latest, list[Drawn]()
-        for batch in self._batches:
-            counts = before = self._latest["counts"] if self._latest else 0
-            if (draw := self._schedule.draw_at(batch.done)) is not None:
-                local = np.asarray(batch.chains.counts)[..., LOCAL, :3]
-                counts = np.moveaxis(local, -1, 0)
-                if draw >= self._first:
-                    events = np.stack([*np.clip(counts - before, 0, 1), batch.chains.stretch])
-                    last, shapes = batch.chains.moments.last, shapes_of(batch.reference)
-                    taken.append(Drawn(last, shapes, events))
-            self._latest = batch.snapshot() | {"counts": counts}
-            if not taken:
-                self.snapshot = self._latest
-            if len(taken) == count or abandoned.is_set():
-                break
+        batch = self._batch = self._batch or self._begin(self.snapshot)
+        taken: list[Drawn] = []
+        for draw in range(self._next, self._next + count):
+            for _ in batch.advance(batch.schedule.end_of(draw), self._chunk):
+                if not taken:
+                    self.snapshot = batch.snapshot()
+                if abandoned.is_set():
+                    return []
+            last, events = batch.chains.moments.last, np.asarray(batch.chains.events)
+            taken.append(Drawn(last, shapes_of(batch.reference), events))
+        self._next += count
         return taken
 
-    def _stops(self, chunk: int) -> Iterator[int]:
-        """Stop at the end of the warm-up and of each draw, and at least every `chunk` between."""
-        ends = (self._schedule.end_of(draw) for draw in range(-1, self._schedule.draws))
-        for start, end in pairwise(chain([0], ends)):
-            yield from (*range(start + chunk, end, chunk), end)
+
+def joined(batches: Sequence[Drawn], rows: np.ndarray, *, on_device: bool) -> Statistics:
+    """Give a draw's statistics and EVENTS for these `rows`, which count the batches' chains."""
+    parts, (shapes, *_), events = zip(*batches, strict=True)
+    if on_device:
+        statistics = _chosen_on_device(shapes, parts, rows)
+    else:
+        statistics = _chosen(shapes, [*map(np.asarray, parts)], rows)
+    return statistics | _chosen(EVENTS, events, rows)
+
+
+def _chosen(shapes: Shapes, parts: Sequence[Any], rows: Any) -> Statistics:
+    chains = [each.reshape(-1, each.shape[-1]) for each in parts]
+    return by_name(shapes, parts[0].__array_namespace__().concat(chains)[rows])
+
+
+_chosen_on_device = jax.jit(_chosen, static_argnums=0)

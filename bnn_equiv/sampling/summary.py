@@ -1,7 +1,6 @@
 """A chain keeps running moments of its statistics and a short trace, but never its draws."""
 
 import math
-from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -78,30 +77,27 @@ class ChainSummary(NamedTuple):
     history: Statistics | None = None
     """Of traced chains, with a third axis for the schedule's marks."""
 
-    def trimmed(self, draws: int) -> "ChainSummary":
-        """Keep only what these `draws` have filled. With none, the counts and the work are left,
-        which keeps the checkpoint of a pilot's many trials small."""
-        kept = self._replace(trace=self.trace[:, :, : -(-draws // _stride(draws))])
-        return kept if draws else kept._replace(mean={}, scatter={}, last={}, history=None)
-
     @classmethod
-    def collect(cls, moments: Running, counts: Array, like: Statistics) -> "ChainSummary":
-        """Bring the moments to the host. `like` holds one set of statistics for each posterior."""
-        named = partial(by_name, shapes_of(like))
-        mean, scatter, last, trace = map(np.asarray, moments[:-1])
+    def of(cls, moments: Running, counts: Array, like: Statistics, draws: int) -> "ChainSummary":
+        """Bring the moments to the host. `like` holds one set of statistics for each posterior.
+        With no draws only the counts and the work are kept, so a pilot's checkpoint is small."""
+
+        def named(joined: Array) -> Statistics:
+            return by_name(shapes_of(like), np.asarray(joined)) if draws else {}
+
         acceptance, moves, divergences, work = np.moveaxis(np.asarray(counts), -1, 0)
         return cls(
-            named(mean),
-            named(scatter),
-            named(last),
-            trace,
+            named(moments.mean),
+            named(moments.scatter),
+            named(moments.last),
+            np.asarray(moments.trace)[:, :, : -(-draws // _stride(draws))],
             acceptance[..., LOCAL],
             moves[..., LOCAL] + moves[..., TEMPERED],
             divergences[..., LOCAL],
             acceptance[..., TEMPERED],
             acceptance[..., SEGMENTS:],
             work[..., SEGMENTS:],
-            None if moments.history is None else named(np.asarray(moments.history)),
+            named(moments.history) if draws and moments.history is not None else None,
         )
 
 

@@ -10,8 +10,10 @@ from scipy.special import ndtr, ndtri
 
 import bnn_equiv
 from bnn_equiv.diagnostics.checks import last_review
+from bnn_equiv.pilot.rules import DualAveraging
 from bnn_equiv.runs.budget import Rounds
-from bnn_equiv.sampling.adaptation import DualAveraging, Temperatures, Tuning
+from bnn_equiv.sampling.adaptation import Tuning
+from bnn_equiv.sampling.schedule import Temperatures
 from tests.helpers import TINY
 
 AIM = 0.57
@@ -64,7 +66,7 @@ def test_rounds_end_at_every_review_whatever_the_machine(batch, workers):
 def test_a_step_that_stalls_is_halved_for_later_datasets_and_an_extension_does_the_same(
     monkeypatch, tmp_path
 ):
-    monkeypatch.setattr("bnn_equiv.pilot.rules.StepSize.final", lambda _: math.pi / 4)
+    monkeypatch.setattr(DualAveraging, "final", lambda _: 1)  # With its margin, that is 2 steps.
     options = TINY | {"noise": 0.05}
     direct = bnn_equiv.error(**options, datasets=256)
     (mend,) = direct.plan["mended"]

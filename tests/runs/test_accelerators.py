@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from threading import Event
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -30,8 +31,9 @@ from bnn_equiv.problems.cases import NETWORK, DatasetStream
 from bnn_equiv.runs.budget import Budget, Need, Rounds, gather
 from bnn_equiv.runs.context import running
 from bnn_equiv.runs.progress import Clock
-from bnn_equiv.sampling.driver import Driver
+from bnn_equiv.sampling.driver import Batch
 from bnn_equiv.sampling.schedule import Schedule
+from bnn_equiv.sampling.summary import ChainSummary
 from tests.helpers import TINY, make_problem, run_python
 
 FULL = "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9663676416 bytes."
@@ -72,15 +74,15 @@ def test_four_devices_that_run_as_cards_give_the_records_of_one_cpu(undisturbed)
 
 @pytest.mark.thorough
 def test_batches_are_halved_until_they_fit_and_no_record_changes(monkeypatch, undisturbed):
-    sample_to, sizes = Driver.sample_to, []
+    begin, sizes = Batch.__init__, []
 
-    def cramped(driver, shared, cases, *rest):
+    def cramped(batch, programs, shared, cases, *rest):
         sizes.append(len(cases.t))
         if len(sizes) > 20 and len(cases.t) > 16:
             raise jax.errors.JaxRuntimeError(FULL)
-        return sample_to(driver, shared, cases, *rest)
+        begin(batch, programs, shared, cases, *rest)
 
-    monkeypatch.setattr(Driver, "sample_to", cramped)
+    monkeypatch.setattr(Batch, "__init__", cramped)
     records = bnn_equiv.compare(**RUN, batch_size=32).records
     assert list(dict.fromkeys(sizes)) == [32, 16]
     pd.testing.assert_frame_equal(records, undisturbed, rtol=1e-6, atol=1e-8)
@@ -279,19 +281,24 @@ def test_the_first_round_and_the_chunks_follow_the_speed_of_the_pilots_chains(mo
     each = 4 * costs.chains_of(schedule) / schedule.transitions / (2 * costs.rate)
     chunks = []
 
-    def as_two_cores(shared, cases, schedule, chunk, entry):
-        chunks.append(chunk * each)
-        now[0] += each * (schedule.transitions - (entry["done"] if entry else 0))
-        yield Mock(done=schedule.transitions, collect=lambda: (Mock(), None))
+    def as_two_cores(programs, shared, cases, schedule, snapshot):
+        done = snapshot["done"] if snapshot else 0
+
+        def advance(end, chunk):
+            chunks.append(chunk * each)
+            now[0] += each * (end - done)
+            yield end
+
+        return Mock(done=done, advance=advance, collect=lambda: (ChainSummary(*[{}] * 10), {}))
 
     clock = SimpleNamespace(monotonic=lambda: now[0])
     monkeypatch.setattr("bnn_equiv.execution.sampler.time", clock)
-    monkeypatch.setattr(Sampler, "_driver", Mock(sample=as_two_cores))
+    monkeypatch.setattr("bnn_equiv.sampling.driver.Batch", as_two_cores)
     cases = DatasetStream(0).cases(sampler.problem.student, NETWORK, np.arange(4), 1.0)
     # Half of the first batch was made before an interruption, and takes no time.
     for journal in {sampler._key(cases, schedule): {"done": schedule.transitions // 2}}, None:
         sampler.executor.monitor.journal = journal
-        sampler._run([(cases, schedule)])
+        sampler._run(cases, schedule, Mock(), Event())
     assert sampler.executor.speed == pytest.approx(2, rel=0.01)
     assert chunks[0] > 10 > 1 > chunks[1]
     assert Rounds.filling([sampler.executor], 1.0, Need(0, math.inf, math.inf)).first == 2 * 20

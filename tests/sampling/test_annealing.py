@@ -11,7 +11,7 @@ import pytest
 from scipy import special, stats
 
 from bnn_equiv.estimators.evidence import Bracket, log_mean_exp
-from bnn_equiv.sampling.driver import Driver, Spread, Start
+from bnn_equiv.sampling.driver import Batch, Spread, Start, calls
 from bnn_equiv.sampling.schedule import NO_POWER, Schedule, Temperatures
 from bnn_equiv.sampling.split_hmc import SPLIT_HMC
 from tests.oracles import Known, assert_agrees, mean_of
@@ -59,13 +59,14 @@ def prepare(noise, row):
 
 
 @cache
-def driver():
-    calls = Driver.calls(SPLIT_HMC, prepare, 2, np.float32(NOISE), ROWS, Spread())
-    return Driver({name: f.lower(*arguments).compile() for name, (f, arguments) in calls.items()})
+def programs():
+    made = calls(Spread(), SPLIT_HMC, prepare, 2, np.float32(NOISE), ROWS)
+    return {name: f.lower(*arguments).compile() for name, (f, arguments) in made.items()}
 
 
 def run(schedule, chunk=1000):
-    *_, batch = driver().sample(np.float32(NOISE), ROWS, schedule, chunk)
+    batch = Batch(programs(), np.float32(NOISE), ROWS, schedule)
+    list(batch.advance(schedule.transitions, chunk))
     return batch.collect()
 
 

@@ -1,6 +1,7 @@
 """The driver on a Gaussian posterior, whose moments are known."""
 
-from functools import cache
+from functools import cache, partial
+from threading import Event
 from typing import NamedTuple
 
 import jax
@@ -9,11 +10,13 @@ import numpy as np
 import pytest
 
 from bnn_equiv.diagnostics import mixing
-from bnn_equiv.sampling import adaptation
-from bnn_equiv.sampling.driver import Driver, Spread, Start
+from bnn_equiv.pilot.rules import autocorrelation_time
+from bnn_equiv.sampling.adaptation import memory
+from bnn_equiv.sampling.driver import Batch, Spread, Start, calls
 from bnn_equiv.sampling.numpyro_kernels import NUTS
 from bnn_equiv.sampling.schedule import Schedule
 from bnn_equiv.sampling.split_hmc import SPLIT_HMC
+from bnn_equiv.sampling.stream import ChainStream
 from bnn_equiv.sampling.summary import TRACE_LENGTH
 from tests.oracles import Known, assert_agrees, mean_of
 
@@ -52,20 +55,33 @@ def rows(step_size):
 
 
 @cache
-def driver(kernel):
-    calls = Driver.calls(kernel, prepare, 2, np.float32(0), rows(0), Spread())
-    return Driver({name: f.lower(*arguments).compile() for name, (f, arguments) in calls.items()})
+def programs(kernel):
+    made = calls(Spread(), kernel, prepare, 2, np.float32(0), rows(0))
+    return {name: f.lower(*arguments).compile() for name, (f, arguments) in made.items()}
 
 
 def sample(schedule, *, kernel=SPLIT_HMC, stiffness=8, step_size=0.2, chunk=1000):
-    cases = rows(step_size)
-    *_, batch = driver(kernel).sample(np.float32(stiffness), cases, schedule, chunk)
+    batch = Batch(programs(kernel), np.float32(stiffness), rows(step_size), schedule)
+    list(batch.advance(schedule.transitions, chunk))
     return batch.collect()[0]
 
 
 def test_the_length_of_a_chunk_changes_nothing():
     schedule = Schedule(steps=3, warmup=2, draws=9, annealed_burn_in=6)
     jax.tree.map(np.testing.assert_array_equal, sample(schedule), sample(schedule, chunk=4))
+
+
+def test_a_stream_has_each_draws_own_events_and_resumes_at_any_draw_of_its_last_take():
+    schedule = Schedule(3, 0, 9, annealed_burn_in=6)
+    begin = partial(Batch, programs(SPLIT_HMC), np.float32(8), rows(0.4), schedule)
+    stream = ChainStream(begin, 4, 0, None)
+    draws = stream.take(5, Event()) + stream.take(4, Event())
+    whole, events = sample(schedule, step_size=0.4), sum(each.events for each in draws)
+    np.testing.assert_allclose(events[..., 0], whole.acceptance, rtol=1e-6)
+    np.testing.assert_array_equal(events[..., 1], whole.moves)
+    for first in 5, 7:
+        resumed = ChainStream(begin, 1, first, stream.snapshot).take(2, Event())
+        jax.tree.map(np.testing.assert_array_equal, resumed, draws[first : first + 2])
 
 
 def test_the_running_moments_are_those_of_the_draws():
@@ -101,10 +117,8 @@ def test_the_autocorrelation_time_and_memory_of_a_known_process():
     tau = (1 + decay) / (1 - decay)
     summary = sample(Schedule(1, 30, 400), stiffness=0, step_size=1.0)
     relative_se = np.sqrt(2 / 1600)
-    assert adaptation.autocorrelation_time(summary, "probes", 400) == pytest.approx(
-        tau, rel=4 * relative_se
-    )
-    assert adaptation.memory(tau, 2, 5) == pytest.approx(np.mean(decay ** np.arange(3, 8)))
+    assert autocorrelation_time(summary, "probes", 400) == pytest.approx(tau, rel=4 * relative_se)
+    assert memory(tau, 2, 5) == pytest.approx(np.mean(decay ** np.arange(3, 8)))
 
 
 def test_sound_chains_mix_and_slow_ones_do_not():

@@ -1,5 +1,7 @@
 """The kernel for n ~ d². Its stationary law is tested in test_joint.py."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,9 +12,8 @@ from bnn_equiv.config.sampling import StartsConfig
 from bnn_equiv.execution import hardware
 from bnn_equiv.execution.resources import UNFACTORED_CONDITION, choose_precision
 from bnn_equiv.numerics.arrays import precise
-from bnn_equiv.sampling import extensive
+from bnn_equiv.sampling import extensive, split_hmc
 from bnn_equiv.sampling.kernel import State, Tempered
-from bnn_equiv.sampling.split_hmc import SPLIT_HMC
 from tests.helpers import make_model, make_sampler
 from tests.oracles import Known, assert_agrees, mean_of
 
@@ -55,18 +56,35 @@ def test_float32_resolves_the_energy_wherever_it_is_kept(n, noise):
     assert 0 < np.std(single - double) < 0.02
 
 
-def energy_errors(kernel, step_size, count, activation="relu"):
+def heavy(target, step_size, steps, rounded=None):
+    """Give the kernel's state at a position, and its integrator."""
+    state_at = partial(extensive._state, target, extensive.BLUR * step_size, rounded)
+    return state_at, partial(extensive.heavy_orbit, target, state_at, steps)
+
+
+def plain(target, step_size, steps):
+    return lambda q: State(q, *target(q)), partial(split_hmc.orbit, target, steps)
+
+
+def ends(key, start, step_size, follow):
+    """Give the last point of the orbit that a transition with this key follows."""
+    points = []
+    split_hmc.hamiltonian(key, start, step_size, lambda *x: points.append(follow(*x)) or points[0])
+    return points[0]
+
+
+def energy_errors(kind, step_size, count, activation="relu"):
     problem = bnn_equiv.problem(
         d=24, p=12, quadratic_alpha=2, activation=activation, second_layer="ones"
     )
 
     def one(keys):
         data, teacher = problem.draw(keys[0])
-        target = Tempered(problem.posterior(data, "joint"), jnp.ones(()), 8)
-        q = target.posterior.position(teacher)
-        orbit, first = kernel.begin(keys[1], State(q, *target(q)), target, step_size)
-        end, _, gained = jax.lax.fori_loop(0, 8, lambda k, x: orbit.step(target, k, x), first)
-        return gained - end.log_likelihood + first[0].log_likelihood
+        target = Tempered(problem.posterior(data, "joint"), jnp.ones(()))
+        state_at, follow = kind(target, step_size, 8)
+        start = state_at(target.posterior.position(teacher))
+        end, _, gained = ends(keys[1], start, step_size, follow)
+        return gained - end.log_likelihood + start.log_likelihood
 
     return np.asarray(jax.lax.map(one, jax.random.split(jax.random.key(0), (count, 2))), float)
 
@@ -74,28 +92,28 @@ def energy_errors(kernel, step_size, count, activation="relu"):
 @pytest.mark.thorough
 def test_trajectories_preserve_volume_and_lose_less_energy_than_plain_ones():
     """From a posterior draw, any map that preserves volume has E exp(−error) = 1."""
-    errors = energy_errors(extensive.EXTENSIVE, 0.08, 3000)
+    errors = energy_errors(heavy, 0.08, 3000)
     assert_agrees(mean_of(np.exp(-errors)), Known(1), max_se=0.025)
-    assert 0.3 < errors.std() < energy_errors(SPLIT_HMC, 0.08, 200).std() / 2
+    assert 0.3 < errors.std() < energy_errors(plain, 0.08, 200).std() / 2
 
 
 @pytest.mark.parametrize("steps", [4, 5, 6, 7])
 def test_a_trajectory_in_two_stages_retraces_itself(float64, steps):
     problem = bnn_equiv.problem(d=4, p=3, n=40, second_layer="known")
     data, teacher = problem.dataset()
-    target = Tempered(problem.posterior(data, "joint", 0.3), jnp.ones(()), steps)
+    target = Tempered(problem.posterior(data, "joint", 0.3), jnp.ones(()))
     q = target.posterior.position(teacher)
-    start = State(q, *target(q))
-    orbit, (start, u, zero) = extensive.EXTENSIVE.begin(jax.random.key(0), start, target, 0.1)
-    there, v, _ = follow(orbit, target, (start, u, zero))
-    back, w, _ = follow(orbit, target, (there, -v, zero))
+    u = jax.random.normal(jax.random.key(0), q.shape)
+    there, v, _ = follow(target, steps, q, u)
+    back, w, _ = follow(target, steps, there.position, -v)
     assert np.abs(there.position - q).max() > 0.1
     np.testing.assert_allclose([back.position, -w], [q, u], atol=1e-9)
 
 
 @jax.jit
-def follow(orbit, target, point):
-    return jax.lax.fori_loop(0, target.steps, lambda k, x: orbit.step(target, k, x), point)
+def follow(target, steps, q, u):
+    state_at, orbit = heavy(target, 0.1, steps)
+    return orbit(0.1, (state_at(q), u, jnp.zeros(())))
 
 
 @pytest.mark.parametrize("half", extensive.ROUNDED)
@@ -103,16 +121,18 @@ def follow(orbit, target, point):
 def test_the_accept_step_sees_the_true_likelihood_however_the_force_rounds(half):
     problem = bnn_equiv.problem(d=6, p=3, n=300, noise=0.01, second_layer="ones")
     data, teacher = problem.dataset()
-    target = Tempered(problem.posterior(data, "joint"), jnp.ones(()), 4)
+    target = Tempered(problem.posterior(data, "joint"), jnp.ones(()))
     q = target.posterior.position(teacher)
+    rounded = extensive.Rounded(data.X.astype(half).view(jnp.uint16), half)
 
     @jax.jit
     def move(key):
-        orbit, point = extensive.ROUNDED[half].begin(key, State(q, *target(q)), target, 0.02)
-        rough, _, gained = point = follow(orbit, target, point)
+        state_at, orbit = heavy(target, 0.02, 4, rounded)
+        rough, _, gained = ends(key, state_at(q), 0.02, orbit)
+        _, info = extensive.ROUNDED[half].transition(key, State(q, *target(q)), target, 0.02, 4)
         true = target(rough.position)[0]
         chance = jnp.exp(jnp.minimum(true - target(q)[0] - gained, 0))
-        return orbit.end(target, 4, point)[1].acceptance - chance, rough.log_likelihood - true
+        return info.acceptance - chance, rough.log_likelihood - true
 
     wrong, rounding = np.abs([move(key) for key in jax.random.split(jax.random.key(0), 20)]).T
     assert wrong.max() < 1e-3 < rounding.mean() / 5
@@ -125,8 +145,8 @@ def test_a_force_in_float16_is_close_at_any_scale(gain):
     data, teacher = problem.dataset()
     posterior = problem.posterior(data, "joint")
     rounded = extensive.Rounded(data.X.astype("float16").view(jnp.uint16), "float16")
-    force = jax.jit(lambda *x: extensive._blurred(*x)[1])
-    exact, rough = (force(posterior, 0.05, posterior.position(teacher), x) for x in (None, rounded))
+    force = jax.jit(lambda *x: [extensive._blurred(*x, each)[1] for each in (None, rounded)])
+    exact, rough = force(posterior, 0.05, posterior.position(teacher))
     assert 0 < np.linalg.norm(rough - exact) < 0.02 * np.linalg.norm(exact)
 
 

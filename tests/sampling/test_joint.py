@@ -1,8 +1,5 @@
 """A teacher moved by a correct kernel is still a draw from the prior, jointly with its labels."""
 
-from typing import NamedTuple
-
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -16,31 +13,22 @@ from tests.oracles import mean_of
 pytestmark = pytest.mark.thorough
 
 
-class Weakened(NamedTuple):
-    """It samples the likelihood to the power 0.7."""
-
-    orbit: split_hmc.Orbit
-
-    def step(self, target, k, point):
-        return self.orbit.step(lambda q: [0.7 * each for each in target(q)], k, point)
-
-    def end(self, target, steps, point):
-        state, info = self.orbit.end(target, steps, point)
-        return state.scaled(1 / 0.7), info
+def too_hot(key, state, target, step_size, steps):
+    hot = target._replace(power=0.7 * target.power)
+    state, info = split_hmc.plain(key, state.scaled(0.7), hot, step_size, steps)
+    return state.scaled(1 / 0.7), info
 
 
-def too_hot(key, state, target, step_size):
-    orbit, point = split_hmc.Orbit.begin(key, state.scaled(0.7), target, step_size)
-    return Weakened(orbit), point
+def never_rejects(key, state, target, step_size, steps):
+    def follow(h, start):
+        end, momentum, gained = split_hmc.orbit(target, steps, h, start)
+        return end, momentum, gained - 1e9
+
+    return split_hmc.hamiltonian(key, state, step_size, follow)
 
 
-def never_rejects(key, state, target, step_size):
-    orbit, point = split_hmc.Orbit.begin(key, state, target, step_size)
-    return orbit._replace(threshold=-jnp.ones_like(orbit.threshold)), point
-
-
-def wrong_kernel(begin):
-    return split_hmc.SPLIT_HMC._replace(begin=begin)
+def wrong_kernel(move):
+    return split_hmc.SPLIT_HMC._replace(move=move)
 
 
 def deviations(sampler, t, tempered=None, steps=3, **options):
@@ -96,9 +84,9 @@ def test_sites_that_fit_only_roughly_pass(t):
         assert abs(value) < 4 * se < 0.03
 
 
-@pytest.mark.parametrize("begin", [too_hot, never_rejects])
-def test_a_wrong_kernel_fails(monkeypatch, begin):
-    monkeypatch.setattr(resources, "get_kernel", lambda sampler: wrong_kernel(begin))
+@pytest.mark.parametrize("move", [too_hot, never_rejects])
+def test_a_wrong_kernel_fails(monkeypatch, move):
+    monkeypatch.setattr(resources, "get_kernel", lambda sampler: wrong_kernel(move))
     assert max(abs(value) / se for value, se in deviations("rotation", 0.0)) > 6
 
 

@@ -8,7 +8,7 @@ import pytest
 from numpyro.infer.hmc import hmc
 
 from bnn_equiv.sampling.kernel import State
-from bnn_equiv.sampling.numpyro_kernels import HMC, NUTS
+from bnn_equiv.sampling.numpyro_kernels import HMC, NUTS, _jittered
 from bnn_equiv.sampling.split_hmc import SPLIT_HMC
 
 
@@ -66,7 +66,7 @@ def test_hmc_makes_the_transitions_of_numpyros_own(float64):
     def both(key):
         q = jax.random.normal(jax.random.fold_in(key, 9), (3,)) / 2
         state = State(q, *evaluate(q))
-        size = HMC.begin(key, state, evaluate, 0.35)[0].step_size
+        size = _jittered(jax.random.split(key)[0], 0.35)
         initialise, sample = hmc(lambda q: q @ q / 2 - evaluate(q)[0], algo="HMC")
         fixed = {"adapt_step_size": False, "adapt_mass_matrix": False, "trajectory_length": None}
         own_key = jax.random.split(key)[1]
