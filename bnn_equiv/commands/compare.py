@@ -1,7 +1,7 @@
 """The commands `compare` and `error`, and the chains on many datasets that `train` runs too."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
@@ -25,14 +25,14 @@ from bnn_equiv.execution.buckets import Effort
 from bnn_equiv.execution.resources import MISMATCHED_CHAINS, Resources, allocate
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.summary import predicted_gaps, summarise
-from bnn_equiv.learners.bayes import BAYES, ByTeacher, TeachersPosterior, WithExcess
+from bnn_equiv.learners.bayes import BAYES, BayesPredictor, ByTeacher, TeachersPosterior, WithExcess
 from bnn_equiv.pilot.planning import OutdoneError, make_plan, mended, pilot_for, with_spreads
 from bnn_equiv.problems.building import load_law, sized
 from bnn_equiv.problems.cases import DatasetStream
 from bnn_equiv.problems.observables import Observable
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records import averaging
-from bnn_equiv.records.averaging import SHORT_RUN, Safeguards
+from bnn_equiv.records.averaging import SHORT_RUN, Estimate, Safeguards
 from bnn_equiv.records.columns import EXCESS, side_names
 from bnn_equiv.records.spread import Scatter
 from bnn_equiv.results.result import Result
@@ -99,12 +99,9 @@ def execute(job: Comparison, head_start: Work | None = None) -> Result:
             estimates["student_error"] = own
         findings, concluded, verdicts = estimator.conclude(records, plan, estimates)
         estimates |= concluded
-        floor = problem.student.noise * (problem.matched and problem.student.additive)
         findings += [
             *biases.findings(known, records),
-            *checks.hurry(plan.cut_to),
-            *checks.impossible(estimates, floor),
-            *checks.heavy_tails(records, [*estimator.errors_in_place, EXCESS]),
+            *chains.findings(records, estimates),
             *budget.missed(records, estimates),
             *map(Finding, [*cautions, *config.unused(), *load_law(config).notes, *notes]),
         ]
@@ -169,6 +166,18 @@ class PlannedChains(Generic[Kind]):
         tiny = min(model.d, *model.widths, problem.n) <= 8
         discrete = tiny and (model.classifies or not model.has_gradient)
         return Safeguards(plan.spreads, rounding, tied if discrete else {}, self._tails)
+
+    def findings(self, records: pd.DataFrame, found: Mapping[str, Estimate]) -> Iterator[Finding]:
+        """Check the plan, and the averages that were `found` in the chains' records."""
+        problem = self.estimator.problem
+        floor = problem.student.noise * (problem.matched and problem.student.additive)
+        yield from checks.impossible(found, floor)
+        yield from checks.heavy_tails(records, [*self.estimator.errors_in_place, EXCESS])
+        if limit := self.plan.cut_to:
+            yield Finding(
+                f"The pilot or the chains were cut short to keep the time_limit of {limit:g} s. "
+                "Raise time_limit, and the run starts afresh with longer ones."
+            )
 
 
 def _tails(estimator: Estimator) -> dict[str, Scatter]:
@@ -256,34 +265,31 @@ def set_up(config: CompareConfig) -> tuple[Estimator, Resources]:
 def _choose(job: Comparison, offered: Iterable[Estimator] = ()) -> tuple[Estimator, Resources]:
     """Choose among those `offered`, or else among the job's own."""
     offered = offered or ([job.named] if job.named else candidates(job.config, job.problem))
-    return first_to_fit(job.config, offered, job.observables, partial(_effort, job))
+    return first_to_fit(job.config, offered, job.observables)
 
 
 def first_to_fit(
-    config: CompareConfig,
-    offered: Iterable[Kind],
-    observables: tuple[Observable, ...] = (),
-    effort: Callable[[Kind], Effort | None] = lambda _: None,
+    config: CompareConfig, offered: Iterable[Kind], observables: tuple[Observable, ...] = ()
 ) -> tuple[Kind, Resources]:
     """Give the first estimator that fits in the memory its posterior's form and its observables."""
     refusal = ConfigError("this version lacks the stored run's estimator", "out", "overwrite")
     for each in offered:
+        form = choose_form(config, each.problem.student)
+        ready = replace(each, form=form, observables=observables)
         try:
-            resources = allocate(config, each.problem, each.costs, effort=effort(each))
+            return ready, allocate(config, each.problem, each.costs, effort=_effort(config, ready))
         except ConfigError as error:
             refusal = error
-        else:
-            form = choose_form(config, each.problem.student)
-            return replace(each, form=form, observables=observables), resources
     raise refusal
 
 
-def _effort(job: Comparison, estimator: Estimator, steps: int = 400) -> Effort | None:
+def _effort(config: CompareConfig, estimator: Estimator, steps: int = 400) -> Effort | None:
     """Guess it before the pilot, unless the datasets must not be padded. A dataset takes about
     `steps` at each stage that is tuned, and the pilot as long as half a short run."""
-    if estimator.per_sample is None or job.observables:  # An observable sees the data.
+    # Observables see the data, and so do the learners beside a Bayes predictor.
+    seen = estimator.observables or isinstance(estimator, BayesPredictor)
+    if seen or estimator.per_sample is None:
         return None
-    config = job.config
     budget, stages = Budget.from_config(config), estimator.piloted(estimator.lay_out(config)[1])
     usual = math.inf if any(getattr(config, x) for x in BUDGET) else SHORT_RUN
     datasets = (config.datasets or usual) + SHORT_RUN / 2

@@ -136,7 +136,7 @@ def _on_datasets(job: Training) -> Result:
         if chains:
             sampled = excess_risk.of_bayes(records, names)
             findings += checks.review(sampled, chains.plan.stages, coupled=True)
-            findings += [*checks.heavy_tails(sampled), *checks.hurry(chains.plan.cut_to)]
+            findings += chains.findings(sampled, estimates)
         elif len(records) < checks.FEW_DATASETS:
             findings += [Finding(f"Only {len(records)} datasets: the standard errors are rough.")]
         findings += [

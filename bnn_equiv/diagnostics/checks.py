@@ -69,15 +69,6 @@ def review(
     return [*map(alarm, alarms), *_limits(records)]
 
 
-def hurry(cut_to: float | None) -> Iterator[Finding]:
-    """The other checks say whether chains that were cut to this time limit can be trusted."""
-    if cut_to:
-        yield Finding(
-            f"The pilot or the chains were cut short to keep the time_limit of {cut_to:g} s. "
-            "Raise time_limit, and the run starts afresh with longer ones."
-        )
-
-
 def mean_diagnostics(records: pd.DataFrame) -> dict[str, dict[str, float]]:
     """Average each diagnostic over the datasets, by stage."""
     summary: dict[str, dict[str, float]] = {}

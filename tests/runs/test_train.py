@@ -14,6 +14,7 @@ import bnn_equiv
 from bnn_equiv.cli.main import main
 from bnn_equiv.config.sample import METHODS
 from bnn_equiv.execution.executor import Executor
+from bnn_equiv.learners.bayes import ByProcess
 from bnn_equiv.runs import signals
 from tests.helpers import TINY
 from tests.oracles import Known, assert_agrees
@@ -49,6 +50,16 @@ def test_the_bayes_error_is_right_and_a_learner_has_that_plus_its_excess():
     assert "network_error" not in alone.estimates
     np.testing.assert_array_equal(seen[-8192:][:512], with_bayes)
     assert_agrees(estimates["ridge_error"], alone.estimates["ridge_error"], max_se=0.005)
+
+
+def test_a_bayes_error_below_the_noise_is_unreliable(monkeypatch):
+    """The sizes are those of the test above, whose programs it reuses."""
+    reduce = ByProcess.reduce
+    monkeypatch.setattr(ByProcess, "reduce", lambda *x: {k: y / 2 for k, y in reduce(*x).items()})
+    result = bnn_equiv.train(**TINY, penalty=0.5, datasets=128)
+    assert result.status == "unreliable"
+    assert "network_error is" in result.warnings[0]
+    assert "cannot be below 0.3" in result.warnings[0]
 
 
 def test_with_relu_the_linear_learners_fit_an_intercept():
