@@ -3,14 +3,14 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from numbers import Integral
 from typing import NamedTuple
 
 import pandas as pd
 
 from bnn_equiv.config.errors import ConfigError, suggestion
-from bnn_equiv.data.cells import find_classes, is_number, is_worded
-from bnn_equiv.data.sheet import Column, Sheet, listed, name_key
+from bnn_equiv.data.sheet import Column, Sheet, find_classes, is_number, is_worded, listed, name_key
 
 # What pandas and readr call a column that had no name.
 _UNNAMED = re.compile(r"|unnamed: 0(\.\d+)?|\.\.\.1")
@@ -33,14 +33,16 @@ class LeftOut(NamedTuple):
     worded: bool  # whether it holds something other than numbers
 
 
-class Layout(NamedTuple):
-    """This is what a table to predict on must share with the training table. See `Table`."""
+@dataclass(frozen=True)
+class Layout:
+    """This is what a table to predict on must share with the training table."""
 
-    columns: tuple[str, ...] | None
-    target: str | None
+    # For each column of the training data that is read: its index in x, or None for the labels.
     file_order: tuple[int | None, ...]
-    classes: tuple[str, ...] | None
-    left_out: tuple[LeftOut, ...]
+    columns: tuple[str, ...] | None = None  # the names of x's columns, if there was a header
+    target: str | None = None
+    classes: tuple[str, ...] | None = None  # the words that the labels 0 and 1 stand for
+    left_out: tuple[LeftOut, ...] = ()  # of the training data
 
 
 Roles = tuple[list[Column], Column | None]
@@ -81,7 +83,7 @@ def choose(
     names = tuple(str(column.name) for column in place) if sheet.has_header else None
     order = tuple(place.get(c) for c in sheet.cells if c in place or c is labels)
     classes = find_classes(sheet.cells[labels])
-    return (list(place), labels), Layout(names, labels.name, order, classes, records)
+    return (list(place), labels), Layout(order, names, labels.name, classes, records)
 
 
 def all_inputs(sheet: Sheet) -> list[Column]:

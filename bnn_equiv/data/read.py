@@ -5,35 +5,38 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, fields
+from itertools import islice
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.data.cells import coded, is_blank, to_numbers
 from bnn_equiv.data.columns import Layout, LeftOut, Roles, all_inputs, choose, match
-from bnn_equiv.data.sheet import Sheet
+from bnn_equiv.data.sheet import Sheet, coded, is_blank, to_numbers
 from bnn_equiv.data.sources import to_sheet
 
+MOST_UNREAD = 8
 
-class Table(NamedTuple):
+
+@dataclass(frozen=True, kw_only=True)
+class Table(Layout):
     x: np.ndarray  # (rows, d), float64 and finite
     y: np.ndarray | None  # (rows,)
-    columns: tuple[str, ...] | None  # the names of x's columns, if there was a header
-    target: str | None
     rows: tuple[int, ...]  # each row's line in a text file or a workbook, or its position from 1
-    notes: tuple[str, ...]  # what the reader decided, to be shown to the user
-    # For each column of the training data that is read: its index in x, or None for the labels.
-    file_order: tuple[int | None, ...]
-    classes: tuple[str, ...] | None = None  # the words that the labels 0 and 1 stand for
-    left_out: tuple[LeftOut, ...] = ()  # of the training data
+    notes: tuple[str, ...] = ()  # what the reader decided, to be shown to the user
+    # The cells of the first MOST_UNREAD columns that are neither inputs nor labels, nor blank.
+    unread: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
     def layout(self) -> dict[str, Any]:
         """These keywords make `read_inputs` read as this table was read. Results store them."""
-        layout = {"columns": self.columns, "target": self.target, "file_order": self.file_order}
-        rare = {"classes": self.classes, "left_out": self.left_out}
-        return layout | {key: value for key, value in rare.items() if value}
+        return {each.name: getattr(self, each.name) for each in fields(Layout)}
+
+    @property
+    def digest(self) -> list[float]:
+        return digest(self.x if self.y is None else np.column_stack([self.x, self.y]))
 
 
 @contextmanager
@@ -65,23 +68,14 @@ def read_training(
         return _table(sheet, *choose(sheet, target, columns or (), drop or ()), droppable=True)
 
 
-def read_inputs(
-    source: Any,
-    *,
-    d: int,
-    columns: Sequence[str] | None,
-    target: str | None,
-    file_order: Sequence[int | None] | None,
-    classes: Sequence[str] | None = None,
-    left_out: Sequence[Sequence[Any]] = (),
-) -> Table:
+def read_inputs(source: Any, *, d: int, **stored: Any) -> Table:
     """Read inputs to predict on, in the training table's order, and their labels if any.
 
-    The keywords are the training table's `layout`. Without a `file_order`, the labels come last.
+    `stored` is the training table's `layout`. Without a `file_order`, the labels come last.
     """
-    names, words = tuple(columns or ()) or None, tuple(classes or ()) or None
-    order, known = tuple(file_order or [*range(d), None]), tuple(LeftOut(*x) for x in left_out)
-    layout = Layout(names, target, order, words, known)
+    given: Any = {k: tuple(x) if isinstance(x, list) else x for k, x in stored.items() if x}
+    given["left_out"] = tuple(LeftOut(*each) for each in given.get("left_out", ()))
+    layout = Layout(given.pop("file_order", (*range(d), None)), **given)
     with _naming_errors(source, "predict"):
         sheet = to_sheet(source)
         inputs, labels = match(sheet, layout)
@@ -98,8 +92,10 @@ def _table(sheet: Sheet, roles: Roles, layout: Layout, *, droppable: bool) -> Ta
     x, y = values[:, : len(inputs)].copy(), values[:, -1].copy() if labels else None
     if labels and layout.classes:
         y = coded(sheet, labels, layout.classes)
-    rows = tuple(sheet.cells.index.tolist())
-    return Table(x, y, rows=rows, notes=tuple(sheet.notes), **layout._asdict())
+    rows, read = tuple(sheet.cells.index.tolist()), {*inputs, labels}
+    others = (c for c in sheet.columns if c not in read and not is_blank(sheet.cells[c]))
+    unread = sheet.cells[list(islice(others, MOST_UNREAD))]
+    return Table(x=x, y=y, rows=rows, notes=tuple(sheet.notes), unread=unread, **vars(layout))
 
 
 def read_rows(source: Any) -> tuple[np.ndarray, list[str]]:

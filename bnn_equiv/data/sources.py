@@ -19,8 +19,17 @@ from pandas.io.common import get_handle
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.resolve import read_bytes
-from bnn_equiv.data.cells import is_number, is_value
-from bnn_equiv.data.sheet import LIMITS, MAX_ROW_BYTES, Column, Sheet, check_size, listed, tidy
+from bnn_equiv.data.sheet import (
+    LIMITS,
+    MAX_ROW_BYTES,
+    Column,
+    Sheet,
+    check_size,
+    is_number,
+    is_value,
+    listed,
+    tidy,
+)
 from bnn_equiv.data.text import from_rows, from_text, split, to_frame
 
 MAX_BYTES = 2**28

@@ -12,8 +12,18 @@ import numpy as np
 import pandas as pd
 
 from bnn_equiv.config.errors import ConfigError
-from bnn_equiv.data.cells import is_number, is_placeholder, is_value
-from bnn_equiv.data.sheet import HEAD_ROWS, MAX_ROW_BYTES, Column, Sheet, check_size, listed, tidy
+from bnn_equiv.data.sheet import (
+    HEAD_ROWS,
+    MAX_ROW_BYTES,
+    Column,
+    Sheet,
+    check_size,
+    is_number,
+    is_placeholder,
+    is_value,
+    listed,
+    tidy,
+)
 
 Rows = dict[int, list[str]]
 """The cells of each row, by the line on which it begins."""
@@ -96,9 +106,10 @@ def _read_plain(text: str, separator: str, top: Rows, columns: list[Column]) -> 
         cells = tidy(cells.set_axis(cells.index + min(top)).set_axis(columns, axis=1))
     except (ValueError, OverflowError):
         return None
-    # pandas fills a short row with empty cells, and reads 1e999 as inf.
+    # pandas fills a short row with empty cells, reads 1e999 as inf, and the id 007 as 7.
     finite = np.isfinite(cells.select_dtypes(float).to_numpy(float)).all()
-    return cells if finite and cells.iloc[:, -1].ne("").all() else None
+    padded = cells.select_dtypes("integer").size and re.search(rb"0\d(?<![^\n\t,| ]..)", body)
+    return cells if finite and not padded and cells.iloc[:, -1].ne("").all() else None
 
 
 def to_frame(rows: Rows, columns: list[Column], width: int, separator: str) -> pd.DataFrame:

@@ -1,10 +1,11 @@
 """How well chains move and mix: for a batch of posteriors, and for the one dataset of `sample`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from bnn_equiv.diagnostics.findings import SMALLER_STEP, THAW
+from bnn_equiv.diagnostics.branches import ChainMean, drift
+from bnn_equiv.diagnostics.findings import SMALLER_STEP, THAW, Finding, alarm
 from bnn_equiv.sampling.adaptation import MIN_DRAWS
 from bnn_equiv.sampling.schedule import Schedule
 from bnn_equiv.sampling.summary import ChainSummary
@@ -13,6 +14,12 @@ WORST_RHAT = 99.0
 GOOD_RHAT, BAD_RHAT = 1.03, 1.1
 FEWEST_EFFECTIVE_DRAWS = 50
 FEW_RUNS = 30
+MOST_SHARE = 0.25
+"""Of the predictive spread, for the predictions' Monte Carlo error and for their drift. Either then
+adds a sixteenth to the expected squared error. It bounds the drift of the training loss too, in
+nats a row, which is the relative change in the spread that the noise makes."""
+FEWEST_STEPS = 1000
+"""Of a chain, after its warm-up. Over fewer, it may move too little for any drift to show."""
 
 Draws = Mapping[str, np.ndarray]
 """Statistics with the leading axes (chain, draw)."""
@@ -96,10 +103,19 @@ def diagnose(draws: Draws, *more: np.ndarray) -> dict[str, float]:
     return {name: float(value) for name, value in found.items()}
 
 
-def worst(groups: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    """Join what `diagnose` found in several groups of chains."""
-    least = "acceptance", "ess"
-    return {k: (min if k in least else max)(each[k] for each in groups) for k in groups[0]}
+def shares(draws: Draws, se: np.ndarray, sd: np.ndarray, n: int) -> dict[str, float]:
+    """Give root mean squares over rows, in units of each row's predictive spread `sd`. A drift is
+    the change between the halves of the draws that all chains share, without their noise."""
+    sd = np.maximum(sd, np.median(sd))  # A chance near 0 or 1 has almost no spread.
+    watched = draws["monitor"].shape[-1]
+    moves = ChainMean.of(drift(draws["monitor"].T.swapaxes(1, 2)) / sd[:watched, None])
+    loss = ChainMean.of(drift(draws["log_likelihood"])[None] / n)
+    squares = {
+        "error_share": np.mean((se / sd) ** 2),
+        "drift_share": max(np.mean(moves.means**2 - moves.variances), 0),
+        "loss_drift": max(loss.value**2 - 4 * loss.se**2, 0),
+    }
+    return {name: float(np.nan_to_num(np.sqrt(x), nan=99)) for name, x in squares.items()}
 
 
 def step_alarms(found: Mapping[str, float]) -> Iterator[str]:
@@ -117,9 +133,39 @@ def converged(found: Mapping[str, float]) -> bool:
 
 
 def chain_alarms(found: Mapping[str, float]) -> Iterator[str]:
+    """R-hat cannot pass chains in different modes, yet their average may be all that a user needs.
+    If they have `shares`, it is good enough once it has stopped moving, and other chains would give
+    nearly the same."""
     yield from step_alarms(found)
-    if not converged(found):
+    if converged(found):
+        return
+    if "error_share" not in found:
         yield (
             f"The chains disagree or are too short (R-hat {found['rhat']:.2f}, {found['ess']:.0f} "
             "effective draws). Raise time_limit or draws, set tempering to on, or use more noise."
         )
+    elif found["steps"] < FEWEST_STEPS or found["rhat"] == WORST_RHAT:
+        yield "The chains are too short to show whether they have settled. Raise time_limit."
+    elif max(found["drift_share"], found["loss_drift"]) > MOST_SHARE:
+        yield (
+            "The chains have not settled: the predictions still drift by "
+            f"{found['drift_share']:.0%} of their spread, and the training loss by "
+            f"{found['loss_drift']:.2g} nats a row. Raise time_limit."
+        )
+    elif found["error_share"] > MOST_SHARE:
+        yield (
+            f"The chains disagree: the Monte Carlo error is {found['error_share']:.0%} of the "
+            "predictive spread. Raise chains and time_limit."
+        )
+
+
+def findings(found: Mapping[str, float]) -> list[Finding]:
+    alarms = list(map(alarm, chain_alarms(found)))
+    if alarms or converged(found) or "error_share" not in found:
+        return alarms
+    text = (
+        f"The chains have not met (R-hat {found['rhat']:.2f}), so the predictions average modes "
+        "whose true weights are unknown. That average has settled, with a Monte Carlo "
+        f"error of {found['error_share']:.0%} of the predictive spread."
+    )
+    return [Finding(text)]

@@ -4,11 +4,19 @@ Each *group* of weights shares a variance: the weights of one input, those of ea
 each layer's biases. The noise is one more group, which has no weights. A variance is c²/z² for a
 standard normal z, which is the inverse-gamma law of shape ½ and scale c²/2. So the position, which
 is that of a plain posterior followed by every z, is standard normal a priori like any other.
+
+That plain posterior takes a tall table's rows in blocks. A block's features stay in a core's cache,
+and no array has an entry for each row and each unit.
 """
 
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import field, replace
+from functools import partial
+from operator import add
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -18,9 +26,9 @@ from bnn_equiv.config.sample import OwnDataOptions
 from bnn_equiv.model.layers import BiasedLayer
 from bnn_equiv.model.network import Model, Weights
 from bnn_equiv.numerics.arrays import STATIC, Scalar
-from bnn_equiv.posteriors.blocked import BlockedCollapsed, BlockedJoint
+from bnn_equiv.numerics.linalg import add_to_diagonal, whitener
 from bnn_equiv.posteriors.collapsed import Collapsed
-from bnn_equiv.posteriors.posterior import Posterior
+from bnn_equiv.posteriors.posterior import Joint, Posterior
 
 INPUT_SCALE, NOISE_SCALE = 0.1, 0.01
 """The c of an input, which may be all but irrelevant, and of the noise in labels with a density,
@@ -148,3 +156,95 @@ class Hierarchical(Posterior):
             jnp.zeros(2),
         )
         return groups.joined() / sds.noise**2
+
+
+class _Blocked(Posterior):
+    """It is for t = 0 and no temperature."""
+
+    block: int = field(metadata=STATIC)
+
+    def summed(self, term: Callable[[Array, Array, Array], Any]) -> Any:
+        """Add up `term(X, y, counted)` over the blocks. The last overlaps the one before, and
+        `counted` is 0 for the rows that they share."""
+        (X, y, _), n = self.data, len(self.data.y)
+        if (blocks := math.ceil(n / self.block)) == 1:
+            return term(X, y, jnp.ones_like(y))
+        size = math.ceil(n / blocks)
+
+        def of_block(k: Any) -> Any:
+            first = jnp.minimum(k * size, n - size)
+            rows, labels = (jax.lax.dynamic_slice_in_dim(x, first, size) for x in (X, y))
+            return term(rows, labels, (first + jnp.arange(size) >= k * size).astype(y.dtype))
+
+        zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_block, 0))
+        return jax.lax.fori_loop(0, blocks, lambda k, x: jax.tree.map(add, x, of_block(k)), zero)
+
+    def parts(self, coordinates: Weights) -> Array:
+        def at_row(x: Array) -> Array:
+            return self.model.features(coordinates.layers[:-1], x[None])[0] @ coordinates.a
+
+        s = jax.lax.map(at_row, self.data.X, batch_size=self.block)
+        return jnp.zeros((3, len(s)), s.dtype).at[0].set(s)
+
+
+class BlockedJoint(_Blocked, Joint):
+    def _of_rows(self, layers: tuple[Array, ...], X: Array, y: Array, counted: Array) -> Array:
+        s = self.model.features(layers[:-1], X) @ layers[-1]
+        return counted @ self.model.log_likelihood(y, s)
+
+    def log_likelihood(self, q: Array) -> Array:
+        return self.summed(partial(self._of_rows, self.unpack(q).layers))
+
+    def evaluate(self, q: Array) -> tuple[Array, Array]:
+        (layers, v, xi, *_), term = self.unpack(q), jax.value_and_grad(self._of_rows)
+        value, gradient = self.summed(partial(term, layers))
+        return value, self.pack(Weights(gradient, jnp.zeros_like(v), jnp.zeros_like(xi)))
+
+
+class LastLayer(NamedTuple):
+    """Its law given the hidden layers. Unlike a `Conditional`, it has nothing for each row."""
+
+    last_layer: Array
+    """Its mean."""
+    root: Array
+    """R, for which RᵀR is its covariance."""
+    log_likelihood: Array
+
+
+class BlockedCollapsed(_Blocked, Collapsed):
+    """Given the hidden layers, the last has the precision M = I + FᵀF/Δ. One pass over the rows
+    gives M, and a second the gradient."""
+
+    def given(self, q: Array) -> Any:
+        def products(X: Array, y: Array, counted: Array) -> tuple[Array, Array]:
+            F = self.model.features(self.hidden(q), X).T * counted[None]
+            return F @ F.T, F @ y
+
+        y, noise = self.data.y, self.model.noise
+        gram, pull = (x / noise for x in self.summed(products))
+        factor = whitener(M := add_to_diagonal(gram, 1))
+        a = factor.solve(pull)
+        # Equal to yᵀy/Δ − āᵀFᵀy/Δ, but stationary in ā, so that rounding in ā enters only squared.
+        quadratic = y @ y / noise + a @ (M @ a - 2 * pull)
+        value = -(quadratic + factor.log_det + len(y) * jnp.log(2 * jnp.pi * noise)) / 2
+        return LastLayer(a, factor.matrix, value)
+
+    def log_likelihood(self, q: Array) -> Array:
+        return self.given(q).log_likelihood
+
+    def evaluate(self, q: Array) -> tuple[Array, Array]:
+        given = self.given(q)
+        a, covariance = given.last_layer, given.root.T @ given.root
+
+        def gradient(X: Array, y: Array, counted: Array) -> Array:
+            F, pull_back = jax.vjp(lambda q: self.model.features(self.hidden(q), X).T, q)
+            return pull_back((jnp.outer(a, y - a @ F) - covariance @ F) * counted[None])[0]
+
+        return given.log_likelihood, self.summed(gradient) / self.model.noise
+
+    def mean_labels(self, q: Array, X: Array, given: Any = None) -> Array:
+        return self.model.features(self.hidden(q), X) @ (given or self.given(q)).last_layer
+
+    def complete(self, q: Array, given: Any, prior: Sequence[Array]) -> Weights:
+        a, v, own = prior
+        return Weights((*self.hidden(q), given.last_layer + a @ given.root), v, own[:, 0])

@@ -9,20 +9,21 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import xarray as xr
+from scipy.special import bdtr
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import READOUTS, ModelOptions, is_built_in
 from bnn_equiv.config.options import is_reference
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.data import read
 from bnn_equiv.data.read import Table, read_inputs
+from bnn_equiv.data.sheet import is_number
 from bnn_equiv.data.units import Units, check_table
-from bnn_equiv.diagnostics import modes
 from bnn_equiv.diagnostics.findings import Finding, alarm
 from bnn_equiv.estimators.prediction import Networks, Predictions, Predictive, Scores, Tallies
 from bnn_equiv.model.network import Model
 from bnn_equiv.results.result import Result, same_values
 
+LEAST_COVERAGE = 0.85
 OF_STUDENT = "activation", "readout"
 _made_with: WeakKeyDictionary[Result, dict[str, Any]] = WeakKeyDictionary()
 """The functions that the user gave to the runs of this process. They are kept beside the results,
@@ -53,10 +54,27 @@ class Forecast:
         rows = [] if self.alarms else np.column_stack(columns).tolist()
         return [dict(zip(Predictions._fields, row, strict=True)) for row in rows]
 
+    @property
+    def named_entries(self) -> list[dict[str, Any]]:
+        """Each also has its row's cells in the columns that were not read, such as an id."""
+        entries: list[dict[str, Any]] = self.entries
+        taken = {"", "row", *Predictions._fields}
+        for column, cells in self.queries.unread.items():
+            name = _as_text(column.name or "")
+            taken.add(name := f"column {column.position}" if name in taken else name)
+            for entry, cell in zip(entries, cells, strict=False):
+                entry[name] = _as_text(cell)
+        return entries
+
     def faults(self, *, of_table: bool) -> list[Finding]:
         """Only a fit to a table is judged by the labels that its intervals hold."""
-        covered = self.scores.rows.get("test_coverage") if of_table else None
-        return [*map(alarm, self.alarms), *modes.undercoverage(covered)]
+        texts, covered = self.alarms, self.scores.rows.get("test_coverage") if of_table else None
+        if covered is not None and bdtr(covered.sum(), len(covered), LEAST_COVERAGE) < 0.01:
+            texts.append(
+                f"The fit fails: its 95% intervals hold only {covered.mean():.0%} of the held-out "
+                "labels. Check that those rows are like the training rows, and the model's options."
+            )
+        return list(map(alarm, texts))
 
     @cached_property
     def scores(self) -> Scores:
@@ -73,9 +91,10 @@ class Forecast:
         return {"held_out": xr.Dataset({name: ("row", x) for name, x in rows.items()})}
 
 
-def digest(table: Table) -> list[float]:
-    """A fingerprint of its numbers."""
-    return read.digest(np.column_stack([table.x, *([] if table.y is None else [table.y])]))
+def _as_text(cell: object) -> str:
+    """An apostrophe keeps a spreadsheet from taking the user's text for a formula."""
+    text = str(cell).removesuffix(".0") if isinstance(cell, float) else " ".join(str(cell).split())
+    return "'" + text if text.startswith(tuple("=+-@")) and not is_number(text) else text
 
 
 def with_functions(result: Result, config: ModelOptions) -> Result:

@@ -18,7 +18,7 @@ from bnn_equiv import ConfigError
 from bnn_equiv.commands.sample import command
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.config.sample import SampleConfig
-from bnn_equiv.diagnostics import modes
+from bnn_equiv.diagnostics import mixing
 from bnn_equiv.results.checkpoint import read_checkpoint, write_checkpoint
 from bnn_equiv.results.migrations import as_queued
 from tests.helpers import PLAIN, STORED, exhaustive
@@ -145,8 +145,8 @@ def verdict(*, apart=0.0, drift=0.0, falling=0.0):
     values += drift * time[:, None]
     draws = {"monitor": values, "log_likelihood": 80 * falling * time + rng.normal(size=(8, 100))}
     se = values.mean(axis=1).std(axis=0, ddof=1) / 8**0.5
-    mixing = {"frozen": 0, "acceptance": 0.8, "divergences": 0, "rhat": 2, "ess": 10, "steps": 1e4}
-    (finding,) = modes.findings(mixing | modes.diagnose(draws, se, np.ones(50), 80))
+    found = {"frozen": 0, "acceptance": 0.8, "divergences": 0, "rhat": 2, "ess": 10, "steps": 1e4}
+    (finding,) = mixing.findings(found | mixing.shares(draws, se, np.ones(50), 80))
     return finding
 
 

@@ -1,19 +1,17 @@
 """The evidence of one dataset, from as many annealing runs as its target needs."""
 
-from collections.abc import Callable
+import math
 from dataclasses import asdict, dataclass, replace
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
+from bnn_equiv.commands.sample.chains import GoOn
 from bnn_equiv.config.sampling import SamplingOptions
 from bnn_equiv.estimators.evidence import effective_runs, log_mean_exp, log_weights
 from bnn_equiv.execution.sampler import ChainJob, Sampler
-from bnn_equiv.model.network import Model
 from bnn_equiv.pilot.rules import MOST_PASS_STEPS
-from bnn_equiv.pilot.trials import CasesOf, Pilot
 from bnn_equiv.pilot.tuner import Tuner
 from bnn_equiv.problems.cases import DatasetStream, Stage
 from bnn_equiv.records.averaging import Estimate, average
@@ -32,43 +30,42 @@ FIRST_CASES, MOST_CASES = 4, 64
 """From one check of the target to the next."""
 TRIAL_RUNS, FEWEST_RUNS, TRIAL_VARIANCE = 12, 24, 0.5
 """Without a pilot: the runs of a trial, the fewest after it, and their log weights' variance."""
+STEPS_A_RUNG = 8
 
 
 class Annealed(NamedTuple):
     """Log weights."""
 
     forward: np.ndarray
-    reverse: np.ndarray
+    reverse: np.ndarray = np.empty(0)
     ends: np.ndarray = np.empty(0)
     """The log-likelihood at which each forward run ended, if that was read."""
+    ladder: Temperatures | None = None
+    """It is None if they are only a trial's."""
     fault: str = ""
     """Any reason to distrust them that they do not show themselves."""
 
     def beside(self, log_likelihoods: np.ndarray) -> "Annealed":
         """Weighted, the runs end at draws from the posterior, as the chains' own draws are."""
-        if not len(self.ends) or not np.isfinite(self.forward).all():
-            return self
-        missed = (
-            log_likelihoods.mean() - softmax(self.forward) @ self.ends > 2 * log_likelihoods.std()
-        )
-        return (
-            self._replace(fault="its runs missed the fit that the chains found") if missed else self
-        )
+        if len(self.ends) and np.isfinite(self.forward).all():
+            shortfall = log_likelihoods.mean() - softmax(self.forward) @ self.ends
+            if shortfall > 2 * log_likelihoods.std():
+                return self._replace(fault="its runs missed the fit that the chains found")
+        return self
 
     @property
     def failure(self) -> str:
         """Say why ln Z cannot be trusted, if it cannot."""
-        forward, reverse, _, fault = self
-        if not np.isfinite(np.append(forward, reverse)).all():
+        if not np.isfinite(np.append(self.forward, self.reverse)).all():
             return "its runs gave values that are not finite, so try precision float64"
-        if fault:
-            return fault
-        runs, effective = len(forward), effective_runs(forward)
+        if self.fault:
+            return self.fault
+        runs, effective = len(self.forward), effective_runs(self.forward)
         if effective < np.clip(runs / 8, min(runs / 3, 10), 200):
             return f"it rests on {effective:.1f} of its {runs} runs, and would probably be too low"
-        if len(reverse):
+        if len(self.reverse):
             # The reverse weights' inverses have the mean 1/Z.
-            below, above = log_mean_exp(forward), log_mean_exp(-reverse)
+            below, above = log_mean_exp(self.forward), log_mean_exp(-self.reverse)
             if abs(gap := -above.value - below.value) > 5 * np.hypot(below.se, above.se) + 0.05:
                 return f"its runs from the teacher and from the prior differ by {gap:.2g} nats"
         return ""
@@ -82,159 +79,132 @@ class Annealed(NamedTuple):
         return found
 
 
-def weight_variance(n: int) -> float:
-    """Give the variance that the log weights aim for, which is also the bounds' distance."""
-    return float(np.clip(0.005 * n, 0.05, 0.5))
-
-
 @dataclass(frozen=True)
 class Annealer:
     sampler: Sampler
     config: SamplingOptions
     stage: Stage
     checkpointer: Checkpointer
-    go_on: Callable[[str, float], bool]
-    """It is told the progress and the next round's seconds, and says if there is time."""
+    go_on: GoOn
     earlier: int = 0
     """A stored result has so many runs, and no fewer are made."""
 
     @property
-    def model(self) -> Model:
-        return self.sampler.problem.student
-
-    @property
-    def _trials(self) -> CasesOf:
-        return partial(DatasetStream(self.config.seed, pilot=True).cases, self.model, self.stage)
-
-    def temperatures(self, pilot: Pilot, variance: float) -> Temperatures:
-        trials = Tuner(pilot, self._trials).temperatures(variance)
-        name = f"{self.stage.name} ladder at noise {self.model.noise!r}"
-        found = self.checkpointer.once(name, lambda: asdict(pilot.run({0: trials})[0]))
-        return Temperatures.from_dict(found)
-
-    def timely_temperatures(self, first: Temperatures) -> tuple[Temperatures | None, np.ndarray]:
-        """Refine the `first` without a pilot, and give the last trial's log weights too. Each trial
-        shows how many rungs each segment needs, which is believed once it is under thrice as many
-        as were tried. There are no temperatures if the trials and FEWEST_RUNS would take too long.
-        """
-        sampler, name, state = self.sampler, f"{self.stage.name} trial", self.checkpointer.state
-        known = bool(self.config.rungs)
-        trial = state.get(name, {"ladder": asdict(first), "weights": [], "turn": 0, "known": known})
-        sampler.executor.resize(TRIAL_RUNS)
-        while True:
-            tried, turn = Temperatures.from_dict(trial["ladder"]), trial["turn"]
-            schedule, weights = Schedule(1, 0, 0, forward=tried), np.array(trial["weights"])
-            runs = FEWEST_RUNS if trial["known"] else TRIAL_RUNS + FEWEST_RUNS * bool(turn)
-            timely = self.earlier or self.go_on(
-                f"trial {turn + 1}", sampler.seconds([(schedule, runs)])
-            )
-            if known or (trial["known"] and (timely or self._name in state)):
-                return tried, weights
-            if not timely or sum(tried.rungs) > MOST_PASS_STEPS:
-                return None, weights
-            sampler.executor.monitor.compile(sampler.executor)
-            cases = self._trials(turn * TRIAL_RUNS + np.arange(TRIAL_RUNS), 1.0)
-            summary = sampler.sample({0: ChainJob(cases, schedule)})[0].summary
-            work, accepted = (
-                x[:, 0, : len(tried.rungs)] for x in (summary.work, summary.annealing_acceptance)
-            )
-            # A run that drew an extreme variance has no weight, however many rungs there are.
-            parts = np.clip(work, *np.quantile(work, [0.07, 1], axis=0)).var(axis=0, ddof=1)
-            finer = tried.finer(
-                accepted.mean(axis=0) / tried.rungs, sampler.kernel.acceptance - 0.2
-            )
-            wanted = finer.respaced(parts, TRIAL_VARIANCE)
-            growth = sum(wanted.rungs) / sum(tried.rungs)
-            ladder = wanted.with_total(sum(tried.rungs) * np.clip(growth, 1, 4))
-            trial = {
-                "ladder": asdict(ladder),
-                "weights": work.sum(axis=1),
-                "turn": turn + 1,
-                "known": bool(growth < 3),
-            }
-            self.checkpointer.settle(**{name: trial})
-
-    @property
     def _name(self) -> str:
         """That of its runs in a checkpoint."""
-        return f"{self.stage.name} annealed at noise {self.model.noise!r}"
+        return f"{self.stage.name} annealed at noise {self.sampler.problem.student.noise!r}"
+
+    def piloted(self, tuner: Tuner, variance: float) -> Temperatures:
+        """Let a pilot find the temperatures whose log weights have this `variance`."""
+
+        def find() -> dict[str, Any]:
+            tuner.pilot.prepare()
+            return asdict(tuner.pilot.run({0: tuner.temperatures(variance)})[0])
+
+        return Temperatures.from_dict(self.checkpointer.once(f"{self.stage.name} ladder", find))
+
+    def run_after_trials(self, rows: int, step_size: float, target: float) -> Annealed:
+        """Find the temperatures without a pilot. If the trials and FEWEST_RUNS would take too long,
+        the last trial's log weights give a bound."""
+        sampler, name, state = self.sampler, f"{self.stage.name} trial", self.checkpointer.state
+        first = asdict(_first_temperatures(rows, step_size, self.config.rungs))
+        sampler.executor.resize(TRIAL_RUNS)
+        while True:
+            trial = state.get(name, {"ladder": first, "weights": [], "turn": 0, "known": False})
+            ladder, turn = Temperatures.from_dict(trial["ladder"]), trial["turn"]
+            runs = FEWEST_RUNS if trial["known"] else TRIAL_RUNS + FEWEST_RUNS * bool(turn)
+            seconds = sampler.seconds([(Schedule(1, 0, 0, forward=ladder), runs)])
+            timely = self.earlier or self.go_on(f"trial {turn + 1}", seconds)
+            if self.config.rungs or (trial["known"] and (timely or self._name in state)):
+                break
+            if not timely or sum(ladder.rungs) > MOST_PASS_STEPS:
+                return Annealed(np.array(trial["weights"]), fault="it needs more time than it had")
+            self.checkpointer.settle(**{name: self._trial(ladder, turn)})
+        if self.config.rungs:
+            work = Schedule(1, 0, 0, forward=ladder), max(self.earlier, FEWEST_RUNS)
+            sampler.executor.monitor.foresee("the fewest annealing runs", sampler.seconds([work]))
+        return self.run(ladder, target, FEWEST_RUNS, ends=True)
+
+    def _trial(self, tried: Temperatures, turn: int) -> dict[str, Any]:
+        """It shows how many rungs each segment needs, which is `known` once it is under thrice as
+        many as were tried."""
+        sampler, indices = self.sampler, turn * TRIAL_RUNS + np.arange(TRIAL_RUNS)
+        sampler.executor.monitor.compile(sampler.executor)
+        source, segments = DatasetStream(self.config.seed, pilot=True), len(tried.rungs)
+        cases = source.cases(sampler.problem.student, self.stage, indices, 1.0)
+        found = sampler.sample({0: ChainJob(cases, Schedule(1, 0, 0, forward=tried))})[0].summary
+        work, accepted = found.work[:, 0, :segments], found.annealing_acceptance[:, 0, :segments]
+        # A run that drew an extreme variance has no weight, however many rungs there are.
+        parts = np.clip(work, *np.quantile(work, [0.07, 1], axis=0)).var(axis=0, ddof=1)
+        finer = tried.finer(accepted.mean(axis=0) / tried.rungs, sampler.kernel.acceptance - 0.2)
+        wanted = finer.respaced(parts, TRIAL_VARIANCE)
+        growth = sum(wanted.rungs) / sum(tried.rungs)
+        ladder = asdict(wanted.with_total(sum(tried.rungs) * np.clip(growth, 1, 4)))
+        return {"ladder": ladder, "weights": work.sum(1), "turn": turn + 1, "known": growth < 3}
 
     def run(
         self,
-        temperatures: Temperatures,
+        ladder: Temperatures,
         target: float,
         fewest: int = 1,
         from_teacher: Tuning | None = None,
         *,
         ends: bool = False,
     ) -> Annealed:
-        """With `from_teacher`, some chains also forget the teacher and are annealed in reverse.
+        """With `from_teacher`, half as many chains forget the teacher and are annealed in reverse.
         With `ends`, each run ends with a draw, whose log-likelihood is read."""
-        reverse = REVERSE.at(self.stage.low)
-        plans = {self.stage: (Schedule(1, 0, int(ends), forward=temperatures), 1)}
+        sampler, executor, back = self.sampler, self.sampler.executor, REVERSE.at(self.stage.low)
+        plans = {self.stage: (Schedule(1, 0, int(ends), forward=ladder), 1)}
         if from_teacher:
-            plans[reverse] = from_teacher.schedule()._replace(draws=0, reverse=temperatures), 2
-        source, name = DatasetStream(self.config.seed), self._name
-        step = from_teacher.step_size if from_teacher else 1.0
-        annealed = Annealed(*self.checkpointer.state.get(name, np.empty((2, 0))))
-        chains, at_least = self.sampler.costs.chains, max(self.earlier, fewest)
-        executor = self.sampler.executor
+            plans[back] = from_teacher.schedule()._replace(draws=0, reverse=ladder), 2
+        source, model = DatasetStream(self.config.seed), sampler.problem.student
+        step, at_least = from_teacher.step_size if from_teacher else 1.0, max(self.earlier, fewest)
         executor.resize(max(executor.batching.size, executor.batching.least))  # Chains need fewer.
         executor.monitor.compile(executor)
-
-        def jobs_for(first: int, end: int) -> dict[Stage, ChainJob]:
-            indices = np.arange(first, end)
-            return {
-                stage: ChainJob(source.cases(self.model, stage, indices[::stride], step), schedule)
+        while True:
+            found = Annealed(*self.checkpointer.state.get(self._name, [np.empty(0)]))
+            if not (checks := self._checks(found.forward, plans, target, at_least)):
+                return found._replace(ladder=ladder)
+            indices = np.arange(len(found.forward), checks[-1], sampler.costs.chains)
+            indices //= sampler.costs.chains
+            jobs = {
+                stage: ChainJob(source.cases(model, stage, indices[::stride], step), schedule)
                 for stage, (schedule, stride) in plans.items()
             }
-
-        def timely(first: int, end: int) -> bool:
-            work = ((x.schedule, len(x.cases.t)) for x in jobs_for(first, end).values())
-            return self.go_on(f"{first * chains} runs", self.sampler.seconds(work))
-
-        while True:
-            runs, done = len(annealed.forward), len(annealed.forward) // chains
-            checks = self._checks(annealed.forward, plans[self.stage][0], target, at_least)
-            while checks and not timely(done, checks[-1]) and runs >= at_least:
-                checks = checks[: len(checks) // 2]
-            if not checks or (runs >= at_least and _settled(annealed.forward, target)):
-                return annealed
-            jobs = jobs_for(done, checks[-1])
-            executor.grow(checks[-1] - done, self.sampler.seconds_for(jobs.values()), name)
+            executor.grow(len(indices), sampler.seconds_for(jobs.values()), self._name)
             executor.monitor.compile(executor)
-            replicas = self.sampler.sample(jobs)
-            fresh = {stage: log_weights(each) for stage, each in replicas.items()}
-            last = replicas[self.stage].summary.last.get("log_likelihood", [])
-            forward = np.append(annealed.forward, fresh[self.stage])
-            due = (chains * cases for cases in checks if chains * cases >= at_least)
-            kept = next((x for x in due if _settled(forward[:x], target)), len(forward))
-            backward = np.append(annealed.reverse, fresh.get(reverse, []))
-            annealed = Annealed(
-                forward[:kept], backward[: kept // 2], np.append(annealed.ends, last)[:kept]
-            )
-            self.checkpointer.settle(**{name: list(annealed[:3])})
+            fresh = sampler.sample(jobs)
+            forward = np.append(found.forward, log_weights(fresh[self.stage]))
+            reverse = np.append(found.reverse, log_weights(fresh[back]) if from_teacher else [])
+            last = np.append(found.ends, fresh[self.stage].summary.last.get("log_likelihood", []))
+            met = (x for x in checks if x >= at_least and _settled(forward[:x], target))
+            kept = next(met, len(forward))
+            runs = [forward[:kept], reverse[: kept // 2], last[:kept]]
+            self.checkpointer.settle(**{self._name: runs})
 
     def _checks(
-        self, forward: np.ndarray, schedule: Schedule, target: float, at_least: int
+        self, forward: np.ndarray, plans: dict[Stage, tuple[Schedule, int]], se: float, least: int
     ) -> list[int]:
-        """Give the counts of cases at which the next round checks its target. A CPU's round ends
-        at the first. An accelerator's goes on to where the target will probably be met, and is cut
-        back if it was met earlier, so that both end at the same count."""
-        executor, costs, runs = self.sampler.executor, self.sampler.costs, len(forward)
-        wanted: float = at_least
-        if runs >= at_least and np.isfinite(forward).all():
-            wanted = max(runs * (log_mean_exp(forward).se / target) ** 2, FIRST_CHECK)
+        """Give the counts of runs at which the next round checks its target `se`, as far as there
+        is time. A CPU's round ends at the first. An accelerator's goes on to where the target will
+        probably be met, and is cut back if it was met earlier, so that both end at one count."""
+        sampler, costs, runs, wanted = self.sampler, self.sampler.costs, len(forward), float(least)
+        if runs >= least:
+            if _settled(forward, se):
+                return []
+            wanted = max(runs * (log_mean_exp(forward).se / se) ** 2, FIRST_CHECK)
         allowed = (self.config.time_limit or DEFAULT_SECONDS) / 8
-        most = executor.rows_a_round(costs.chains_of(schedule) / costs.rate, allowed)
-        checks = [_next_check(done := runs // costs.chains)]
-        while checks[-1] * costs.chains < wanted and _next_check(checks[-1]) - done <= most:
-            checks.append(_next_check(checks[-1]))
+        each = costs.chains_of(plans[self.stage][0]) / costs.rate
+        most, checks = sampler.executor.rows_a_round(each, allowed), list[int]()
+        done = cases = runs // costs.chains
+        while not checks or checks[-1] < wanted:
+            cases += int(np.clip(cases // 16 * 4, FIRST_CASES, MOST_CASES))
+            seconds = sampler.seconds((x, (cases - done) // k) for x, k in plans.values())
+            late = not self.go_on(f"{runs} runs", seconds) and runs >= least
+            if late or (checks and cases - done > most):
+                break
+            checks.append(cases * costs.chains)
         return checks
-
-
-def _next_check(cases: int) -> int:
-    return cases + int(np.clip(cases // 16 * 4, FIRST_CASES, MOST_CASES))
 
 
 def _settled(forward: np.ndarray, target: float) -> bool:
@@ -242,3 +212,12 @@ def _settled(forward: np.ndarray, target: float) -> bool:
     if not np.isfinite(forward).all() or effective_runs(forward) < len(forward) / 200:
         return True
     return len(forward) >= FIRST_CHECK and log_mean_exp(forward).se <= target
+
+
+def _first_temperatures(n: int, size: float, total: int | None) -> Temperatures:
+    """The powers begin where even the prior's smallest noises cost little. Each doubling of them
+    pins down more weights, and so needs more rungs."""
+    labels = n * 0.5 ** np.arange(math.ceil(math.log2(1e6 * n)))[::-1]
+    each = (STEPS_A_RUNG,) * len(labels)
+    temperatures = Temperatures(each, each, STEPS_A_RUNG * size, STEPS_A_RUNG)
+    return temperatures.with_total(total or 2 * len(labels), labels ** (1 / 3))

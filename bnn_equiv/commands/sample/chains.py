@@ -13,14 +13,8 @@ from bnn_equiv.commands.sample.dataset import Dataset
 from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.config.sampling import PRIOR
 from bnn_equiv.diagnostics import mixing
-from bnn_equiv.estimators.prediction import (
-    AtRows,
-    Networks,
-    Predictions,
-    Predictive,
-    Tallies,
-    preoutputs,
-)
+from bnn_equiv.estimators import prediction
+from bnn_equiv.estimators.prediction import AtRows, Networks, Predictions, Predictive, Tallies
 from bnn_equiv.execution.sampler import ChainJob, Sampler
 from bnn_equiv.problems.cases import NETWORK, DatasetStream
 from bnn_equiv.results.migrations import State
@@ -37,7 +31,13 @@ MOST_STORED_DRAWS = 2048
 MOST_POINTWISE, FEWEST_POINTWISE = 2**21, 8
 """The pre-outputs on the training rows are thinned to MOST_POINTWISE numbers in all, but to no
 fewer than FEWEST_POINTWISE draws a chain."""
-_PREDICTORS = "predictor", "second_predictor"
+EXPLORING = 64
+"""The most transitions in which a chain without a pilot explores, before its first draw."""
+SMALL_ERROR = 0.025
+"""Without a target, such chains stop at this Monte Carlo error over the predictive spread."""
+
+GoOn = Callable[[str, float], bool]
+"""It is told the progress and the seconds of the next piece of work, and says if there is time."""
 
 
 class Thinned:
@@ -45,9 +45,6 @@ class Thinned:
 
     def __init__(self, most: int) -> None:
         self._most, self._stride, self._kept = most, 1, dict[int, Statistics]()
-
-    def __len__(self) -> int:
-        return len(self._kept)
 
     def wants(self, number: int) -> bool:
         return number % self._stride == 0
@@ -63,11 +60,11 @@ class Thinned:
     def stacked(self, first: int = 0) -> Statistics:
         """From the number `first` on, with the axes (chain, draw), and their numbers as `draw`."""
         kept = {k: each for k, each in self._kept.items() if k >= first}
-        arrays = jax.tree.map(lambda *draws: np.stack(draws, axis=1), *kept.values())
+        arrays = jax.tree.map(lambda *x: np.stack(x, axis=1), *kept.values()) if kept else {}
         return arrays | {"draw": np.array(list(kept))}
 
     def to_data(self) -> dict[str, Any]:
-        return {"stride": self._stride, "kept": self.stacked() if self._kept else {"draw": []}}
+        return {"stride": self._stride, "kept": self.stacked()}
 
     def restore(self, data: Mapping[str, Any]) -> None:
         arrays = dict(data["kept"])
@@ -89,8 +86,8 @@ class Sampled(NamedTuple):
     means: np.ndarray
     """Each chain's own predictions, of shape (chain, row)."""
     tallies: Tallies | None
-    pointwise: Statistics | None
-    """It holds `s` on the training rows, for some of the draws."""
+    pointwise: Statistics
+    """It holds `s` on the training rows, for some of the draws. A very old run has none."""
 
 
 def chains_by_start(config: SampleConfig) -> dict[str, slice]:
@@ -107,7 +104,7 @@ def of_chains(draws: Statistics, chains: slice) -> Statistics:
 
 
 class Chains:
-    """They predict at a dataset's queries. Between two draws, `to_data` gives their whole state.
+    """They predict at a dataset's queries, and can be saved between any two draws.
 
     Named starts may lie on different branches, so their chains are never pooled. Each group is
     judged by itself, and the first gives the predictions and the stored weights.
@@ -120,8 +117,8 @@ class Chains:
         self, sampler: Sampler, config: SampleConfig, tuning: Tuning, dataset: Dataset, state: State
     ) -> None:
         """They go on from a checkpoint's `state`, which stores them from now on."""
-        self.sampler, self.tuning = sampler, tuning
-        self.config, self.chains = config, config.chains or CHAINS
+        self.sampler, self.tuning, self.config = sampler, tuning, config
+        self.chains = config.chains or CHAINS
         self._starts = chains_by_start(config)
         self._groups = [*self._starts.values()] or [slice(0, self.chains)]
         self._each = math.ceil(config.keep_weights / self._groups[0].stop)
@@ -131,49 +128,38 @@ class Chains:
             Predictive(model, inputs, x.stop - x.start, y, hardware, apart=self.apart)
             for x in self._groups
         ]
-        self._preoutputs = AtRows(preoutputs, model, (dataset.X,), hardware)
+        self._preoutputs = AtRows(prediction.preoutputs, model, (dataset.X,), hardware)
         self._draws = Thinned(MOST_STORED_DRAWS * 16 // max(self.chains, 16))
         self._weights = Thinned((2 + 2 * self.apart) * self._each)
         room = MOST_POINTWISE // (self.chains * len(dataset.X))
         self._pointwise = Thinned(int(np.clip(room, FEWEST_POINTWISE, MOST_STORED_DRAWS)))
-        self.length, self._check = 0, tuning.draws
-        self._origin = 0
-        """The draws before this one are from chains that an upgrade has ended."""
-        self._snapshots: dict[str, Any] = {}
-        self._streams: dict[str, ChainStream] = {}
-        self._coming = self._next_draws()
-        if state.get("walk"):
-            self._restore(state["walk"])
-        state["walk"] = self.to_data
-
-    def to_data(self) -> dict[str, Any]:
-        return {
-            "length": self.length,
-            "check": self._check,
-            "origin": self._origin,
-            **{k: x.to_data() for k, x in zip(_PREDICTORS, self._predictors, strict=False)},
-            "draws": self._draws.to_data(),
-            "weights": self._weights.to_data(),
-            "pointwise": self._pointwise.to_data(),
-            "bookmarks": {k: x.snapshot for k, x in self._streams.items()} or self._snapshots,
+        self._parts: dict[str, Thinned | Predictive] = {
+            "draws": self._draws,
+            "weights": self._weights,
+            "pointwise": self._pointwise,
+            **dict(zip(("predictor", "second_predictor"), self._predictors, strict=False)),
         }
+        stored = state.get("walk") or {}
+        for name in self._parts if stored else ():
+            self._parts[name].restore(stored[name])
+        self.length, self._check = stored.get("length", 0), stored.get("check", tuning.draws)
+        self._origin: int = stored.get("origin", 0)
+        """The draws before this one are from chains that an upgrade has ended."""
+        self._snapshots, self._streams = stored.get("bookmarks", {}), dict[str, ChainStream]()
+        self._coming = self._next_draws()
+        state["walk"] = self._to_data
 
-    def _restore(self, data: Mapping[str, Any]) -> None:
-        self.length, self._check, self._origin = data["length"], data["check"], data["origin"]
-        self._snapshots = data["bookmarks"]
-        for key, predictor in zip(_PREDICTORS, self._predictors, strict=False):
-            predictor.restore(data[key])
-        self._draws.restore(data["draws"])
-        self._weights.restore(data["weights"])
-        self._pointwise.restore(data["pointwise"])
+    def _to_data(self) -> dict[str, Any]:
+        marks = {k: x.snapshot for k, x in self._streams.items()} or self._snapshots
+        place = {"length": self.length, "check": self._check, "origin": self._origin}
+        return {k: x.to_data() for k, x in self._parts.items()} | place | {"bookmarks": marks}
 
     @property
     def _first(self) -> int:
         """The draws before this one count as warm-up."""
         return 0
 
-    def run(self, target: float, at_least: int, go_on: Callable[[str, float], bool]) -> Sampled:
-        """`go_on` is told the progress and a draw's seconds, and says if there is time for it."""
+    def run(self, target: float, at_least: int, go_on: GoOn) -> Sampled:
         seconds = 0.0
         while self.length < max(at_least, MOST_DRAWS):
             timely = go_on(f"{self.length} draws a chain", seconds) and not self.config.draws
@@ -183,13 +169,16 @@ class Chains:
             started = time.monotonic()
             self._add(next(self._coming))
             seconds = time.monotonic() - started
-        first, own = self._first, self._predictors[0]
-        stored, count = self._stacked(self._draws), self.config.keep_weights
-        means = np.concatenate([predictor.by_chain(first) for predictor in self._predictors])
-        kept = _choose(self._weights.stacked(first), count) if count else None
-        more = own.tallies(first), self._stacked(self._pointwise) if self._pointwise else None
+        first, own, count = self._first, self._predictors[0], self.config.keep_weights
         return Sampled(
-            own.result(first), stored, kept, self.length, self._diagnose(stored), means, *more
+            own.result(first),
+            draws := self._stacked(self._draws),
+            _choose(self._weights.stacked(first), count) if count else None,
+            self.length,
+            self._diagnose(draws),
+            np.concatenate([each.by_chain(first) for each in self._predictors]),
+            own.tallies(first),
+            self._stacked(self._pointwise),
         )
 
     def _stacked(self, thinned: Thinned) -> Statistics:
@@ -197,7 +186,10 @@ class Chains:
         return {"noise": np.full((self.chains, len(draws["draw"])), known)} | draws
 
     def _diagnose(self, draws: Statistics) -> dict[str, float]:
-        return mixing.worst([mixing.diagnose(of_chains(draws, each)) for each in self._groups])
+        """Give the worst that any group shows."""
+        found = [mixing.diagnose(of_chains(draws, each)) for each in self._groups]
+        least = "acceptance", "ess"
+        return {k: (min if k in least else max)(each[k] for each in found) for k in found[0]}
 
     def _add(self, statistics: Statistics) -> None:
         networks = Networks.of(statistics)
@@ -258,6 +250,55 @@ class Chains:
         from_teacher = self.chains // 2 if self.sampler.problem.matched else 0
         counts = {True: self.chains - from_teacher, False: from_teacher}
         return [(self.tuning.schedule(from_prior=k), count) for k, count in counts.items() if count]
+
+
+class Unpiloted(Chains):
+    """Each chain tunes its own step, and the first third to half of its draws, however many they
+    come to be, is its warm-up. Such chains often settle in different modes. Every Monte Carlo error
+    therefore comes from the spread between them."""
+
+    apart = True
+
+    @property
+    def _fixed(self) -> bool:
+        """Whether the options fix the warm-up. If not, all before the first draw is exploring."""
+        return bool(self.config.draws) or self.config.warmup is not None
+
+    @property
+    def _first(self) -> int:
+        if self._fixed:
+            return 0
+        span = self._predictors[0].span
+        return span * ((min(self.length // span, prediction.BATCHES) + 2) // 3)
+
+    @property
+    def _schedule(self) -> Schedule:
+        """Chains that take over after an upgrade warm up as long as those before them did."""
+        warmup, adapts = max(self.tuning.warmup, self._origin // 2), self.config.step_size is None
+        exploring = min(self.tuning.warmup // (2 if self._fixed else 1), EXPLORING)
+        return Schedule(self.tuning.leapfrog_steps, warmup, 0, exploring=exploring, adapts=adapts)
+
+    def least_work(self, at_least: int) -> Schedule:
+        """Give the transitions that no time limit spares."""
+        draws = max(at_least, 2 * self._each) - self.length
+        return self._schedule._replace(draws=draws) if draws > 0 else Schedule(1, 0, 0)
+
+    def _schedules(self) -> list[tuple[Schedule, int]]:
+        return [(self._schedule, self.chains)]
+
+    def _diagnose(self, draws: Statistics) -> dict[str, float]:
+        found = self._predictors[0].result(self._first)
+        own = mixing.shares(draws, found.se, found.sd, self.sampler.problem.n)
+        own["steps"] = float((self.length - self._first) * self.tuning.leapfrog_steps)
+        variances = np.log(draws["noise"]), np.log(draws["input_variance"]).mean(axis=-1)
+        return mixing.diagnose(draws, *variances) | own
+
+    def _finished(self, found: Mapping[str, float], *, precise: bool) -> bool:
+        """Without a target, chains that have not met go on for as long as they may."""
+        if self.config.target_rel_se:
+            return bool(found["frozen"]) or (precise and not any(mixing.chain_alarms(found)))
+        small = found["error_share"] <= SMALL_ERROR
+        return bool(found["frozen"]) or (small and mixing.converged(found))
 
 
 def _choose(weights: Statistics, count: int) -> Statistics:

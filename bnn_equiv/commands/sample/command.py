@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bnn_equiv.commands.preparation import FOR_ONE_RUN, Job, Loader
+from bnn_equiv.commands.preparation import FOR_ONE_RUN, Job, Loader, fingerprints_of
 from bnn_equiv.commands.sample import draws, fitting
 from bnn_equiv.commands.sample.chains import Sampled, chains_by_start, of_chains
 from bnn_equiv.commands.sample.dataset import Fitting, load_dataset
+from bnn_equiv.commands.sample.experiments import watching
 from bnn_equiv.commands.sample.inference import OF_ROWS, time_limit
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.resolve import describe, json_data
@@ -23,6 +25,7 @@ from bnn_equiv.estimators.errors import distance
 from bnn_equiv.estimators.plan import Conclusion
 from bnn_equiv.execution.compiler import run_on_host
 from bnn_equiv.formulas.summary import glm_constants, of_perceptron
+from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.arrays import aside
 from bnn_equiv.numerics.host import on_host
 from bnn_equiv.problems.cases import DatasetStream
@@ -31,7 +34,7 @@ from bnn_equiv.records.averaging import Estimate, average, widened
 from bnn_equiv.records.columns import of_start
 from bnn_equiv.results import migrations
 from bnn_equiv.results.folder import load, store
-from bnn_equiv.results.forecast import OF_STUDENT, digest, forecast_from, with_functions
+from bnn_equiv.results.forecast import OF_STUDENT, forecast_from, with_functions
 from bnn_equiv.results.result import Result
 from bnn_equiv.runs.context import running
 from bnn_equiv.runs.progress import Clock
@@ -51,7 +54,9 @@ def prepare(config: SampleConfig, loader: Loader = FOR_ONE_RUN) -> Fitting | Rep
     job = Fitting(config, digests, clock, problem, dataset)
     if config.data is not None:
         fitting.check_table_chains(job, loader)
-    return fitting.observing(job, loader)
+    observables = loader.observables(config, watching(job))
+    known = digests | fingerprints_of(problem, observables)
+    return replace(job, observables=observables, fingerprints=known)
 
 
 def execute(job: Fitting | Replay) -> Result:
@@ -61,60 +66,47 @@ def execute(job: Fitting | Replay) -> Result:
         job = replace(job, dataset=job.dataset.drawn(job.config, job.problem))
     limit = time_limit(job.config)
     with running("sample", job.config, job.fingerprints, job.clock, time_limit=limit) as run:
-        notes = fitting.begin(run, job)
-        earlier = run.earlier()
-        fitted = fitting.fit(run, job, earlier.plan if earlier else {})
-        sampled, forecast, inference = fitted
-        job, scores = replace(job, config=inference.config), forecast.scores
-        judged, averages, verdicts = _conclude(job, sampled, fitted.findings)
+        notes, earlier = fitting.begin(run, job), run.earlier()
+        sampled, forecast, inference, found = fitting.fit(run, job, earlier.plan if earlier else {})
+        job, scores = inference.job, forecast.scores
+        judged, averages, verdicts = _conclude(job, sampled, found)
         estimates = inference.estimates | scores.estimates | dict(averages)
-        solved, missing = of_perceptron(job.problem)
-        cautions = [
-            *map(Finding, notes + missing),
-            *(Finding(x, code=OF_ROWS) for x in scores.cautions),
-        ]
-        findings = [*cautions, *judged]
+        theory, missing = _theory(job, inference.model)
+        of_rows = [Finding(text, code=OF_ROWS) for text in scores.cautions]
+        findings = [*map(Finding, notes + missing), *of_rows, *judged]
         named = {
-            "starts": _start_labels(job.config) or None,
+            "starts": draws.start_of_each(job.config) or None,
             "inputs": job.dataset.training.columns,
             "warnings_of_rows": [each.text for each in findings if each.code == OF_ROWS],
         }
-        has_glm = job.config.student_model == "glm" or not job.config.auto
+        groups = draws.groups(job, sampled, inference.model) | forecast.groups
         result = run.finish(
             findings,
             inference.sampler.executor.hardware.device,
             keep=True,
             estimates=estimates,
-            theory=glm_constants(inference.sampler.problem.student) | solved if has_glm else {},
+            theory=theory,
             records=_record(estimates),
             plan=json_data(inference.plan | named),
             diagnostics={"network": sampled.diagnostics, **verdicts},
             monte_carlo_se=scores.monte_carlo | inference.monte_carlo,
-            predictions=forecast.entries,
-            draws=xr.DataTree.from_dict(_groups(job, fitted)),
+            predictions=forecast.named_entries,
+            draws=xr.DataTree.from_dict(groups),
         )
     return with_functions(result, job.config)
 
 
+def _theory(job: Fitting, moving: Model) -> tuple[dict[str, Any], list[str]]:
+    """Give the values that hold for this run, and warnings. A network with sampled variances has no
+    one GLM, and the perceptron's limit is for a network that learns from its own teacher."""
+    if job.config.student_model == "glm":
+        return glm_constants(moving), []
+    limit, warnings = of_perceptron(job.problem)
+    return ({} if job.config.auto else glm_constants(moving) | limit), warnings
+
+
 def _record(estimates: dict[str, Estimate]) -> pd.DataFrame:
     return pd.DataFrame([{k: each.value for k, each in estimates.items()}]).rename_axis("dataset")
-
-
-def _groups(job: Fitting, fitted: fitting.Fitted) -> draws.Groups:
-    sampled, model = fitted.sampled, fitted.inference.sampler.problem.student
-    groups = draws.chain_groups(sampled.draws, job)
-    groups |= draws.observation_groups(sampled.pointwise, model, job.dataset, job.config.seed)
-    if labels := _start_labels(job.config):
-        chains = {name: each for name, each in groups.items() if "chain" in each.dims}
-        groups |= {name: x.assign_coords(start=("chain", labels)) for name, x in chains.items()}
-    if sampled.weights:
-        groups |= draws.weight_groups(sampled.weights, job)
-    return groups | fitted.forecast.groups
-
-
-def _start_labels(config: SampleConfig) -> list[str]:
-    """Give each chain's start, if the starts are named."""
-    return [name for name, x in chains_by_start(config).items() for _ in range(x.start, x.stop)]
 
 
 def _conclude(job: Fitting, sampled: Sampled, findings: list[Finding]) -> Conclusion:
@@ -168,7 +160,9 @@ def _stored(folder: str, out: str | None) -> Result:
         stored = load(folder)
     except ConfigError as error:
         raise ConfigError(error.reason, "from") from None
-    if out is not None and _folder(out) == _folder(folder):
+    path = Path(folder).expanduser().resolve()
+    own = path.parent if path.is_file() else path
+    if out is not None and Path(out).expanduser().resolve() == own:
         raise ConfigError("this would replace the stored weights; choose another", "out", "from")
     return stored
 
@@ -200,13 +194,8 @@ def _replay(job: Replay) -> Result:
         config={k: v for k, v in stored.config.items() if k != "out"}
         | {k: given[k] for k in given.keys() & {"from", "predict", "out"}},
         timing={"compile_s": 0.0, "run_s": job.clock.run_s()},
-        fingerprints=stored.fingerprints | {"predict": digest(forecast.queries)},
-        predictions=forecast.entries,
+        fingerprints=stored.fingerprints | {"predict": forecast.queries.digest},
+        predictions=forecast.named_entries,
         draws=xr.DataTree.from_dict(chains | forecast.groups),
     )
     return store(result, config)
-
-
-def _folder(name: str) -> Path:
-    path = Path(name).expanduser().resolve()
-    return path.parent if path.is_file() else path

@@ -12,19 +12,16 @@ from bnn_equiv.commands.preparation import Job, Loader
 from bnn_equiv.config.model import AUTO
 from bnn_equiv.config.sample import OF_TABLES, OwnDataOptions, SampleConfig
 from bnn_equiv.data.read import Table, read_inputs, read_training
-from bnn_equiv.data.units import Units, check_table, far_rows, scale_warnings
+from bnn_equiv.data.units import Units, check_table
 from bnn_equiv.execution.compiler import run_on_host
 from bnn_equiv.model.channels import coded_with_zero
-from bnn_equiv.model.network import Model, Weights
+from bnn_equiv.model.network import Data, Model, Weights
 from bnn_equiv.numerics.arrays import aside, normals
-from bnn_equiv.numerics.host import evaluate
-from bnn_equiv.numerics.quadrature import fine_rule
 from bnn_equiv.posteriors.hierarchical import INPUT_SCALE, NOISE_SCALE
 from bnn_equiv.problems.building import check_zero_rows, sized
 from bnn_equiv.problems.cases import DatasetStream
 from bnn_equiv.problems.observables import Observable
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.results.forecast import digest
 from bnn_equiv.results.result import HYPERPRIOR, Fingerprints
 from bnn_equiv.sampling.summary import Statistics
 
@@ -102,34 +99,28 @@ class Dataset:
     """The noise in the side information."""
     span: Span | None = None
     """If there is one, the chains see the inputs in its coordinates."""
-    common_scale: bool = False
 
     @classmethod
     def of_table(cls, config: OwnDataOptions, model: Model, table: Table) -> "Dataset":
+        """A teacher's `table` has no rows until it is `drawn`."""
         y, units = np.asarray(table.y), Units.plain(model.d)
         if config.standardize or config.common_scale:
             units = Units.standardizing(table, labels=model.linear, common=config.common_scale)
         if model.classifies and coded_with_zero(y, discrete=bool(model.channel.outcomes)):
             units = units._replace(y_centre=0.5, y_scale=0.5)
-        queries = _queries(config, table) or table._replace(y=None)
+        queries = replace(table, y=None)
+        if config.predict is not None:
+            queries = read_inputs(config.predict, d=model.d, **table.layout)
         for option, each in ("data", table), ("predict", queries):
             check_table(each, units, model.channel.outcomes, option)
-        return cls(table, queries, units, common_scale=config.common_scale)
-
-    @classmethod
-    def undrawn(cls, config: OwnDataOptions, model: Model) -> "Dataset":
-        """A teacher's has no rows yet, other than the user's to predict on."""
-        empty, units = _unnamed(np.empty((0, model.d)), np.empty(0)), Units.plain(model.d)
-        queries = _queries(config, empty) or empty
-        check_table(queries, units, model.channel.outcomes, "predict")
-        return cls(empty, queries, units)
+        check_zero_rows(model, units.inputs(table.x), "data")
+        return cls(table, queries, units)
 
     def drawn(self, config: OwnDataOptions, problem: Problem) -> "Dataset":
-        model = problem.student
-        keys = DatasetStream(config.seed).keys(model, 0)
+        keys = DatasetStream(config.seed).keys(problem.student, 0)
         (X, y, X_test), y_test, teacher, hints = run_on_host(_draw, problem, keys)
         queries = _unnamed(X_test, y_test) if config.predict is None else self.queries
-        check_table(queries, self.units, model.channel.outcomes, "predict")
+        check_table(queries, self.units, problem.student.channel.outcomes, "predict")
         return Dataset(_unnamed(X, y), queries, self.units, teacher, hints)
 
     def inputs(self, x: np.ndarray) -> np.ndarray:
@@ -150,21 +141,9 @@ class Dataset:
         """These are the labels of the rows to predict on, as the model sees them."""
         return None if self.queries.y is None else self.units.labels(self.queries.y)
 
-    def warnings(self, model: Model) -> list[str]:
-        if self.teacher is not None:
-            return list(self.queries.notes)
-        z, w = fine_rule()
-        means, variances = evaluate(
-            lambda s: jax.numpy.stack(model.moments(s)),
-            model.glm.offset + math.sqrt(model.signal) * z,
-        )
-        spread = math.sqrt(w @ (variances + (means - w @ means) ** 2))
-        mean = round(w @ means, 12) + 0.0
-        found = scale_warnings(
-            self.training, self.units, mean, spread, scalable=model.linear, common=self.common_scale
-        )
-        far = far_rows(self.training, self.queries, self.units)
-        return [*found, *far, *dict.fromkeys(self.training.notes + self.queries.notes)]
+    def seen(self, watched: int) -> Data:
+        """Give what the chains see, with the first rows to predict on as their test inputs."""
+        return Data._make([self.X, self.y, self.inputs(self.queries.x[:watched])])
 
 
 @dataclass(frozen=True)
@@ -177,30 +156,26 @@ class Fitting(Job):
 
 def load_dataset(config: Kind, loader: Loader) -> tuple[Kind, Problem, Dataset, Fingerprints]:
     """Read and fingerprint the user's tables, and give the config its sizes."""
-    key, table, asked = [getattr(config, name) for name in OF_TABLES], None, config.readout
-    if config.data is not None:
+    key = [getattr(config, name) for name in (*OF_TABLES, "readout")]
+    if config.data is None:
+        problem = loader.problem(config := sized(config))
+        loader.check_chains(config, problem)  # Sizes past the memory must not be drawn.
+        table = _unnamed(np.empty((0, problem.student.d)), np.empty(0))
+    else:
         chosen = {"columns": config.columns, "drop": config.drop}
         read_table = partial(read_training, config.data, config.target, **chosen)
         table = loader.once(read_table, "table", *key, large=True)
         table, config = _with_readout(table, config.sized(*table.x.shape))
-    else:
-        config = sized(config)
-    problem = loader.problem(config.with_first_noise())
-    if table is None:
-        loader.check_chains(config, problem)  # Sizes past the memory must not be drawn.
+        problem = replace(loader.problem(config.with_first_noise()), teacher=None)
 
     def read() -> tuple[Dataset, Fingerprints]:
-        if table is None:
-            dataset = Dataset.undrawn(config, problem.student)
-        else:
-            dataset = Dataset.of_table(config, problem.student, table)
-            check_zero_rows(problem.student, dataset.X, "data")
+        dataset = Dataset.of_table(config, problem.student, table)
         tables = {"data": dataset.training, "predict": dataset.queries}
-        return dataset, {k: digest(x) for k, x in tables.items() if getattr(config, k) is not None}
+        return dataset, {k: x.digest for k, x in tables.items() if getattr(config, k) is not None}
 
-    dataset, known = loader.once(read, "dataset", *key, asked, config.d, large=True)
-    known = known | ({HYPERPRIOR: [INPUT_SCALE, NOISE_SCALE]} if config.auto else {})
-    return config, problem if table is None else replace(problem, teacher=None), dataset, known
+    dataset, known = loader.once(read, "dataset", *key, config.d, large=True)
+    prior = {HYPERPRIOR: [INPUT_SCALE, NOISE_SCALE]} if config.auto else {}
+    return config, problem, dataset, known | prior
 
 
 def _with_readout(table: Table, config: Kind, few: int = 10) -> tuple[Table, Kind]:
@@ -213,7 +188,7 @@ def _with_readout(table: Table, config: Kind, few: int = 10) -> tuple[Table, Kin
             f"The labels have only {len(values)} values, and are fitted as numbers. If they stand "
             "for classes, fit one against the rest, as 1 and 0."
         )
-        table = table._replace(notes=(*table.notes, note))
+        table = replace(table, notes=(*table.notes, note))
     return table, config.for_labels(two_classes=two_classes)
 
 
@@ -227,10 +202,4 @@ def _draw(problem: Problem, keys: jax.Array) -> tuple:
 
 def _unnamed(X: np.ndarray, y: np.ndarray) -> Table:
     rows, d = X.shape
-    return Table(X * math.sqrt(d), y, None, None, tuple(range(1, rows + 1)), (), (*range(d), None))
-
-
-def _queries(config: OwnDataOptions, training: Table) -> Table | None:
-    if config.predict is None:
-        return None
-    return read_inputs(config.predict, d=training.x.shape[1], **training.layout)
+    return Table((*range(d), None), x=X * math.sqrt(d), y=y, rows=tuple(range(1, rows + 1)))

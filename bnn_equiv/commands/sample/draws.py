@@ -10,8 +10,10 @@ import xarray as xr
 from arviz_stats.base import array_stats
 from jax import Array
 
-from bnn_equiv.commands.sample.dataset import Dataset, Fitting
+from bnn_equiv.commands.sample.chains import Sampled, chains_by_start
+from bnn_equiv.commands.sample.dataset import Fitting
 from bnn_equiv.config.model import AUTO
+from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.diagnostics.biases import in_overlaps
 from bnn_equiv.diagnostics.mixing import MIN_DRAWS
 from bnn_equiv.estimators.prediction import Networks, log_density
@@ -28,6 +30,20 @@ _REPLICATES = 7
 """This numbers the random stream of the replicated labels."""
 
 
+def groups(job: Fitting, sampled: Sampled, moving: Model) -> Groups:
+    """`moving` is the model that the chains had. Any named starts label the chains."""
+    found = _of_chains(sampled.draws, job) | _of_labels(sampled.pointwise, moving, job)
+    if starts := start_of_each(job.config):
+        by_chain = {name: each for name, each in found.items() if "chain" in each.dims}
+        found |= {name: x.assign_coords(start=("chain", starts)) for name, x in by_chain.items()}
+    return found | (_of_weights(sampled.weights, job) if sampled.weights else {})
+
+
+def start_of_each(config: SampleConfig) -> list[str]:
+    """Give each chain's start, if the starts are named."""
+    return [name for name, x in chains_by_start(config).items() for _ in range(x.start, x.stop)]
+
+
 def _group(draws: Statistics, **variables: Any) -> xr.Dataset:
     """Some of ArviZ's plots need a coordinate on every axis."""
     stored = xr.Dataset(variables)
@@ -35,7 +51,7 @@ def _group(draws: Statistics, **variables: Any) -> xr.Dataset:
     return stored.assign_coords(counted).assign_coords(draw=draws["draw"])
 
 
-def chain_groups(draws: Statistics, job: Fitting, plotted: int = 4) -> Groups:
+def _of_chains(draws: Statistics, job: Fitting, plotted: int = 4) -> Groups:
     """All is in the user's units. `posterior` has only the `plotted` first rows and no input's
     variance, so that ArviZ can plot all of it at once."""
     group, model, units = partial(_group, draws), job.problem.student, job.dataset.units
@@ -64,28 +80,25 @@ def chain_groups(draws: Statistics, job: Fitting, plotted: int = 4) -> Groups:
     return groups
 
 
-def observation_groups(
-    pointwise: Statistics | None, model: Model, dataset: Dataset, seed: int
-) -> Groups:
+def _of_labels(pointwise: Statistics, model: Model, job: Fitting) -> Groups:
     """Give what ArviZ's model checks need: the training labels and, for each draw of their `s`,
     their log-likelihoods and replicates. All are in the user's units."""
-    units, outcomes, of_glm = dataset.units, model.channel.outcomes, model.t == 1
+    units, y, outcomes = job.dataset.units, job.dataset.y, model.channel.outcomes
     # ArviZ tells discrete labels by their type.
     whole = outcomes and np.all(units.restore(np.array(outcomes)) % 1 == 0)
-    labels = np.asarray(dataset.training.y).astype(int if whole else float)
+    labels = np.asarray(job.dataset.training.y).astype(int if whole else float)
     observed = xr.Dataset({"y": ("observation", labels)}, {"observation": np.arange(len(labels))})
-    if pointwise is None:
+    if "s" not in pointwise:
         return {"observed_data": observed}
 
-    shape, y = pointwise["s"].shape, dataset.y
-    s, rng = pointwise["s"].astype(float), np.random.default_rng([seed, _REPLICATES])
+    s, rng = pointwise["s"].astype(float), np.random.default_rng([job.config.seed, _REPLICATES])
     # A draw at a time, as the number of draws differs between runs that share the program.
-    check = host_program(partial(_checked, of_glm=of_glm), model, y, y, np.stack([y] * 3))
+    check = host_program(partial(_checked, of_glm=model.t == 1), model, y, y, np.stack([y] * 3))
     checks = [
         check(model.with_noise(noise), y, x, rng.standard_normal((3, len(y))))
         for x, noise in zip(np.concatenate(s), pointwise["noise"].ravel().tolist(), strict=True)
     ]
-    densities, replicates = (np.reshape(x, shape) for x in zip(*checks, strict=True))
+    densities, replicates = (np.reshape(x, s.shape) for x in zip(*checks, strict=True))
     densities = densities - (0 if outcomes else np.log(units.y_scale))
     replicates = units.restore(replicates).astype(labels.dtype)
     return {
@@ -102,7 +115,7 @@ def _checked(model: Model, y: Array, s: Array, noises: Array, of_glm: bool) -> t
     return log_density(model, y, s, of_glm=of_glm), replicates
 
 
-def weight_groups(weights: Statistics, job: Fitting) -> Groups:
+def _of_weights(weights: Statistics, job: Fitting) -> Groups:
     """All that a later prediction needs, with the inputs and the teacher, who may be a GLM."""
     table, units = job.dataset.training, job.dataset.units
     groups = {
