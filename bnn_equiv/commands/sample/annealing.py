@@ -158,15 +158,13 @@ class Annealer:
         if from_teacher:
             plans[back] = from_teacher.schedule()._replace(draws=0, reverse=ladder), 2
         source, model = DatasetStream(self.config.seed), sampler.problem.student
+        chains = sampler.costs.chains
         step, at_least = from_teacher.step_size if from_teacher else 1.0, max(self.earlier, fewest)
         executor.resize(max(executor.batching.size, executor.batching.least))  # Chains need fewer.
         executor.monitor.compile(executor)
-        while True:
-            found = Annealed(*self.checkpointer.state.get(self._name, [np.empty(0)]))
-            if not (checks := self._checks(found.forward, plans, target, at_least)):
-                return found._replace(ladder=ladder)
-            indices = np.arange(len(found.forward), checks[-1], sampler.costs.chains)
-            indices //= sampler.costs.chains
+        found = Annealed(*self.checkpointer.state.get(self._name, [np.empty(0)]))
+        while checks := self._checks(found.forward, plans, target, at_least):
+            indices = np.arange(len(found.forward) // chains, checks[-1] // chains)
             jobs = {
                 stage: ChainJob(source.cases(model, stage, indices[::stride], step), schedule)
                 for stage, (schedule, stride) in plans.items()
@@ -179,8 +177,9 @@ class Annealer:
             last = np.append(found.ends, fresh[self.stage].summary.last.get("log_likelihood", []))
             met = (x for x in checks if x >= at_least and _settled(forward[:x], target))
             kept = next(met, len(forward))
-            runs = [forward[:kept], reverse[: kept // 2], last[:kept]]
-            self.checkpointer.settle(**{self._name: runs})
+            found = Annealed(forward[:kept], reverse[: kept // 2], last[:kept])
+            self.checkpointer.settle(**{self._name: list(found[:3])})
+        return found._replace(ladder=ladder)
 
     def _checks(
         self, forward: np.ndarray, plans: dict[Stage, tuple[Schedule, int]], se: float, least: int
