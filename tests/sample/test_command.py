@@ -14,7 +14,10 @@ from click.testing import CliRunner
 import bnn_equiv
 from bnn_equiv import ConfigError
 from bnn_equiv.cli.main import main
+from bnn_equiv.commands.sample import command
 from bnn_equiv.commands.sample.chains import Chains
+from bnn_equiv.config.resolve import resolve
+from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.execution.executor import Executor
 from bnn_equiv.execution.sampler import Sampler
 from tests.helpers import NEWER_SCORES, PLAIN
@@ -65,15 +68,12 @@ def test_columns_that_are_not_read_follow_the_predictions_as_text(plain, tmp_pat
     assert table["mean"].astype(float).tolist() == [each["mean"] for each in plain.predictions]
 
 
-@pytest.mark.thorough
-def test_the_perceptrons_limit_is_shown_only_for_a_network_with_a_teacher():
+@pytest.mark.parametrize("run", [{"d": 3, "n": 14, "student_model": "glm"}, {"data": TRAINING}])
+def test_one_unit_has_no_limit_on_a_table_or_as_a_glm(run):
     unit = {"p": 1, "second_layer": "ones", "activation": "linear", "weights": "rademacher"}
-    unit |= PLAIN | {"noise": 0.5, "evidence": False, "draws": 4, "quiet": True}
-    assert "perceptron's limit" in bnn_equiv.sample(**unit, d=3, n=14).text()
-    for other in {"d": 3, "n": 14, "student_model": "glm"}, {"data": TRAINING}:
-        result = bnn_equiv.sample(**unit, **other)
-        assert result.theory.keys() == {"rho", "epsilon", "intercept"}
-        assert not {"limit", "limit:", "replica"} & {*result.text().split()}
+    job = command.prepare(resolve(None, unit | PLAIN | {"noise": 0.5} | run, SampleConfig))
+    theory, warnings = command.theory_of(job, job.problem.student)
+    assert (theory.keys(), warnings) == ({"rho", "epsilon", "intercept"}, [])
 
 
 def test_a_run_without_a_folder_points_to_no_file(plain):

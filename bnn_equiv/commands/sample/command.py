@@ -71,7 +71,7 @@ def execute(job: Fitting | Replay) -> Result:
         job, scores = inference.job, forecast.scores
         judged, averages, verdicts = _conclude(job, sampled, found)
         estimates = inference.estimates | scores.estimates | dict(averages)
-        theory, missing = _theory(job, inference.model)
+        theory, missing = theory_of(job, inference.model)
         of_rows = [Finding(text, code=OF_ROWS) for text in scores.cautions]
         findings = [*map(Finding, notes + missing), *of_rows, *judged]
         named = {
@@ -96,7 +96,7 @@ def execute(job: Fitting | Replay) -> Result:
     return with_functions(result, job.config)
 
 
-def _theory(job: Fitting, moving: Model) -> tuple[dict[str, Any], list[str]]:
+def theory_of(job: Fitting, moving: Model) -> tuple[dict[str, Any], list[str]]:
     """Give the values that hold for this run, and warnings. A network with sampled variances has no
     one GLM, and the perceptron's limit is for a network that learns from its own teacher."""
     if job.config.student_model == "glm":
