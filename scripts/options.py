@@ -8,8 +8,8 @@ import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import permutations
 from pathlib import Path
-from statistics import mode
 
 from pydantic.fields import FieldInfo
 
@@ -17,9 +17,8 @@ import bnn_equiv
 from bnn_equiv import api
 from bnn_equiv.cli.main import flag
 from bnn_equiv.config.commands import COMMANDS as JOBS
-from bnn_equiv.config.commands import ReportConfig
+from bnn_equiv.config.commands import ReportConfig, SweepConfig
 from bnn_equiv.config.options import Options, is_switch
-from bnn_equiv.config.sweep import SweepConfig
 
 COMMANDS = {name: job.options for name, job in JOBS.items()}
 COMMANDS |= {"sweep": SweepConfig, "report": ReportConfig}
@@ -27,9 +26,9 @@ HEAD = """# Options
 
 <!-- Written by scripts/options.py. -->
 
-In Python and in TOML, write `_` for `-`. Each switch has a negative form, such as \
-`--no-intercept`. A row that names commands holds only for those. `sweep` also takes the options \
-of its job, and `doctor` takes `--device`, `--precision`, `--json` and `--quiet`. \
+In Python and TOML, write `_` for `-`. Each switch has a negative, such as `--no-intercept`. \
+Brackets narrow a row to some of its section's commands. `sweep` also takes its job's options, and \
+`doctor` takes `--device`, `--precision`, `--json` and `--quiet`. \
 [The pilot](methods.md#the-pilot) chooses the sampling options that you leave open.
 """
 TOPICS = {
@@ -50,6 +49,8 @@ TOPICS = {
 }
 """The options that each of these classes adds stand under its heading."""
 HEADER = "| option | default | meaning |", "| --- | --- | --- |"
+WORDED_DEFAULT = r"(.*); (?:([^;]*) if not given|(?:by default|if not given) ([^;]*))\."
+"""Where a help text ends with its default in words, that goes into the column of defaults."""
 STUB = "# Written by scripts/options.py.\n"
 API_STUB = """from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
@@ -86,14 +87,22 @@ def cells(name: str, field: FieldInfo) -> tuple[str, str, str]:
 
 
 def section(title: str, takers: dict[tuple[str, str, str], list[str]]) -> str:
-    """The commands that take most of these options are named once, and any others in their row."""
-    usual = mode(", ".join(commands) for commands in takers.values())
-    lines = [f"## {title}\n", f"For {usual}.\n", *HEADER]
+    """A row names its commands or those that it leaves out, whichever are fewer. One that only adds
+    what holds with data also serves the commands that take no data."""
     names = [name for name, *_ in takers]
+    for row, longer in permutations([*takers], 2):
+        added = longer[2].removeprefix(row[2].removesuffix("."))
+        if row[:2] == longer[:2] and added != longer[2] and "with data" in added.lower():
+            takers[longer] += takers.pop(row)
+    offered = [x for x in COMMANDS if any(x in commands for commands in takers.values())]
+    lines = [f"## {title}\n", f"For {', '.join(offered)}.\n", *HEADER]
     for name, default, meaning in sorted(takers, key=lambda row: names.index(row[0])):
-        commands = ", ".join(takers[name, default, meaning])
-        own = "" if commands == usual else f" ({commands})"
-        lines.append(f"| `{name}`{own} | {default} | {meaning} |")
+        own = [x for x in offered if x in takers[name, default, meaning]]
+        others = [x for x in offered if x not in own]
+        scope = ", ".join(own) if len(own) <= len(others) + 1 else f"not {' or '.join(others)}"
+        if worded := re.fullmatch(WORDED_DEFAULT, meaning):
+            meaning, default = f"{worded[1]}.", worded[2] or worded[3]
+        lines.append(f"| `{name}`{f' ({scope})' if others else ''} | {default} | {meaning} |")
     return "\n".join([*lines, ""])
 
 

@@ -8,14 +8,15 @@ import gc
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import NoReturn
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, NoReturn
 
 from bnn_equiv.runs.progress import tell
 from bnn_equiv.runs.signals import INTERRUPTED, ending_with
 
 FAILED, BAD_INPUT, UNRELIABLE = 1, 2, 3
+CODES = {"ok": 0, "failed": FAILED, "unreliable": UNRELIABLE, "incomplete": INTERRUPTED}
 TIGHT_LIMIT = 8e9
 """Under a lower `ulimit -v`, in bytes, the libraries and their threads may not fit."""
 
@@ -25,8 +26,7 @@ def fail(message: str, code: int) -> NoReturn:
     sys.exit(code)
 
 
-@contextmanager
-def interruptible(advice: Callable[[signal.Signals], str]) -> Iterator[None]:
+def interruptible(advice: Callable[[signal.Signals], str]) -> AbstractContextManager[Any]:
     def leave(number: signal.Signals) -> NoReturn:
         # Neither call waits: for a stream's lock, or for a thread that is in a compiled call.
         try:
@@ -34,8 +34,7 @@ def interruptible(advice: Callable[[signal.Signals], str]) -> Iterator[None]:
         finally:
             os._exit(INTERRUPTED)
 
-    with ending_with(leave):
-        yield
+    return ending_with(leave)
 
 
 def require_room_for_jax(least: float = 1.8e9) -> None:
@@ -66,7 +65,12 @@ def main() -> None:
             fail("the memory ran out; choose smaller sizes", BAD_INPUT)
         raise
     finally:
-        _drop_unwritable_output()
+        # Python would try to write what is left as it exits, and then change the exit code to 120.
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            try:
+                stream.flush()
+            except OSError:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _address_limit() -> int:
@@ -80,12 +84,3 @@ def _address_limit() -> int:
 
 def _allowed(limit: int) -> str:
     return f"this process may use only {limit / 1e9:.1f} GB of memory (ulimit -v)"
-
-
-def _drop_unwritable_output() -> None:
-    """Python would try to write it again as it exits, and then change the exit code to 120."""
-    for stream in filter(None, (sys.stdout, sys.stderr)):
-        try:
-            stream.flush()
-        except OSError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

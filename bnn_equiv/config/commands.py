@@ -1,6 +1,6 @@
-"""The registry of the commands that make a result, and the options of `report`, which reads one.
+"""The registry of the commands that make a result, and the options of those that run and read them.
 
-The command line, sweeps and the page of options all read the registry.
+The command line, the Python functions, sweeps and the page of options all read the registry.
 """
 
 import os
@@ -10,13 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 from pydantic import PlainValidator
 
 from bnn_equiv.config.errors import NOT_BOTH, refuse
-from bnn_equiv.config.options import (
-    Folder,
-    Options,
-    Switch,
-    one_of,
-    option,
-)
+from bnn_equiv.config.options import Folder, Options, Switch, one_of, option
 from bnn_equiv.config.sample import SampleConfig, TrainConfig
 from bnn_equiv.config.sampling import CompareConfig, StartsConfig
 from bnn_equiv.config.theory import GepConfig, TheoryConfig
@@ -36,6 +30,8 @@ class Command(NamedTuple):
     """It has `prepare(config, loader)` and `execute(job)`. It is imported only when it is needed,
     since start-up is much of a short run."""
     help: str
+    example: str
+    """One line of Python, for its function's docstring."""
     compiles: bool = True
     """Whether it has compiled programs that are worth keeping between runs."""
     splits: bool = False
@@ -62,39 +58,66 @@ COMMANDS = {
     "compare": Command(
         CompareConfig,
         "bnn_equiv.commands.compare",
-        f"Measure the gaps in error, free entropy and mutual information.\n\n{_GAPS}",
+        "Measure the gaps in error, free entropy and mutual information. The result has these for "
+        f"the network and its GLM, the path in t, and the theory beside them. {_GAPS}",
+        'gap = compare(d=16, alpha=2, noise=0.1, target_rel_se=0.02).estimates["error_gap"]',
         splits=True,
     ),
     "error": Command(
         StartsConfig,
         "bnn_equiv.commands.compare",
-        f"Measure the Bayes errors alone.\n\n{_GAPS}",
+        f"Measure the Bayes errors of the network and its GLM alone. {_GAPS}",
+        'gap = error(d=4, readout="probit", datasets=64).estimates["error_gap"]',
         splits=True,
     ),
     "sample": Command(
         SampleConfig,
         "bnn_equiv.commands.sample.command",
-        "Predict from the posterior of one dataset, and weigh its evidence.\n\n"
-        f"With no limit given, it aims for both default targets, {_PILOT}",
+        "Predict from the posterior of one dataset, and weigh its evidence. In Python, a table may "
+        f"be a DataFrame or an array. With no limit given, it aims for both targets, {_PILOT}",
+        'fit = sample(data="train.csv", predict="test.csv")',
     ),
     "theory": Command(
         TheoryConfig,
         "bnn_equiv.commands.theory",
-        "Compute the limit formulas, with no sampling.",
+        "Compute the limit formulas, with no sampling. The result has the overlap, Bayes error, "
+        "free entropy and mutual information of a network's equivalent GLM, or of another model.",
+        'curve = theory(alpha=[0.5, 1, 2, 4], model="committee").records',
         compiles=False,
     ),
     "train": Command(
         TrainConfig,
         "bnn_equiv.commands.train",
-        "Measure how far practical learners are from the Bayes error, on your data or a teacher's.",
+        "Measure how far practical learners are from the Bayes error, on your data or a teacher's. "
+        "A method of your own is a function from (X, y) to a function from inputs to predictions.",
+        'excess = train(d=40, method=["ridge", "ntk", "sgd"]).estimates["sgd_excess"]',
     ),
     "gep": Command(
         GepConfig,
         "bnn_equiv.commands.gep",
-        "Measure how far a network's pre-output is from its Gaussian stand-in.",
+        "Measure how far a network's pre-output is from its Gaussian stand-in. Nothing is learnt. "
+        "The result also has the errors of the proof's three approximations.",
+        'distance = gep(d=64, p=16).estimates["remainder_distance"]',
     ),
 }
 
+
+class SweepConfig(Options):
+    """These are the sweep's own options. All others go to its job."""
+
+    job: Annotated[str, one_of(tuple(COMMANDS))] = option(
+        "compare", f"Each point's command: {', '.join(COMMANDS)}."
+    )
+    slurm: Switch = option(False, "Submit the unfinished points to Slurm, and return.")
+    status: Switch = option(False, "Show each point's state and rebuild summary.csv; run nothing.")
+    dry_run: Switch = option(False, "Check every point and show the plan; run and write nothing.")
+
+
+JOB_OPTIONS = [
+    {k: x for k, x in job.options.by_name().items() if k not in {"from", *Options.by_name()}}
+    for job in COMMANDS.values()
+]
+"""A sweep passes these options on to each job."""
 
 FIGURES = (
     *("error", "gap", "error_gap", "gap_times_d", "path", "terms", "learning_curve"),
@@ -103,8 +126,6 @@ FIGURES = (
 IMAGE_FORMATS, TABLE_FORMATS = ("pdf", "svg", "png"), ("md", "csv", "tex")
 _OF_ONE_RESULT = "path", "terms", "learning_curve", "curves", "trace"
 """These figures show what changes within a result, and are not drawn against an option."""
-
-Scale = Annotated[str | None, one_of(("linear", "log"))]
 
 
 def _keys(value: object) -> str:
@@ -115,30 +136,22 @@ def _keys(value: object) -> str:
     return ",".join(keys)
 
 
+Keys = Annotated[str | None, PlainValidator(_keys), "str | Sequence[str]"]
+Scale = Annotated[str | None, one_of(("linear", "log"))]
+
+
 class ReportConfig(Options):
     figure: Annotated[str | None, one_of(FIGURES)] = option(
-        None, f"The figure: {', '.join(FIGURES)}; if not given, all that the results allow."
+        None, f"The figure: {', '.join(FIGURES)}; by default all that apply."
     )
-    y: Annotated[str | None, PlainValidator(_keys), "str | Sequence[str]"] = option(
-        None, "The estimates to draw and tabulate, such as error_gap; in place of a figure."
-    )
-    x: Annotated[str | None, PlainValidator(_keys), "str | Sequence[str]"] = option(
-        None, "The option on the x axis; if not given, one that was swept."
-    )
-    group_by: Annotated[str | None, PlainValidator(_keys), "str | Sequence[str]"] = option(
-        None, "The options that make a series; if not given, all others that vary."
-    )
-    xscale: Scale = option(
-        None, "The x axis: linear or log; if not given, log for a fit or a wide range."
-    )
-    yscale: Scale = option(
-        None, "The y axis: linear, or log of absolute values; if not given, log for a fit."
-    )
-    fit: Switch | None = option(None, "Fit power laws; by default, to a gap against a size.")
+    y: Keys = option(None, "Estimates to draw and tabulate, such as error_gap; replaces figure.")
+    x: Keys = option(None, "The x axis's option; by default a swept one.")
+    group_by: Keys = option(None, "Options that make a series; by default all others that vary.")
+    xscale: Scale = option(None, "linear or log; by default log for a fit or a wide range.")
+    yscale: Scale = option(None, "linear, or log of absolute values; by default log for a fit.")
+    fit: Switch | None = option(None, "Fit power laws; by default for a gap against a size.")
     out: Folder | None = option(
-        None,
-        "What to write: a figure (.pdf, .svg, .png), a table (.md, .csv, .tex), or a folder of "
-        "all.",
+        None, "Write a figure (.pdf, .svg, .png), a table (.md, .csv, .tex), or a folder of all."
     )
     overwrite: Switch = option(False, "Replace files that no report wrote.")
 

@@ -1,6 +1,7 @@
 """The errors that users are meant to see."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
 
@@ -25,8 +26,7 @@ class ConfigError(ValueError):
 
     def __init__(self, reason: str, *options: str) -> None:
         super().__init__(reason, *options)
-        self.reason = reason
-        self.options = options
+        self.reason, self.options = reason, options
 
     def __str__(self) -> str:
         return f"{', '.join(self.options)}: {self.reason}" if self.options else self.reason
@@ -62,6 +62,15 @@ def refuse(broken: object, reason: str, *options: str) -> None:
     """
     if broken:
         raise ConfigError(reason, *(broken[:1] if isinstance(broken, list) else ()), *options)
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """A refusal within names this file or point first, unless it is None."""
+    try:
+        yield
+    except ConfigError as error:
+        raise error if place is None else ConfigError(f"{place}: {error}") from None
 
 
 def suggestion(word: str, valid: Iterable[str]) -> str:

@@ -43,6 +43,7 @@ Widths = Annotated[
 ]
 Readout = Annotated[Function, one_of(READOUTS, or_function=True), "str | Callable | Channel"]
 _OWN = "or your own as file.py:name or module:name."
+_ONE_A_LAYER = "give one number, or {}: one for each hidden layer, then the last"
 _EXPONENT = parser(Float, ge=0, le=20)
 _DENSITY = parser(Float, ge=1e-4, le=1)
 _LAW: Any = one_of((*LAWS, f"{SPARSE}DENSITY"), or_function=True).func
@@ -50,12 +51,17 @@ _COEFFICIENT = parser(Float, ge=-1e12, le=1e12)
 _NAMED: Any = one_of((*ACTIVATIONS, f"{HERMITE}C0,C1,..."), or_function=True).func
 
 
+def _argument(spec: object, prefix: str) -> str | None:
+    """Give what follows the prefix of a value such as `power:1.5`, or None if it lacks that."""
+    text = spec.strip().lower() if isinstance(spec, str) else ""
+    return text.removeprefix(prefix) if text.startswith(prefix) else None
+
+
 def hermite_coefficients(spec: object) -> tuple[float, ...] | None:
     """Read `hermite:C0,C1,...`, or give None for any other activation."""
-    series = isinstance(spec, str) and spec.strip().lower().startswith(HERMITE)
-    if not series or is_reference(spec):
+    if (series := _argument(spec, HERMITE)) is None or is_reference(spec):
         return None
-    terms = [_COEFFICIENT(each) + 0.0 for each in str(spec).partition(":")[2].split(",")]
+    terms = [_COEFFICIENT(each) + 0.0 for each in series.split(",")]
     degree = max((k for k, each in enumerate(terms) if each), default=0)
     if not 1 <= degree <= MAX_DEGREE:
         raise ValueError(f"expected a series of degree 1 to {MAX_DEGREE}, got degree {degree}")
@@ -64,8 +70,7 @@ def hermite_coefficients(spec: object) -> tuple[float, ...] | None:
 
 def sparse_density(spec: object) -> float | None:
     """Read `sparse:DENSITY`, or give None for any other law of the weights."""
-    sparse = isinstance(spec, str) and spec.strip().lower().startswith(SPARSE)
-    return _DENSITY(str(spec).partition(":")[2]) if sparse else None
+    return None if (density := _argument(spec, SPARSE)) is None else _DENSITY(density)
 
 
 def is_built_in(name: str) -> bool:
@@ -87,23 +92,17 @@ def _law(value: object) -> Function:
     return _LAW(value)
 
 
-Activation = Annotated[Function, PlainValidator(_activation), "str | Callable"]
-Law = Annotated[Function, PlainValidator(_law), "str | type | WeightLaw"]
-
-
 def _inputs(value: object) -> Any:
-    if isinstance(value, str) and value.strip().lower() in INPUTS:
-        return value.strip().lower()
-    return _existing_table(value, INPUTS)
+    return name if (name := _argument(value, "")) in INPUTS else _existing_table(value, *INPUTS)
 
 
 def _covariance(value: object) -> Any:
-    if isinstance(value, str) and value.strip().lower().startswith(POWER):
-        return POWER + repr(_EXPONENT(value.partition(":")[2])).removesuffix(".0")
-    return _existing_table(value, (f"{POWER}EXPONENT",))
+    if (exponent := _argument(value, POWER)) is not None:
+        return POWER + repr(_EXPONENT(exponent)).removesuffix(".0")
+    return _existing_table(value, f"{POWER}EXPONENT")
 
 
-def _existing_table(value: object, others: tuple[str, ...]) -> Any:
+def _existing_table(value: object, *others: str) -> Any:
     """A name that is no file may be a misspelling of one of the `others`."""
     if isinstance(found := table(value), str) and not os.path.exists(os.path.expanduser(found)):  # noqa: PTH110, PTH111
         hint = suggestion(found, others)
@@ -125,6 +124,9 @@ def for_layers(*words: str, kind: Any = Noise) -> PlainValidator:
     return one_or_several(variance_or(*words, kind=kind), MAX_DEPTH + 1)
 
 
+Activation = Annotated[Function, PlainValidator(_activation), "str | Callable"]
+Law = Annotated[Function, PlainValidator(_law), "str | type | WeightLaw"]
+Factor = Annotated[Positive, Field(ge=1e-6, le=1e6)]
 BiasVariance = Annotated[Float, Field(ge=0, le=1e12)]
 Variances = Annotated[Any, for_layers(MEAN_FIELD), "float | Iterable | str"]
 BiasVariances = Annotated[Any, for_layers(kind=BiasVariance), "float | Iterable | str"]
@@ -135,8 +137,8 @@ class ModelOptions(Options):
     p: Widths | None = option(
         None, "Number of hidden units, or 64,32 for two layers; d if not given."
     )
-    depth: Int = option(1, "Number of hidden layers, all of one width.", ge=1, le=MAX_DEPTH)
-    n: Count | None = option(None, "Number of training samples; 2d if not given, but d for gep.")
+    depth: Int = option(1, "Hidden layers, all of one width.", ge=1, le=MAX_DEPTH)
+    n: Count | None = option(None, "Training samples; by default 2d, but d for gep.")
     alpha: Positive | None = option(None, "n/d, in place of n.", le=1e9)
     quadratic_alpha: Positive | None = option(None, "n/d², in place of n.", le=1e9)
     width_ratio: Positive | None = option(None, "p/d, in place of p.", le=1e9)
@@ -144,9 +146,9 @@ class ModelOptions(Options):
     activation: Activation = option(
         "tanh", f"The units' function: {', '.join(ACTIVATIONS)}, {HERMITE}C0,C1,..., {_OWN}"
     )
-    gain: Positive = option(1.0, "A factor on the activation's argument.", ge=1e-6, le=1e6)
+    gain: Factor = option(1.0, "Scales the activation's argument.")
     readout: Readout = option("identity", f"The output channel: {', '.join(READOUTS)}, {_OWN}")
-    flip: Float = option(0.0, "The chance that a label is negated.", ge=0, le=1)
+    flip: Float = option(0.0, "Each label's chance of being negated.", ge=0, le=1)
     second_layer: Annotated[str, one_of(("gaussian", "ones", "signs", "known"))] = option(
         "gaussian", "The last layer: gaussian is learnt; ones, signs and known are fixed."
     )
@@ -160,23 +162,19 @@ class ModelOptions(Options):
         0.0, "Variance of the biases: one number, or one a layer with the output's last."
     )
     intercept: Switch = option(
-        True, "The GLM learns the offset that an activation's mean or the biases give the network."
+        True, "The GLM learns the offset from biases or an activation's mean."
     )
     side_information: FloatOrInf = option(
-        0.0,
-        "The student sees the teacher's hidden weights at this signal to noise ratio, up to inf.",
-        ge=0,
+        0.0, "The student sees the teacher's hidden weights at this SNR, up to inf.", ge=0
     )
     inputs: Annotated[Any, PlainValidator(_inputs)] = option(
         "gaussian", f"The inputs' law: {', '.join(INPUTS)}, or a file of rows."
     )
     covariance: Annotated[Any, PlainValidator(_covariance)] = option(
-        None, "The inputs' covariance: power:EXPONENT, or a file with a spectrum or a matrix."
+        None, "The inputs' covariance: power:EXPONENT, or a spectrum or matrix file."
     )
-    components: Int = option(2, "Number of clusters in mixture inputs.", ge=1, le=10**4)
-    separation: Float = option(
-        3.0, "Typical length of a cluster's mean in mixture inputs.", ge=0, le=1e3
-    )
+    components: Int = option(2, "Clusters in mixture inputs.", ge=1, le=10**4)
+    separation: Float = option(3.0, "Typical length of a mixture's cluster means.", ge=0, le=1e3)
 
     @property
     def samples(self) -> int:
@@ -217,9 +215,7 @@ class ModelOptions(Options):
         if not isinstance(listed, tuple):
             of_fixed = ModelOptions.model_fields[name].default
             return (listed,) * depth + (listed if self.second_layer == "gaussian" else of_fixed,)
-        if len(listed) != depth + 1:
-            reason = f"give one number, or {depth + 1}: one for each hidden layer, then the last"
-            raise ConfigError(reason, name)
+        refuse(len(listed) != depth + 1, _ONE_A_LAYER.format(depth + 1), name)
         return listed
 
     @property
@@ -230,23 +226,19 @@ class ModelOptions(Options):
     @property
     def exponent(self) -> float | None:
         """This is the covariance's exponent, if it is a power law."""
-        law = isinstance(self.covariance, str) and self.covariance.startswith(POWER)
-        return float(self.covariance.removeprefix(POWER)) if law else None
+        return float(text) if (text := _argument(self.covariance, POWER)) else None
 
     @property
     def awaits_d(self) -> bool:
         """Tell whether d, and so the other sizes, will come from a table that is not read yet."""
-        tabled = self.input_kind == "rows" or (
-            self.covariance is not None and self.exponent is None
-        )
-        return tabled and "d" not in self.model_fields_set
+        spectrum = self.covariance is not None and self.exponent is None
+        return (spectrum or self.input_kind == "rows") and "d" not in self.model_fields_set
 
     def _rounded(self, name: str, default: int) -> int:
         for key, ratio in RATIOS.items():
             if ratio.size == name and (value := getattr(self, key)) is not None:
-                if (size := math.floor(value * self.d**ratio.power + 0.5)) < 1:
-                    unit = "d²" if ratio.power == 2 else "d"
-                    raise ConfigError(f"{value:g} × {unit} rounds to {name} = 0", key)
+                size = math.floor(value * self.d**ratio.power + 0.5)
+                refuse(size < 1, f"at d = {self.d}, {value:g} rounds to {name} = 0", key)
                 return size
         return default
 
@@ -276,15 +268,15 @@ class ModelOptions(Options):
         """These constraints hold once the sizes are filled in."""
         reason = f"at most d = {self.d} inputs can be orthogonal, and n is {self.samples}"
         refuse(self.input_kind == "orthogonal" and self.samples > self.d, reason, "inputs", "n")
-        _, biases = self.prior_variances, self.bias_variances
+        _, biases = self.prior_variances, self.bias_variances  # Each refuses a wrong count.
         reason = "a fixed last layer has no bias, so the last number must be 0"
         refuse(biases[-1] and self.second_layer != "gaussian", reason, "bias_variance")
         reason = "side information is about networks without biases"
         refuse(any(biases) and self.side_information, reason, "bias_variance", "side_information")
 
 
-MODELS = ("network", "glm")
-_AS_STUDENT = "the student's if not given."
+Kind = Annotated[str, one_of(("network", "glm"))]
+_AS_STUDENT = "by default the student's."
 _TEACHERS_OWN = "activation", "gain", "readout", "noise", "weights", "prior_variance"
 """The teacher may have its own value of these, as well as its own widths and model."""
 
@@ -292,22 +284,14 @@ _TEACHERS_OWN = "activation", "gain", "readout", "noise", "weights", "prior_vari
 class ProblemOptions(ModelOptions):
     teacher_p: Widths | None = option(None, f"The teacher's hidden widths; {_AS_STUDENT}")
     teacher_activation: Activation | None = option(None, f"The teacher's activation; {_AS_STUDENT}")
-    teacher_gain: Positive | None = option(
-        None, f"The teacher's gain; {_AS_STUDENT}", ge=1e-6, le=1e6
-    )
-    teacher_weights: Law | None = option(None, f"The teacher's law of weights; {_AS_STUDENT}")
+    teacher_gain: Factor | None = option(None, f"The teacher's gain; {_AS_STUDENT}")
+    teacher_weights: Law | None = option(None, f"The teacher's weight law; {_AS_STUDENT}")
     teacher_prior_variance: Variances = option(None, f"The teacher's prior variance; {_AS_STUDENT}")
     teacher_readout: Readout | None = option(None, f"The teacher's output channel; {_AS_STUDENT}")
     teacher_noise: Noise | None = option(None, f"The teacher's noise variance; {_AS_STUDENT}")
-    teacher_model: Annotated[str | None, one_of(MODELS)] = option(
-        None, "Whether a network or a glm makes the labels; the student's model if not given."
-    )
-    student_model: Annotated[str, one_of(MODELS)] = option(
-        "network", "Whether the student is a network or a glm."
-    )
-    temperature: Positive = option(
-        1.0, "The student samples its posterior to the power 1/temperature.", ge=1e-6, le=1e6
-    )
+    teacher_model: Kind | None = option(None, f"The teacher's model, network or glm; {_AS_STUDENT}")
+    student_model: Kind = option("network", "The student's model: network or glm.")
+    temperature: Factor = option(1.0, "Raise the student's posterior to the power 1/temperature.")
 
     @property
     def teacher_widths(self) -> tuple[int, ...]:
@@ -357,18 +341,17 @@ class ProblemOptions(ModelOptions):
             listed = isinstance(getattr(self, name), tuple)
             reason = "the teacher has the student's prior, so its depth must be the same"
             refuse(listed and depth != len(self.widths), reason, name, "teacher_p")
-        reason = f"give one number, or {depth + 1}: one for each hidden layer, then the last"
+        reason = _ONE_A_LAYER.format(depth + 1)
         refuse(isinstance(own, tuple) and len(own) != depth + 1, reason, "teacher_prior_variance")
         reason = "a power of this prior is no law; use gaussian or rademacher weights"
         refuse(self.weights not in LAWS and self.departures("temperature"), reason, "weights")
-        for name in self.departures("teacher_weights", "teacher_prior_variance", "temperature"):
-            reason = "side information needs the student's prior to be the teacher's"
-            refuse(self.side_information, reason, "side_information", name)
-        for name in "teacher_model", "student_model":
-            of_glm = self.side_information and getattr(self, name) == "glm"
-            refuse(of_glm, "a GLM has no hidden weights to know of", "side_information", name)
-        reason = "the teacher's weights say nothing of a student of other widths"
-        refuse(self.side_information and self.other_widths, reason, "side_information", "teacher_p")
+        if self.side_information:
+            other = self.departures("teacher_weights", "teacher_prior_variance", "temperature")
+            refuse(other, "this needs the student's prior to be the teacher's", "side_information")
+            glms = [x for x in ("teacher_model", "student_model") if getattr(self, x) == "glm"]
+            refuse(glms, "a GLM has no hidden weights to know of", "side_information")
+            reason = "the teacher's weights say nothing of a student of other widths"
+            refuse(self.other_widths, reason, "side_information", "teacher_p")
 
 
 class ProblemConfig(ProblemOptions):

@@ -122,28 +122,20 @@ def one_or_several(each: Callable[[Any], Any], most: int) -> PlainValidator:
     return PlainValidator(parse)
 
 
-def _is_path(value: object) -> bool:
-    return (
-        isinstance(value, str | os.PathLike) and bool(str(value).strip()) and "\0" not in str(value)
-    )
-
-
-def _folder(value: Any) -> str:
-    if not _is_path(value):
-        raise ValueError(f"expected the path of a folder, got {value!r}")
-    return os.fspath(value)
+def _path(value: object, expected: str = "the path of a folder") -> str:
+    named = isinstance(value, str | os.PathLike) and os.fspath(value)
+    if not named or not named.strip() or b"\0" in os.fsencode(named):
+        raise ValueError(f"expected {expected}, got {value!r}")
+    return named
 
 
 def table(value: Any) -> Any:
     """Accept a path, or data in memory, which the readers check."""
-    if _is_path(value):
-        return os.fspath(value)
-    if isinstance(value, str | os.PathLike | bytes) or not hasattr(value, "__len__"):
-        raise ValueError(f"expected the path of a data file, or a table; got {value!r}")
-    return value
+    in_memory = hasattr(value, "__len__") and not isinstance(value, str | bytes)
+    return value if in_memory else _path(value, "the path of a data file, or a table")
 
 
-Folder = Annotated[str, PlainValidator(_folder), "str | PathLike"]
+Folder = Annotated[str, PlainValidator(_path), "str | PathLike"]
 Table = Annotated[Any, PlainValidator(table)]
 
 
@@ -175,9 +167,7 @@ def named_functions(value: object) -> dict[str, Function]:
         if not (callable(entry) or is_reference(entry)):
             raise ValueError(f"expected a function, file.py:name or module:name, got {entry!r}")
         if not isinstance(name, str) or not name.isidentifier():
-            raise ValueError(
-                f"{name!r} is no name for an estimate; pass a mapping such as {{'norm': function}}"
-            )
+            raise ValueError(f"{name!r} is no name for an estimate; pass {{'name': function}}")
         if name in functions:
             raise ValueError(f"two of them are named {name!r}")
         functions[name] = entry
@@ -224,8 +214,9 @@ CIRCUMSTANCES = ("batch_size", "checkpoint_every", "device", "out", "overwrite",
 """These options, and those of BUDGET, change no dataset's record."""
 
 FUNCTIONS = tuple(f"{x}{k}" for x in ("", "teacher_") for k in ("activation", "readout", "weights"))
+CODE = *FUNCTIONS, "observables", "method"
 TABLES = ("data", "predict", "inputs", "covariance")
-"""These options can hold a function or a table of the user's."""
+"""These options can hold one function, any number of them, or a table of the user's."""
 
 
 def option(default: Any, description: str, **more: Any) -> Any:
@@ -245,10 +236,8 @@ class Options(BaseModel):
     """The command inherits these options, and accepts only their defaults. Its results store them,
     but the manual, the help and the signatures leave them out."""
 
-    out: Folder | None = option(
-        None, "Folder for the result and its checkpoint. The same command resumes from it."
-    )
-    overwrite: Switch = option(False, "Start afresh, and replace the stored work that conflicts.")
+    out: Folder | None = option(None, "Folder of the result. The same command resumes from it.")
+    overwrite: Switch = option(False, "Start afresh, replacing stored work that conflicts.")
     # BaseModel has a method named json.
     as_json: Switch = option(False, "Print JSON instead of the table.", alias="json")
     quiet: Switch = option(False, "Show no progress.")

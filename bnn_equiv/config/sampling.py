@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import Field, PlainValidator
 
-from bnn_equiv.config.errors import ConfigError, refuse
+from bnn_equiv.config.errors import refuse
 from bnn_equiv.config.model import AUTO, ProblemOptions
 from bnn_equiv.config.options import (
     MAX_STEPS,
@@ -40,6 +40,7 @@ ESTIMATORS = {
 OVERLAPS = ("overlap_self", "overlap_cross", "overlap_self_upper", "overlap_cross_lower")
 """The option `overlaps` adds these estimates."""
 ChainCount = Annotated[Int, Field(ge=2, le=1024)]
+Steps = Annotated[Int, Field(ge=1, le=MAX_STEPS)]
 Datasets = Annotated[Int, Field(ge=2, le=10**9)]
 Observables = Annotated[
     dict[str, Function], PlainValidator(named_functions), "str | Callable | Sequence | Mapping"
@@ -52,60 +53,44 @@ def _estimator(value: object) -> str:
 
 class SamplingOptions(ProblemOptions):
     sampler: Annotated[str, one_of(SAMPLERS)] = option(
-        "auto", f"What moves the chains: {', '.join(SAMPLERS)}."
+        "auto", f"The Markov kernel: {', '.join(SAMPLERS)}."
     )
     tempering: Annotated[str, one_of(("auto", "on", "off"))] = option(
-        "auto",
-        "Cross between modes by tempered transitions, at up to 30 times the cost: auto, on or off.",
+        "auto", "Tempered transitions between modes, at up to 30 times the cost: auto, on or off."
     )
     chains: ChainCount | None = option(
-        None,
-        "Chains on each posterior; 2 or 4 if not given. Some datasets get as many again from the "
-        "prior.",
+        None, "Chains per posterior. Some datasets add as many from the prior; by default 2 or 4."
     )
-    draws: Int | None = option(None, "Draws kept from each chain.", ge=1, le=10**7)
-    warmup: Int | None = option(None, "Draws that each chain discards first.", ge=0, le=10**7)
+    draws: Int | None = option(None, "Draws kept per chain.", ge=1, le=10**7)
+    warmup: Int | None = option(None, "Draws each chain discards first.", ge=0, le=10**7)
     rungs: Int | None = option(
-        None,
-        "Roughly how many powers of the likelihood annealing and tempering use.",
-        ge=1,
-        le=10**6,
+        None, "Roughly how many likelihood powers annealing and tempering use.", ge=1, le=10**6
     )
     test_points: Count | None = option(
-        None, "Test inputs for each dataset; if not given 4d, within 32 to 256."
+        None, "Test inputs per dataset; by default 4d, within 32–256."
     )
     step_size: Positive | None = option(
-        None,
-        "Size of a leapfrog step; for blocks and crank, a move's smallest angle.",
-        ge=1e-30,
-        le=1e30,
+        None, "The leapfrog step; for blocks and crank, a move's smallest angle.", ge=1e-30, le=1e30
     )
-    leapfrog_steps: Int | None = option(
-        None,
-        "Steps in one trajectory; for nuts, the most; for blocks and crank, sweeps or moves.",
-        ge=1,
-        le=MAX_STEPS,
+    leapfrog_steps: Steps | None = option(
+        None, "Steps per trajectory; for nuts, the most; for blocks and crank, sweeps or moves."
     )
     observables: Observables = option(
         {}, "Your functions of (weights, teacher, data) to average, as file.py:name or module:name."
     )
-    overlaps: Switch = option(
-        False, "Match the student's units with the teacher's, and report their overlaps."
-    )
+    overlaps: Switch = option(False, "Report the overlaps of matched student and teacher units.")
     seed: Seed = option(0, "Seed of all random numbers.")
     device: Annotated[str, one_of(("auto", "cpu", "gpu", "tpu"))] = option(
-        "auto", "Where to run: cpu, gpu or tpu. auto takes an accelerator if there is one."
+        "auto", "cpu, gpu or tpu. auto prefers an accelerator."
     )
     precision: Annotated[str, one_of(("auto", "float32", "float64"))] = option(
-        "auto", "The number type: float32 or float64. auto takes float32 where it is accurate."
+        "auto", "float32 or float64. auto takes float32 where accurate."
     )
     batch_size: Count | None = option(
-        None, "Posteriors that a device samples at once. It affects only speed and rounding."
+        None, "Posteriors a device samples at once. Affects only speed and rounding."
     )
     time_limit: Positive | None = option(None, "Stop after this many seconds, compilation aside.")
-    checkpoint_every: Positive | None = option(
-        None, "Seconds between checkpoints in the result's folder; 30 if not given."
-    )
+    checkpoint_every: Positive | None = option(None, "Seconds between checkpoints; by default 30.")
 
     def _check(self) -> None:
         reason = "collapsed needs the identity readout without flips; use auto"
@@ -115,8 +100,8 @@ class SamplingOptions(ProblemOptions):
 
     def _check_sized(self) -> None:
         super()._check_sized()
-        if self.overlaps and (reason := self._against_overlaps()):
-            raise ConfigError(reason, "overlaps")
+        reason = "they need two inputs or more, and two networks with one hidden layer of one width"
+        refuse(self.overlaps and not self._has_overlaps, reason, "overlaps")
         for name in self.observables:
             refuse(self._is_taken(name), f"the name {name!r} is taken; rename it", "observables")
 
@@ -124,12 +109,10 @@ class SamplingOptions(ProblemOptions):
         """Tell whether the result has something else under this observable's name."""
         return self.overlaps and name in OVERLAPS
 
-    def _against_overlaps(self) -> str | None:
-        if self.depth > 1 or self.d < 2:
-            return "they need one hidden layer and two inputs or more"
-        if "glm" in (self.student_model, self.teacher_model) or self.other_widths:
-            return "they need a teacher and a student that are networks of one width"
-        return None
+    @property
+    def _has_overlaps(self) -> bool:
+        networks = "glm" not in (self.student_model, self.teacher_model)
+        return networks and self.depth == 1 and self.d > 1 and not self.other_widths
 
 
 class CompareConfig(SamplingOptions):
@@ -143,23 +126,17 @@ class CompareConfig(SamplingOptions):
         None, "Stop when the gaps (for error, the error and any excess) have this standard error."
     )
     target_rel_se: Positive | None = option(
-        None, "Stop when the standard errors of the main estimates are this share of their values."
+        None, "Stop when the main estimates have this relative standard error."
     )
-    first_dataset: Int = option(
-        0, "Index of the first dataset, to run a slice of a longer run.", ge=0, le=10**9
-    )
+    first_dataset: Int = option(0, "The first dataset's index, to slice a run.", ge=0, le=10**9)
     estimator: Annotated[str, PlainValidator(_estimator)] = option(
-        "auto",
-        f"What makes the estimates: auto, {', '.join(ESTIMATORS)}.",
+        "auto", f"The estimator: auto, {', '.join(ESTIMATORS)}."
     )
     bayes: Switch = option(
-        True, "Under a mismatch, sample the teacher's own posterior too, for the excess error."
+        True, "Under a mismatch, also sample the teacher's posterior, for the excess error."
     )
     t_nodes: Int | None = option(
-        None,
-        "Inner points of the path from the network to the GLM; usually 3 if not given.",
-        ge=1,
-        le=256,
+        None, "Inner points of the path from network to GLM; by default usually 3.", ge=1, le=256
     )
 
     def _check_sized(self) -> None:
@@ -226,10 +203,8 @@ class GivenWeights(str):
 
 
 def _start(value: Any) -> str:
-    if isinstance(value, GivenWeights):
-        return value
     if isinstance(value, str):
-        return _NAME(value)
+        return value if isinstance(value, GivenWeights) else _NAME(value)
     if isinstance(value, Mapping) and "W" in value and "a" in value:
         deeper = takewhile(value.__contains__, (f"W{k}" for k in count(2)))
         layers = [value[name] for name in ("W", *deeper, "a")]
@@ -244,9 +219,7 @@ def _start(value: Any) -> str:
 
 class StartOptions(SamplingOptions):
     start: Annotated[Any, PlainValidator(_start), "str | Any"] = option(
-        "auto",
-        "Where chains start: auto, or with no annealing teacher, prior, both or, in Python, "
-        "weights.",
+        "auto", "auto, or start unannealed from teacher, prior, both or, in Python, given weights."
     )
 
     @property
@@ -291,9 +264,7 @@ class StartOptions(SamplingOptions):
 class StartsConfig(StartOptions, ErrorConfig):
     """These are the options of `error`."""
 
-    trace: Switch = option(
-        False, "With a named start, store the error and the overlaps along the chains."
-    )
+    trace: Switch = option(False, "With a named start, store errors and overlaps along the chains.")
 
     def _check(self) -> None:
         reason = "it follows chains from a named start; give teacher, prior or both"
@@ -303,11 +274,9 @@ class StartsConfig(StartOptions, ErrorConfig):
         super()._check()
 
     def completed(self) -> Self:
-        config = super().completed()
-        if self.starts and self.chains is None:
-            # Its tests rest on the spread of each start's chains, which two would hardly show.
-            config = config.model_copy(update={"chains": 4})
-        unsaid = "overlaps" not in self.model_fields_set and not config.awaits_d
-        if self.trace and unsaid and not config._against_overlaps():
-            return config.model_copy(update={"overlaps": True})
-        return config
+        """A start's tests rest on the spread of its chains, which two would hardly show."""
+        config, given = super().completed(), self.model_fields_set
+        suited: dict[str, Any] = {"chains": 4} if self.starts and self.chains is None else {}
+        if self.trace and "overlaps" not in given and not config.awaits_d and config._has_overlaps:
+            suited["overlaps"] = True
+        return config.model_copy(update=suited)

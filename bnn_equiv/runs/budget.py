@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -60,12 +60,6 @@ class Budget:
         scale, targets = math.sqrt(FIRST_CHECK) / margin, (self.target_se, self.target_rel_se)
         return Aim(*(scale * (x or 0) for x in targets)) if any(targets) else None
 
-    def spent(self, records: pd.DataFrame | None, seconds: float) -> bool:
-        """Whether these records need no more added."""
-        if records is None or len(records) < 2:
-            return False
-        return seconds >= (self.time_limit or math.inf) or bool(self.enough(records, len(records)))
-
     def enough(self, records: pd.DataFrame, at_least: int = 0) -> int | None:
         """The first count from `at_least` on at which a limit other than time is reached."""
         counts = np.arange(1, len(records) + 1)
@@ -78,41 +72,31 @@ class Budget:
         found = counts[reached & (counts >= at_least)]
         return int(found[0]) if len(found) else None
 
-    def wanted(self, records: pd.DataFrame | None) -> float:
+    def wanted(self, records: pd.DataFrame) -> float:
         """How many datasets the run will probably have when it ends, time aside."""
-        limit = self.datasets or math.inf
-        if not (self.target_se or self.target_rel_se):
-            return limit
-        needed = 0.0 if records is None else len(records) * self._shortfall(records)[-1] ** 2
-        if math.isfinite(needed):
-            needed = CHECK_EVERY * math.ceil(max(needed, FIRST_CHECK) / CHECK_EVERY)
-        return min(limit, needed)
+        if not self.aim():
+            return self.datasets or math.inf
+        needed = len(records) * self._shortfall(records)[-1] ** 2 if len(records) else 0
+        checks = float(np.ceil(max(needed, FIRST_CHECK) / CHECK_EVERY))
+        return min(self.datasets or math.inf, CHECK_EVERY * checks)
 
-    def missed(
-        self, records: pd.DataFrame, estimates: Mapping[str, Estimate] | None = None
-    ) -> list[Finding]:
-        """A warning if the target is not met. The `estimates` may have wider error bars than the
+    def missed(self, records: pd.DataFrame, reported: Mapping[str, Estimate] = {}) -> list[Finding]:
+        """A warning if the target is not met. The `reported` error bars may be wider than the
         records alone give, and more datasets would not shrink a bias in those."""
-        if found := [x for name, x in (estimates or {}).items() if name in self.targets]:
-            values, se = np.array([[(x.value, x.se) for x in found]]).transpose(2, 0, 1)
-            shortfall = self._multiples(se, values)[0]
-        else:
-            shortfall = self._shortfall(records)[-1]
-        if not (self.target_se or self.target_rel_se) or shortfall <= 1:
+        shortfall = plain = self._shortfall(records)[-1]
+        if found := [(x.se, x.value) for name, x in reported.items() if name in self.targets]:
+            shortfall = self._multiple(*np.transpose(found))
+        if not self.aim() or shortfall <= 1:
             return []
         goals = [f"{self.target_se:g}"] if self.target_se else []
         goals += [f"{100 * self.target_rel_se:g}%"] if self.target_rel_se else []
         names, advice = " and ".join(records.filter(self.targets)), "Raise time_limit or datasets."
         if math.isfinite(shortfall):
-            needed = self._rounded(len(records) * shortfall**2)
-            unless = ", unless a known bias is the cause" * bool(self._shortfall(records)[-1] <= 1)
-            advice = f"About {needed} datasets would reach it{unless}. {advice}"
+            needed = float(f"{len(records) * shortfall**2:.2g}")
+            unless = ", unless a known bias is the cause" if plain <= 1 else ""
+            advice = f"About {needed:,.0f} datasets would reach it{unless}. {advice}"
         goal = f"a standard error of {' or '.join(goals)} on {names}"
         return [Finding(f"Target missed: {goal}. {advice}")]
-
-    @staticmethod
-    def _rounded(count: float) -> str:
-        return f"{float(f'{count:.2g}'):,.0f}"
 
     def _settled(self, records: pd.DataFrame) -> np.ndarray:
         """After each record, whether no target's standard error rests on a single dataset."""
@@ -122,18 +106,18 @@ class Budget:
         return ~(share > MOST_SHARE).any(axis=1).to_numpy()
 
     def _shortfall(self, records: pd.DataFrame) -> np.ndarray:
-        """After each record, the largest standard error as a multiple of the easier target."""
+        """Give `_multiple` after each record."""
         running = records.filter(self.targets).where(np.isfinite).expanding(min_periods=2)
         se = running.std() / np.sqrt(running.count())
-        return self._multiples(se.to_numpy(), running.mean().to_numpy())
+        return self._multiple(se.to_numpy(), running.mean().to_numpy())
 
-    def _multiples(self, se: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """The same for each row of these, which have a column for each target."""
-        allowed = [np.full_like(se, self.target_se)] if self.target_se else []
+    def _multiple(self, se: np.ndarray, values: np.ndarray) -> Any:
+        """The largest standard error along the last axis, as a multiple of the easier target."""
+        allowed: list[Any] = [self.target_se] if self.target_se else []
         allowed += [self.target_rel_se * abs(values)] if self.target_rel_se else []
         with np.errstate(divide="ignore", invalid="ignore"):
-            ratios = [np.where(se == 0, 0, se / bound).max(axis=1) for bound in allowed]
-        return np.fmin.reduce([np.full(len(se), np.inf), *ratios])
+            ratios = [np.where(se == 0, 0, se / bound).max(axis=-1) for bound in allowed]
+        return np.fmin.reduce([np.full(se.shape[:-1], np.inf), *ratios])
 
 
 class Need(NamedTuple):
@@ -240,11 +224,10 @@ def gather(
             if done < 2:
                 run.foresee("the first datasets", each * size * (1 - part))
 
-    while not budget.spent(records, run.clock.run_s()):
+    while (done := len(records)) < 2 or (seconds_left() > 0 and not budget.enough(records, done)):
         run.poll()
-        done, wanted = 0 if records is None else len(records), budget.wanted(records)
-        resumed = bool(run.journal)
-        if records is not None and last_review(done) > reviewed:
+        wanted, resumed = budget.wanted(records), bool(run.journal)
+        if last_review(done) > reviewed:
             reviewed, kept = done, max(kept, review(records))
         rounds = schedule(Need(done, wanted, seconds_left(), pace))
         left = math.inf if rounds.whole else seconds_left()
@@ -263,8 +246,7 @@ def gather(
         follow(1.0)
         if not resumed:
             pace = (time.monotonic() - started) / size
-        records = fresh if records is None else pd.concat([records.iloc[:first], fresh])
+        records = pd.concat([records.iloc[:first], fresh]) if done else fresh
         records = records.iloc[: budget.enough(records, at_least=done + 1)]
         run.checkpointer.settle(records=partial(records_to_data, records))
-    assert records is not None
     return records

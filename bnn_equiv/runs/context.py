@@ -18,18 +18,9 @@ from bnn_equiv.config.options import Options
 from bnn_equiv.config.resolve import describe
 from bnn_equiv.diagnostics.findings import Finding, alarm
 from bnn_equiv.execution.executor import Executor, Monitor
-from bnn_equiv.results import migrations
-from bnn_equiv.results.checkpoint import (
-    CHECKPOINT,
-    Checkpoint,
-    read_checkpoint,
-    records_from_data,
-    records_to_data,
-    write_checkpoint,
-)
+from bnn_equiv.results import checkpoint, migrations
 from bnn_equiv.results.files import Damaged, held
 from bnn_equiv.results.folder import another_problem, earlier_result, store
-from bnn_equiv.results.migrations import STAMP, State, migrated
 from bnn_equiv.results.result import Fingerprints, Identity, Result, cut_to
 from bnn_equiv.runs import signals
 from bnn_equiv.runs.progress import Clock, Progress, tell
@@ -53,21 +44,21 @@ class Checkpointer:
         self._folder = None if config.out is None else Path(config.out).expanduser()
         self._every = getattr(config, "checkpoint_every", None) or CHECKPOINT_SECONDS
         self._written, self._warned = time.monotonic(), False
-        self.state: State = {"stamp": STAMP}
+        self.state: migrations.State = {"stamp": migrations.STAMP}
         stored = self._stored()
         self.resumed = stored is not None
         if stored:
-            self.state, clock.earlier_s = migrated(stored.state), stored.run_s
+            self.state, clock.earlier_s = migrations.migrated(stored.state), stored.run_s
         self.journal: dict[str, Any] = self.state.pop("journal", {})
         self.accelerated = False
         self._step_began = -math.inf if self.journal else time.monotonic()
 
-    def _stored(self) -> Checkpoint | None:
+    def _stored(self) -> checkpoint.Checkpoint | None:
         """With `overwrite`, a run goes on only from a checkpoint that it wrote itself."""
         if self._folder is None:
             return None
         try:
-            stored = read_checkpoint(self._folder)
+            stored = checkpoint.read_checkpoint(self._folder)
         except Damaged:
             if self._config.overwrite:
                 return None
@@ -105,7 +96,7 @@ class Checkpointer:
         if keep:
             self._write(overwrites=False)
         else:
-            (self._folder / CHECKPOINT).unlink(missing_ok=True)
+            (self._folder / checkpoint.CHECKPOINT).unlink(missing_ok=True)
         return result
 
     def tick(self) -> None:
@@ -126,16 +117,14 @@ class Checkpointer:
         state = {name: each() if callable(each) else each for name, each in self.state.items()}
         cheap = self.accelerated and time.monotonic() - self._step_began < WORTH_SAVING_SECONDS
         state["journal"] = {} if cheap else dict(self.journal)
-        checkpoint = Checkpoint(self._identity, overwrites, self._clock.run_s(), state)
+        contents = checkpoint.Checkpoint(self._identity, overwrites, self._clock.run_s(), state)
         try:
-            write_checkpoint(self._folder, checkpoint)
+            checkpoint.write_checkpoint(self._folder, contents)
             self._warned = False
         except OSError as error:
             if not self._warned:
-                tell(
-                    f"warning: cannot write a checkpoint in {self._folder}: "
-                    f"{error.strerror or error}. What was stored there before is unharmed."
-                )
+                cause = f"cannot write a checkpoint in {self._folder}: {error.strerror or error}"
+                tell(f"warning: {cause}. What was stored there before is unharmed.")
             self._warned = True
         self._written = time.monotonic()
 
@@ -234,10 +223,10 @@ class Run(Monitor):
         return earlier_result(self._config.out, self.identity, overwrite=self._config.overwrite)
 
     @property
-    def records(self) -> pd.DataFrame | None:
+    def records(self) -> pd.DataFrame:
         """The records so far, with those of an earlier run that this one goes on from."""
         kept = self.checkpointer.state.get("records")
-        return records_from_data(kept) if kept else None
+        return checkpoint.records_from_data(kept) if kept else pd.DataFrame()
 
     def resume(self, head_start: Work | None = None) -> None:
         """Go on from the folder's result or from `head_start`, unless the checkpoint is as far.
@@ -248,7 +237,7 @@ class Run(Monitor):
         own = state.get("plan") or state.get("bayes plan") or self.inherited
         if cut_to(own) < self.time_limit:
             state.clear()
-            self.checkpointer.settle(stamp=STAMP)
+            self.checkpointer.settle(stamp=migrations.STAMP)
             self.clock.earlier_s = 0.0
         least = max(self.time_limit, cut_to(own) if "plan" in state else 0)
         for work in (x for x in (stored, head_start) if x and cut_to(x.plan) >= least):
@@ -256,9 +245,9 @@ class Run(Monitor):
             if work.records.empty and not state.keys() & {"plan", "earlier"}:
                 offered.pop("earlier", None)  # Those plans made another folder's records.
                 self.checkpointer.settle(**migrations.migrated(offered))
-            elif len(work.records) > (0 if self.records is None else len(self.records)):
+            elif len(work.records) > len(self.records):
                 state.clear()
-                offered["records"] = records_to_data(work.records)
+                offered["records"] = checkpoint.records_to_data(work.records)
                 self.checkpointer.settle(**migrations.migrated(offered))
                 self.clock.earlier_s = work.run_s
 

@@ -3,8 +3,7 @@
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn
 
 INTERRUPTED = 75
@@ -20,21 +19,12 @@ class Interrupted(BaseException):
     """Unwinds a run whose work is saved. It never leaves `deferred`."""
 
 
-@dataclass(frozen=True)
-class _Handler:
-    """Tells our handlers from the user's."""
-
-    act: Callable[[signal.Signals], object]
-
-    def __call__(self, number: int, _: Any) -> None:
-        self.act(signal.Signals(number))
-
-
-_NOTE = _Handler(_pending.append)
+def _note(number: int, _: Any) -> None:
+    _pending.append(signal.Signals(number))
 
 
 @contextmanager
-def _handling(numbers: list[signal.Signals], handler: _Handler) -> Iterator[dict[Any, Any]]:
+def _handling(numbers: list[signal.Signals], handler: Callable) -> Iterator[dict[Any, Any]]:
     on_main = threading.current_thread() is threading.main_thread()
     earlier = {number: signal.signal(number, handler) for number in numbers if on_main}
     try:
@@ -44,24 +34,22 @@ def _handling(numbers: list[signal.Signals], handler: _Handler) -> Iterator[dict
             signal.signal(number, signal.SIG_DFL if each is None else each)
 
 
-@contextmanager
-def ending_with(leave: Callable[[signal.Signals], NoReturn]) -> Iterator[None]:
+def ending_with(leave: Callable[[signal.Signals], NoReturn]) -> AbstractContextManager[Any]:
     """A signal calls `leave`: at once or, within `deferred`, when that has been unwound.
 
     Under `nohup`, SIGHUP stays ignored. A batch script ignores others only until this is reached.
     """
     heeded = [x for x in SIGNALS if (x.name, signal.getsignal(x)) != ("SIGHUP", signal.SIG_IGN)]
-    with _handling(heeded, _Handler(leave)):
-        yield
+    return _handling(heeded, lambda number, _: leave(signal.Signals(number)))
 
 
 @contextmanager
 def deferred() -> Iterator[None]:
     """Within, a signal is only noted, for `check` to find. It takes effect on the way out."""
-    numbers = [x for x in SIGNALS if signal.getsignal(x) not in (signal.SIG_IGN, None, _NOTE)]
+    numbers = [x for x in SIGNALS if signal.getsignal(x) not in (signal.SIG_IGN, None, _note)]
     earlier = {}
     try:
-        with _handling(numbers, _NOTE) as earlier:
+        with _handling(numbers, _note) as earlier:
             _held_back.update(earlier)
             yield
     finally:
@@ -86,6 +74,7 @@ def check() -> None:
     here, and decides whether the run goes on."""
     while pending():
         handler = _held_back[_pending[0]]
-        if handler in (signal.SIG_DFL, signal.default_int_handler) or isinstance(handler, _Handler):
+        ours = getattr(handler, "__module__", None) == __name__
+        if ours or handler in (signal.SIG_DFL, signal.default_int_handler):
             raise Interrupted
         handler(_pending.pop(0), None)

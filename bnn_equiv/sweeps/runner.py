@@ -1,139 +1,31 @@
-"""Prepares a sweep's folder without harm to what it holds, and runs its points in turn."""
+"""Runs the points of a sweep in turn, in this process or as one task of a Slurm array."""
 
+import json
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from bnn_equiv.commands.preparation import SweepLoader
 from bnn_equiv.config.commands import COMMANDS
-from bnn_equiv.config.errors import ConfigError, SaveError
+from bnn_equiv.config.errors import ConfigError, SaveError, refuse
+from bnn_equiv.config.options import BUDGET
+from bnn_equiv.config.resolve import resolve
 from bnn_equiv.execution.executor import forget_programs
-from bnn_equiv.results.checkpoint import CHECKPOINT
-from bnn_equiv.results.files import Busy, check_writable, held, in_use, remove_if_empty, replace
-from bnn_equiv.results.folder import RESULT, remove_result
-from bnn_equiv.results.migrations import KEEP_OLD_MODEL
-from bnn_equiv.results.result import Fingerprints, Result, changed
-from bnn_equiv.results.sweep import (
-    FAILURE,
-    FINISHED,
-    PARTS,
-    POINTS,
-    TABLE,
-    Manifest,
-    Point,
-    Standing,
-    point_folder,
-    standing,
-)
+from bnn_equiv.results import files
+from bnn_equiv.results import sweep as layout
+from bnn_equiv.results.folder import SUMMARY, remove_result
+from bnn_equiv.results.migrations import as_queued
+from bnn_equiv.results.result import Result, changed
+from bnn_equiv.results.sweep import FAILURE, Manifest, Point, Standing, SweepResult, point_folder
 from bnn_equiv.runs import signals
 from bnn_equiv.runs.progress import tell
 from bnn_equiv.sweeps import points
+from bnn_equiv.sweeps.points import Unit
 
-
-def reconcile(folder: Path, wanted: Manifest, *, overwrite: bool) -> tuple[Manifest, list[str]]:
-    """Return the manifest to write, and the points whose stored work must be removed first.
-
-    A sweep that shares a point with the stored one is that sweep, grown or shrunk. Nothing is
-    written here.
-    """
-    check_writable(folder)
-    stored = Manifest.read(folder)
-    foreign = (RESULT, CHECKPOINT, TABLE) if stored is None else (RESULT, CHECKPOINT)
-    for name in foreign:
-        if (folder / name).exists():
-            reason = f"{folder / name} is not part of a sweep; move it or choose another folder"
-            raise ConfigError(reason, "out")
-    if stored is None:
-        return wanted, []
-
-    worked = [name for name in stored.fingerprints if _has_work(folder / POINTS / name)]
-    twins = [name for name in points.superseded(stored, wanted) if name in worked]
-    if twins and not overwrite:
-        raise ConfigError(
-            f"{folder} holds {len(twins):,} of these points with a GLM that has no intercept; go "
-            f"on with {KEEP_OLD_MODEL}, put intercept = [false, true] in the grid to have both "
-            "models, choose another folder, or overwrite those points",
-            "out",
-            "overwrite",
-        )
-    if worked and not stored.fingerprints.keys() & wanted.fingerprints.keys():
-        if not overwrite:
-            raise ConfigError(
-                f"{folder} holds another sweep, with no point in common (it differs in "
-                f"{', '.join(_differences(stored, wanted))}); choose another, or overwrite it",
-                "out",
-                "overwrite",
-            )
-        return wanted, worked
-
-    edits = {
-        name: edited
-        for name in worked
-        if name in wanted.fingerprints
-        and (edited := changed(stored.fingerprints[name], wanted.fingerprints[name]))
-    }
-    if edits and not overwrite:
-        raise ConfigError(
-            f"your {', '.join(sorted(set().union(*edits.values())))} changed since {len(edits):,} "
-            f"points in {folder} were run; choose another folder, or overwrite those points",
-            "out",
-            "overwrite",
-        )
-    kept = {name: stored.fingerprints[name] for name in worked if name not in twins}
-    return Manifest(wanted.job, wanted.points, kept | wanted.fingerprints), [*edits, *twins]
-
-
-@contextmanager
-def claimed(folder: Path, wanted: Manifest, *, overwrite: bool) -> Iterator[Manifest]:
-    """Lock the folder, remove the work that is to be overwritten, and write the manifest."""
-    with signals.deferred(), held(folder, tidy=False):
-        manifest, stale = reconcile(folder, wanted, overwrite=overwrite)
-        try:
-            for name in stale:
-                _remove_point(folder / POINTS / name)
-            manifest.write(folder)
-        except OSError as error:
-            raise ConfigError(f"cannot write in {folder}: {error.strerror}", "out") from None
-        yield manifest
-
-
-def _remove_point(folder: Path) -> None:
-    """Remove only the files that we wrote."""
-    with held(folder):
-        remove_parts(folder, list((folder / PARTS).glob("*")))
-        remove_result(folder)
-        (folder / FAILURE).unlink(missing_ok=True)
-    remove_if_empty(folder)
-
-
-def remove_parts(folder: Path, parts: list[Path]) -> None:
-    for part in filter(Path.is_dir, parts):
-        with held(part):
-            remove_result(part)
-        remove_if_empty(part)
-    remove_if_empty(folder / PARTS)
-
-
-def _has_work(folder: Path) -> bool:
-    return any((folder / name).exists() for name in (RESULT, CHECKPOINT, PARTS)) or in_use(folder)
-
-
-def _differences(stored: Manifest, wanted: Manifest) -> list[str]:
-    def values(manifest: Manifest, key: str) -> set[str]:
-        return {repr(point.options.get(key)) for point in manifest.points}
-
-    keys = {key for each in (stored, wanted) for point in each.points for key in point.options}
-    found = {key for key in keys if not values(stored, key) & values(wanted, key)}
-    found |= {"job"} if stored.job != wanted.job else set()
-    # A point's seed follows from the rest.
-    return sorted(found - {"seed"} or found or {"its points"})
-
-
-_TRACED = {"noise", "gain", "seed", "datasets", "target_se", "target_rel_se", "time_limit"}
-_TRACED |= {"penalty", "learning_rate", "damping"}
+MOST_SHAPES = 8
+"""The programs of this many shapes are held at once."""
+_TRACED = {*BUDGET, "noise", "gain", "seed", "penalty", "learning_rate", "damping"}
 _TRACED |= {"draws", "warmup", "rungs", "step_size", "leapfrog_steps", "t_nodes", "first_dataset"}
 """The options that change no compiled program."""
 
@@ -144,7 +36,7 @@ def shape(point: Point, *ignored: str) -> str:
     return repr(static | {"flip": bool(static.get("flip"))})
 
 
-def by_shape(found: list[Standing]) -> list[Standing]:
+def unfinished(found: list[Standing]) -> list[Standing]:
     """Put points of one shape together, and beside them those with another n, which may share
     their bucket. Those that were begun before come last, so that one that kills its process cannot
     hold up the others for ever."""
@@ -154,88 +46,132 @@ def by_shape(found: list[Standing]) -> list[Standing]:
         shapes = shape(each.point, "n", "alpha", "quadratic_alpha"), shape(each.point)
         return [each.state != "pending", *(seen.setdefault(x, len(seen)) for x in shapes)]
 
-    return sorted(found, key=place)
+    return [each for each in sorted(found, key=place) if each.state not in layout.FINISHED]
 
 
-@dataclass
 class Runner:
-    job: str
-    folder: Path | None
-    quiet: bool
-    results: dict[str, Result] = field(default_factory=dict)
-    """Kept only if there is no folder."""
-    most_shapes: int = 8
-    """The programs of this many shapes are held at once."""
-    _shapes: set[str] = field(default_factory=set)
+    def __init__(self, job: str, folder: Path | None, *, quiet: bool) -> None:
+        self._command, self._folder, self._quiet = COMMANDS[job], folder, quiet
+        self._shapes: set[str] = set()
+        self.results: dict[str, Result] = {}
+        """Kept only if there is no folder."""
 
-    def announce(self, number: int, count: int, text: str) -> None:
-        if not self.quiet:
-            tell(f"point {number:,} of {count:,}: {text}")
+    def announce(self, number: int, count: int, unit: Unit) -> None:
+        detail = f", datasets {unit.part[0]} to {sum(unit.part) - 1}" if unit.part else ""
+        if not self._quiet:
+            tell(f"point {number:,} of {count:,}: {unit.point.label}{detail}")
 
-    def run(
-        self, point: Point, config: Any, fingerprints: Fingerprints, part: points.Part | None = None
-    ) -> Standing:
-        """`fingerprints` are those that the sweep was planned with."""
+    def run(self, unit: Unit, config: Any) -> Standing:
         signals.check()
-        folder = self.folder and point_folder(self.folder, point)
-        if folder and (found := standing(folder, point)).state in FINISHED:
+        point, folder = unit.point, self._folder and point_folder(self._folder, unit.point)
+        if folder and (found := layout.standing(folder, point)).state in layout.FINISHED:
             return found
-        self._shapes.add(shape(point))
-        if len(self._shapes) > self.most_shapes:
+        if len(self._shapes | {shape(point)}) > MOST_SHAPES:
             forget_programs()
-            self._shapes = {shape(point)}
+            self._shapes.clear()
+        self._shapes.add(shape(point))
+        config = config.model_copy(update={"quiet": self._quiet})
         try:
-            if fingerprints:
-                self._check_unchanged(config, fingerprints)
-            config = config.model_copy(update={"quiet": self.quiet})
+            if unit.fingerprints:
+                now = self._command.prepare(config, SweepLoader(here=False)).fingerprints
+                edited = ", ".join(sorted(changed(now, unit.fingerprints)))
+                refuse(edited, f"your {edited} changed after the sweep began")
             if folder is None:
-                result = self.results[point.name] = COMMANDS[self.job].run(config)
+                result = self.results[point.name] = self._command.run(config)
                 return Standing(point, result.status, result.to_dict())
-            if part is None:
-                self._run_whole(folder, config)
+            if unit.part:
+                self._run_part(folder, config, unit.part)
             else:
-                self._run_part(folder, config, part)
-        except Busy:
+                self._run_whole(folder, config)
+        except files.Busy:
             return Standing(point, "running")
         except Exception as error:
             return self._failed(point, folder, error)
-        return standing(folder, point)
-
-    def _check_unchanged(self, config: Any, fingerprints: Fingerprints) -> None:
-        job = COMMANDS[self.job].prepare(config, SweepLoader(here=False))
-        if edited := changed(job.fingerprints, fingerprints):
-            raise ConfigError(f"your {', '.join(sorted(edited))} changed after the sweep began")
+        return layout.standing(folder, point)
 
     def _run_part(self, folder: Path, config: Any, part: points.Part, attempts: int = 1000) -> None:
         """The last to finish joins them all. Each of its `attempts` waits half a second."""
         own = points.part_options(part) | {"out": str(points.part_folder(folder, part))}
-        COMMANDS[self.job].run(config.model_copy(update=own), points.stored_plan(folder))
+        self._command.run(config.model_copy(update=own), points.stored_plan(folder))
         # Whoever holds the folder now may have looked before this part was there.
         for _ in range(attempts):
             signals.check()
-            with suppress(Busy), held(folder):
+            with suppress(files.Busy), files.held(folder):
                 work = points.joined(folder, config.first_dataset)
-                if work is not None and len(work.records) >= config.datasets:
+                if work and len(work.records) >= config.datasets:
                     self._run_whole(folder, config, work)
                 return
 
     def _run_whole(self, folder: Path, config: Any, work: points.Work | None = None) -> None:
         config = config.model_copy(update={"out": str(folder)})
-        with held(folder):
+        with files.held(folder):
             (folder / FAILURE).unlink(missing_ok=True)
             if work := work or points.joined(folder, getattr(config, "first_dataset", 0)):
-                last = COMMANDS[self.job].run(config, work).records.index[-1]
-                remove_parts(folder, points.covered(folder, last))
+                last = self._command.run(config, work).records.index[-1]
+                _remove_parts(folder, points.covered(folder, last))
             else:
-                COMMANDS[self.job].run(config)
+                self._command.run(config)
 
     def _failed(self, point: Point, folder: Path | None, error: Exception) -> Standing:
         expected = isinstance(error, ConfigError | SaveError)
         cause = " ".join((str(error) if expected else f"{type(error).__name__}: {error}").split())
-        if not self.quiet:
+        if not self._quiet:
             tell(f"error: {cause}")
         if folder is not None:
             with suppress(OSError):  # The disk may be what failed.
                 folder.mkdir(parents=True, exist_ok=True)
-                replace(folder / FAILURE, f"{cause}\n\n{traceback.format_exc()}")
+                files.replace(folder / FAILURE, f"{cause}\n\n{traceback.format_exc()}")
         return Standing(point, "failed", failure=cause)
+
+
+def remove_point(folder: Path) -> None:
+    """Remove a point or a part, but only the files that we wrote."""
+    with files.held(folder):
+        _remove_parts(folder, list((folder / layout.PARTS).glob("*")))
+        remove_result(folder)
+        (folder / FAILURE).unlink(missing_ok=True)
+    files.remove_if_empty(folder)
+
+
+def _remove_parts(folder: Path, parts: list[Path]) -> None:
+    for part in filter(Path.is_dir, parts):
+        remove_point(part)
+    files.remove_if_empty(folder / layout.PARTS)
+
+
+def read_tasks(file: Path) -> tuple[str, list[list[Unit]]]:
+    """Return the job, and the units of each task."""
+    with files.reading(file, "task list", "Cancel its job and submit the sweep again") as stream:
+        contents = json.load(stream)
+        files.check_version(contents[files.VERSION_KEY])
+        return contents["job"], [
+            [Unit(Point(**point), known, part and tuple(part)) for point, known, part in task]
+            for task in contents["tasks"]
+        ]
+
+
+def run_task(file: Path, index: int) -> set[str]:
+    """Run one task of SWEEP/slurm/NUMBER/tasks.json, and return the states of its points."""
+    job, tasks = read_tasks(file)
+    refuse(index not in range(len(tasks)), f"{file} has {len(tasks)} tasks, and no task {index}")
+    folder, states = file.resolve().parents[2], set()
+    runner = Runner(job, folder, quiet=False)
+    with signals.deferred():
+        for number, unit in enumerate(tasks[index], start=1):
+            runner.announce(number, len(tasks[index]), unit)
+            if unit.wanted_by(Manifest.read(folder)):
+                options = as_queued(unit.point.options, unit.fingerprints)
+                states.add(runner.run(unit, resolve(None, options, COMMANDS[job].options)).state)
+    with suppress(ConfigError, OSError):  # `sweep --status` would say what is wrong.
+        _summarise_if_last(folder)
+    return states
+
+
+def _summarise_if_last(folder: Path) -> None:
+    manifest, written = Manifest.read(folder), None
+    places = [point_folder(folder, point) for point in manifest.points] if manifest else []
+    if all((each / SUMMARY).exists() or (each / FAILURE).exists() for each in places):
+        # Two tasks can end together, and the table of the one that looked first must not stand.
+        while (now := SweepResult.read(folder)).counts != written:
+            now.write_table(folder)
+            written = now.counts

@@ -6,13 +6,15 @@ It imports no JAX, so that a task can requeue itself while it is still starting.
 import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 import bnn_equiv
-from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.errors import ConfigError, refuse
 from bnn_equiv.config.sweep import SlurmOptions, minutes
 
 SCRIPT, TASKS = "sweep.sbatch", "tasks.json"
@@ -30,10 +32,9 @@ def array_limit(usual: int = 1001) -> int:
     return min(map(int, found), default=usual)
 
 
-def queue(script: Path) -> str:
-    """Return the job's number. The script's folder becomes the job's, and its logs go there."""
-    text = script.read_text(errors="surrogateescape")
-    printed = _sbatch(text, "--parsable", script.name, cwd=script.parent)
+def queue(script: str, folder: Path) -> str:
+    """Submit the script, which is stored in this folder, and return the job's number."""
+    printed = _sbatch(script, "--parsable", SCRIPT, cwd=folder)
     return printed.strip().rpartition("\n")[2].partition(";")[0]
 
 
@@ -47,13 +48,7 @@ def _sbatch(script: str, *arguments: str, cwd: Path | None = None) -> str:
     directives are given as arguments too."""
     header = takewhile(lambda line: line.startswith("#SBATCH "), script.splitlines()[1:])
     directives = [shlex.split(line)[1] for line in header]
-    try:
-        return _call("sbatch", *directives, *arguments, cwd=cwd, stdin=script)
-    except ConfigError as error:
-        if "MaxSubmit" not in error.reason:
-            raise
-        advice = "Each task of an array counts as a job, so lower max_tasks in [slurm]"
-        raise ConfigError(f"{error.reason}. {advice}", "slurm") from None
+    return _call("sbatch", *directives, *arguments, cwd=cwd, stdin=script)
 
 
 def live_tasks() -> set[tuple[Path, int]]:
@@ -63,45 +58,50 @@ def live_tasks() -> set[tuple[Path, int]]:
     return {(Path(folder), int(index)) for index, _, folder in rows if index.isdecimal()}
 
 
-def requeue_this_task() -> None:
+def requeue(number: signal.Signals, most_restarts: int = 100) -> str:
+    """Answer the signal that ends a task, and say what was done. USR1 means that the time is nearly
+    up. TERM means pre-emption, after which Slurm requeues the task by itself, or `scancel`, after
+    which it must stay away. A task that is too short for any progress must give up in the end."""
+    if number.name != "SIGUSR1" or "SLURM_ARRAY_TASK_ID" not in os.environ:
+        return ""
+    if int(os.environ.get("SLURM_RESTART_COUNT", 0)) >= most_restarts:
+        return f"After {most_restarts} restarts, submit with a longer time."
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Slurm answers a requeue with TERM.
     # The last task of an array has the array's own number, which alone would mean all of them.
-    _call("scontrol", "requeue", "{SLURM_ARRAY_JOB_ID}_{SLURM_ARRAY_TASK_ID}".format(**os.environ))
+    task = "{SLURM_ARRAY_JOB_ID}_{SLURM_ARRAY_TASK_ID}".format(**os.environ)
+    try:
+        _call("scontrol", "requeue", task)
+    except ConfigError as error:
+        return f"It is not requeued: {error.reason}. Submit the sweep again."
+    return "The task is requeued."
 
 
 def _call(*command: str, cwd: Path | None = None, stdin: str = "", seconds: int = 120) -> str:
-    environment = {k: x for k, x in os.environ.items() if not _UNHEEDED.fullmatch(k)}
+    env = {k: x for k, x in os.environ.items() if not _UNHEEDED.fullmatch(k)}
+    pipes: dict[str, Any] = {"input": stdin, "stderr": subprocess.PIPE, "errors": "surrogateescape"}
     try:
-        done = subprocess.run(
-            command,
-            input=stdin,
-            cwd=cwd,
-            env=environment,
-            capture_output=True,
-            text=True,
-            errors="surrogateescape",
-            timeout=seconds,
-        )
+        return subprocess.check_output(command, cwd=cwd, env=env, timeout=seconds, **pipes)
     except FileNotFoundError:
-        reason = f"{command[0]} is not on the PATH; run this on a cluster's login node"
-        raise ConfigError(reason, "slurm") from None
+        reason = "is not on the PATH; run this on a cluster's login node"
     except subprocess.TimeoutExpired:
-        raise ConfigError(f"{command[0]} gave no answer in {seconds} s", "slurm") from None
-    if done.returncode:
-        raise ConfigError(f"{command[0]} failed: {' '.join(done.stderr.split())}", "slurm")
-    return done.stdout
+        reason = f"gave no answer in {seconds} s"
+    except subprocess.CalledProcessError as error:
+        reason = f"failed: {' '.join(error.stderr.split())}"
+        if "MaxSubmit" in reason:
+            reason += ". Each task of an array counts as a job, so lower max_tasks in [slurm]"
+    raise ConfigError(f"{command[0]} {reason}", "slurm")
 
 
 def batch_script(cluster: SlurmOptions, tasks: int, folder: Path) -> str:
     """Write the script for a submission's folder. Paths and values are quoted, to stay text."""
-    if "\\" in str(folder) or not str(folder).isprintable():
-        reason = "Slurm cannot log to a path that has a backslash or a control character"
-        raise ConfigError(reason, "out")
+    reason = "Slurm cannot log to a path that has a backslash or a control character"
+    refuse("\\" in str(folder) or not str(folder).isprintable(), reason, "out")
     # Slurm may send the signal up to a minute earlier still, which a short limit cannot spare.
     notice = 60 if minutes(cluster.sbatch.get("time") or "0") >= 10 else 10
     throttle = f"%{cluster.max_running}" if cluster.max_running else ""
     logs = f"{str(folder).replace('%', '%%')}/task-%a.log"
     # A task is one process, and Slurm would be free to spread its cores and GPUs over nodes.
-    options = {"job-name": "bnn-equiv", "nodes": "1"} | cluster.sbatch
+    options = {"job-name": "bnn-equiv", "nodes": "1", **cluster.sbatch}
     options.pop("quiet", None)  # sbatch would not give the job's number.
     options |= {"array": f"0-{tasks - 1}{throttle}", "output": logs, "open-mode": "append"}
     options |= {"requeue": None, "signal": f"B:USR1@{notice}"}

@@ -44,10 +44,12 @@ def accepts(config, name):
 
 
 def rows_for(command):
-    """A row holds for the commands that it names, or else for those of its section."""
+    """A row holds for the commands of its section, unless it names some or excludes them."""
     for section in options.page().split("\n\nFor ")[1:]:
         for row, own in re.findall(r"^(\| `\S+`)(?: \((.*?)\))?", section, re.MULTILINE):
-            if command in (own or section.partition(".")[0]).split(", "):
+            named = command in re.findall(r"\w+", own)
+            offered = command in section.partition(".")[0].split(", ")
+            if offered and (not own or named != own.startswith("not ")):
                 yield row
 
 

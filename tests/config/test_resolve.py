@@ -73,6 +73,7 @@ def test_a_long_seed_keeps_every_digit():
         ({"quiet": "no"}, "quiet: expected true or false"),
         ({"json": 1}, "json: expected true or false"),
         ({"out": ""}, "out: expected the path"),
+        ({"out": "\ud800"}, "out: .*can't encode"),
         ({"n": 4, "alpha": 2}, "n, alpha: give one"),
         ({"p": 4, "width_ratio": 2}, "p, width_ratio: give one"),
         ({"alpha": 0.001}, "alpha: .* rounds to n = 0"),
@@ -111,7 +112,7 @@ def test_a_description_resolves_to_the_same_config():
     assert resolve(None, describe(config)) == config
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_files_are_read_however_they_were_saved(tmp_path, encoding, newline):
     file = toml(tmp_path, newline.join(["# Δ", "noise = 0.25", "n = 1e3", ""]), encoding)
@@ -129,7 +130,9 @@ def test_files_are_read_however_they_were_saved(tmp_path, encoding, newline):
         ("[model]\nd = 3", "utf-8", r"\[model\]: the file is flat"),
         ("n = 3\nalpha = 1", "utf-8", "n, alpha: give one"),
         ("d = 3\n# é", "latin-1", "line 2 is not UTF-8"),
-        ("d = 3", "utf-16-le", "line 1 is not UTF-8"),
+        ("é = 3", "cp1252", "line 1 is not UTF-8"),
+        ("", "utf-8", "the file is empty"),
+        (" \n", "utf-8-sig", "the file is empty"),
         pytest.param("#" * 2**21, "utf-8", "1 MiB", id="too large"),
     ],
 )

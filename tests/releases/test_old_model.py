@@ -16,7 +16,7 @@ from bnn_equiv.config.resolve import describe, resolve
 from bnn_equiv.model.network import Model
 from bnn_equiv.reports.series import collect, split
 from bnn_equiv.results.migrations import has_offset
-from bnn_equiv.sweeps.submission import run_task
+from bnn_equiv.sweeps.runner import run_task
 from tests.helpers import STORED
 
 RELU = {"d": 2, "p": 3, "n": 3, "activation": "relu", "quiet": True}

@@ -16,8 +16,9 @@ from bnn_equiv import ConfigError, sweep
 from bnn_equiv.config.sweep import SlurmOptions, minutes
 from bnn_equiv.results.sweep import Point, Standing
 from bnn_equiv.sweeps import points
+from bnn_equiv.sweeps.command import pack
+from bnn_equiv.sweeps.points import Unit
 from bnn_equiv.sweeps.slurm import batch_script, try_out
-from bnn_equiv.sweeps.submission import Unit, pack
 from tests.helpers import ROOT, STORED, TINY
 
 SPLIT = {"datasets_per_task": 8}

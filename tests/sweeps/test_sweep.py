@@ -108,7 +108,7 @@ def test_points_that_round_to_one_are_run_once_and_budgets_are_kept_apart():
         ("[grid]\nd = [4]\nout = 'x'", "put it at the top"),
         ("[grid]\nd = [4]\n[[points]]\nd = 5", "in both"),
         ("[grid]\nn = [4]\nalpha = [2]", "one of the two"),
-        ("job = 'tran'\n[grid]\nd = [4]", "job"),
+        ("job = 'tran'\n[grid]\nd = [4]", "sweep.toml: job: expected one of"),
         ("[grid]\nd = [4]\nnoise = [1, -1]", "at the point d = 4, noise = -1: noise: expected"),
         (
             "sampler = 'nuts'\n[grid]\nreadout = ['tanh', 'sign']",
@@ -134,6 +134,12 @@ def test_one_bad_point_stops_all_before_anything_is_run_or_written(tmp_path, ran
     assert (done.exit_code, done.stdout, ran) == (2, "", [])
     assert message in done.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_the_negative_of_a_sweeps_own_switch_is_not_handed_to_its_job():
+    found = sweep(**THEORY, grid={"alpha": [1]}, no_dry_run=False, no_overwrite=False)
+    assert found.counts == {"pending": 1}
+    assert "overwrite" not in found.manifest.points[0].options
 
 
 def test_a_users_file_is_loaded_once_for_all_points(tmp_path):
