@@ -61,7 +61,7 @@ def draw(**laws: pd.DataFrame) -> Figure:
             )
             d, ok = table["d"], table["status"] == "ok"
             rows = zip(1 / d, d * table[name], d * table[f"{name}_se"], ok, strict=True)
-            points += [Point(model, "measured", *row) for row in rows]
+            points += [Point(model, "", *row) for row in rows]
         Panel(points, "1/d", f"d × {label}", "linear", connected=False)(ax).set_xlim(left=0)
         legend = ax.get_legend()
         legend.remove()  # It would cover the points.

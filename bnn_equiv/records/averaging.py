@@ -118,12 +118,6 @@ def widened(estimate: Estimate, error: float) -> Estimate:
     return Estimate(value, math.hypot(estimate.se, error), (value - below, value + above))
 
 
-def _stretched(estimate: Estimate, se: float) -> Estimate:
-    """Give an estimate this standard error, and scale its interval by the same factor."""
-    reach = se / estimate.se * (np.array(estimate.interval) - estimate.value)
-    return Estimate(estimate.value, se, (estimate.value + reach).tolist())
-
-
 def with_unseen(estimate: Estimate, count: int, size: float = 1) -> Estimate:
     """Widen the mean of `count` values for a rare kind that differs from them by about `size`. By
     the rule of three, its share may be 3/count though none was seen."""
@@ -161,12 +155,17 @@ class Safeguards(NamedTuple):
         if column in self.tails:
             found = with_tail(found, len(values), self.tails[column])
         if column in self.tied:
-            found = with_unseen(
-                found, len(values) + (Scatter(*pilot).size if pilot else 0), self.tied[column]
-            )
+            count = len(values) + (Scatter(*pilot).size if pilot else 0)
+            found = with_unseen(found, count, self.tied[column])
         if 0 < found.se < (least := self.rounding * abs(found.value)):
-            found = _stretched(found, least)
+            reach = least / found.se * (np.array(found.interval) - found.value)
+            found = Estimate(found.value, least, (found.value + reach).tolist())
         return widened(found, self.biases.get(column, 0))
+
+    def averages(self, rows: pd.DataFrame, columns: Mapping[str, str]) -> dict[str, Estimate]:
+        """Average each column over the datasets that have it, if two do, and give it its key."""
+        kept = {k: x for k, x in columns.items() if x in rows and rows[x].count() >= 2}
+        return {k: self.average(rows[x].dropna().to_numpy(), x, len(rows)) for k, x in kept.items()}
 
 
 NO_SAFEGUARDS = Safeguards()
@@ -186,25 +185,10 @@ def failed(records: pd.DataFrame) -> np.ndarray:
     if terms := [name for name in select(records, DETAIL) if parse(name).name in TERMS]:
         missing.loc[~records[CHECKED], terms] = False
     if EXTENDED in records:
-        missing.loc[records[EXTENDED] == 0, [*select(records, DETAIL), *_bounds(records)]] = False
+        bounds = "_free_entropy_lower", "_free_entropy_upper"
+        optional = [k for k in numbers if parse(k).role == DETAIL or k.endswith(bounds)]
+        missing.loc[records[EXTENDED] == 0, optional] = False
     return missing.any(axis=1).to_numpy()
-
-
-def _bounds(records: pd.DataFrame) -> list[str]:
-    ends = "_free_entropy_lower", "_free_entropy_upper"
-    return [name for name in select(records, ESTIMATE) if name.endswith(ends)]
-
-
-def _averages(
-    usable: pd.DataFrame, columns: Mapping[str, str], safeguards: Safeguards
-) -> dict[str, Estimate]:
-    """Average each column over the datasets that have it, if two do, and give it its key."""
-    values = {key: usable[x].dropna().to_numpy() for key, x in columns.items() if x in usable}
-    return {
-        key: safeguards.average(x, columns[key], len(usable))
-        for key, x in values.items()
-        if len(x) >= 2
-    }
 
 
 def estimates(records: pd.DataFrame, safeguards: Safeguards = NO_SAFEGUARDS) -> dict[str, Estimate]:
@@ -214,7 +198,7 @@ def estimates(records: pd.DataFrame, safeguards: Safeguards = NO_SAFEGUARDS) -> 
         return {}
     terms = variance_terms(usable)
     names = {name: name for name in (*select(records, ESTIMATE), *terms)}
-    return _averages(usable.join(terms), names, safeguards)
+    return safeguards.averages(usable.join(terms), names)
 
 
 def variance_terms(records: pd.DataFrame) -> pd.DataFrame:
@@ -240,27 +224,24 @@ def path(
 
     def at_node(k: int) -> dict[str, Estimate]:
         columns = {x: detail(f"node{k}", x) for x in ("free_entropy", *TERMS)}
-        found = _averages(usable, columns, safeguards)
+        found = safeguards.averages(usable, columns)
         if EXTENDED in usable and "free_entropy" in found:
             column = columns["free_entropy"]
             anchored = _anchored(usable[column], usable["glm_free_entropy"])
             found["free_entropy"] = widened(anchored, safeguards.biases.get(column, 0))
         return found
 
-    ends = [
-        _averages(usable, {"free_entropy": f"{x}_free_entropy"}, safeguards)
-        for x in ("network", "glm")
-    ]
-    points = [ends[0], *map(at_node, range(1, len(nodes) + 1)), ends[1]]
+    network, glm, _ = side_names("free_entropy")
+    first, last = (safeguards.averages(usable, {"free_entropy": x}) for x in (network, glm))
+    points = [first, *map(at_node, range(1, len(nodes) + 1)), last]
     return [{"t": t} | point for t, point in zip([0.0, *nodes, 1.0], points, strict=True)]
 
 
 def _anchored(some: pd.Series, every: pd.Series) -> Estimate:
     """Average a column that only some datasets have, as a complete one plus their difference."""
     gaps = some - every
-    spread = (
-        (gaps - gaps.mean()).fillna(0) * len(gaps) / math.sqrt(gaps.count() ** 2 - gaps.count())
-    )
+    pairs = gaps.count() * (gaps.count() - 1)
+    spread = (gaps - gaps.mean()).fillna(0) * len(gaps) / math.sqrt(pairs)
     return average((every + gaps.mean() + spread).to_numpy())
 
 
@@ -270,13 +251,8 @@ def learning_curve(
     """Give the errors and free entropies at each number of samples. The last is the run's own."""
     usable = records[~failed(records)]
     names = [name for quantity in ("error", "free_entropy") for name in side_names(quantity)]
-    curve = [
-        {"n": n}
-        | _averages(
-            usable, {x: x if n == sizes[-1] else detail(f"n{n}", x) for x in names}, safeguards
-        )
-        for n in sizes
-    ]
+    columns = {n: {x: x if n == sizes[-1] else detail(f"n{n}", x) for x in names} for n in sizes}
+    curve = [{"n": n} | safeguards.averages(usable, columns[n]) for n in sizes]
     return curve if len(usable) >= 2 else []
 
 

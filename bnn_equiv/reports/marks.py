@@ -8,22 +8,22 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count, cycle
+from itertools import cycle
 from textwrap import fill
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
+from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, ScalarFormatter
-from matplotlib.transforms import offset_copy
+from matplotlib.transforms import Bbox, offset_copy
 from scipy.sparse.csgraph import connected_components
 
-from bnn_equiv.reports.comparisons import Scaling
 from bnn_equiv.reports.quantities import FIRST_ORDER, label_of
+from bnn_equiv.reports.series import Scaling
 from bnn_equiv.reports.text import joined
 
 NETWORK, GLM, GAMP, THEORY = "#0072B2", "#D55E00", "#009E73", "#555555"
@@ -32,8 +32,6 @@ _COLOURS = NETWORK, GLM, GAMP, "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C5
 _MARKERS = "os^Dv<P>*hpd"
 _DASHES: tuple[Any, ...] = ":", (0, (8, 3)), "-.", (0, (5, 2, 1, 2, 1, 2)), "--", "-"
 _MOST_LISTED = 12
-MEASURED = "measured"
-"""This is the method of an estimate that has no side."""
 
 
 class Point(NamedTuple):
@@ -68,7 +66,7 @@ class Panel:
     connected: bool | None = None
     """Whether a line joins the measurements. By default one does if there is no other curve."""
     title: str = ""
-    scalings: Sequence[Scaling] = ()
+    fits: Sequence[Scaling] = ()
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -89,54 +87,52 @@ class Panel:
     def __call__(self, ax: Axes) -> Axes:
         table = self.table
         measured, lines = table[table.dashes == ""], table[table.dashes != ""]
-        models = [*dict.fromkeys([*measured.model, *filter(None, lines.model)])]
-        methods = [*dict.fromkeys(measured.method)]
         curves = lines[lines.y != math.inf]
-        by, connected = "model" if len(models) > 1 else "method", self.connected
-        colours = _palette(models if by == "model" else methods or filter(None, curves.method), by)
-        connected = curves.x.isna().all() if connected is None else connected
-        joins = cycle(("-", ":", "-.", "--") if connected and _is_numeric(measured.x) else ["none"])
-        looks: dict[str, dict[str, Any]] = {
-            method: {"marker": marker, "linestyle": dashes, "linewidth": 0.9}
-            for method, marker, dashes in zip(methods, cycle(_MARKERS), joins)
-        }
-        ax.set_yscale(self.yscale)
-        ax.set_ymargin(0.1)
-
-        series = [rows for _, rows in measured.groupby(["model", "method"], sort=False)]
-        # The legend lists each series, or else the models and the methods apart.
-        simple = by == "method" or len(methods) == 1 or any(measured.note)
-        listed = simple and len(series) <= _MOST_LISTED
-        if any(measured.opened):
-            ax.plot([], [], "o", color=THEORY, fillstyle="none", label="open: the other sign")
-        for rows, shift in zip(series, _shifts(series, self.yscale), strict=True):
-            first = rows.iloc[0]
-            needless = first.method == MEASURED and (
-                first.model or first.note or not any(lines.method)
-            )
-            method = "" if needless or first.method == first.x else first.method
-            name = joined(method, first.model, "negative" if first.negative else "")
-            style = {"color": colours[first[by]]} | looks[first.method]
-            style |= {"markersize": 3, "capsize": 0, "elinewidth": 0.5} if len(rows) > 16 else {}
-            label = {"label": joined(name, first.note, by=": ") if listed else None}
-            for opened, own in rows.groupby("opened"):
-                shown = {"fillstyle": "none"} if opened else label
-                points(ax, own.x, own.y, own.se, own.reliable, shift, **style | shown)
-        named = {*measured.model} if listed else ()
-        unlisted = [x for x in colours if by == "model" and x not in named and x[:1] != "_"]
-        for model in unlisted[:: math.ceil(len(unlisted) / _MOST_LISTED) or 1]:
-            ax.plot([], [], color=colours[model], linewidth=5, label=model or "others")
-        for method in () if listed else methods:
-            ax.plot([], [], color=colours.get(method, THEORY), ms=5, label=method, **looks[method])
+        models = [*measured.model, *filter(None, lines.model)]
+        methods = [*measured.method] or [*filter(None, curves.method)]
+        by = "model" if len({*models}) > 1 else "method"
+        colours = _palette(models if by == "model" else methods, by)
+        connected = curves.x.isna().all() if self.connected is None else self.connected
+        ax.set(yscale=self.yscale, ymargin=0.1)
+        _measurements(ax, measured, by, colours, connected, beside=any(lines.method))
         _lines(ax, lines, by, colours)
-
-        places = (table if measured.empty else measured).x.dropna()
-        label_x(ax, self.x, places, self.xscale)
+        label_x(ax, self.x, (table if measured.empty else measured).x.dropna(), self.xscale)
         signed = any(table.negative | table.opened)
         ax.set_ylabel(f"|{self.ylabel}|" if signed else self.ylabel, parse_math=False)
         if self.title:
             ax.set_title(self.title, fontsize="medium")
-        return finish(ax, above=any(measured.note))
+        return finish(ax)
+
+
+def _measurements(
+    ax: Axes, table: pd.DataFrame, by: str, colours: dict[str, Any], connected: bool, beside: bool
+) -> None:
+    """The legend lists each series, or else the models and the methods apart. A series that has no
+    name gets one only `beside` named lines."""
+    joins = cycle(("-", ":", "-.", "--") if connected and _is_numeric(table.x) else ["none"])
+    looks: dict[str, dict[str, Any]] = {
+        method: {"marker": marker, "linestyle": dashes, "linewidth": 0.9}
+        for method, marker, dashes in zip(table.method.unique(), cycle(_MARKERS), joins)
+    }
+    series = [rows for _, rows in table.groupby(["model", "method"], sort=False)]
+    listed = (by == "method" or len(looks) == 1 or any(table.note)) and len(series) <= _MOST_LISTED
+    if any(table.opened):
+        ax.plot([], [], "o", color=THEORY, fillstyle="none", label="open: the other sign")
+    for rows, shift in zip(series, _shifts(series, ax.get_yscale()), strict=True):
+        first = rows.iloc[0]
+        name = joined(first.method, first.model, "negative" * bool(first.negative))
+        label = joined(name, first.note, by=": ") or "measured" * beside
+        style = {"color": colours[first[by]]} | looks[first.method]
+        style |= {"markersize": 3, "capsize": 0, "elinewidth": 0.5} if len(rows) > 16 else {}
+        for opened, own in rows.groupby("opened"):
+            shown = {"fillstyle": "none"} if opened else {"label": label if listed else None}
+            points(ax, own.x, own.y, own.se, own.reliable, shift, **style | shown)
+    unlisted = [x for x in colours if by == "model" and not (listed and x in {*table.model})]
+    for model in unlisted[:: math.ceil(len(unlisted) / _MOST_LISTED) or 1]:
+        if not model.startswith("_"):
+            ax.plot([], [], color=colours[model], linewidth=5, label=model or "others")
+    for method in () if listed else looks:
+        ax.plot([], [], color=colours.get(method, THEORY), ms=5, label=method, **looks[method])
 
 
 def _lines(ax: Axes, lines: pd.DataFrame, by: str, colours: dict[str, Any]) -> None:
@@ -150,16 +146,13 @@ def _lines(ax: Axes, lines: pd.DataFrame, by: str, colours: dict[str, Any]) -> N
     for rows, *others in (each for each in alike.values() if each[0].y.notna().any()):
         first = rows.iloc[0]
         colour = THEORY if others else colours.get(first[by], THEORY)
-        style = {"linestyle": first.dashes, "linewidth": 0.8}
-        if label := first.note or first.method:
-            free = [x for x in (first.dashes, *_DASHES) if x not in taken.values()] or _DASHES
-            style = {
-                "linestyle": taken.setdefault(label, free[0]),
-                "linewidth": 1.2,
-                "label": label,
-            }
+        if not (label := first.note or first.method):
+            _line(ax, rows, colour, linestyle=first.dashes, linewidth=0.8)
+            continue
+        free = [x for x in (first.dashes, *_DASHES) if x not in taken.values()] or _DASHES
+        style = {"linestyle": taken.setdefault(label, free[0]), "linewidth": 1.2, "label": label}
         _line(ax, rows, colour, **style)
-        if label and (by == "model" or first.note):  # The last of a label is the legend's.
+        if by == "model" or first.note:  # The last of a label is the legend's.
             ax.plot([], [], color=THEORY, **style)
 
 
@@ -203,12 +196,10 @@ def _shifts(series: Sequence[pd.DataFrame], scale: str, step: float = 5) -> list
     near = (pairs.y_x - pairs.y_y).abs() <= pairs.se_x + pairs.se_y + marker
     meets = np.eye(len(series), dtype=bool)
     meets[pairs.k_x[near], pairs.k_y[near]] = True
-    slots = np.zeros(len(series), int)
-    for k, others in enumerate(meets):
-        slots[k] = next(x for x in count() if x not in slots[:k][others[:k]])
     # Each crowd is centred on its place, and is at most four steps wide.
-    widest = pd.Series(slots).groupby(connected_components(meets)[1]).transform("max")
-    return [*(step * (slots - widest / 2) * 4 / widest.clip(lower=4))]
+    crowds = pd.Series(0, range(len(series))).groupby(connected_components(meets)[1])
+    width = crowds.transform("size") - 1
+    return [*(step * (crowds.cumcount() - width / 2) * 4 / width.clip(lower=4))]
 
 
 def points(
@@ -221,10 +212,9 @@ def points(
     if bad.any():
         size = 2.4 * style.get("markersize", 5)
         drawn += ax.plot(x[bad], y[bad], "kx", markersize=size, zorder=5, label="unreliable")
+    moved = offset_copy(ax.transData, ax.get_figure(root=True), shift, units="points")
     for each in drawn if shift else ():
-        each.set_transform(
-            offset_copy(ax.transData, ax.get_figure(root=True), shift, units="points")
-        )
+        each.set_transform(moved)
 
 
 def _text(place: Any) -> str:
@@ -248,8 +238,9 @@ def styles() -> Iterator[tuple[str, str]]:
     return zip(cycle(_COLOURS), cycle(_MARKERS))
 
 
-def draw(panels: Sequence[Panel], target: Axes | Figure | None) -> Axes:
-    """Draw the first panel on given axes, or all of them on a figure, and return the first axes."""
+def draw(panels: Sequence[Panel], target: Axes | Figure | None, title: str) -> Axes:
+    """Draw the first panel on given axes, or all of them on a figure under the title. Return the
+    first axes. A $ in the user's text must not start mathematics."""
     if target is None:
         from matplotlib import pyplot  # Only here: writing a file must not start a window system.
 
@@ -260,6 +251,8 @@ def draw(panels: Sequence[Panel], target: Axes | Figure | None) -> Axes:
     down, (width, height) = math.ceil(len(panels) / across), (5, 3.8) if across > 1 else (6.4, 4.2)
     target.set_size_inches(width * across, height * down)
     target.set_layout_engine("constrained")
+    lines = (fill(line, round(12 * width * across)) for line in title.splitlines())
+    target.suptitle("\n".join(lines), fontsize="medium", parse_math=False)
     first, *_ = (panel(target.add_subplot(down, across, k + 1)) for k, panel in enumerate(panels))
     return first
 
@@ -285,9 +278,9 @@ def label_x(ax: Axes, key: str, values: Iterable[Any], scale: str | None = None)
             ax.xaxis.set_minor_locator(NullLocator())
 
 
-def finish(ax: Axes, *, above: bool = False, **legend: Any) -> Axes:
-    """Tidy the axes and add the legend, which has the measurements first and each label once. A
-    long one goes `above` the axes, where it covers no point, unless it would crowd them out."""
+def finish(ax: Axes, **place: Any) -> Axes:
+    """Tidy the axes and add the legend, which has the measurements first and each label once.
+    Unless it is given a `place`, it goes above the axes if it would cover any points inside."""
     ax.spines[["top", "right"]].set_visible(False)
     if isinstance(numbers := ax.yaxis.get_major_formatter(), ScalarFormatter):
         numbers.set_useOffset(False)
@@ -296,13 +289,23 @@ def finish(ax: Axes, *, above: bool = False, **legend: Any) -> Axes:
     pairs = zip((fill(name, letters) for name in names), handles, strict=True)
     if not (entries := dict(sorted(pairs, key=lambda x: not isinstance(x[1], tuple)))):
         return ax
-    width = max(map(len, entries)) / letters
-    across = max(1, min(3, int(1 / width)))
-    height = sum(name.count("\n") + 1 for name in entries) / across
-    if not legend and (above or len(entries) > 9 or width > 0.9) and height <= 16:
-        legend = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": across}
-    drawn = ax.legend(entries.values(), entries, frameon=False, fontsize="small", **legend)
-    drawn.set_in_layout("bbox_to_anchor" in legend)
-    for text in drawn.get_texts():
-        text.set_parse_math(False)  # A $ in the user's text must not start mathematics.
+
+    def legend(**place: Any) -> Bbox:
+        with rc_context({"text.parse_math": False}):
+            drawn = ax.legend(entries.values(), entries, frameon=False, fontsize="small", **place)
+        drawn.set_in_layout("bbox_to_anchor" in place)
+        return drawn.get_window_extent()
+
+    ax.autoscale_view()
+    paths: list[Any] = [(x, x.get_path()) for x in ax.lines]
+    paths += [(x, path) for x in ax.collections for path in x.get_paths()]
+    box, marks = legend(**place), (x.get_transform().transform_path(path) for x, path in paths)
+    width, height = box.width / ax.bbox.width, box.height / ax.bbox.height
+    across = min(max(int(1 / width), 1), 3)
+    covers = width > 0.9 or any(x.intersects_bbox(box, filled=False) for x in marks)
+    if covers and not place and height / across < 1:  # A higher one would crowd the axes out.
+        box = legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=across)
+        pad = 72 * (box.y1 - ax.bbox.y1) / ax.figure.dpi + 4
+        side: Any = "left" if ax.get_title("left") else "center"
+        ax.set_title(ax.get_title(side), loc=side, pad=pad, fontsize="medium")
     return ax

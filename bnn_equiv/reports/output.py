@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -14,16 +15,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bnn_equiv.config.commands import IMAGE_FORMATS, TABLE_FORMATS, ReportConfig
-from bnn_equiv.config.errors import ConfigError, SaveError
+from bnn_equiv.config.errors import ConfigError, SaveError, refuse
 from bnn_equiv.config.resolve import describe, resolve
-from bnn_equiv.reports import presets, series, tables, text
-from bnn_equiv.reports.comparisons import Scaling, differences
+from bnn_equiv.reports import plots, series, tables, text
 from bnn_equiv.reports.marks import Panel, draw
 from bnn_equiv.reports.quantities import look_up
-from bnn_equiv.reports.series import Entry, Source
+from bnn_equiv.reports.series import Entries, Scaling, Source
 from bnn_equiv.results import files
 from bnn_equiv.results.result import Result
 
+MARK = "bnn_equiv report"
+"""Every file of a report says this, and so may be replaced by the next."""
 _OTHER_FORMATS = {"jpg", "jpeg", "eps", "ps", "tif", "tiff", "gif", "html", "txt", "xlsx", "json"}
 
 
@@ -34,6 +36,7 @@ class Report(Result):
     rows: text.Rows
     """These are the cells of the rounded tables."""
     drawings: dict[str, list[Panel]]
+    title: str
     scalings: list[Scaling]
     pairs: list[dict[str, Any]]
     files: Sequence[str] = ()
@@ -61,14 +64,13 @@ class Report(Result):
     def figure(self, *names: str) -> Figure:
         """Draw these figures, or all, as the panels of one."""
         panels = [panel for name in names or self.drawings for panel in self.drawings[name]]
-        draw(panels, figure := Figure())
+        draw(panels, figure := Figure(), self.title)
         return figure
 
     def plot(self, ax: Axes | Figure | None = None) -> Axes:
         """Draw the first figure."""
-        if not self.drawings:
-            raise ConfigError("these results allow no figure", "figure")
-        return draw(next(iter(self.drawings.values()))[:1], ax)
+        refuse(not self.drawings, "these results allow no figure", "figure")
+        return draw(next(iter(self.drawings.values()))[:1], ax, self.title)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a file or a folder, as `out` would have."""
@@ -86,10 +88,9 @@ def report(*results: Source, **options: Any) -> Report:
     config = resolve(None, options, ReportConfig)
     entries, notes = series.collect(results)
     for option in "group_by", "x":
-        for key in series.names_in(getattr(config, option)):
-            series.check_key(entries, key, option)
-    drawings = presets.drawings(entries, config, notes)
-    scalings = [each for drawn in drawings.values() for panel in drawn for each in panel.scalings]
+        series.known_keys(entries, getattr(config, option), option)
+    drawings = plots.drawings(entries, config, notes)
+    scalings = [each for drawn in drawings.values() for panel in drawn for each in panel.fits]
     if unreliable := sum(not entry.reliable for entry in entries):
         notes.append(f"{unreliable:,} of the results are unreliable: marked, and in no fit.")
     notes += [f"{each.name}: {note}" for each in scalings for note in each.notes]
@@ -102,15 +103,16 @@ def report(*results: Source, **options: Any) -> Report:
         config=describe(config),
         rows=rows,
         drawings=drawings,
+        title=plots.what_is_fixed(entries),
         scalings=[each for each in scalings if each.law],
-        pairs=[*differences(entries, config.x, config.group_by)],
+        pairs=[*series.differences(entries, config.x, config.group_by)],
     )
     if config.out is None:
         return made
     return replace(made, files=_write(made, config.out, overwrite=config.overwrite))
 
 
-def _tabulated(entries: Sequence[Entry], config: ReportConfig) -> tuple[pd.DataFrame, text.Rows]:
+def _tabulated(entries: Entries, config: ReportConfig) -> tuple[pd.DataFrame, text.Rows]:
     """Give all numbers with the keys that tell the results apart, and the table that is printed."""
     varied = [key for key in series.varying(entries) if key not in ("d", "p", "n", "seed")]
     keys = [k for k in ("d", "p", "n", *varied) if any(k in entry.keys for entry in entries)]
@@ -125,7 +127,10 @@ def _tabulated(entries: Sequence[Entry], config: ReportConfig) -> tuple[pd.DataF
     limits = (f"theory_{x}{each.name}" for each in chosen for x in ("", "perceptron_"))
     shown = [*(each.key for each in chosen), *limits]
     asked = {config.x, *(key for each in entries for key in each.swept)}
-    keys = [key for key in keys if key not in ("quadratic_alpha", "width_ratio") or key in asked]
+    hidden = {"quadratic_alpha", "width_ratio"} - asked
+    if all(each.side not in ("", "test") for each in chosen):  # Each column names its predictor.
+        hidden |= {"method", "bayes"}
+    keys = [key for key in keys if key not in hidden]
     return records, tables.of_several(records, keys, [k for k in shown if k not in keys])
 
 
@@ -147,11 +152,11 @@ def _write(report: Report, out: str | os.PathLike[str], *, overwrite: bool) -> l
         if file.exists() and not (file.is_file() and (overwrite or _is_ours(file))):
             reason = f"{file} is there already, and no report wrote it"
             raise ConfigError(reason, "out", "overwrite")
-    if kind in IMAGE_FORMATS and not report.drawings:
-        raise ConfigError("these results allow no figure; write a table", "out")
+    no_figure = kind in IMAGE_FORMATS and not report.drawings
+    refuse(no_figure, "these results allow no figure; write a table", "out")
 
     figure, csv = cache(report.figure), files.to_csv(report.records)
-    written = {"md": text.markdown(report.rows), "csv": csv, "tex": text.latex(report.rows)}
+    written = {"md": _markdown(report.rows), "csv": csv, "tex": _latex(report.rows)}
     contents = {}
     for file, figures in names.items():
         kind = file.suffix[1:].lower()
@@ -166,16 +171,40 @@ def _write(report: Report, out: str | os.PathLike[str], *, overwrite: bool) -> l
 
 
 def _image(figure: Figure, kind: str) -> bytes:
-    metadata = {"Software" if kind == "png" else "Creator": text.MARK}
+    metadata = {"Software" if kind == "png" else "Creator": MARK}
     # Journals ask for embedded TrueType fonts.
     with matplotlib.rc_context({"pdf.fonttype": 42}):
         figure.savefig(image := io.BytesIO(), format=kind, dpi=200, metadata=metadata)
     return image.getvalue()
 
 
+def _markdown(rows: text.Rows) -> str:
+    head, *body = ([re.sub(r"([\\`*_\[\]<>|&~$!])", r"\\\1", x) for x in row] for row in rows)
+    lines = head, ["---"] * len(head), *body
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n<!-- {MARK} -->\n"
+
+
+def _latex(rows: text.Rows) -> str:
+    """Return a tabular that needs no LaTeX package. Only numbers are set as mathematics."""
+    signs = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    signs |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    signs |= {"[": "{[}", "*": "{*}"} | {each: f"\\{each}" for each in "&%$#_{}"}
+
+    def typeset(cell: str) -> str:
+        escaped = cell.translate(str.maketrans(signs))
+        if not re.fullmatch(r"(-?[\d.]+(e[-+]\d+)?%?( ± | to |$))+", cell):
+            return escaped
+        powers = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", escaped)
+        return "${}$".format(powers.replace("±", r"\pm").replace(" to ", "$ to $"))
+
+    head, *body = (" & ".join(map(typeset, row)) + r" \\" for row in rows)
+    lines = [f"% {MARK}", rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}", r"\hline", head, r"\hline"]
+    return "\n".join([*lines, *body, r"\hline", r"\end{tabular}", ""])
+
+
 def _is_ours(file: Path) -> bool:
     """Tell whether a report wrote it. A table with the user's text around it is the user's."""
-    content, mark, kind = file.read_bytes(), text.MARK.encode(), file.suffix[1:].lower()
+    content, mark, kind = file.read_bytes(), MARK.encode(), file.suffix[1:].lower()
     if kind == "csv":
         return content.partition(b"\n")[0].endswith(b",status,source\r")
     if kind == "md":

@@ -1,11 +1,12 @@
 """The registry of quantities: what each is called, whose it is, and which theories give it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
-from bnn_equiv.config.errors import ConfigError, suggestion
+from bnn_equiv.config.errors import ConfigError, refuse, suggestion
 from bnn_equiv.config.model import ProblemOptions
+from bnn_equiv.config.options import Options
 from bnn_equiv.config.sampling import GIVEN, HERMITE_OVERLAPS, PRIOR, TEACHER
 from bnn_equiv.data.sheet import listed
 from bnn_equiv.records.columns import of_start
@@ -32,6 +33,7 @@ STARTS = {
     of_start(PRIOR): "from the prior",
     of_start(GIVEN): "from given weights",
 }
+BAYES_AXIS = "mean squared Bayes error"
 
 
 class Wording(NamedTuple):
@@ -45,12 +47,10 @@ class Wording(NamedTuple):
 
 # A label that is not given here is made from the key.
 _LABELS = {
-    "error": Wording("Bayes error", axis="test error"),
-    "gibbs_error": Wording("Gibbs error", axis="Gibbs test error"),
+    "error": Wording("Bayes error", axis="mean squared test error"),
+    "errors": Wording(axis="mean squared error"),
+    "gibbs_error": Wording(axis="mean squared Gibbs error"),
     "excess": Wording("  above Bayes"),
-    "excess_error": Wording(column="excess"),
-    "network_free_entropy": Wording(column="network f"),
-    "free_entropy_gap": Wording(column="f gap"),
     "free_entropy_lower": Wording("  lower bound"),
     "free_entropy_upper": Wording("  upper bound"),
     "free_entropy_variance": Wording("  Var(ln Z/n)"),
@@ -61,21 +61,16 @@ _LABELS = {
     "glm_log_evidence": Wording("ln Z of the GLM"),
     "glm_log_evidence_lower": Wording("ln Z of the GLM, from below"),
     "log_bayes_factor": Wording("ln Bayes factor", "ln Bayes factor", "ln Bayes factor"),
-    "log_likelihood": Wording(axis="test log-likelihood"),
     "noise": Wording("noise variance, in your units", axis="noise Δ"),
     "test_error": Wording("held-out squared error"),
-    "test_misclassification": Wording("held-out misclassification", "misclassification"),
+    "test_misclassification": Wording("held-out misclassification"),
     "test_coverage": Wording("held-out coverage of 95% intervals"),
-    "test_gibbs_error": Wording("held-out Gibbs error", "Gibbs error"),
-    "test_bias": Wording("  its bias", "bias"),
+    "test_gibbs_error": Wording("held-out Gibbs error"),
+    "test_bias": Wording("  its bias"),
     "test_variance": Wording("  its variance"),
-    "test_log_likelihood": Wording("held-out log-likelihood per row", "log-likelihood"),
-    "preoutput_distance": Wording(column="distance"),
-    "remainder_distance": Wording(column="of the remainder"),
+    "test_log_likelihood": Wording("held-out log-likelihood per row"),
     "overlap_self": Wording("self overlap", axis="self overlap"),
     "overlap_cross": Wording("cross overlap", axis="cross overlap"),
-    "gamp_overlap": Wording("GAMP overlap"),
-    "gamp_error": Wording("GAMP error"),
     "random_features_error": Wording("error of random features"),
     "random_features_free_entropy": Wording("their free entropy"),
     "specialised_unit_overlap": Wording("its overlap"),
@@ -86,7 +81,6 @@ _LABELS = {
     "distances": Wording(axis="distance or error"),
     "evidence": Wording(axis="ln Z"),
     "terms": Wording(axis="terms of df/dt, nats a sample"),
-    "errors": Wording(axis="error"),
     "hermite": Wording(axis="Hermite overlaps"),
     "d": Wording(axis="inputs d"),
     "p": Wording(axis="width p"),
@@ -96,6 +90,15 @@ _LABELS = {
     "width_ratio": Wording(axis="p/d"),
     "t": Wording(axis="t   (0: network, 1: GLM)"),
 }
+
+
+def label_of(key: str) -> Wording:
+    capitals = {"glm": "GLM", "gamp": "GAMP", "gibbs": "Gibbs"}
+    given, plain = _LABELS.get(key, Wording()), " ".join(capitals.get(x, x) for x in key.split("_"))
+    column = re.sub("^theory ", "predicted " if "_gap" in key else "replica ", plain)
+    row = DISTANCES.get(key, plain)
+    axis = f"gap in {plain.removesuffix(' gap')}" if key.endswith("_gap") else row
+    return Wording(given.row or row, given.column or column, given.axis or axis)
 
 
 class Theory(NamedTuple):
@@ -131,13 +134,12 @@ TRANSITIONS = {
 }
 
 
-def label_of(key: str) -> Wording:
-    given, plain = _LABELS.get(key, Wording()), key.replace("_", " ")
-    source = "predicted " if "_gap" in key else "replica "
-    column = re.sub("^theory ", source, plain).replace("glm ", "GLM ")
-    row = DISTANCES.get(key, plain)
-    axis = f"gap in {plain.removesuffix(' gap')}" if key.endswith("_gap") else row
-    return Wording(given.row or row, given.column or column, given.axis or axis)
+def problem_options(result: Result) -> dict[str, Any]:
+    """Give the stored options of its teacher and student, with the types that a config has."""
+    names = ProblemOptions.by_name().keys() - Options.by_name()
+    return {
+        k: tuple(x) if isinstance(x, list) else x for k, x in result.config.items() if k in names
+    }
 
 
 def is_matched(result: Result) -> bool:
@@ -145,19 +147,19 @@ def is_matched(result: Result) -> bool:
     # Two functions of the user's may share a name, but only a different teacher has fingerprints.
     if any(name.startswith("teacher_") for name in result.fingerprints):
         return False
-    options: Any = {k: tuple(x) if isinstance(x, list) else x for k, x in result.config.items()}
-    may_differ = any(name.startswith("teacher_") or name == "temperature" for name in options)
-    return not (may_differ and ProblemOptions.model_construct(**options).mismatched)
+    may_differ = any(name.startswith("teacher_") or name == "temperature" for name in result.config)
+    return not (may_differ and ProblemOptions.model_construct(**problem_options(result)).mismatched)
 
 
-def predictors(result: Result) -> dict[str, str]:
-    """Label each predictor of `train`, by the beginning of its estimates' names."""
-    labels = {name: name.replace("_", " ") for name in (*result.plan["methods"], "zero")}
-    if "bayes" not in result.plan:
-        return labels
-    if "data" in result.config:  # The user's data has no teacher to be optimal for.
-        return {"network": "network"} | labels
-    return {"network": "Bayes" if is_matched(result) else "posterior mean"} | labels
+def sides(result: Result) -> dict[str, str]:
+    """Label those whose estimates a result may hold, by the beginning of the estimates' names."""
+    if result.command != "train":
+        return {"network": "network", "glm": "GLM", "test": "network, held out"} | STARTS
+    optimal = "Bayes" if is_matched(result) else "posterior mean"
+    # The user's data has no teacher to be optimal for.
+    labels = {"network": "network" if "data" in result.config else optimal}
+    labels |= {name: name.replace("_", " ") for name in (*result.plan["methods"], "zero")}
+    return labels | {"test": labels[result.plan["methods"][0]]}
 
 
 def starts_of(result: Result) -> dict[str, str]:
@@ -165,12 +167,12 @@ def starts_of(result: Result) -> dict[str, str]:
     return {start: label for start, label in STARTS.items() if start in result.diagnostics}
 
 
-def sides(result: Result) -> dict[str, str]:
-    """Label those whose estimates a result may hold, by the beginning of the estimates' names."""
-    if result.command == "train":
-        labels = predictors(result)
-        return labels | {"test": labels[result.plan["methods"][0]]}
-    return {"network": "network", "glm": "GLM", "test": "network, held out"} | STARTS
+def members(result: Result, y: str, held: Container[str]) -> list[str]:
+    """List those of the keys `held` that y stands for: itself, a group's members, or that of each
+    side. In `train`, the sides `zero` and `test` are a baseline and the first method again."""
+    left_out = ("zero", "test") if result.command == "train" else ()
+    keys = GROUPS.get(y) or [f"{side}_{y}" for side in sides(result) if side not in left_out]
+    return [y] if y in held else [key for key in keys if key in held]
 
 
 class Quantity(NamedTuple):
@@ -182,34 +184,26 @@ class Quantity(NamedTuple):
     """The key without its side, which is also its key in a theory."""
 
 
-def look_up(results: Sequence[Result], keys: Sequence[str]) -> list[Quantity]:
-    """A key without a side, such as `error`, stands for each side that has it, and a group for its
-    members. With no key, the main estimate is taken."""
+def look_up(results: Sequence[Result], ys: Sequence[str]) -> list[Quantity]:
+    """Give all that these names stand for in any result or, with none, the main estimate."""
     measured = dict.fromkeys(name for each in results for name in each.estimates)
     numbers = {k for each in results for k, x in each.theory.items() if isinstance(x, int | float)}
     known = {*measured, *numbers, *(f"theory_{name}" for name in numbers)}
-    everyone = sorted({"theory", *(side for each in results for side in sides(each))}, key=len)
     main = "free_entropy_gap", "error_gap", "test_error", "log_evidence", *DISTANCES, "error"
-    found: list[str] = []
-    for key in keys or [name for name in (*main, *measured) if name in (measured or numbers)][:1]:
-        # In `train`, these two are a baseline and the first method again.
-        members = [name for name in GROUPS.get(key, ()) if name in measured] or [
-            f"{side}_{key}"
-            for each in results
-            for side in sides(each)
-            if f"{side}_{key}" in each.estimates
-            and not (each.command == "train" and side in ("zero", "test"))
-        ]
-        if key not in known and not members:
-            hint = suggestion(key, known) or f" They have: {listed(measured or sorted(numbers))}."
-            raise ConfigError(f"the results have no estimate {key!r}.{hint}", "y")
-        found += [key] if key in measured else members or [key]
-    if not found:
-        raise ConfigError("the results have no estimates", "y")
+    ys = ys or [name for name in (*main, *measured) if name in (measured or numbers)][:1]
+    refuse(not ys, "the results have no estimates", "y")
+    keys: list[str] = []
+    for y in ys:
+        found = [key for each in results for key in members(each, y, measured)]
+        if not found and y not in known:
+            hint = suggestion(y, known) or f" They have: {listed(measured or sorted(numbers))}."
+            raise ConfigError(f"the results have no estimate {y!r}.{hint}", "y")
+        keys += found or [y]
+    everyone = {"theory", *(side for each in results for side in sides(each))}
 
     def parsed(key: str) -> Quantity:
         whole = f"network_{key}" if key == "log_evidence" else key
-        side = next((x for x in reversed(everyone) if whole.startswith(f"{x}_")), "")
+        side = max((x for x in everyone if whole.startswith(f"{x}_")), key=len, default="")
         return Quantity(key, side, whole.removeprefix(f"{side}_") if side else key)
 
-    return list(map(parsed, dict.fromkeys(found)))
+    return list(map(parsed, dict.fromkeys(keys)))

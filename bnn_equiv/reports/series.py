@@ -1,24 +1,26 @@
-"""Finds the results that a report is made from, and sorts them into series."""
+"""Series of results: how a report finds them, sorts them, and compares those of one series."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import combinations, compress
+from itertools import chain, groupby, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bnn_equiv.config.errors import ConfigError, suggestion
+from bnn_equiv.config.errors import ConfigError, refuse, suggestion
 from bnn_equiv.config.model import ProblemOptions
 from bnn_equiv.config.options import BUDGET, CIRCUMSTANCES, FUNCTIONS, RATIOS, TABLES
 from bnn_equiv.config.sample import OF_TABLES
-from bnn_equiv.records.averaging import Estimate, average
-from bnn_equiv.records.columns import diagnostic
+from bnn_equiv.records.averaging import Estimate, average, widened, with_unseen
+from bnn_equiv.records.columns import DIAGNOSTIC, LABEL, select
+from bnn_equiv.records.power_law import PowerLaw, fit_power_law
 from bnn_equiv.reports.text import cell
 from bnn_equiv.reports.theory import points_of
 from bnn_equiv.results.checkpoint import CHECKPOINT
@@ -28,6 +30,9 @@ from bnn_equiv.results.sweep import FINISHED, MANIFEST, TABLE, SweepResult, poin
 
 Source = Any
 """A result, a sweep's result, the folder of either, a folder of such folders, or a list of them."""
+Keys = str | Sequence[str] | None
+_NEVER_SPLIT = {*BUDGET, "seed", "first_dataset"}
+_OF_PROBLEM = {*ProblemOptions.model_fields, *OF_TABLES, "model", "weights"}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -85,18 +90,14 @@ class Entry(Result):
         return self.status == "ok"
 
     @cached_property
-    def mixing(self) -> dict[str, dict[str, Estimate]]:
-        """By stage, each diagnostic's mean over datasets. The records are read only once."""
+    def mixing(self) -> dict[str, Estimate]:
+        """By column, the mean of each diagnostic that several datasets have."""
         records = self.records if self.command == "sample" else self.whole().records
+        columns = {k: records[k].dropna().to_numpy() for k in select(records, DIAGNOSTIC)}
+        return {k: average(x) for k, x in columns.items() if len(x) > 1}
 
-        def mean(column: str, stored: float) -> Estimate:
-            values = records[column].dropna().to_numpy() if column in records else np.empty(0)
-            return average(values) if len(values) > 1 else Estimate(stored, 0.0)
 
-        return {
-            stage: {name: mean(diagnostic(stage, name), x) for name, x in found.items()}
-            for stage, found in self.diagnostics.items()
-        }
+Entries = Sequence[Entry]
 
 
 def collect(source: Source) -> tuple[list[Entry], list[str]]:
@@ -104,6 +105,7 @@ def collect(source: Source) -> tuple[list[Entry], list[str]]:
     notes: list[str] = []
     unique: dict[str, Entry] = {}
     found = list(_entries(source, notes))
+    refuse(not found, " ".join(["there is no finished result to report on.", *notes]))
     # Runs that differ in their budget alone share datasets, and must not count twice in a fit.
     for entry in found:
         problem = {k: x for k, x in entry.config.items() if k not in BUDGET + CIRCUMSTANCES}
@@ -112,26 +114,25 @@ def collect(source: Source) -> tuple[list[Entry], list[str]]:
             unique[name] = entry
     if len(unique) < len(found):
         notes.append(f"{len(found) - len(unique)} results repeat a longer run, and are left out.")
-    if not unique:
-        raise ConfigError(" ".join(["there is no finished result to report on.", *notes]))
     for key in *FUNCTIONS, *TABLES:
-        own = [x for x in unique.values() if key in x.fingerprints and key in x.keys]
-        _name_by_values(own, key)
+        _name_by_values(
+            [x for x in unique.values() if key in x.fingerprints and key in x.keys], key
+        )
     return list(unique.values()), notes
 
 
-def _name_by_values(entries: list[Entry], key: str) -> None:
-    """Give a function or table one name wherever it was found, and two different ones two."""
+def _name_by_values(entries: Entries, key: str) -> None:
+    """Give a function or table one name wherever it was found, and two different ones two. A
+    channel's values move with the noise, and a table's with the choice of its columns. Where those
+    differ, only the name is left to go by."""
+    choice = "target", "columns", "drop"
+    moves_with = {"readout": ("noise",), "data": choice, "predict": choice}.get(key, ())
     kinds: list[Entry] = []
 
     def same(a: Entry, b: Entry) -> bool:
-        # A channel's values move with the noise, and then only its name is left to go by.
-        if key == "readout" and a.keys[key] == b.keys[key] and a.keys["noise"] != b.keys["noise"]:
-            return True
-        # So do a table's, with the choice of its columns.
-        if key in ("data", "predict") and a.keys[key] == b.keys[key] and _choice(a) != _choice(b):
-            return True
-        return same_values(a.fingerprints[key], b.fingerprints[key])
+        moved = any(a.config.get(k) != b.config.get(k) for k in moves_with)
+        by_name = moved and a.keys[key] == b.keys[key]
+        return by_name or same_values(a.fingerprints[key], b.fingerprints[key])
 
     for entry in entries:
         if kind := next((each for each in kinds if same(each, entry)), None):
@@ -140,10 +141,6 @@ def _name_by_values(entries: list[Entry], key: str) -> None:
         if any(each.keys[key] == entry.keys[key] for each in kinds):
             entry.keys[key] += f" #{len(kinds) + 1}"
         kinds.append(entry)
-
-
-def _choice(entry: Entry) -> list[Any]:
-    return [entry.config.get(name) for name in ("target", "columns", "drop")]
 
 
 def _entries(source: Source, notes: list[str]) -> Iterator[Entry]:
@@ -180,8 +177,7 @@ def _of_path(path: Path, notes: list[str]) -> Iterator[Entry]:
     elif (path / CHECKPOINT).exists():
         notes.append(f"The run in {path} is unfinished, and is left out.")
     elif inner := [x for name in (RESULT, MANIFEST, CHECKPOINT) for x in path.glob(f"*/{name}")]:
-        for each in sorted({file.parent for file in inner}):
-            yield from _of_path(each, notes)
+        yield from _entries(sorted({file.parent for file in inner}), notes)
     else:
         raise ConfigError(f"{path} holds no result" if path.exists() else f"{path}: no such folder")
 
@@ -199,22 +195,55 @@ def _of_sweep(sweep: SweepResult, notes: list[str]) -> Iterator[Entry]:
         notes.append(f"Not all points of {sweep.folder or 'the sweep'} are finished: {states}.")
 
 
-_SIZES = {
-    "d": (1, 0, 0),
-    "alpha": (-1, 0, 1),
-    "width_ratio": (-1, 1, 0),
-    "n": (0, 0, 1),
-    "p": (0, 1, 0),
-    "quadratic_alpha": (-2, 0, 1),
-}
-"""Each size or ratio, as powers of d, p and n."""
-_NEVER_SPLIT = {*BUDGET, "seed", "first_dataset"}
-_METHOD = {"chains", "draws", "warmup", "rungs", "test_points", "step_size", "leapfrog_steps"}
-_METHOD |= {"t_nodes", "estimator", "precision", "tempering", "sampler"}
+def names_in(keys: Keys) -> list[str]:
+    """Split keys at their commas, but not at one in an observable's index such as `Q[0,1]`."""
+    parts = re.split(r",(?![^[]*])", keys) if isinstance(keys, str) else keys or ()
+    return [each.strip().replace("-", "_") for each in parts]
 
-_OF_PROBLEM = {*ProblemOptions.model_fields, *OF_TABLES, "model", "weights"}
 
-Keys = str | Sequence[str] | None
+def known_keys(entries: Entries, keys: Keys, option: str) -> list[str]:
+    """Give the keys that an option names, and refuse one that no result has."""
+    known = {name for entry in entries for name in entry.keys}
+    for key in (key for key in names_in(keys) if key not in known):
+        hint = f" They vary in: {', '.join(varying(entries)) or 'nothing'}."
+        raise ConfigError(
+            f"the results have no key {key!r}.{suggestion(key, known) or hint}", option
+        )
+    return names_in(keys)
+
+
+def varying(entries: Entries) -> list[str]:
+    """List the keys that differ between results. One that some commands lack does not count."""
+    mixed = len({entry.command for entry in entries}) > 1
+    keys = dict.fromkeys(k for each in entries for k in each.keys if k in _OF_PROBLEM or not mixed)
+    ignored = {None} if mixed else set()
+    return [key for key in keys if len({each.keys.get(key) for each in entries} - ignored) > 1]
+
+
+def choose_x(entries: Entries, x: str | None, preferred: Sequence[str]) -> str:
+    """Return `x` if it is given, or else a key that varies: one that was swept if there is any,
+    and among those a preferred one."""
+    if given := known_keys(entries, x, "x"):
+        refuse(len(given) > 1, "the x axis shows one key", "x")
+        return given[0]
+    own = [key for key in varying(entries) if key not in _NEVER_SPLIT]
+    own = [key for each in entries for key in each.swept if key in own] or own
+    numeric = (k for k in own if all(isinstance(e.keys.get(k), int | float) for e in entries))
+    return next(chain((key for key in preferred if key in own), numeric, own, preferred))
+
+
+def other_keys(entries: Entries, x: str | None) -> list[str]:
+    """List the keys that vary besides x. The sizes are fixed by d and one form each of n and p,
+    so we take the forms that make the fewest series. Where x is such a form, d is one more."""
+    forms = [["alpha", "n", "quadratic_alpha"], ["width_ratio", "p"]]
+    choices = [["d", *each] if x in each else each for each in forms]
+    choices = choices if "d" in (x, *chain(*choices)) else [["d"], *choices]
+    counts = {k: len({e.keys[k] for e in entries if k in e.keys}) for k in chain(*choices)}
+    sizes = [min((k for k in each if k != x), key=counts.__getitem__) for each in choices]
+    # A noise that each run chose follows from its other options.
+    chosen = ["noise"] * all("noise" in entry.estimates for entry in entries)
+    found, skipped = varying(entries), {"d", *chain(*forms), *_NEVER_SPLIT, *chosen, x}
+    return [key for key in sizes if key in found] + [key for key in found if key not in skipped]
 
 
 class Series(NamedTuple):
@@ -223,68 +252,27 @@ class Series(NamedTuple):
     """Ascending, if they are numbers."""
     entries: list[Entry]
 
-    def having(self, estimate: str) -> "Series":
-        kept = [estimate in each.estimates for each in self.entries]
-        return Series(self.label, self.x[kept], [*compress(self.entries, kept)])
 
-
-def names_in(keys: Keys) -> list[str]:
-    """Split keys at their commas, but not at one in an observable's index such as `Q[0,1]`."""
-    parts = re.split(r",(?![^[]*])", keys) if isinstance(keys, str) else keys or ()
-    return [each.strip().replace("-", "_") for each in parts]
-
-
-def varying(entries: Sequence[Entry]) -> list[str]:
-    """List the keys that differ between results. One that some commands lack does not count."""
-    mixed = len({entry.command for entry in entries}) > 1
-    keys = dict.fromkeys(k for each in entries for k in each.keys if k in _OF_PROBLEM or not mixed)
-    ignored = {None} if mixed else set()
-    return [key for key in keys if len({each.keys.get(key) for each in entries} - ignored) > 1]
-
-
-def choose_x(entries: Sequence[Entry], x: str | None, preferred: Sequence[str]) -> str:
-    """Return `x` if it is given, or else a key that varies: one that was swept if there is any,
-    and among those a preferred one."""
-    if x is not None:
-        return check_key(entries, x, "x")
-    own = [key for key in varying(entries) if key not in _NEVER_SPLIT]
-    swept = dict.fromkeys(key for each in entries for key in each.swept if key in own)
-    own = list(swept) or own
-    numeric = [k for k in own if all(isinstance(e.keys.get(k), int | float) for e in entries)]
-    candidates = [key for key in preferred if key in own] + numeric + own
-    return candidates[0] if candidates else preferred[0]
-
-
-def check_key(entries: Sequence[Entry], key: str, option: str) -> str:
-    known, key = {name for entry in entries for name in entry.keys}, key.strip().replace("-", "_")
-    if key not in known:
-        hint = (
-            suggestion(key, known) or f" They vary in: {', '.join(varying(entries)) or 'nothing'}."
-        )
-        raise ConfigError(f"the results have no key {key!r}.{hint}", option)
-    return key
-
-
-def split(entries: Sequence[Entry], x: str, group_by: Keys = None) -> list[Series]:
+def split(entries: Entries, x: str, group_by: Keys = None) -> list[Series]:
     """Unless `group_by` says otherwise, every other key that varies makes series of its own."""
-    if any(x not in entry.keys for entry in entries):
-        raise ConfigError(f"not all of the results have the key {x!r}", "x")
-    if group_by is None:
-        keys = _other_keys(entries, x)
-    else:
-        keys = [check_key(entries, key, "group_by") for key in names_in(group_by)]
-    groups: dict[tuple[Any, ...], list[Entry]] = {}
-    for entry in sorted(entries, key=lambda e: [_order(e.keys.get(key)) for key in (*keys, x)]):
-        groups.setdefault(tuple(entry.keys.get(key) for key in keys), []).append(entry)
-    return [
-        Series(_label(own[0], keys), _axis([each.place(x) for each in own]), own)
-        for own in groups.values()
-    ]
+    refuse(any(x not in e.keys for e in entries), f"not all of the results have the key {x!r}", "x")
+    keys = known_keys(entries, group_by, "group_by") or other_keys(entries, x)
+
+    def order(entry: Entry) -> list[tuple[bool, Any]]:
+        values = map(entry.keys.get, (*keys, x))
+        return [(False, v) if isinstance(v, int | float) else (True, str(v)) for v in values]
+
+    found = []
+    for _, (*own,) in groupby(sorted(entries, key=order), lambda entry: order(entry)[:-1]):
+        places = [each.place(x) for each in own]
+        numeric = all(isinstance(v, int | float) and not isinstance(v, bool) for v in places)
+        found.append(Series(_label(own[0], keys), np.array(places, float if numeric else str), own))
+    return found
 
 
-def labels(entries: Sequence[Entry]) -> list[str]:
+def labels(entries: Entries) -> list[str]:
     """Label each result by what tells it from the others."""
-    keys = _other_keys(entries, None) or [k for k in varying(entries) if k in _NEVER_SPLIT]
+    keys = other_keys(entries, None) or [k for k in varying(entries) if k in _NEVER_SPLIT]
     return [_label(entry, keys) for entry in entries]
 
 
@@ -292,36 +280,90 @@ def _label(entry: Entry, keys: Sequence[str]) -> str:
     return ", ".join(f"{key} = {shown}" for key in keys if (shown := cell(entry.keys, key)))
 
 
-def mixes_problems(entries: Sequence[Entry], x: str) -> list[str]:
-    """List the keys besides x in which the models of a series differ."""
-    return [key for key in _other_keys(entries, x) if key not in _METHOD]
+class Scaling(NamedTuple):
+    """The power law that was fitted to a series, and any warnings about the fit."""
+
+    quantity: str
+    x: str
+    series: str
+    law: PowerLaw | None
+    notes: list[str]
+
+    @classmethod
+    def of(cls, label: str, entries: Entries, key: str, x: str) -> "Scaling":
+        """Unreliable and exact results stay out of the fit."""
+        used = [each for each in entries if each.reliable and each.estimates[key].se > 0]
+        values, errors = ([each.estimates[key][k] for each in used] for k in ("value", "se"))
+        law, notes = fit_power_law([each.place(x) for each in used], values, errors), []
+        if law is None:
+            notes = ["no exponent, as too few reliable points are told from 0."]
+            return cls(key, x, label, law, notes if x in varying(entries) else [])
+        if law.p_value is not None and law.p_value < 0.01:
+            notes.append(
+                f"no power law fits (P = {law.p_value:.1g}); its exponent is a mean slope."
+            )
+        if keys := other_keys(entries, x):
+            notes.append(f"the fit joins results that differ in {', '.join(keys)}.")
+        for ratio in (key for key in RATIOS if key not in varying(entries)):
+            true = sorted(each.place(ratio) for each in entries if ratio in each.keys)
+            if true and np.ptp(true) > 1e-9:
+                notes.append(
+                    f"whole sizes make {ratio} range from {true[0]:.4g} to {true[-1]:.4g}."
+                )
+        if len({(each.keys["seed"], each.keys.get("first_dataset")) for each in used}) < len(used):
+            notes.append("some results share a seed, and the fit takes them as independent.")
+        return cls(key, x, label, law, notes)
+
+    @property
+    def name(self) -> str:
+        return f"{self.quantity} at {self.series}" if self.series else self.quantity
+
+    @property
+    def summary(self) -> str:
+        if (law := self.law) is None:
+            return "no fit"
+        if law.p_value is None:
+            return f"exponent {law.exponent}, from two points"
+        return f"exponent {law.exponent}, χ²/dof {law.chi2:.1f}/{law.dof}, P = {law.p_value:.2g}"
 
 
-def _other_keys(entries: Sequence[Entry], x: str | None) -> list[str]:
-    """List the keys that vary besides x. Any three independent sizes fix the rest, so we take the
-    three that make the fewest series."""
-    found = varying(entries)
-
-    def clutter(keys: tuple[str, ...]) -> tuple[int, int]:
-        groups = {tuple(entry.keys.get(key) for key in keys) for entry in entries}
-        return len(groups), sum(key in found for key in keys)
-
-    own = [x] if x in _SIZES else []
-    bases = [
-        keys
-        for keys in combinations([key for key in _SIZES if key != x], 3 - len(own))
-        if np.linalg.matrix_rank([_SIZES[key] for key in (*keys, *own)]) == 3
-    ]
-    sizes = [key for key in min(bases, key=clutter) if key in found]
-    # A noise that each run chose follows from its other options.
-    chosen = ["noise"] * all("noise" in entry.estimates for entry in entries)
-    return sizes + [key for key in found if key not in {*_SIZES, *_NEVER_SPLIT, *chosen, x}]
-
-
-def _order(value: Any) -> tuple[bool, Any]:
-    return (False, value) if isinstance(value, int | float) else (True, str(value))
+def differences(entries: Entries, x: str | None, by: Keys) -> Iterator[dict[str, Any]]:
+    """Give each score at one value of x less that at the one before, among the reliable results of
+    each command. A hard test row is hard at every point of a sweep. So a difference that is taken
+    row by row is often many times sharper than either score."""
+    asked = set(names_in(x) + names_in(by))
+    scored = [each for each in entries if {"data", "predict"} <= each.fingerprints.keys()]
+    for command in "sample", "train":
+        own = [e for e in scored if e.command == command and e.reliable and asked <= e.keys.keys()]
+        if len(own) < 2:
+            continue
+        axis = choose_x(own, x, ["p"])
+        for series in split([each for each in own if axis in each.keys], axis, by):
+            for (a, before), (b, after) in pairwise((e, _row_scores(e)) for e in series.entries):
+                same_rows = min(len(before), len(after)) > 1 and before[LABEL].equals(after[LABEL])
+                if same_rows and a.keys[axis] != b.keys[axis]:
+                    ends = {"from": a.keys[axis], "to": b.keys[axis]}
+                    changes = dict(_changes(before, after, a, b))
+                    yield {"x": axis, "series": series.label, **ends, "estimates": changes}
 
 
-def _axis(values: list[Any]) -> np.ndarray:
-    numeric = all(isinstance(x, int | float) and not isinstance(x, bool) for x in values)
-    return np.array(values, float if numeric else str)
+def _row_scores(entry: Entry) -> pd.DataFrame:
+    result = entry.whole()
+    if entry.command == "train":
+        return result.records
+    if result.draws is None or "held_out" not in result.draws:
+        return pd.DataFrame()
+    return result.draws["held_out"].to_dataset().to_dataframe().rename(columns={"y": LABEL})
+
+
+def _changes(a: pd.DataFrame, b: pd.DataFrame, *entries: Entry) -> Iterator[tuple[str, Estimate]]:
+    """The rows share their chains, so the chains' noise is added to the spread between rows."""
+    scores = "_error", "_bias", "_variance", "_log_likelihood", "_misclassification"
+    for name in (k for k in a if k in b and k.endswith(scores) and np.isfinite(b[k] - a[k]).all()):
+        # A score that changes by no more than its rounding has not changed.
+        changes = np.where(np.isclose(b[name], a[name], rtol=1e-8, atol=0), 0.0, b[name] - a[name])
+        if name.endswith("_misclassification") and not changes.any():
+            yield name, with_unseen(average(changes), len(changes))
+        else:
+            noises = (each.monte_carlo_se.get(name, 0.0) for each in entries)
+            yield name, widened(average(changes), math.hypot(*noises))

@@ -1,6 +1,6 @@
 """The table of each command: its title, its blocks of lines, and its status."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import pandas as pd
 
@@ -10,7 +10,7 @@ from bnn_equiv.data.sheet import listed
 from bnn_equiv.records.averaging import TERMS, Estimate
 from bnn_equiv.records.columns import EXCESS
 from bnn_equiv.reports import theory
-from bnn_equiv.reports.quantities import STARTS, is_matched, label_of, predictors, starts_of
+from bnn_equiv.reports.quantities import STARTS, is_matched, label_of, sides, starts_of
 from bnn_equiv.reports.text import (
     Rows,
     Values,
@@ -55,26 +55,30 @@ def table(result: Result) -> str:
         return "\n".join(_sweep(result))
     others = {"sample": _sample, "theory": theory.table, "train": _train, "gep": _gep}
     blocks = others.get(result.command, _compare)(result)
-    return f"{paragraphs([[title(result)], *blocks])}\nstatus: {result.status}"
+    return (
+        f"{paragraphs([[title(result.config, result.command)], *blocks])}\nstatus: {result.status}"
+    )
 
 
-def title(result: Result) -> str:
-    """Describe the problem in a line, and in a second what is unusual about it."""
-    config, model = result.config, result.config.get("model")
-    if model == "committee":
+def title(config: Values, command: str) -> str:
+    """Describe a problem in a line, and in a second what is unusual about it. Options that are not
+    in `config` are left out."""
+    if (model := config.get("model")) == "committee":
         return "committee machine, K = 2"
     usual = {name: field.default for name, field in OwnDataOptions.by_name().items()}
     given = {k: x for k, x in config.items() if x != usual.get(k)}
     activation = "{activation} activation" + " at gain {gain}" * ("gain" in given)
     functions = ["noise {noise}", activation, "{readout} readout"]
     functions += ["flip {flip}"] * ("flip" in given)
-    last = _SECOND_LAYERS.get(config["second_layer"], "")
+    last = _SECOND_LAYERS.get(config.get("second_layer", ""), "")
+    sizes = ["d = {d}", "p = {p}" if "p" in config else "p/d = {width_ratio}"]
+    samples = ["n = {n}"] if "n" in config else ["α = {alpha}", "n/d² = {quadratic_alpha}"]
     heading, parts = {
         "perceptron": ("perceptron: ", [x for x in functions if x != activation]),
         "extensive": ("limit at n ~ d²: ", ["p/d = {width_ratio}", *functions, last]),
         "glm": ("GLM limit: ", functions),
-        "gep": ("", ["d = {d}, p = {p}", activation, last]),
-    }.get(model or result.command, ("", ["d = {d}, p = {p}, n = {n}", *functions, last]))
+        "gep": ("", [*sizes, activation, last]),
+    }.get(model or command, ("", [*sizes, *samples, *functions, last]))
     unusual = (f"{k.replace('_', ' ')} {{{k}}}" for k in usual if k.startswith(_UNUSUAL))
     second = joined(*sentences(given, "{weights} weights", "{depth} hidden layers", *unusual))
     return heading + joined(joined(*sentences(config, *parts)), second, by=", " if model else "\n")
@@ -87,7 +91,6 @@ def _compare(result: Result) -> Paragraphs:
         yield from _by_start(result)
     else:
         yield from _gaps(result)
-        yield _observables(result)
     heads = {"free_entropy": "f(t)", "df_dt": "df/dt"} | {key: key for key in TERMS[1:]}
     yield by_point("t", heads, ((f"{point['t']:.3g}", point) for point in result.path))
     heads = {"network_error": "network's error", "error_gap": "gap"}
@@ -98,9 +101,9 @@ def _compare(result: Result) -> Paragraphs:
     # A plan of errors alone calls `annealing` by the name of `general`, whose errors it shares.
     asked = result.config.get("estimator", "auto")
     estimator = asked if asked != "auto" and is_matched(result) else plan["estimator"]
-    method = f"{plan['sampler']} sampler, {estimator} estimator"
-    run = f"run: {len(result.records)} datasets, {method}, {_hardware(result)}"
-    yield [run, f"  chains at t = 0: {_MIXING.format(**network)}"] if "rhat" in network else [run]
+    work = f"{len(result.records)} datasets, {plan['sampler']} sampler, {estimator} estimator"
+    mixing = [f"  chains at t = 0: {_MIXING.format(**network)}"] if "rhat" in network else []
+    yield [*_run(result, work), *mixing]
 
 
 def _gaps(result: Result) -> Paragraphs:
@@ -122,6 +125,7 @@ def _gaps(result: Result) -> Paragraphs:
     shown = (k for k in ("error", "misclassification", "free_entropy") if f"network_{k}" in known)
     intervals = {key: _interval(each) for key, each in estimates.items()}
     yield by_name("95% intervals", _SIDES, {k: k.replace("_", " ") for k in shown}, intervals)
+    yield columns(_observed(result))
 
 
 def _interval(estimate: Estimate) -> str:
@@ -150,9 +154,8 @@ def _by_start(result: Result) -> Paragraphs:
         found = "", "The starts agree. ", "The starts lie on two branches. "
         branches = int(result.diagnostics.get("starts", {}).get("branches", 0))
         yield [f"{found[branches]}No Bayes error is claimed."]
-    lengths = "{warmup} transitions of warm-up and {draws} draws".format(
-        **plan["stages"]["network"]
-    )
+    stage = plan["stages"]["network"]
+    lengths = f"{stage['warmup']} transitions of warm-up and {stage['draws']} draws"
     yield [
         f"{plan['chains']} chains from each start make {lengths}",
         *(f"  {label}: {_MIXING.format(**result.diagnostics[k])}" for k, label in starts.items()),
@@ -168,7 +171,7 @@ def _sample(result: Result, most: int = 10) -> Paragraphs:
     """Only the first `most` predictions are shown."""
     config, plan, chains = result.config, result.plan, result.diagnostics["network"]
     noises = {name: f"Monte Carlo ± {se:.2g}" for name, se in result.monte_carlo_se.items()}
-    own, estimates = _observed(result), result.estimates.items()
+    own, estimates = dict(_observed(result)), result.estimates.items()
     yield columns(
         [[k if k in own else label_of(k).row, str(x), noises.get(k, "")] for k, x in estimates]
     )
@@ -184,93 +187,79 @@ def _sample(result: Result, most: int = 10) -> Paragraphs:
     work = f"{plan['chains']} chains of {plan['draws']} draws, {plan['sampler']} sampler"
     yield [
         *theory.network_limits(result.theory),
-        *_inputs(result),
-        f"run: {work}, {_hardware(result)}",
+        *_run(result, work),
         f"  worst R-hat {chains['rhat']:.3f}, fewest effective draws {chains['ess']:.0f}",
         *([f"  predicted from {config['keep_weights']} stored draws"] if "from" in config else []),
     ]
 
 
 def _train(result: Result) -> Paragraphs:
-    labels, first, on_table = predictors(result), result.plan["methods"][0], "data" in result.config
+    first, on_table = result.plan["methods"][0], "data" in result.config
+    absent = "test", "" if "bayes" in result.plan else "network"
+    labels = {side: label for side, label in sides(result).items() if side not in absent}
     heads = {
         "*_error": "test error",
         "*_gibbs_error": "Gibbs error",
         "*_misclassification": "misclassification",
         "*_excess": "excess over Bayes" if is_matched(result) else "excess over it",
-        **(
-            {"*_distance": "distance from it"} if result.plan.get("scored_by") != "distance" else {}
-        ),
+        "*_distance": "distance from it",
         f"*_minus_{first}": f"less {labels[first]}",
         "*_choices": "choices" if on_table else "median choices",
     }
+    if result.plan.get("scored_by") == "distance":  # Then the excess is that distance.
+        del heads["*_distance"]
     values = {f"{name}_error": "diverged" for name in labels} | result.estimates
     for name in result.plan["methods"]:
         found, tuned = result.diagnostics.get(name, {}), ("penalty", "learning_rate", "Q", "noise")
         values[f"{name}_choices"] = joined(*(f"{k} {found[k]:.3g}" for k in tuned if k in found))
     yield by_name("", heads, labels, values)
-    yield _observables(result)
-    rows = "test rows" if on_table else "datasets"
+    yield columns(_observed(result))
     yield [
         *sentences(result.theory, "theory: the GLM's limit is {error}"),
         *theory.network_limits(result.theory),
-        *_inputs(result),
-        f"run: {len(result.records)} {rows}, {_hardware(result)}",
+        *_run(result, f"{len(result.records)} {'test rows' if on_table else 'datasets'}"),
     ]
 
 
-def _inputs(result: Result) -> list[str]:
-    """List the table's columns that were inputs, if they have names."""
-    names = result.plan.get("inputs")
-    return [f"inputs: {listed(names, most=20)}"] if names else []
+def _observed(result: Result) -> list[tuple[str, str]]:
+    """Give the estimates that are shown under their keys: observables, overlaps and starts."""
+    own, estimates = {*result.config.get("observables", ()), *OVERLAPS}, result.estimates.items()
+    return [(k, str(x)) for k, x in estimates if k.split("[")[0] in own or k.startswith((*STARTS,))]
 
 
-def _observed(result: Result) -> list[str]:
-    """List the estimates that are shown under their keys: observables, overlaps and starts."""
-    own = {*result.config.get("observables", ()), *OVERLAPS}
-    return [k for k in result.estimates if k.partition("[")[0] in own or k.startswith((*STARTS,))]
-
-
-def _observables(result: Result) -> list[str]:
-    return columns([[key, str(result.estimates[key])] for key in _observed(result)])
-
-
-def _hardware(result: Result) -> str:
-    return (
-        f"{result.plan['precision']} on {result.environment['device']['kind']}, "
-        f"{result.timing['run_s']:.1f} s after {result.timing['compile_s']:.1f} s compiling"
-    )
+def _run(result: Result, work: str) -> Iterator[str]:
+    if names := result.plan.get("inputs"):
+        yield f"inputs: {listed(names, most=20)}"
+    device = f"{result.plan['precision']} on {result.environment['device']['kind']}"
+    seconds = "{run_s:.1f} s after {compile_s:.1f} s compiling".format(**result.timing)
+    yield f"run: {work}, {device}, {seconds}"
 
 
 def of_several(records: pd.DataFrame, keys: Sequence[str], chosen: Sequence[str] = ()) -> Rows:
     """Return a heading, then for each row its keys, its main or `chosen` columns and its status."""
-    shown = {name: label_of(name).column for name in chosen or _HEADLINES if name in records}
+    shown = [name for name in dict.fromkeys(chosen or _HEADLINES) if name in records]
     if "zero_error" in records and not chosen:
-        shown = {k: x for k, x in shown.items() if k not in ("test_error", "excess_error")}
-        shown |= _learner_columns([k for k in records if k not in _HEADLINES])
+        shown = [k for k in shown if k not in ("test_error", "excess_error")]
+        shown += _of_learners(k for k in records if k not in _HEADLINES)
     if not chosen and all(name.startswith("theory_") for name in shown):
-        more = {"theory_overlap": "overlap", "theory_free_entropy": "replica f"}
-        shown |= {name: title for name, title in more.items() if name in records}
-    names = *keys, *shown, "status"
-    rows = [[cell(row, name) for name in names] for row in records.to_dict("records")]
-    return [[*keys, *shown.values(), "status"], *rows]
+        shown += [name for name in ("theory_overlap", "theory_free_entropy") if name in records]
+    rows = [[cell(row, k) for k in (*keys, *shown, "status")] for row in records.to_dict("records")]
+    return [[*keys, *(label_of(name).column for name in shown), "status"], *rows]
 
 
 def of_differences(found: Sequence[Values]) -> list[str]:
-    of_posterior = "network_error", "test_bias", "test_gibbs_error", "test_log_likelihood"
-    heads = {name: label_of(name).column for name in of_posterior}
-    others = [k for each in found for k in each["estimates"] if k not in (*heads, "zero_error")]
-    rows = (
+    learners = _of_learners(k for each in found for k in each["estimates"] if k != "zero_error")
+    names = "test_bias", "test_gibbs_error", "test_log_likelihood", *learners
+    rows = [
         (joined("{x} = {from} to {to}".format(**x), x["series"]), x["estimates"]) for x in found
-    )
-    return by_point("paired change", heads | _learner_columns(others), rows)
+    ]
+    return by_point("paired change", {name: label_of(name).column for name in names}, rows)
 
 
-def _learner_columns(keys: Sequence[str]) -> dict[str, str]:
-    """Head a column for each error of `train`, with the network first and the baseline last."""
-    errors = [k for k in keys if k.endswith("_error") and not k.startswith(("theory_", "test_"))]
-    errors.sort(key=lambda name: (name == "zero_error", not name.startswith("network_")))
-    return {k: k.removesuffix("_error").replace("_", " ").replace("gibbs", "Gibbs") for k in errors}
+def _of_learners(keys: Iterable[str]) -> list[str]:
+    """Pick the errors of `train`, with the network first and the baseline last."""
+    errors = (k for k in keys if k.endswith("_error") and not k.startswith(("theory_", "test_")))
+    return sorted(errors, key=lambda name: (name == "zero_error", not name.startswith("network_")))
 
 
 def _sweep(sweep: SweepResult) -> Iterator[str]:

@@ -1,10 +1,8 @@
-"""What tables are made of: cells and sentences, and their layout in plain text, Markdown or LaTeX.
+"""What tables are made of: cells and sentences, and their layout in plain text.
 
-A table names all that it might show, and what a result lacks is left out here. Users' text stays
-text.
+A table names all that it might show, and what a result lacks is left out here.
 """
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import compress
@@ -14,16 +12,10 @@ import pandas as pd
 
 from bnn_equiv.records.averaging import Estimate
 
-MARK = "bnn_equiv report"
-"""Every file of a report says this, and so may be replaced by the next."""
 Values = Mapping[str, Any]
 Names = Mapping[str, str]
 """This gives keys their labels."""
 Rows = Sequence[Sequence[str]]
-
-
-class NumberCell(str):
-    """A cell that we formatted, which LaTeX sets as mathematics."""
 
 
 def cell(values: Values, key: str) -> str:
@@ -34,14 +26,12 @@ def cell(values: Values, key: str) -> str:
         return ""
     if isinstance(value, float) and pd.notna(values.get(f"{key}_se")):
         value = Estimate(value, values[f"{key}_se"])
-    if isinstance(value, Estimate):
-        return NumberCell(value)
     if not isinstance(value, float):
         return "".join(x if x.isprintable() else " " for x in str(value))
     # A predicted gap has fewer digits than a limit, as it is only the first order.
     form = ".1%" if "artefact" in key else ".4g" if "_gap" in key else ".6g"
     ends = [*filter(pd.notna, (values.get(f"{key}_lower"), values.get(f"{key}_upper")))]
-    return NumberCell(span(ends or [value], form))
+    return span(ends or [value], form)
 
 
 def span(numbers: Sequence[float], form: str) -> str:
@@ -93,28 +83,3 @@ def columns(rows: Rows) -> list[str]:
 def paragraphs(blocks: Iterable[Sequence[str]]) -> str:
     """Join blocks of lines, with an empty line between those that have any."""
     return "\n\n".join("\n".join(lines) for lines in blocks if lines)
-
-
-def markdown(rows: Rows) -> str:
-    head, *body = ([re.sub(r"([\\`*_\[\]<>|&~$!])", r"\\\1", x) for x in row] for row in rows)
-    lines = head, ["---"] * len(head), *body
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n<!-- {MARK} -->\n"
-
-
-def latex(rows: Rows) -> str:
-    """Return a tabular that needs no LaTeX package."""
-    signs = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    signs |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-    signs |= {"[": "{[}", "*": "{*}"} | {each: f"\\{each}" for each in "&%$#_{}"}
-
-    def text(cell: str) -> str:
-        if not isinstance(cell, NumberCell):
-            return cell.translate(str.maketrans(signs))
-        powers = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", cell)
-        return "${}$".format(
-            powers.replace("±", r"\pm").replace(" to ", "$ to $").replace("%", r"\%")
-        )
-
-    head, *body = (" & ".join(map(text, row)) + r" \\" for row in rows)
-    lines = [f"% {MARK}", rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}", r"\hline", head, r"\hline"]
-    return "\n".join([*lines, *body, r"\hline", r"\end{tabular}", ""])

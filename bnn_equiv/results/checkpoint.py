@@ -48,9 +48,15 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
 
 
 def read_checkpoint(folder: Path) -> Checkpoint | None:
-    file = folder / CHECKPOINT
-    if not file.exists():
+    if not (file := folder / CHECKPOINT).exists():
         return None
+
+    def revive(entry: dict[str, Any]) -> Any:
+        if _ARRAY not in entry:
+            return entry
+        kind, first, shape = entry[_ARRAY]
+        return members[kind][first : first + math.prod(shape)].reshape(shape).copy()
+
     advice = (
         "Move it away: the run then goes on from the finished result there, if there is one, or "
         "starts again"
@@ -65,7 +71,9 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
         if VERSION_KEY not in archive:
             raise ConfigError("it is another program's file; move it or choose another folder")
         check_version(int(archive[VERSION_KEY]))
-        return _decode(dict(archive))
+        members = dict(archive)
+        contents = json.loads(members["json"].tobytes(), object_hook=revive)
+        return Checkpoint(**contents | {"identity": Identity(**contents["identity"])})
 
 
 def records_to_data(records: pd.DataFrame) -> dict[str, Any]:
@@ -75,14 +83,3 @@ def records_to_data(records: pd.DataFrame) -> dict[str, Any]:
 
 def records_from_data(data: Mapping[str, Any]) -> pd.DataFrame:
     return pd.DataFrame(data["columns"], index=pd.Index(data["datasets"], name="dataset"))
-
-
-def _decode(members: Mapping[str, np.ndarray]) -> Checkpoint:
-    def revive(entry: dict[str, Any]) -> Any:
-        if _ARRAY not in entry:
-            return entry
-        kind, first, shape = entry[_ARRAY]
-        return members[kind][first : first + math.prod(shape)].reshape(shape).copy()
-
-    contents = json.loads(members["json"].tobytes(), object_hook=revive)
-    return Checkpoint(**contents | {"identity": Identity(**contents["identity"])})

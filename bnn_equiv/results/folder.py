@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bnn_equiv.config.errors import ConfigError, SaveError
+from bnn_equiv.config.errors import ConfigError, SaveError, refuse
 from bnn_equiv.config.options import Options
 from bnn_equiv.records.columns import CHECKED
 from bnn_equiv.results import files
@@ -22,13 +22,14 @@ from bnn_equiv.results.checkpoint import CHECKPOINT
 from bnn_equiv.results.migrations import KEEP_OLD_MODEL, as_made
 from bnn_equiv.results.result import HYPERPRIOR, Identity, Result, cut_to
 
-# The stored form of a result: one netCDF file, with no pickle and no code.
-
+RESULT, SUMMARY, FIGURE, PREDICTIONS = "result.nc", "result.json", "figure.png", "predictions.csv"
+Folder = str | os.PathLike[str]
 RECORDS = "estimates"
 """The records' group in a file with draws. Otherwise they are at the root."""
 
 
 def encode(result: Result) -> bytes:
+    """Give the stored form of a result: one netCDF file, with no pickle and no code."""
     records, text = result.records, result.to_json()
     rows = str(records.index.name)
     table = xr.Dataset(
@@ -36,16 +37,11 @@ def encode(result: Result) -> bytes:
         coords={rows: records.index.to_numpy(), "column": np.array(records.columns, dtype=str)},
     )
     # Every group would inherit the coordinates of the root, and ArviZ would plot along them.
-    stored = (
-        xr.DataTree(table)
-        if result.draws is None
-        else result.draws.assign({RECORDS: xr.DataTree(table)})
-    )
-    stored.attrs = {
-        files.VERSION_KEY: files.VERSION,
-        "result": text,
-        "crc32": zlib.crc32(text.encode()),
-    }
+    stored = xr.DataTree(table)
+    if result.draws is not None:
+        stored = result.draws.assign({RECORDS: stored})
+    checksum = zlib.crc32(text.encode())
+    stored.attrs = {files.VERSION_KEY: files.VERSION, "result": text, "crc32": checksum}
     # The checksums turn damage into an error instead of a wrong number.
     encoding = {
         node.path: {k: {"fletcher32": True} for k, x in node.data_vars.items() if x.ndim and x.size}
@@ -78,26 +74,13 @@ def decode(content: bytes) -> Result:
     stored = xr.load_datatree(io.BytesIO(content), engine="h5netcdf")
     text = _json(stored.attrs)
     table = stored.children.get(RECORDS, stored).to_dataset()["records"]
-    records = pd.DataFrame(
-        table.to_numpy(),
-        index=pd.Index(table[table.dims[0]].to_numpy(), name=table.dims[0]),
-        columns=table["column"].to_numpy().tolist(),
-    )
+    records = table.to_pandas().rename_axis(columns=None)
     if CHECKED in records:
         records[CHECKED] = records[CHECKED].astype(bool)
-    groups = {
-        str(k): each.to_dataset().drop_encoding()
-        for k, each in stored.children.items()
-        if k != RECORDS
-    }
+    groups = {k: x.to_dataset().drop_encoding() for k, x in stored.children.items() if k != RECORDS}
     draws = xr.DataTree.from_dict(groups) if groups else None
     result = Result.from_dict(json.loads(text), records, draws)
     return replace(result, config=as_made(result.config, result.fingerprints))
-
-
-RESULT, SUMMARY, FIGURE, PREDICTIONS = "result.nc", "result.json", "figure.png", "predictions.csv"
-
-Folder = str | os.PathLike[str]
 
 
 def load(folder: Folder) -> Result:
@@ -140,20 +123,16 @@ def earlier_result(folder: Folder | None, identity: Identity, *, overwrite: bool
         return None
     path = Path(folder).expanduser()
     files.check_writable(path)
-    present = [name for name in _files(identity.command) if (path / name).exists()]
-    if not present:
-        return None
-    # Only a result.nc that we can read proves that files of these names are ours.
-    if RESULT not in present:
-        reason = f"{path / present[0]} is not part of a result; move it or choose another folder"
-        raise ConfigError(reason, "out")
     try:
-        stored = load(path)
+        stored = load(path) if (path / RESULT).exists() else None
     except ConfigError as error:
         raise ConfigError(f"{error}; move it or choose another folder", "out") from None
-    for name in set(present) - set(_files(stored.command)):
-        raise ConfigError(f"{path / name} is not part of the result there; move it", "out")
-    if overwrite:
+    # Only a result.nc that we can read proves that files of these names are ours.
+    ours = _files(stored.command) if stored else ()
+    for file in (path / name for name in _files(identity.command) if name not in ours):
+        reason = f"{file} is not part of a result; move it or choose another folder"
+        refuse(file.exists(), reason, "out")
+    if stored is None or overwrite:
         return None
     if differences := identity.differences(Identity.of(stored)):
         raise another_problem(path, "result", differences, identity)
@@ -193,12 +172,10 @@ def save(result: Result, folder: Folder, *, overwrite: bool) -> None:
     path = Path(folder).expanduser()
     with files.held(path):
         stored = earlier_result(path, Identity.of(result), overwrite=overwrite)
-        if stored and cut_to(stored.plan) < cut_to(result.plan):
-            stored = None
-        for name, amount in _work(stored).items() if stored else ():
-            if amount > _work(result)[name]:
+        if stored and cut_to(stored.plan) >= cut_to(result.plan):
+            for name, amount in _work(stored).items():
                 reason = f"{path} holds more {name} of this problem; choose another or overwrite it"
-                raise ConfigError(reason, "out", "overwrite")
+                refuse(amount > _work(result)[name], reason, "out", "overwrite")
         try:
             _write(result, path, overwrite=overwrite)
         except OSError as error:
@@ -211,9 +188,8 @@ def _write(result: Result, path: Path, *, overwrite: bool) -> None:
     stale = overwrite and _has_our_predictions(path)
     files.replace(path / RESULT, encode(result))
     if result.command == "sample":
-        files.replace(
-            path / PREDICTIONS, pd.DataFrame(result.predictions).rename_axis("row").to_csv()
-        )
+        table = pd.DataFrame(result.predictions)
+        files.replace(path / PREDICTIONS, table.to_csv(index_label="row"))
     elif stale:
         (path / PREDICTIONS).unlink()
     result.plot(figure := Figure())
@@ -230,11 +206,8 @@ def _has_our_predictions(path: Path) -> bool:
 
 def _work(result: Result) -> dict[str, int]:
     runs = sum(result.plan.get("annealing_runs", {}).values())
-    return {
-        "datasets": len(result.records),
-        "draws": result.plan.get("draws", 0),
-        "annealing runs": runs,
-    }
+    draws = result.plan.get("draws", 0)
+    return {"datasets": len(result.records), "draws": draws, "annealing runs": runs}
 
 
 def remove_result(folder: Path) -> None:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 MANIFEST, TABLE, FAILURE = "sweep.json", "summary.csv", "failure.txt"
 POINTS, PARTS, SLURM = "points", "parts", "slurm"
 FINISHED = ("ok", "unreliable")
+_STATUSES = "failed", "unreliable", "incomplete", "ok"
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,8 @@ class Manifest:
     """By name, for every point that the sweep has ever had."""
 
     def write(self, folder: Path) -> None:
-        files.replace(
-            folder / MANIFEST, json.dumps({files.VERSION_KEY: files.VERSION} | asdict(self))
-        )
+        text = json.dumps({files.VERSION_KEY: files.VERSION} | asdict(self))
+        files.replace(folder / MANIFEST, text)
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest | None":
@@ -158,12 +158,10 @@ class SweepResult(Result):
         folder: Path | None,
         unstored: Mapping[str, Result] | None = None,
     ) -> "SweepResult":
-        states = {each.state for each in standings}
-        worst = [state for state in ("failed", "unreliable") if state in states]
-        otherwise = "ok" if states == {"ok"} else "incomplete"
+        states = {x.state if x.state in _STATUSES else "incomplete" for x in standings}
         return cls(
             command="sweep",
-            status=worst[0] if worst else otherwise,
+            status=min(states, key=_STATUSES.index, default="incomplete"),
             warnings=_warnings(standings),
             records=files.frame(list(map(_row, standings)), ("status", "point")),
             config={"job": manifest.job} | ({} if folder is None else {"out": str(folder)}),
@@ -212,9 +210,8 @@ class SweepResult(Result):
             if stored is not None and not overwrite and stored.points != self.manifest.points:
                 raise ConfigError(f"{path / MANIFEST} lists another sweep", "out", "overwrite")
             self.manifest.write(path)
-            for point in self.manifest.points:
-                if point.name in self.results:
-                    self.results[point.name].save(point_folder(path, point), overwrite=overwrite)
+            for name, result in self.results.items():
+                result.save(path / POINTS / name, overwrite=overwrite)
             self.write_table(path)
 
     def plot(self, ax: "Axes | Figure | None" = None) -> "Axes":

@@ -386,4 +386,4 @@ def test_the_learning_curve_shows_both_starts_and_both_theories():
     assert {"from the teacher", "from the prior", "replica formula"} <= names
     drawn = lines(ax)["n ~ d² theory"]
     assert drawn.tolist() == [[8, pytest.approx(solve(2, gain=2)["error"])]]
-    assert ax.get_ylabel() == "test error"
+    assert ax.get_ylabel() == "mean squared test error"

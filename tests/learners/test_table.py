@@ -122,7 +122,7 @@ def test_a_sweep_over_the_width_meets_the_quadrature_with_paired_differences(tmp
     assert paired["se"] == pytest.approx(np.hypot((wide - narrow).sem(), noise))
     assert paired["se"] < result.estimates["network_error"].se / 5
     assert change["estimates"]["nngp_error"] == {"value": 0, "se": 0}
-    assert [ax.get_ylabel() for ax in report.figure("learners").axes][1] == "Gibbs test error"
+    assert report.figure("learners").axes[1].get_ylabel() == "mean squared Gibbs error"
 
 
 @pytest.mark.parametrize("grid", [{"prior_variance": [1, 2]}, {"drop": ["age", "dose"]}])

@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from matplotlib.path import Path
 
 import bnn_equiv
 from bnn_equiv import ConfigError, report
 from bnn_equiv.records.averaging import Estimate
+from bnn_equiv.reports.marks import Panel, Point, draw
 from bnn_equiv.reports.series import Entry
 from tests.helpers import STORED
 from tests.reports.test_command import bars, legend, made_up
@@ -114,7 +116,7 @@ def test_a_sweep_of_sample_shows_the_test_error_against_the_width():
     ]
     for made in report(swept(results, "p")), report(results, x="p", figure="error"):
         ax = drawn(made, next(iter(made.drawings)))
-        assert (ax.get_xlabel(), ax.get_ylabel()) == ("width p", "test error")
+        assert (ax.get_xlabel(), ax.get_ylabel()) == ("width p", "mean squared test error")
         assert bars(ax.containers[0])[0] == pytest.approx([0.5, 0.25])
     assert [*report(results).drawings] == ["error", "evidence", "diagnostics"]
 
@@ -135,7 +137,8 @@ def test_the_misclassification_is_drawn_and_tabulated_like_the_error(over_alpha,
 
 def test_a_table_shows_the_chosen_keys_with_their_theory(stored):
     head, row = report(stored, y="free_entropy").text().splitlines()[:2]
-    assert " ".join(head.split()) == "d p n network f GLM free entropy replica free entropy status"
+    sides = " ".join(f"{side} free entropy" for side in ("network", "GLM", "replica"))
+    assert " ".join(head.split()) == f"d p n {sides} status"
     assert str(stored.estimates["network_free_entropy"]) in row
     assert f"{stored.theory['free_entropy']:.6g}" in row
 
@@ -195,3 +198,13 @@ def test_an_entry_of_an_observable_and_a_users_text_can_be_drawn(stored):
 def test_bad_input_is_named(stored, options, message):
     with pytest.raises(ConfigError, match=message):
         report(stored, **options)
+
+
+@pytest.mark.parametrize("crowded", [False, True])
+def test_a_legend_covers_neither_a_bar_nor_the_title(crowded):
+    points = [Point("", "a method", x, x, 100.0 * crowded) for x in range(20)]
+    ax = draw([Panel(points, "x", "y", "linear", title="a title")], Figure(), "")
+    ax.figure.draw_without_rendering()
+    box, bars = ax.get_legend().get_window_extent(), ax.collections[0].get_segments()
+    assert not any(Path(ax.transData.transform(x)).intersects_bbox(box, False) for x in bars)
+    assert (box.y0 > ax.bbox.y1, box.y1 < ax.title.get_window_extent().y0) == (crowded, True)

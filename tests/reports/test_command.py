@@ -124,7 +124,7 @@ def test_the_table_names_the_estimator_that_ran(stored, asked, planned, named):
 )
 def test_only_a_teacher_like_the_student_gives_a_bayes_error(stored, teacher, fingerprints, name):
     result = replace(stored, config=stored.config | teacher, fingerprints=fingerprints, path=[])
-    assert result.plot(Figure()).get_ylabel() == name
+    assert result.plot(Figure()).get_ylabel() == f"mean squared {name}"
 
 
 def test_other_problems_get_fits_of_their_own_and_a_repeat_does_not_count_twice(stored, sizes):

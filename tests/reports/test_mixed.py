@@ -14,7 +14,7 @@ from bnn_equiv import ConfigError, report
 from bnn_equiv.config.commands import FIGURES
 from bnn_equiv.formulas.summary import summarise
 from bnn_equiv.records.averaging import Estimate
-from bnn_equiv.reports.presets import PRESETS
+from bnn_equiv.reports.plots import PRESETS
 from tests.helpers import STORED
 from tests.reports.test_command import bars, legend
 
@@ -59,7 +59,7 @@ def curves(ax):
 )
 def test_bayes_ridge_and_the_theory_have_one_colour_for_each_activation(fig, options):
     ax = report(fig, x="alpha", **options).figure().axes[0]
-    assert (legend(ax), ax.get_ylabel()) == (NAMES, "test error")
+    assert (legend(ax), ax.get_ylabel()) == (NAMES, "mean squared test error")
     points, (relu, tanh) = [each[0] for each in ax.containers], curves(ax)
     assert relu.get_color() != tanh.get_color()
     assert [x.get_color() for x in points] == [relu.get_color()] * 2 + [tanh.get_color()] * 2
@@ -169,3 +169,10 @@ def test_runs_of_one_unit_are_drawn_with_the_perceptrons_limit_and_its_jump(fig)
     jumps = [*curve[np.isnan(curve[:, 1]), 0], lines["transition"][0, 0]]
     assert jumps == pytest.approx([known["transition_alpha"]] * 2, rel=1e-6)
     assert "perceptron's limit" in report(runs).text()
+
+
+def test_a_figure_says_what_is_fixed_and_a_table_gives_the_bayes_error_no_method(fig):
+    assert report(fig).figure().get_suptitle() == "d = 16, p = 16, noise 0.1, identity readout"
+    other = replace(fig[0], config=fig[0].config | {"method": "gamp"})
+    for y, named in ("network_error", False), ("test_error", True):
+        assert ("method" in report(other, fig[1], y=y).text()) == named

@@ -49,7 +49,7 @@ def test_the_figure_draws_the_path_and_both_errors(stored):
 def test_plot_uses_the_given_axes_and_marks_an_unreliable_run(stored):
     ax = Figure().subplots()
     assert replace(stored, status="unreliable", path=[]).plot(ax) is ax
-    assert ax.get_ylabel() == "Bayes error"
+    assert ax.get_ylabel() == "mean squared Bayes error"
     assert "UNRELIABLE" in ax.get_title()
 
 
@@ -57,3 +57,11 @@ def test_a_run_without_estimates_can_still_be_shown(stored):
     empty = replace(stored, estimates={}, path=[], diagnostics={})
     assert "No estimates" in repr(empty)
     assert "not measured" in empty.plot(Figure()).get_title()
+
+
+def test_the_figure_explains_an_r_hat_that_did_not_judge_the_run():
+    fit = bnn_equiv.load(STORED.with_name("format_1_sample"))
+    apart = {"network": fit.diagnostics["network"] | {"rhat": 1.9, "error_share": 0.03}}
+    for status, explained in ("ok", True), ("unreliable", False):
+        figure = replace(fit, diagnostics=apart, status=status).plot(Figure()).figure
+        assert ("different modes" in figure.axes[1].get_title()) == explained
