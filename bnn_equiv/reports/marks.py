@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import cycle
+from itertools import count, cycle
 from textwrap import fill
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, ScalarFormatter
-from matplotlib.transforms import Bbox, offset_copy
+from matplotlib.transforms import offset_copy
 from scipy.sparse.csgraph import connected_components
 
 from bnn_equiv.reports.quantities import FIRST_ORDER, label_of
@@ -196,10 +196,12 @@ def _shifts(series: Sequence[pd.DataFrame], scale: str, step: float = 5) -> list
     near = (pairs.y_x - pairs.y_y).abs() <= pairs.se_x + pairs.se_y + marker
     meets = np.eye(len(series), dtype=bool)
     meets[pairs.k_x[near], pairs.k_y[near]] = True
+    slots = np.zeros(len(series), int)
+    for k, others in enumerate(meets):
+        slots[k] = next(x for x in count() if x not in slots[:k][others[:k]])
     # Each crowd is centred on its place, and is at most four steps wide.
-    crowds = pd.Series(0, range(len(series))).groupby(connected_components(meets)[1])
-    width = crowds.transform("size") - 1
-    return [*(step * (crowds.cumcount() - width / 2) * 4 / width.clip(lower=4))]
+    widest = pd.Series(slots).groupby(connected_components(meets)[1]).transform("max")
+    return [*(step * (slots - widest / 2) * 4 / widest.clip(lower=4))]
 
 
 def points(
@@ -246,15 +248,33 @@ def draw(panels: Sequence[Panel], target: Axes | Figure | None, title: str) -> A
 
         target = pyplot.figure()
     if isinstance(target, Axes):
-        return panels[0](target)
+        return _uncovered(panels[0](target))
     across = 2 if len(panels) == 4 else min(len(panels), 3)
     down, (width, height) = math.ceil(len(panels) / across), (5, 3.8) if across > 1 else (6.4, 4.2)
     target.set_size_inches(width * across, height * down)
     target.set_layout_engine("constrained")
     lines = (fill(line, round(12 * width * across)) for line in title.splitlines())
     target.suptitle("\n".join(lines), fontsize="medium", parse_math=False)
-    first, *_ = (panel(target.add_subplot(down, across, k + 1)) for k, panel in enumerate(panels))
+    axes = [panel(target.add_subplot(down, across, k + 1)) for k, panel in enumerate(panels)]
+    first, *_ = map(_uncovered, axes)
     return first
+
+
+def _uncovered(ax: Axes) -> Axes:
+    """Move a legend that covers any mark above the axes, unless it would crowd them out."""
+    if (legend := ax.get_legend()) is None:
+        return ax
+    ax.autoscale_view()
+    box, paths = legend.get_window_extent(), [(x.get_transform(), x.get_path()) for x in ax.lines]
+    paths += [(x.get_transform(), path) for x in ax.collections for path in x.get_paths()]
+    covers = any(to.transform_path(path).intersects_bbox(box, filled=False) for to, path in paths)
+    width, height = box.width / ax.bbox.width, box.height / ax.bbox.height
+    if (covers or width > 0.9) and height < (across := min(max(int(1 / width), 1), 3)):
+        finish(ax, loc="lower left", bbox_to_anchor=(0, 1), ncols=across)
+        if (title := ax.get_title()) and (legend := ax.get_legend()):
+            dots = legend.get_window_extent().y1 - ax.bbox.y1
+            ax.set_title(title, fontsize="medium", pad=72 * dots / ax.figure.dpi + 4)
+    return ax
 
 
 def label_x(ax: Axes, key: str, values: Iterable[Any], scale: str | None = None) -> None:
@@ -279,33 +299,15 @@ def label_x(ax: Axes, key: str, values: Iterable[Any], scale: str | None = None)
 
 
 def finish(ax: Axes, **place: Any) -> Axes:
-    """Tidy the axes and add the legend, which has the measurements first and each label once.
-    Unless it is given a `place`, it goes above the axes if it would cover any points inside."""
+    """Tidy the axes and add the legend, which has the measurements first and each label once."""
     ax.spines[["top", "right"]].set_visible(False)
     if isinstance(numbers := ax.yaxis.get_major_formatter(), ScalarFormatter):
         numbers.set_useOffset(False)
     handles, names = ax.get_legend_handles_labels()
     letters = max(round(16 * ax.bbox.width / ax.figure.dpi), 48)  # So many fit on a line.
     pairs = zip((fill(name, letters) for name in names), handles, strict=True)
-    if not (entries := dict(sorted(pairs, key=lambda x: not isinstance(x[1], tuple)))):
-        return ax
-
-    def legend(**place: Any) -> Bbox:
+    if entries := dict(sorted(pairs, key=lambda x: not isinstance(x[1], tuple))):
         with rc_context({"text.parse_math": False}):
-            drawn = ax.legend(entries.values(), entries, frameon=False, fontsize="small", **place)
-        drawn.set_in_layout("bbox_to_anchor" in place)
-        return drawn.get_window_extent()
-
-    ax.autoscale_view()
-    paths: list[Any] = [(x, x.get_path()) for x in ax.lines]
-    paths += [(x, path) for x in ax.collections for path in x.get_paths()]
-    box, marks = legend(**place), (x.get_transform().transform_path(path) for x, path in paths)
-    width, height = box.width / ax.bbox.width, box.height / ax.bbox.height
-    across = min(max(int(1 / width), 1), 3)
-    covers = width > 0.9 or any(x.intersects_bbox(box, filled=False) for x in marks)
-    if covers and not place and height / across < 1:  # A higher one would crowd the axes out.
-        box = legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=across)
-        pad = 72 * (box.y1 - ax.bbox.y1) / ax.figure.dpi + 4
-        side: Any = "left" if ax.get_title("left") else "center"
-        ax.set_title(ax.get_title(side), loc=side, pad=pad, fontsize="medium")
+            legend = ax.legend(entries.values(), entries, frameon=False, fontsize="small", **place)
+        legend.set_in_layout("bbox_to_anchor" in place)
     return ax
