@@ -144,7 +144,7 @@ def _committee() -> Formula:
 
 
 def _thresholds(solve: Callable[[], Values]) -> tuple[Values, list[Finding]]:
-    values, failure = summary.attempt(lambda _: solve(), 0)
+    values, failure = summary.attempt(solve)
     if failure:
         return {}, [alarm(f"The spinodal and the transition are left out: {failure}.")]
     return {k: x for k, x in values.items() if k != "accuracy"}, []

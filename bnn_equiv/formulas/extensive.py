@@ -6,32 +6,25 @@ a fixed point at α = r/I(e), where I is the channel's Fisher information, and t
 
     f = E∫dy Z ln Z − cost/α.
 
-Along the specialised states α first falls and then rises. A state is stable where it rises, and the
-turn is the spinodal. The equilibrium is the state with the largest f.
+Along the specialised states α first falls and then rises, and the turn is the spinodal. The
+equilibrium is the stable state with the largest f.
 """
 
 import math
 from collections.abc import Callable
 from functools import cache, cached_property, lru_cache
 from itertools import pairwise
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
 from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.formulas import fixed_points
 from bnn_equiv.formulas.degrees import Hermite
-from bnn_equiv.formulas.fixed_points import (
-    BranchValues,
-    converged,
-    distance,
-    last_fall,
-    root,
-    rounded,
-    supported,
-    with_turns,
-)
-from bnn_equiv.formulas.law import GLMLaw, predictor
-from bnn_equiv.formulas.replica import law_of
+from bnn_equiv.formulas.fixed_points import BranchValues, Curve, distance, rounded, supported
+from bnn_equiv.formulas.law import GLMLaw
+from bnn_equiv.formulas.replica import law_of, predictor
 from bnn_equiv.formulas.units import DeepUnits, EqualUnits, GaussianUnits, Layers, UnitState
 from bnn_equiv.model.activations import Activation
 from bnn_equiv.model.channels import IDENTITY, Channel
@@ -48,28 +41,25 @@ TOLERATED = 0.05
 """An error is unreliable if its range exceeds this share of its part above the noise."""
 
 
-class Found(NamedTuple):
-    """A stable state, as it is reported."""
-
-    values: BranchValues
-    profile: list[float] | None = None
-    """This is Q(v), if the last layer is Gaussian."""
-
-
 class Extensive:
     """The formula for one model. Its tables do not depend on α, and are kept for the next."""
 
-    def __init__(self, expansion: Hermite, glm: GLMLaw, layers: Layers) -> None:
-        kind = EqualUnits if layers.last in ("ones", "signs") else GaussianUnits
-        kind = DeepUnits if layers.depth > 1 else kind
-        self.expansion, self._noise = expansion, glm.noise
-        self.left_out = _outside(expansion, glm.noise, layers)
+    def __init__(
+        self, activation: Activation, gain: float, channel: Channel, noise: float, layers: Layers
+    ) -> None:
+        self.expansion, self._noise = Hermite(activation, gain), noise
+        (_, slope, curvature), rest = self.expansion.mu, self.expansion.rest
+        if noise == 0 and channel == IDENTITY and (rest or not curvature):
+            reason = "only a quadratic activation is solved without noise"
+            raise ConfigError(reason, "noise", "model")
+        glm = GLMLaw(channel, slope, curvature**2 / 2 + rest, noise)
+        self.left_out = _outside(self.expansion, noise, layers)
         """The reason, if the theory does not cover this model. It must then not be solved."""
 
         @cache
-        def tables(fine: float) -> "Branches | Unresolved":
+        def tables(fineness: float) -> "Branches | Unresolved":
             try:
-                return Branches(kind(expansion, layers, fine), glm, expansion, fine)
+                return Branches(self.expansion, glm, layers, fineness)
             except Unresolved as failure:
                 return failure
 
@@ -82,37 +72,32 @@ class Extensive:
 
     def solve(self, alpha: float) -> dict[str, Any]:
         """Return the equilibrium's values and each branch's at α = n/d², with their `accuracy`."""
-        for pair in pairwise(FINENESSES):
-            before, found = (self._at(fineness).at(alpha) for fineness in pair)
-            both = found.keys() & before.keys()
-            accuracy = max(distance(before[name].values, found[name].values) for name in both)
+        for coarse, fine in pairwise(map(self._at, FINENESSES)):
+            before, found = coarse.at(alpha), fine.at(alpha)
+            accuracy = max(distance(before[name], found[name]) for name in found if name in before)
             if accuracy <= TARGET:
                 break
-        added = self._at(pair[0]).artefacts(alpha)
-        best = max(found, key=lambda name: found[name].values["free_entropy"])
-        mended = {
-            name: {key: x - added.get(name, {}).get(key, 0) for key, x in each.values.items()}
-            for name, each in found.items()
-        }
-        shown = {name: supported(before.get(name, x).values, x.values) for name, x in found.items()}
+        mended = fine.at(alpha, mended=True)
+        best = max(found, key=lambda name: found[name]["free_entropy"])
+        shown = {name: supported(before.get(name, x), x) for name, x in found.items()}
         values = dict(shown[best])
-        if added.get(best):  # Without its artefact, another state may be the equilibrium.
-            values |= _ranges(values, max(mended.values(), key=lambda x: x["free_entropy"]))
-        if own := added.get("specialised"):
-            share = -own["error"] / (found["specialised"].values["error"] - self._noise)
+        if mended[best] != found[best]:  # Without its artefact, another state may be the best.
+            values |= _ranges(values, max(mended.values(), key=itemgetter("free_entropy")))
+        if (own := found.get("specialised")) and own != mended["specialised"]:
+            share = (mended["specialised"]["error"] - own["error"]) / (own["error"] - self._noise)
             values["specialised_artefact"] = rounded(share, 1e-3 * abs(share))
             shown["specialised"] |= _ranges(shown["specialised"], mended["specialised"])
         for name in "universal", "specialised":
             values |= {f"{name}_{k}": x for k, x in shown.get(name, {}).items()}
         del values["universal_unit_overlap"]
         finite = {key: value for key, value in values.items() if math.isfinite(value)}
-        profile = [rounded(Q, TARGET) for Q in found[best].profile or ()]
+        profile = [rounded(Q, TARGET) for Q in fine.states(alpha)[best].overlaps.by_size or ()]
         return finite | ({PROFILE: profile} if profile else {}) | {"accuracy": accuracy}
 
     def thresholds(self) -> dict[str, float]:
         """Return those of the onset, the spinodal, the transition and exact recovery that exist,
         and their `accuracy`. A jump that owes much to the artefact is left out."""
-        found = converged((self._at(fineness).thresholds() for fineness in FINENESSES), TARGET)
+        found = fixed_points.converged((self._at(x).thresholds() for x in FINENESSES), TARGET)
         accuracy = found.pop("accuracy")
         values = {f"{name}_quadratic_alpha": x for name, x in found.items()}
         if transition := values.get(key := "transition_quadratic_alpha"):
@@ -121,10 +106,13 @@ class Extensive:
             # The false solution can have a jump of its own.
             if spread > TOLERATED * (after["universal_error"] - after["error"]):
                 del values[key], values["spinodal_quadratic_alpha"]
-            elif spread:
+            elif "specialised_artefact" in after:
                 mended = self._at(FINENESSES[1]).transition(mended=True)
                 values |= _ranges({key: transition}, {key: mended})
         return values | {"accuracy": accuracy}
+
+
+formula = lru_cache(maxsize=8)(Extensive)
 
 
 def _outside(expansion: Hermite, noise: float, layers: Layers, slack: float = 1e-5) -> str | None:
@@ -160,127 +148,94 @@ def _ranges(values: BranchValues, mended: BranchValues) -> BranchValues:
 class Branches:
     """This finds the stable states with tables of one fineness."""
 
-    log_snr_range = -80.0, 80.0
-    """Where the universal state is looked for."""
+    most_log_snr = 80.0
+    """The universal state is looked for within this distance of ln r = 0."""
     first, last, step = -16.0, 56.0, 0.5
     """The specialised states are scanned over this range of s."""
 
-    def __init__(self, units: EqualUnits, glm: GLMLaw, expansion: Hermite, fineness: float) -> None:
-        self._units, self._signal, order = units, glm.signal, round(12 * fineness)
+    def __init__(self, expansion: Hermite, glm: GLMLaw, layers: Layers, fineness: float) -> None:
+        kind = EqualUnits if layers.last in ("ones", "signs") else GaussianUnits
+        self._units = (DeepUnits if layers.depth > 1 else kind)(expansion, layers, fineness)
+        self._glm, order = glm, round(12 * fineness)
         self._law, self._errors = law_of(glm, order), predictor(glm, order)
+        self._specialised, self._recovered = cache(self._units.specialised), self._units.recovered()
+        self.states = lru_cache(maxsize=1)(self._states)
         # A purely quadratic φ sees the units only through S, which no rotation of them changes.
-        self._specialises = expansion.rest > 0
-        self._recovers = glm.noise == 0 and not self._specialises
-        self._specialised, self._noise = cache(units.specialised), glm.noise
-        self._recovered = units.recovered()
-        self._stable = lru_cache(maxsize=1)(self._find_stable)
+        self._specialises, self._recovery = expansion.rest > 0, math.inf
+        if not (self._specialises or glm.noise):
+            self._recovery = self._alpha(self._universal(self.most_log_snr))
 
-    def at(self, alpha: float) -> dict[str, Found]:
-        """Give each stable state by its name."""
-        if self._recovers and alpha >= self._recovery():
-            exact = {"error": 0.0, "free_entropy": math.inf, "quadratic_overlap": 1.0}
-            return {"universal": Found(exact | {"unit_overlap": 0.0})}
-        states = self._named(alpha).items()
-        return {name: Found(self._values(x, alpha), x.overlaps.by_size) for name, x in states}
-
-    def artefacts(self, alpha: float) -> dict[str, BranchValues]:
-        """Give what the artefact adds to the values of each stable state."""
-        states = self._named(alpha) if self._specialises else {}
-        return {name: self._artefact(state, alpha) for name, state in states.items()}
-
-    def _named(self, alpha: float) -> dict[str, UnitState]:
-        """The state that is called specialised has the largest overlap."""
-        universal, *others = self._stable(alpha)
-        names = [*map(str, range(len(others) - 1)), "specialised"]
-        return {"universal": universal} | dict(zip(names, others, strict=False))
-
-    def _artefact(self, state: UnitState, alpha: float) -> BranchValues:
-        if not (states := self._units.of_quadratic_teacher(state, self._noise, alpha)):
-            return {}
-        true, false = (self._values(each, alpha) for each in states)
-        return {key: x - true[key] for key, x in false.items()}
+    def at(self, alpha: float, *, mended: bool = False) -> dict[str, BranchValues]:
+        """Give the values of each stable state. If `mended`, its artefact is taken off."""
+        found = {}
+        for name, state in self.states(alpha).items():
+            found[name] = values = self._values(state, alpha)
+            if mended and (pair := self._units.of_quadratic_teacher(state, self._glm.noise, alpha)):
+                true, false = (self._values(each, alpha) for each in pair)
+                found[name] = {key: x - (false[key] - true[key]) for key, x in values.items()}
+        return found
 
     def thresholds(self) -> dict[str, float]:
         if not self._specialises:
-            return {"recovery": self._recovery()} if self._recovers else {}
+            return {} if self._glm.noise else {"recovery": self._recovery}
         onset = {"onset": self._alpha(unstable)} if (unstable := self._units.onset()) else {}
-        if self._spinodal is None:
+        if (turn := self._curve.spinodal) is None:
             return onset
-        spinodal = 0.0 if self._spinodal == self.last else self._alpha_at(self._spinodal)
+        # If α falls to the end, Q = 1 is stable at every α.
+        spinodal = 0.0 if turn == self.last else self._alpha_at(turn)
         return onset | {"spinodal": spinodal, "transition": self.transition()}
 
-    @cached_property
-    def _spinodal(self) -> float | None:
-        """The s at which α last stops falling. It is `last` if Q = 1 is stable at every α."""
-        return last_fall(self._alpha_at, self._scan)
-
     def transition(self, *, mended: bool = False) -> float:
-        """Give the α from which the state of largest overlap has the largest free entropy. If
-        `mended`, each state's artefact is taken off first."""
+        def free_entropies(alpha: float) -> list[float]:
+            return [x["free_entropy"] for x in self.at(alpha, mended=mended).values()]
 
-        def free_entropy(state: UnitState, alpha: float) -> float:
-            added = self._artefact(state, alpha) if mended else {}
-            return self._values(state, alpha)["free_entropy"] - added.get("free_entropy", 0)
+        assert self._curve.spinodal is not None
+        return fixed_points.transition(free_entropies, self._alpha_at(self._curve.spinodal))
 
-        def advantage(alpha: float) -> float:
-            *others, top = (free_entropy(state, alpha) for state in self._stable(alpha))
-            return top - max(others)
-
-        assert self._spinodal is not None
-        high = spinodal = self._alpha_at(self._spinodal)
-        while advantage(high) < 0:
-            high *= 1.1
-        return root(advantage, spinodal, high, 1e-10 * high) if high > spinodal else high
-
-    def _find_stable(self, alpha: float) -> list[UnitState]:
-        """List the universal state, and then the others by rising overlap."""
+    def _states(self, alpha: float) -> dict[str, UnitState]:
+        """Name the stable states, by rising overlap. The last is called specialised."""
         if alpha == 0:
-            return [self._units.universal(0.0)]
-        found = [self._solve(self._universal, alpha, *self.log_snr_range)]
-        if not self._specialises:
-            return found
-        scan = list(self._scan)
-        while not self._recovered and self._alpha_at(scan[-1]) <= alpha:
-            scan.append(self._further(scan[-1], 4 * self.step))
-        for low, high in pairwise(scan):
-            if self._alpha_at(low) <= alpha < self._alpha_at(high):
-                found.append(self._solve(self._specialised, alpha, low, high))
-        if self._recovered and (self._spinodal == self.last or self._alpha_at(self.last) <= alpha):
-            found.append(self._recovered)
-        return found
+            return {"universal": self._units.universal(0.0)}
+        if alpha >= self._recovery:
+            exact = self._units.universal(0.0)._replace(lacking=0.0, quadratic_overlap=1.0)
+            return {"universal": exact}
+        universal, others = self._solve(self._universal, alpha, 0.0, self.most_log_snr), []
+        if self._specialises:
+            curve, end = self._curve, max(self._curve.alphas)
+            others = [*map(self._specialised, curve.stable(alpha))]
+            if self._recovered and (curve.spinodal == end or curve.alphas[end] <= alpha):
+                others.append(self._recovered)
+            elif curve.alphas[end] <= alpha:
+                others.append(self._solve(self._specialised, alpha, end, self.last))
+        names = [*map(str, range(len(others) - 1)), "specialised"]
+        return {"universal": universal} | dict(zip(names, others, strict=False))
 
     @cached_property
-    def _scan(self) -> list[float]:
-        """These values of s include every turn of α. At a small noise α stays near γ until e is
-        as small as the noise, and a deep network learns nothing until s is large. So the scan goes
-        on until most is learnt and α rises steadily. With atoms it covers all of its range."""
+    def _curve(self) -> Curve:
+        """It includes every turn of α. At a small noise α stays near γ until e is as small as the
+        noise, and a deep network learns nothing until s is large. So the scan goes on until most is
+        learnt and α rises steadily. With atoms it covers all of its range."""
         end = self.last + self.step if self._recovered else 6
         scan = np.arange(self.first, end, self.step).tolist()
         while not self._recovered and (
             self._alpha_at(scan[-1]) < 2 * self._alpha_at(scan[-1] - 4)
-            or self._specialised(scan[-1] - 4).lacking > 0.9 * self._signal
+            or self._specialised(scan[-1] - 4).lacking > 0.9 * self._glm.signal
         ):
-            scan.append(self._further(scan[-1], self.step))
-        return with_turns(self._alpha_at, scan)
+            if scan[-1] == self.last:
+                raise Unresolved("the units' overlap is too close to 1 to compute with")
+            scan.append(scan[-1] + self.step)
+        return Curve(self._alpha_at, scan)
 
-    def _further(self, s: float, step: float) -> float:
-        if s + step > self.last:
-            raise Unresolved("the units' overlap is too close to 1 to compute with")
-        return s + step
+    def _solve(self, at: Callable[[float], UnitState], alpha: float, *search: float) -> UnitState:
+        """`search` is the start and the limit of `rising_root`."""
 
-    def _solve(self, curve: Callable[[float], UnitState], alpha: float, *ends: float) -> UnitState:
-        def excess(place: float) -> float:
-            return math.log(self._alpha(curve(place)) / alpha)
+        def excess(u: float) -> float:
+            return math.log(self._alpha(at(u)) / alpha)
 
-        if not excess(ends[0]) <= 0 <= excess(ends[1]):
-            raise Unresolved("the signal-to-noise ratio is too extreme to compute with")
-        return curve(root(excess, ends[0], ends[1], 1e-11))
+        return at(fixed_points.rising_root(excess, *search))
 
     def _universal(self, log_snr: float) -> UnitState:
         return self._units.universal(math.exp(log_snr))
-
-    def _recovery(self) -> float:
-        return self._alpha(self._universal(self.log_snr_range[1]))
 
     def _alpha_at(self, s: float) -> float:
         return self._alpha(self._specialised(s))
@@ -289,27 +244,16 @@ class Branches:
         return state.snr / self._law.integrals(*self._variances(state)).fisher
 
     def _variances(self, state: UnitState) -> tuple[float, float]:
-        return max(self._signal - state.lacking, 0.0), state.lacking
+        return max(self._glm.signal - state.lacking, 0.0), state.lacking
 
     def _values(self, state: UnitState, alpha: float) -> BranchValues:
-        entropy = self._law.integrals(*self._variances(state)).entropy
-        return self._errors(*self._variances(state)) | {
+        variances, exact = self._variances(state), not (state.lacking or self._glm.noise)
+        entropy = -math.inf if exact else self._law.integrals(*variances).entropy
+        return self._errors(*variances) | {
             "free_entropy": -entropy - (alpha and state.cost / alpha),
             "unit_overlap": state.overlaps.first,
             "quadratic_overlap": state.quadratic_overlap,
         }
-
-
-@lru_cache(maxsize=8)
-def formula(
-    activation: Activation, gain: float, channel: Channel, noise: float, layers: Layers
-) -> Extensive:
-    expansion = Hermite(activation, gain)
-    _, slope, curvature = expansion.mu
-    if noise == 0 and channel == IDENTITY and (expansion.rest or not curvature):
-        raise ConfigError("only a quadratic activation is solved without noise", "noise", "model")
-    glm = GLMLaw(channel, slope, curvature**2 / 2 + expansion.rest, noise)
-    return Extensive(expansion, glm, layers)
 
 
 def of_problem(problem: Problem, per_weight: float = 0.25, per_input: int = 8) -> Extensive | None:

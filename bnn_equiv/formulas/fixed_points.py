@@ -1,4 +1,5 @@
-"""Finding all stable fixed points of a map u ↦ T(u) that never decreases, and comparing them."""
+"""Finding the stable fixed points of state evolution, and rounding values to the digits on which
+two quadratures agree."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -9,24 +10,13 @@ from scipy.optimize import brentq, minimize_scalar
 from bnn_equiv.numerics.quadrature import Unresolved
 
 STEP = 0.5
-"""The search has this spacing, and the ends of its range must be multiples of it."""
+"""`candidates` have this spacing, and the ends of their range must be multiples of it."""
 FLAT = 1e-6
 """A smaller relative change may be the quadrature's."""
 
 Map = Callable[[float], float]
 BranchValues = dict[str, float]
 """A formula's values at one fixed point."""
-
-
-def stable_points(T: Map, low: float, high: float) -> list[float]:
-    """Return where T(u) − u falls through 0, in rising order. T had better cache its values."""
-
-    def drift(u: float) -> float:
-        return T(u) - u
-
-    points = _search(T, low, high)
-    points = sorted({*points, *_dips(drift, points)})
-    return [root(drift, a, b, 1e-11) for a, b in pairwise(points) if drift(a) > 0 >= drift(b)]
 
 
 def root(function: Map, low: float, high: float, tolerance: float) -> float:
@@ -36,30 +26,42 @@ def root(function: Map, low: float, high: float, tolerance: float) -> float:
     return float(found)
 
 
-def extremum(function: Map, sign: float, low: float, high: float, tolerance: float) -> float:
-    """Return where sign × function is least."""
-    search = {"bounds": (low, high), "options": {"xatol": tolerance}}
-    return float(minimize_scalar(lambda u: sign * function(u), **search).x)
+def rising_root(function: Map, start: float, limit: float = 400.0) -> float:
+    """Return where a rising function passes 0, by ever longer steps from `start` up to ±`limit`."""
+    step = -1.0 if function(start) > 0 else 1.0
+    while step * function(end := min(max(start + step, -limit), limit)) < 0:
+        if abs(end) == limit:
+            raise Unresolved("the signal-to-noise ratio is too extreme to compute with")
+        start, step = end, 1.5 * step
+    return root(function, start, end, 1e-12)
 
 
-def with_turns(function: Map, points: list[float]) -> list[float]:
-    """Add a positive function's extrema to these rising points. It had better cache its values."""
-    turns = []
-    for left, middle, right in zip(points, points[1:], points[2:], strict=False):
-        a, b, c = map(function, (left, middle, right))
-        if (b > a) != (c > b) and max(abs(b - a), abs(c - b)) > FLAT * b:
-            turns.append(extremum(function, math.copysign(1, c - b), left, right, 1e-5))
-    return sorted({*points, *turns})
+class Curve:
+    """States u, each of which is a fixed point at just one α. They are stable where α rises with u,
+    and a branch ends where α turns."""
+
+    def __init__(self, alpha_at: Map, points: list[float]) -> None:
+        """Turns are looked for between the rising `points`. `alpha_at` had better have a cache."""
+        self._alpha_at, turns = alpha_at, []
+        for left, middle, right in zip(points, points[1:], points[2:], strict=False):
+            a, b, c = map(alpha_at, (left, middle, right))
+            if (b > a) != (c > b) and max(abs(b - a), abs(c - b)) > FLAT * b:
+                search = {"bounds": (left, right), "args": (math.copysign(1, c - b),)}
+                turns.append(float(minimize_scalar(lambda u, up: up * alpha_at(u), **search).x))
+        self.alphas = alphas = {u: alpha_at(u) for u in sorted({*points, *turns})}
+        falls = (b for a, b in pairwise(alphas) if alphas[a] > (1 + FLAT) * alphas[b])
+        self.spinodal = max(falls, default=None)
+        """The u at which α last stops falling, if it ever falls."""
+
+    def stable(self, alpha: float) -> list[float]:
+        """Return the stable states between the points, in rising order."""
+        alphas = self.alphas
+        cells = ((a, b) for a, b in pairwise(alphas) if alphas[a] <= alpha < alphas[b])
+        return [root(lambda u: math.log(self._alpha_at(u) / alpha), *x, 1e-11) for x in cells]
 
 
-def last_fall(function: Map, points: list[float]) -> float | None:
-    """Return the last of these points to which a positive function falls, if it ever does."""
-    falls = (b for a, b in pairwise(points) if function(a) > (1 + FLAT) * function(b))
-    return max(falls, default=None)
-
-
-def _search(T: Map, low: float, high: float) -> list[float]:
-    """Return points that are STEP apart wherever a fixed point can be."""
+def candidates(T: Map, low: float, high: float) -> list[float]:
+    """Return points that are STEP apart wherever a map that never falls can have a fixed point."""
     visited, pending = set(), [(low, high)]
     while pending:
         a, b = pending.pop()
@@ -73,15 +75,18 @@ def _search(T: Map, low: float, high: float) -> list[float]:
     return sorted(visited)
 
 
-def _dips(drift: Map, points: list[float]) -> list[float]:
-    """Return the drift's extrema near 0, as near a spinodal it crosses 0 twice between points."""
-    found = []
-    for a, b, c in zip(points, points[1:], points[2:], strict=False):
-        sign = math.copysign(1, drift(b))
-        left, middle, right = (sign * drift(u) for u in (a, b, c))
-        if middle <= min(left, right) and middle < max(left, right) - middle and middle < STEP:
-            found.append(extremum(drift, sign, max(a, b - STEP), min(c, b + STEP), 1e-4))
-    return found
+def transition(free_entropies: Callable[[float], list[float]], spinodal: float) -> float:
+    """Return the α from which the last stable state, which appears at the α `spinodal`, has the
+    largest free entropy."""
+
+    def advantage(alpha: float) -> float:
+        *others, top = free_entropies(alpha)
+        return math.atan(top - max(others, default=-math.inf))
+
+    low = high = spinodal
+    while advantage(high) < 0:
+        low, high = high, 1.25 * high
+    return root(advantage, low, high, 1e-10 * high) if high > low else high
 
 
 def distance(a: BranchValues, b: BranchValues) -> float:

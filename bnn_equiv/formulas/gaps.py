@@ -5,19 +5,17 @@ With an intercept, each term is a mean over the offset, at which the GLM has its
 
 import math
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from bnn_equiv.formulas.corrections import corrections
-from bnn_equiv.formulas.expansion import IN_K, TERMS, Expansion, OrthogonalExpansion
+from bnn_equiv.formulas.expansion import IN_K, TERMS, Expansion, OrthogonalExpansion, corrections
 from bnn_equiv.formulas.fixed_points import rounded
-from bnn_equiv.formulas.law import GLMLaw, predictor
-from bnn_equiv.formulas.replica import Replica
-from bnn_equiv.formulas.scores import Scorer, scorer
+from bnn_equiv.formulas.law import GLMLaw
+from bnn_equiv.formulas.replica import Replica, predictor
+from bnn_equiv.formulas.scores import scorer
 from bnn_equiv.model.activations import constants
 from bnn_equiv.model.inputs import Inputs
-from bnn_equiv.model.layers import fixed_layer
 from bnn_equiv.model.network import GLM, Model
 from bnn_equiv.numerics.quadrature import Unresolved
 
@@ -26,14 +24,8 @@ ORDERS = {8: 1.0, 12: 0.5, 20: 0.25, 32: 0.125}
 """Each order of the channel's quadrature has its step for the rule in b."""
 _PLAIN = "an odd activation, no biases and the identity readout without flips"
 
-
-class _Node(NamedTuple):
-    """The model at one value of its offset, with that value's chance."""
-
-    chance: float
-    expansion: Expansion
-    q: float
-    scores: Scorer
+Nodes = list[tuple[float, Expansion]]
+"""The chance of each value of the offset, and the expansion there."""
 
 
 class FirstOrder:
@@ -55,8 +47,7 @@ class FirstOrder:
         try:
             terms, errors, nodes = self._converged(alpha, limit)
             gaps = {name: rounded(x.sum() / d, errors[name] / d) for name, x in terms.items()}
-            reason = _out_of_range(self._model, alpha) or self._unlearnt(alpha * d, nodes)
-            reason = reason or self._too_large(gaps, limit) or self._cancelling(terms)
+            reason = self._out_of_range(alpha, limit, gaps, nodes) or self._cancelling(terms)
         except Unresolved as error:
             return {REASON: str(error)}
         values: dict[str, Any] = {}
@@ -65,20 +56,35 @@ class FirstOrder:
             values |= {f"{name}_gap_{k}": rounded(part, errors[name]) for k, part in parts}
         if reason:
             return values | {REASON: reason}
-        if "free_entropy" in gaps:
-            path = (
-                sum(x.chance * x.expansion.on_path(t, x.q, x.scores) for x in nodes)
-                for t in np.linspace(0, 1, 11)
-            )
+        if "free_entropy" in terms:
+            path = (sum(w * x.on_path(t) for w, x in nodes) for t in np.linspace(0, 1, 11))
             values[PATH] = [rounded(x / d, errors["free_entropy"] / d) for x in path]
         return {f"{name}_gap": gap for name, gap in gaps.items()} | values
 
-    def _unlearnt(self, n: float, nodes: list[_Node], most: float = 0.2) -> str | None:
-        """The formula takes b as learnt. The data may leave the share `most` of its variance."""
-        fishers = (2 * x.scores(x.q)["free_entropy"].gradient @ IN_K for x in nodes)
-        left = [1 / (1 + n * self._glm.intercept**2 * each) for each in fishers]
-        if self._glm.intercept and np.dot([x.chance for x in nodes], left) > most:
+    def _out_of_range(
+        self, alpha: float, limit: dict[str, Any], gaps: dict[str, float], nodes: Nodes
+    ) -> str | None:
+        """Name what takes these sizes out of the range in which measurements bear the first order
+        out. Each layer adds its own fluctuations, and many samples teach the nonlinear part."""
+        model, glm, d = self._model, self._glm, self._model.d
+        m, least = min(d, *model.widths), max(8, len(model.widths))
+        if m < least:
+            return f"the formula in 1/d needs d and p of at least {least}"
+        if alpha > m**2 / 3 / d:
+            return f"the formula in 1/d needs n of at most min(d, p)²/3 = {m**2 // 3:,}"
+        # The formula takes b as learnt, so the data must leave only a small share of its variance.
+        precision = 2 * alpha * d * glm.intercept**2
+        left = sum(w / (1 + precision * x.log_Z.gradient @ IN_K) for w, x in nodes)
+        if glm.intercept and left > 0.2:
             return "at these sizes the data say too little about the intercept"
+        # A first-order term must be well below what it corrects: the part of an error that a
+        # student who knew the pre-output would not make.
+        rule = glm.offsets(max(ORDERS.values()))
+        floors = [self._errors(offset)(glm.signal, 0.0) for offset in rule]
+        for k in floors[0]:
+            floor = np.dot([*rule.values()], [each[k] for each in floors])
+            if abs(gaps.get(k, 0)) > max(limit[k] - floor, 0) / 2:
+                return "at these sizes the term in 1/d exceeds half of the error above the noise"
         return None
 
     def _cancelling(self, terms: dict[str, np.ndarray], least: float = 0.1) -> str | None:
@@ -88,25 +94,17 @@ class FirstOrder:
             return "the terms in 1/d nearly cancel, so that the next order matters"
         return None
 
-    def _too_large(self, gaps: dict[str, float], limit: dict[str, Any]) -> str | None:
-        """A first-order term must be well below what it corrects: the part of an error that a
-        student who knew the pre-output would not make."""
-        rule = self._glm.offsets(max(ORDERS.values()))
-        floors = [self._errors(offset)(self._glm.signal, 0.0) for offset in rule]
-        for k in floors[0]:
-            floor = np.dot([*rule.values()], [each[k] for each in floors])
-            if abs(gaps.get(k, 0)) > max(limit[k] - floor, 0) / 2:
-                return "at these sizes the term in 1/d exceeds half of the error above the noise"
-        return None
-
-    def _nodes(
-        self, alpha: float, limit: dict[str, Any], order: int, stable: float = 0.1
-    ) -> list[_Node]:
+    def _nodes(self, alpha: float, limit: dict[str, Any], order: int, stable: float = 0.1) -> Nodes:
         """A step of state evolution must remove the share `stable` of a deviation from the fixed
         point. That vanishes at a continuous transition and at a spinodal, where the series fails.
         """
-        glm, nodes = self._glm, []
-        rule = glm.offsets(ORDERS[order], reach=5.5)
+        glm, network, lengths_vary = (
+            self._glm,
+            corrections(self._model),
+            self._law.kind == "gaussian",
+        )
+        kind = OrthogonalExpansion if glm.orthogonal else Expansion
+        rule, nodes = glm.offsets(ORDERS[order], reach=5.5), []
         for offset, chance in rule.items():
             # A lone offset stands for all. At b = 1 the factors b² and b² − 1 have their means.
             b, own = 1.0, limit
@@ -114,24 +112,17 @@ class FirstOrder:
                 b, own = offset / glm.intercept, self._limit(alpha, offset)
             if reason := _singular(alpha, own):
                 raise Unresolved(reason)
-            expansion, scores = self._expansion(alpha, b), self._scorer(offset, order)
             # Two orders differ in the last bits of q, so that their difference holds the rounding.
             q = own["overlap"] * (1 - 1e-15 * order)
-            if expansion.stability(q, scores) < stable:
+            expansion = kind(glm, network, alpha, lengths_vary, b, q, self._scorer(offset, order))
+            if expansion.stability() < stable:
                 raise Unresolved("the point is near a phase transition")
-            nodes.append(_Node(chance, expansion, q, scores))
+            nodes.append((chance, expansion))
         return nodes
-
-    def _expansion(self, alpha: float, b: float) -> Expansion:
-        model, kind = self._model, OrthogonalExpansion if self._glm.orthogonal else Expansion
-        gamma, lengths_vary = model.p / model.d, self._law.kind == "gaussian"
-        learnt = model.learns_last_layer
-        fourth = 3.0 if learnt else _fourth_moment(model)
-        return kind(self._glm, corrections(model), alpha, gamma, learnt, lengths_vary, fourth, b)
 
     def _converged(
         self, alpha: float, limit: dict[str, Any], tolerance: float = 1e-3
-    ) -> tuple[dict[str, np.ndarray], dict[str, float], list[_Node]]:
+    ) -> tuple[dict[str, np.ndarray], dict[str, float], Nodes]:
         """Give the terms for each quantity that has a limit, their numerical errors, and the nodes
         that were fine enough. The error's unit is the labels' variance. Two orders must agree to
         the share `tolerance` of a gap's largest term, which counts as at least `tolerance` units.
@@ -142,8 +133,8 @@ class FirstOrder:
         for order in ORDERS:
             nodes = self._nodes(alpha, limit, order)
             # The step of the finite difference falls too, so that the change holds its error.
-            each = [x.expansion.gaps(x.q, x.scores, 0.05 / order**2) for x in nodes]
-            chances, names = [x.chance for x in nodes], set(each[0]).intersection(*each)
+            each = [x.gaps(0.05 / order**2) for _, x in nodes]
+            chances, names = [w for w, _ in nodes], set(each[0]).intersection(*each)
             found = {k: np.dot(chances, [x[k] for x in each]) for k in each[0] if k in names}
             found["mutual_information"] = found.pop("log_likelihood", 0) - found["free_entropy"]
             fine = {k: x / units[k] for k, x in found.items() if k in limit}
@@ -157,22 +148,6 @@ class FirstOrder:
                     return {k: found[k] for k in fine}, errors, nodes
             coarse = fine
         raise Unresolved("the formula's quadrature has not converged")
-
-
-def _fourth_moment(model: Model) -> float:
-    """`theory` takes any p, and a million entries are as good as more."""
-    return float(np.mean(fixed_layer(model.network.second_layer, min(model.p, 10**6)) ** 4))
-
-
-def _out_of_range(model: Model, alpha: float, least_size: int = 8) -> str | None:
-    """Name the size that takes a model out of the range in which measurements bear the first order
-    out. Each layer adds its own fluctuations, and many samples teach the nonlinear part."""
-    m, least = min(model.d, *model.widths), max(least_size, len(model.widths))
-    if m < least:
-        return f"the formula in 1/d needs d and p of at least {least}"
-    if alpha > m**2 / 3 / model.d:
-        return f"the formula in 1/d needs n of at most min(d, p)²/3 = {m**2 // 3:,}"
-    return None
 
 
 def is_odd(model: Model) -> bool:

@@ -1,4 +1,4 @@
-"""The GLM as the replica formula sees it, and how well a student who knows ω predicts a label.
+"""The GLM as the replica formula sees it, and the channels that are solved in closed form.
 
 A student knows the part ω of a pre-output s, of variance `known`, and lacks a part of variance
 V = `lacking`. To that student a label has the law Z(y, ω) = E P_out(y | c + ω + √V Z′), where c
@@ -6,138 +6,24 @@ is the known `offset`. The channel is shifted by c, so that s and ω keep the me
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.optimize import brentq
-from scipy.special import owens_t
+from scipy.special import entr, erfcx, expit, logit, ndtr, owens_t
 
-from bnn_equiv.model.channels import CHANNELS, IDENTITY, SIGN, Channel, Probit, gives_signs
+from bnn_equiv.model.channels import CHANNELS, IDENTITY, Additive, Channel, Probit
 from bnn_equiv.numerics import quadrature
 from bnn_equiv.numerics.host import call
-from bnn_equiv.numerics.quadrature import (
-    PANEL,
-    REACH,
-    Rule,
-    Unresolved,
-    legendre_rule,
-    piecewise_rule,
-    power_of_two,
-)
+from bnn_equiv.numerics.quadrature import REACH, Rule, legendre_rule, piecewise_rule
 
-Matrix = Any
-"""It is a NumPy array or a SciPy sparse array."""
+SIDES = np.array([1.0, -1.0])[:, None, None]
+_NEAR_ZERO = np.arange(-10.0, 11.0)
+_BELL = np.linspace(-REACH, REACH, 11)
 
-
-def omega_edges(edges: np.ndarray, lacking: float) -> np.ndarray:
-    """Return panel edges for ω, given `edges` that follow the channel in s."""
-    return graded(*panels(edges), 1.2 * PANEL * math.sqrt(lacking))
-
-
-def s_edges(edges: np.ndarray, omega: np.ndarray, lacking: float) -> np.ndarray:
-    """Return `edges` with as many more as it takes to follow N(s; ω, V) for each ω."""
-    sd = math.sqrt(lacking)
-    step = power_of_two(1.2 * PANEL * sd)
-    if edges[-1] < 512 * step:
-        # All of the range, so that nearby overlaps share a table.
-        more = step * around(np.zeros(1), int(edges[-1] / step))
-    else:
-        more = step * around(omega / step, math.ceil(REACH * sd / step + 0.5))
-    return np.union1d(edges, more[abs(more) < edges[-1]])
-
-
-def smoother(omega: np.ndarray, s: Rule, lacking: float, degree: int = 1) -> list[Matrix]:
-    """Return the weights of N(s; ω, V) and `degree` derivatives in ω, all of shape (ω, s).
-
-    They average a function's values for many ω at once. They are sparse when V is small, and the
-    panels are narrow only where the function has detail, so the cost stays bounded as V vanishes.
-    Each row's z is centred, as any error in Σ weights × z = 0 would be magnified by 1/√V.
-    """
-    sd = math.sqrt(lacking)
-    if np.ptp(omega) < 8 * REACH * sd:
-        check_size(len(omega) * len(s[0]) // 4)
-        z = s[0] / sd - omega[:, None] / sd
-        # The floor keeps products clear of subnormal numbers, which are slow.
-        weights = s[1] * np.exp(np.maximum(-(z**2) / 2, -300))
-        weights /= weights.sum(axis=1, keepdims=True)
-        z -= np.einsum("ij,ij->i", weights, z)[:, None]
-        return _derivatives(weights, z, sd, degree)
-    i, j = between(s[0], omega - REACH * sd, omega + REACH * sd)
-    z = (s[0][j] - omega[i]) / sd
-    weights = s[1][j] * np.exp(-(z**2) / 2)
-    weights /= np.bincount(i, weights)[i]
-    z -= np.bincount(i, weights * z)[i]
-    shape = len(omega), len(s[0])
-    return [matrix(each, i, j, shape) for each in _derivatives(weights, z, sd, degree)]
-
-
-def _derivatives(weights: np.ndarray, z: np.ndarray, sd: float, degree: int) -> list[np.ndarray]:
-    """Multiply by He_k(z)/sd^k, by the recurrence of the Hermite polynomials."""
-    found = [weights, weights * z / sd]
-    for k in range(1, degree):
-        found.append((z * found[k] - k * found[k - 1] / sd) / sd)
-    return found
-
-
-def matrix(values: np.ndarray, i: np.ndarray, j: np.ndarray, shape: tuple[int, int]) -> Matrix:
-    """Build a matrix from entries that are sorted by their row i. It is dense if they are many."""
-    result = sparse.csr_array((values, j, np.searchsorted(i, np.arange(shape[0] + 1))), shape)
-    return result.toarray() if len(values) > 0.15 * math.prod(shape) else result
-
-
-def entries(first: Matrix, *others: Matrix) -> tuple[np.ndarray, ...]:
-    """Return the rows and columns where `first` is not negligible, and each matrix's values."""
-    for each in first, *others:
-        if sparse.issparse(each):
-            each.sum_duplicates()  # This sorts it, for a binary search.
-    i, j = (first > 1e-100).nonzero()
-    return i, j, *(each[i, j] for each in (first, *others))
-
-
-def snapped(centres: np.ndarray, widths: np.ndarray, finest: float) -> np.ndarray:
-    """Return edges that are `widths` apart near `centres`, but no closer than `finest`. A narrower
-    feature is blurred to that scale, and gets room for a Gaussian's tails."""
-    step = power_of_two(finest)
-    blurred = step * around(centres[widths < 2 * step] / step, 6)
-    steps = 2 ** np.floor(np.log2(np.maximum(widths, step)))[:, None]
-    return np.union1d(blurred, steps * (np.round(centres[:, None] / steps) + np.arange(-1, 2)))
-
-
-def graded(centres: np.ndarray, widths: np.ndarray, finest: float) -> np.ndarray:
-    """Return the snapped edges, and others that are ever wider apart away from them."""
-    step, edges = power_of_two(finest), [snapped(centres, widths, finest)]
-    while step <= 2 * max(abs(centres).max(), widths.max()):
-        step *= 2
-        edges.append(step * around(centres[widths < step] / step, 1))
-    return np.unique(np.concatenate(edges))
-
-
-def panels(edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the centres and widths of the panels between these edges."""
-    return (edges[1:] + edges[:-1]) / 2, abs(np.diff(edges))
-
-
-def around(points: np.ndarray, cells: int) -> np.ndarray:
-    """Return the whole numbers within `cells` of the one nearest to any of the points."""
-    return np.unique(np.unique(np.round(points))[:, None] + np.arange(-cells, cells + 1))
-
-
-def between(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return all pairs (i, j) with low[i] ≤ x[j] < high[i], for sorted x, as two arrays."""
-    start, stop = np.searchsorted(x, low), np.searchsorted(x, high)
-    counts = stop - start
-    check_size(int(counts.sum()))
-    i = np.repeat(np.arange(len(low)), counts)
-    return i, np.arange(len(i)) + np.repeat(stop - np.cumsum(counts), counts)
-
-
-def check_size(entries: int) -> None:
-    if entries > 2**24:
-        raise Unresolved("the channel has more fine detail than the quadrature can hold")
+Errors = dict[str, float]
+"""It holds `error` = E Var(y | ω) and, for sign labels, `misclassification`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,17 +122,25 @@ class GLMLaw(NamedTuple):
         w, weights = piecewise_rule(variance / unit, breaks - mean, order)
         return mean + w, weights
 
-    def mirrored_fields(self, variance: float, unit: float, breaks: np.ndarray, order: int) -> Rule:
-        """Return the same rule, with a fair coin for the sign."""
-        w, weights = self.fields(variance, unit, breaks, order)
-        return (np.append(w, -w), np.tile(weights / 2, 2)) if self.offset else (w, weights)
-
 
 class Integrals(NamedTuple):
     fisher: float
     """E∫dy Z (∂_ω ln Z)², which never falls as more of s is known."""
     entropy: float
     """−E∫dy Z ln Z."""
+
+
+class Pairs(NamedTuple):
+    """A quadrature rule for pairs (ω, y), along the last axis of each array."""
+
+    row: np.ndarray
+    """It numbers the values of ω."""
+    weights: np.ndarray
+    """Those of ω."""
+    y: np.ndarray
+    dy: np.ndarray | float
+    Z: np.ndarray
+    """Row k is Z's k-th derivative in ω, times dy."""
 
 
 @dataclass
@@ -264,12 +158,17 @@ class Law:
         """The chance that a label fixes s exactly, up to a choice among separate values."""
         return 0.0
 
-    def integrals(self, known: float, lacking: float) -> Integrals:
+    def pairs(self, known: float, lacking: float, degree: int) -> Pairs:
+        """Return Z and `degree` derivatives. A law without them has its own `integrals`."""
         raise NotImplementedError
+
+    def integrals(self, known: float, lacking: float) -> Integrals:
+        _, weights, _, dy, (Z, slope) = self.pairs(known, lacking, 1)
+        return Integrals(float(weights @ (slope**2 / Z)), -float(weights @ (Z * np.log(Z / dy))))
 
     def noise_entropy(self) -> float:
         """Return −E ln P_out(y | s). It is asked for only if nothing is revealed."""
-        raise NotImplementedError
+        return self.integrals(self.glm.signal, 0.0).entropy
 
     def training_error(self, known: float, lacking: float) -> float:
         """Return E Var(f(s) | y, ω). It is asked for only with additive noise and no flips."""
@@ -280,39 +179,211 @@ def normal_entropy(variance: float) -> float:
     return math.log(2 * math.pi * math.e * variance) / 2
 
 
-Errors = dict[str, float]
-"""It holds `error` = E Var(y | ω) and, for sign labels, `misclassification`."""
+def normal_density(x: np.ndarray, variance: float) -> np.ndarray:
+    return np.exp(-(x**2) / (2 * variance)) / math.sqrt(2 * math.pi * variance)
 
 
-def predictor(glm: GLMLaw, order: int) -> Callable[[float, float], Errors]:
-    """Return the errors as a function of the variances that are known and lacking."""
-    if glm.channel == IDENTITY:
-        return partial(_identity_errors, glm)
-    if glm.channel in (SIGN, Probit()):
-        return partial(_sign_errors, glm)
-    return _ByQuadrature(glm, order).errors
+def in_mean(density: np.ndarray, z: np.ndarray, sd: float, degree: int) -> list[np.ndarray]:
+    """Return a normal density at z standard deviations, and `degree` derivatives in its mean. The
+    k-th has the factor He_k(z)/sd^k."""
+    found = [density, density * z / sd]
+    for k in range(1, degree):
+        found.append((z * found[k] - k * found[k - 1] / sd) / sd)
+    return found[: degree + 1]
 
 
-def _flips(glm: GLMLaw) -> tuple[float, float]:
-    """Return the share of a label's mean that flips keep, and of its square that they add to the
-    variance."""
-    return abs(1 - 2 * glm.flip), 4 * glm.flip * (1 - glm.flip)
+def coin_entropy(chance: float) -> float:
+    return float(entr(chance) + entr(1 - chance))
 
 
-def _identity_errors(glm: GLMLaw, known: float, lacking: float) -> Errors:
-    return {"error": glm.noise + lacking + _flips(glm)[1] * (known + glm.offset**2)}
+def flipped_normal(w: np.ndarray, flip: float, order: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the Fisher information about each w, and the entropy that the flips add, when
+    y = w + Z is negated with the chance `flip`."""
+    z, weights = piecewise_rule(1.0, _NEAR_ZERO, order)
+    w = w[:, None]
+    fisher, added = np.zeros((2, len(w)))
+    for chance in flip, 1 - flip:
+        # The odds, given y, that it has the sign that it was really given.
+        log_odds = 2 * w * (w + z) + logit(chance)
+        fisher += chance * (z - 2 * expit(-log_odds) * (w + z)) ** 2 @ weights
+        added -= chance * (math.log(chance) + np.logaddexp(0, -log_odds) @ weights)
+    return fisher, added
+
+
+@dataclass
+class Linear(Law):
+    """y = ±(s + √Δ Z) and, at Δ = 0, any one-to-one function of it."""
+
+    shift: float = 0.0
+    """That function adds this much to the labels' entropy."""
+
+    @property
+    def revealed(self) -> float:
+        return float(self.glm.noise == 0)
+
+    def integrals(self, known: float, lacking: float) -> Integrals:
+        total = lacking + self.glm.noise
+        fisher, entropy = 1 / total, normal_entropy(total) + self.shift
+        if self.glm.flip:
+            w, weights = self.glm.fields(known, total, _NEAR_ZERO, self.order)
+            kept, added = flipped_normal(w, self.glm.flip, self.order)
+            return Integrals(fisher * float(weights @ kept), entropy + float(weights @ added))
+        return Integrals(fisher, entropy)
+
+    def training_error(self, known: float, lacking: float) -> float:
+        return lacking * self.glm.noise / (lacking + self.glm.noise)
+
+
+class Threshold(Law):
+    """y = ±sign(s + √Δ Z)."""
+
+    def pairs(self, known: float, lacking: float, degree: int) -> Pairs:
+        total, flip = lacking + self.glm.noise, self.glm.flip
+        w, weights = self.glm.fields(known, total, _NEAR_ZERO, self.order)
+        row, y = np.tile(np.arange(len(w)), 2), np.repeat([1.0, -1.0], len(w))
+        w, kept, sd = w[row], 1 - 2 * flip, math.sqrt(total)
+        slopes = in_mean(y * kept * normal_density(w, 1) / sd, -w, sd, degree - 1)
+        return Pairs(
+            row, weights[row], y, 1.0, np.array([flip + kept * ndtr(y * w) + 1e-100, *slopes])
+        )
+
+    def noise_entropy(self) -> float:
+        return super().noise_entropy() if self.glm.noise else coin_entropy(self.glm.flip)
+
+
+def relabelled(channel: Additive, glm: GLMLaw, order: int) -> Law | None:
+    """Return the law of a noiseless readout that is one-to-one in s or in |s|, or else None.
+
+    Such labels say as much as s or |s| does, and their entropy is larger by E ln |f′|.
+    """
+    if channel == CHANNELS["tanh"]:  # By hand, as float64 loses its slope beyond |s| = 19.
+        s, weights = glm.fields(glm.signal, 1.0, np.arange(-20.0, 21.0), order)
+        return Linear(glm, order, shift=2 * (math.log(2) - float(weights @ np.logaddexp(s, -s))))
+    if not channel.has_gradient:
+        return None
+
+    def weighted_log_slope(s: np.ndarray) -> np.ndarray:
+        slope = call(channel, "slope", s + glm.offset)
+        return np.log(np.fmax(abs(slope), 1e-300)) * np.exp(-(s**2) / (2 * glm.signal))
+
+    edges = quadrature.refine(
+        math.sqrt(glm.signal), lambda s: quadrature.unlike_polynomial(weighted_log_slope(s), 1e-9)
+    )
+    s, weights = glm.fields(glm.signal, 1.0, np.append(edges + glm.offset, 0), order)
+    (f, mirrored), slope = call(channel, "function", np.stack([s, -s])), call(channel, "slope", s)
+    even, odd = (np.allclose(f, sign * mirrored, rtol=1e-12, atol=0) for sign in (1, -1))
+    if not _one_sign(slope * np.sign(s) if even else slope):
+        return None
+    shift = float(weights @ np.log(abs(slope)))
+    if even and (not glm.flip or _one_sign(f)):
+        # |s| says as much as s negated by a fair coin, less the coin's own entropy.
+        shift += coin_entropy(glm.flip) - math.log(2)
+        return Linear(glm._replace(flip=0.5), order, shift)
+    return Linear(glm, order, shift) if odd or not glm.flip else None
+
+
+def _one_sign(values: np.ndarray) -> bool:
+    return bool(np.all(values > 0) or np.all(values < 0))
+
+
+class Sides(NamedTuple):
+    """The parts of s > 0 and of s < 0, which broadcast to the shape (2, ω, y)."""
+
+    Z: np.ndarray
+    slope: np.ndarray
+    """The two sides' slopes add up to ∂_ω Z."""
+    mean: np.ndarray
+    """E[f(s) | y, ω, side]."""
+    variance: np.ndarray | float
+
+
+class TwoSided(Law):
+    """A noisy readout that is linear on either side of 0, so Z is a sum of two closed forms."""
+
+    def label_edges(self, omega: np.ndarray, lacking: float) -> np.ndarray:
+        """Return for each ω the edges on one side of y = 0. The other side mirrors them."""
+        raise NotImplementedError
+
+    def sides(self, y: np.ndarray, omega: np.ndarray, lacking: float) -> Sides:
+        raise NotImplementedError
+
+    def _on_rule(self, known: float, lacking: float) -> tuple[np.ndarray, Sides]:
+        scales = np.sqrt([[lacking], [lacking + self.glm.noise]])
+        omega, weights = self.glm.fields(known, 1.0, (scales * _BELL).ravel(), self.order)
+        # Both readouts have a symmetry that makes −ω as informative as ω.
+        if not self.glm.offset:
+            omega, weights = omega[omega >= 0], (weights * (1 + (omega > 0)))[omega >= 0]
+        omega = abs(omega)[:, None]
+        edges = np.sort(self.label_edges(omega, lacking).clip(0))
+        edges = np.hstack([-edges[:, ::-1], 0 * edges[:, :1], edges])
+        y, y_weights = legendre_rule(edges, self.order)
+        return weights[:, None] * y_weights, self.sides(y, omega, lacking)
+
+    def integrals(self, known: float, lacking: float) -> Integrals:
+        weights, sides = self._on_rule(known, lacking)
+        both, flip = np.stack([sides.Z.sum(axis=0), sides.slope.sum(axis=0)]), self.glm.flip
+        Z, slope = (1 - flip) * both + flip * both[..., ::-1]
+        Z += 1e-300
+        return Integrals(
+            float(np.sum(weights * slope**2 / Z)), -float(np.sum(weights * Z * np.log(Z)))
+        )
+
+    def training_error(self, known: float, lacking: float) -> float:
+        weights, (Z, _, mean, variance) = self._on_rule(known, lacking)
+        between = Z[0] * Z[1] / (Z.sum(axis=0) + 1e-300) * (mean[0] - mean[1]) ** 2
+        return float(np.sum(weights * (between + np.sum(Z * variance, axis=0))))
+
+
+class NoisySign(TwoSided):
+    def label_edges(self, omega: np.ndarray, lacking: float) -> np.ndarray:
+        return 1 + math.sqrt(self.glm.noise) * _BELL[None]
+
+    def sides(self, y: np.ndarray, omega: np.ndarray, lacking: float) -> Sides:
+        noise = normal_density(y - SIDES, self.glm.noise)
+        chance = ndtr(SIDES * omega / math.sqrt(lacking))
+        return Sides(chance * noise, SIDES * normal_density(omega, lacking) * noise, SIDES, 0.0)
+
+    def noise_entropy(self) -> float:
+        noise, flip = self.glm.noise, self.glm.flip
+        added = flipped_normal(np.array([noise**-0.5]), flip, self.order)[1][0] if flip else 0.0
+        return normal_entropy(noise) + float(added)
+
+
+class NoisyAbs(TwoSided):
+    def label_edges(self, omega: np.ndarray, lacking: float) -> np.ndarray:
+        near_zero = np.tile(math.sqrt(self.glm.noise) * _BELL[6:], (len(omega), 1))
+        return np.hstack([near_zero, omega + math.sqrt(lacking + self.glm.noise) * _BELL])
+
+    def sides(self, y: np.ndarray, omega: np.ndarray, lacking: float) -> Sides:
+        # Given y and its side, |s| is a Gaussian that is cut off `cut` deviations below its mean.
+        noise, total = self.glm.noise, lacking + self.glm.noise
+        sd, residual = math.sqrt(lacking * noise / total), y - SIDES * omega
+        cut = (y * lacking + SIDES * omega * noise) / (total * sd)
+        Z = normal_density(residual, total) * ndtr(cut)
+        mills = math.sqrt(2 / math.pi) / erfcx(-cut / math.sqrt(2))
+        variance = sd**2 * np.clip(1 - mills * (mills + cut), 0, 1)
+        # The slopes of the two cut-offs cancel.
+        return Sides(Z, SIDES * residual / total * Z, sd * (cut + mills), variance)
+
+    def noise_entropy(self) -> float:
+        return Linear(self.glm, self.order).noise_entropy()
+
+
+def identity_errors(glm: GLMLaw, known: float, lacking: float) -> Errors:
+    """Flips add the share 4η(1 − η) of the square of a label's mean to its variance."""
+    return {"error": glm.noise + lacking + 4 * glm.flip * (1 - glm.flip) * (known + glm.offset**2)}
 
 
 def sign_noises(glm: GLMLaw) -> tuple[float, float]:
     """For the sign or probit readout: the noise that s gets before its sign is taken, and the mean
     of that sign times the label's."""
     if glm.channel == Probit() or glm.noise == 0:
-        return glm.noise, _flips(glm)[0]
-    return 0.0, _flips(glm)[0] * math.erf(1 / math.sqrt(2 * glm.noise))
+        return glm.noise, abs(1 - 2 * glm.flip)
+    return 0.0, abs(1 - 2 * glm.flip) * math.erf(1 / math.sqrt(2 * glm.noise))
 
 
-def _sign_errors(glm: GLMLaw, known: float, lacking: float) -> Errors:
-    (kept, lost), (before, faithful) = _flips(glm), sign_noises(glm)
+def sign_errors(glm: GLMLaw, known: float, lacking: float) -> Errors:
+    (before, faithful), lost = sign_noises(glm), 4 * glm.flip * (1 - glm.flip)
     unknown = lacking + before
     # The chances that two students' draws differ in sign, and that a student's mean differs from
     # the teacher (Owen 1956).
@@ -320,55 +391,6 @@ def _sign_errors(glm: GLMLaw, known: float, lacking: float) -> Errors:
     apart = 4 * float(owens_t(height, math.sqrt(unknown / (2 * known + unknown))))
     astray = 2 * float(owens_t(height, math.sqrt(unknown / known) if known else math.inf))
     return {
-        "error": glm.noise - before + lost + kept**2 * 2 * apart,
+        "error": glm.noise - before + lost + (1 - lost) * 2 * apart,
         "misclassification": (1 - faithful) / 2 + faithful * astray,
     }
-
-
-class _ByQuadrature:
-    def __init__(self, glm: GLMLaw, order: int) -> None:
-        self.glm, self.order = glm, order
-        sd = math.sqrt(glm.signal)
-        z, weights = quadrature.rule_on_panels(np.arange(-12.0, 13.0), 16)
-        mean, variance = self._given(sd * z)
-        square = weights * (mean**2 + variance)
-        if not square[abs(z) > REACH].sum() <= 1e-6 * square.sum() < math.inf:
-            raise Unresolved("the labels' variance comes from very rare pre-outputs")
-        tolerance = 2e-9 * square.sum() ** np.array([[0.5], [1.0]])
-        self.edges = quadrature.refine(
-            sd, lambda s: quadrature.unlike_polynomial(self._given(s), tolerance)
-        )
-
-    def _given(self, s: np.ndarray) -> np.ndarray:
-        return call(self.glm.channel, "moments", s + self.glm.offset, noise=self.glm.noise)
-
-    def errors(self, known: float, lacking: float) -> Errors:
-        kept, lost = _flips(self.glm)
-        edges = omega_edges(self.edges, lacking) if lacking else self.edges
-        omega, weights = piecewise_rule(known, edges, self.order)
-        mean, variance = self._moments(omega, lacking)
-        errors = {"error": float(weights @ (variance + lost * mean**2))}
-        if gives_signs(self.glm.channel):
-            # The chance of a wrong guess has a kink wherever the guess changes.
-            sure = abs(mean) > 1e-7  # The sign of a smaller mean may be the quadrature's.
-            kinks = self._zeros(omega[sure], mean[sure], lacking)
-            omega, weights = piecewise_rule(known, np.append(edges, kinks), self.order)
-            twice_wrong = 1 - kept * abs(self._moments(omega, lacking)[0])
-            errors["misclassification"] = float(weights @ twice_wrong) / 2
-        return errors
-
-    def _moments(self, omega: np.ndarray, lacking: float) -> np.ndarray:
-        """Return the mean and variance of y given ω, before any flip."""
-        if lacking == 0:
-            return self._given(omega)
-        s = legendre_rule(s_edges(self.edges, omega, lacking), self.order)
-        i, j, weights = entries(smoother(omega, s, lacking)[0])
-        mean, variance = self._given(s[0])[:, j]
-        centre = np.bincount(i, weights * mean)
-        return np.stack([centre, np.bincount(i, weights * (variance + (mean - centre[i]) ** 2))])
-
-    def _zeros(self, omega: np.ndarray, mean: np.ndarray, lacking: float) -> list[float]:
-        return [
-            brentq(lambda x: self._moments(np.array([x]), lacking)[0, 0], omega[k], omega[k + 1])
-            for k in np.flatnonzero(mean[:-1] * mean[1:] < 0)
-        ]

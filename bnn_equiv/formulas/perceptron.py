@@ -1,30 +1,20 @@
 """One linear unit whose weights have any law (Barbier, Krzakala, Macris, Miolane, Zdeborová 2019).
 
 This is the formula of `replica`, with q and the first term of f from the law's scalar channel at
-r = q̂. Each r is a fixed point at just one α = r/I, where I is the labels' Fisher information. It
-is stable where α rises with r, and a branch ends where α turns.
+r = q̂.
 """
 
 import math
 from collections.abc import Callable
-from functools import cache, cached_property, lru_cache, partial
-from itertools import pairwise
-from typing import Any, NamedTuple
+from functools import cache, lru_cache, partial
+from typing import Any
 
-from bnn_equiv.formulas.fixed_points import (
-    FLAT,
-    BranchValues,
-    converged,
-    last_fall,
-    root,
-    with_turns,
-)
+from bnn_equiv.formulas.fixed_points import FLAT, BranchValues, Curve, converged, transition
 from bnn_equiv.formulas.law import GLMLaw
 from bnn_equiv.formulas.replica import ORDERS, Evolution, Knowledge, Replica
 from bnn_equiv.model.activations import BUILT_IN
 from bnn_equiv.model.network import Model
 from bnn_equiv.model.weight_laws import WeightLaw
-from bnn_equiv.numerics.quadrature import Unresolved
 
 
 def unit_law(model: Model) -> WeightLaw | None:
@@ -34,17 +24,12 @@ def unit_law(model: Model) -> WeightLaw | None:
     return model.prior.law if one and not (model.learns_last_layer or model.hinted) else None
 
 
-class Solvers(NamedTuple):
-    solve: Callable[[float], dict[str, Any]]
-    thresholds: Callable[[], BranchValues]
-
-
 @lru_cache(maxsize=8)
-def formula(weights: WeightLaw, glm: GLMLaw) -> Solvers:
-    """Its integrals do not depend on α, and are kept for the next."""
+def formula(weights: WeightLaw, glm: GLMLaw) -> tuple[Callable[..., dict[str, Any]], ...]:
+    """Return the limit as a function of α, and a function that gives the transitions."""
     at = cache(partial(Perceptron, weights))
     jumps = cache(lambda: converged((at(glm, order).thresholds() for order in ORDERS), 1e-6))
-    return Solvers(Replica(glm, at).solve, jumps)
+    return Replica(glm, at).solve, jumps
 
 
 class Perceptron(Evolution):
@@ -55,64 +40,45 @@ class Perceptron(Evolution):
         self._weights, self._channel = weights, cache(lambda r: weights.channel(r, order))
         # It ends where 1 − q is too small to matter, or for the channel's law to resolve.
         self._ladder, _ = weights.ladder(-math.log(max(self.law.finest, 1e-18)), 0.3)
-
-    @property
-    def _highest(self) -> float:
-        return self._ladder[-1]
+        self._curve = cache(lambda: Curve(self.alpha_at, self._ladder))
 
     def knowledge(self, q_hat: float) -> Knowledge:
         q, mmse, cost = self._channel(q_hat)
         return Knowledge(q, self.glm.rho**2 * q, self.glm.rho**2 * mmse, cost)
 
-    def _alpha(self, u: float) -> float:
-        """It has a cap, since labels that are pure noise have no Fisher information."""
-        return math.exp(min(-self.drift(1.0, u), 50))
+    def curve(self, alpha: float) -> Curve:
+        return self._curve()
 
-    @cached_property
-    def _scan(self) -> dict[float, float]:
-        """α at values of u that include its turns."""
-        return {u: self._alpha(u) for u in with_turns(self._alpha, self._ladder)}
+    @property
+    def highest(self) -> float:
+        return self._ladder[-1]
 
-    @cached_property
-    def _recovery(self) -> float:
-        """q = 1 is a stable solution above this α."""
+    @property
+    def recovery(self) -> float:
         if self.law.revealed:  # It takes one exact equation for each weight that is no atom.
             return self._weights.continuous / self.law.revealed
         if self._weights.continuous:
             return math.inf
         # Between atoms 1 − q falls exponentially. α then falls to 0 if the channel has a jump, and
         # otherwise rises on a branch whose q is 1 to rounding.
-        *_, before, last = self._scan.values()
+        before, last = map(self.alpha_at, self._ladder[-2:])
         return last if last >= before else 0.0
-
-    def fixed_points(self, alpha: float) -> list[float]:
-        scan, found = self._scan, []
-        if alpha < scan[self._ladder[0]]:  # There the Fisher information is that at q = 0.
-            found.append(math.log(first) if (first := self.next(alpha, 0.0)) else -math.inf)
-        for low, high in pairwise(scan):
-            if scan[low] <= alpha < scan[high]:
-                found.append(root(lambda u: self._alpha(u) - alpha, low, high, 1e-10))
-        if alpha > self._recovery:
-            return [*found, math.inf]
-        if math.isclose(alpha, self._recovery, rel_tol=1e-12):
-            return found or [self._highest]
-        if alpha >= scan[self._highest]:
-            raise Unresolved("the overlap is closer to 1 than the quadrature can follow")
-        return found
 
     def thresholds(self) -> BranchValues:
         """Give the α from which the equilibrium is on the highest branch, and that from which GAMP
         is. There are none if the overlap never jumps."""
-        if (turn := last_fall(self._alpha, list(self._scan))) is None:
+        alphas, turn = self._curve().alphas, self._curve().spinodal
+        if turn is None:
             return {}
-        gamp, spinodal = max(x for u, x in self._scan.items() if u < turn), self._scan[turn]
 
-        def advantage(alpha: float) -> float:
-            *others, top = (self.free_entropy(alpha, u) for u in self.fixed_points(alpha))
-            return math.atan(top - max(others, default=-math.inf))
+        def free_entropies(alpha: float) -> list[float]:
+            return [self.free_entropy(alpha, u) for u in self.fixed_points(alpha)]
 
-        if self.law.revealed and self._recovery < spinodal * (1 + FLAT):
-            transition = self._recovery  # The free entropy of exact recovery is infinite.
-        elif advantage(transition := spinodal) < 0:
-            transition = root(advantage, spinodal, gamp, 1e-10 * gamp)
-        return {"transition_alpha": transition, "gamp_transition_alpha": gamp}
+        # The free entropy of exact recovery is infinite.
+        exact = self.law.revealed and self.recovery < alphas[turn] * (1 + FLAT)
+        return {
+            "transition_alpha": self.recovery
+            if exact
+            else transition(free_entropies, alphas[turn]),
+            "gamp_transition_alpha": max(x for u, x in alphas.items() if u < turn),
+        }

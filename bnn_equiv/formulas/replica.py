@@ -15,16 +15,23 @@ The unknown is u = ln q̂, which stays accurate as q → 0 and as q → 1.
 
 import math
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bnn_equiv.formulas.closed_forms import Linear, NoisyAbs, NoisySign, Threshold, relabelled
-from bnn_equiv.formulas.fixed_points import BranchValues, distance, root, stable_points, supported
-from bnn_equiv.formulas.law import GLMLaw, Law, predictor
-from bnn_equiv.formulas.tabulated import AdditiveLaw, OwnLaw
+from bnn_equiv.formulas import law as laws
+from bnn_equiv.formulas.fixed_points import (
+    BranchValues,
+    Curve,
+    candidates,
+    distance,
+    root,
+    supported,
+)
+from bnn_equiv.formulas.law import Errors, GLMLaw, Law
+from bnn_equiv.formulas.tabulated import AdditiveLaw, OwnLaw, Predictor
 from bnn_equiv.model.channels import CHANNELS, IDENTITY, SIGN, Additive, Probit
 from bnn_equiv.numerics.quadrature import Unresolved
 
@@ -35,6 +42,161 @@ STEPS = 1.0, 0.5, 0.25, 0.125, 0.0625
 """These are the steps of the rule for b. The next checks each."""
 LOWEST = -12.0
 """The search for u begins here. Below it the map is linear in q̂."""
+
+
+def law_of(glm: GLMLaw, order: int) -> Law:
+    """Choose how the channel's integrals are done: in closed form if possible, else by table."""
+    # Negating every label tells the student nothing new.
+    glm = glm._replace(flip=min(glm.flip, 1 - glm.flip))
+    channel = glm.channel
+    if channel == IDENTITY:
+        return laws.Linear(glm, order)
+    if channel == Probit() or (channel == SIGN and glm.noise == 0):
+        return laws.Threshold(glm, order)
+    if not isinstance(channel, Additive):
+        return OwnLaw(glm, order)
+    if glm.noise == 0:
+        return laws.relabelled(channel, glm, order) or AdditiveLaw(glm, order)
+    two_sided = {SIGN: laws.NoisySign, CHANNELS["abs"]: laws.NoisyAbs}
+    return two_sided.get(channel, AdditiveLaw)(glm, order)
+
+
+def predictor(glm: GLMLaw, order: int) -> Callable[[float, float], Errors]:
+    """Return the errors as a function of the variances that are known and lacking."""
+    if glm.channel == IDENTITY:
+        return partial(laws.identity_errors, glm)
+    if glm.channel in (SIGN, Probit()):
+        return partial(laws.sign_errors, glm)
+    return Predictor(glm, order).errors
+
+
+class Knowledge(NamedTuple):
+    """All that the formula needs of the weights' prior and of the inputs' covariance."""
+
+    overlap: float
+    known: float
+    lacking: float
+    cost: float
+    """It is the first term of f, times −α."""
+
+
+def knowledge(glm: GLMLaw, q_hat: float) -> Knowledge:
+    if q_hat == math.inf:
+        return Knowledge(glm.mean_square, glm.rho**2 * glm.mean_square, glm.epsilon, math.inf)
+    c, x = glm.spectrum.values, q_hat * glm.spectrum.values
+    terms = np.array([c * x / (1 + x), c / (1 + x), np.log1p(x) - x / (1 + x)])
+    q, gap, cost = (terms @ glm.spectrum.weights).tolist()
+    return Knowledge(q, glm.rho**2 * q, glm.rho**2 * gap + glm.epsilon, cost / 2)
+
+
+class Evolution:
+    """State evolution: the map from q̂ to the next q̂, by quadratures of one order."""
+
+    def __init__(self, glm: GLMLaw, order: int) -> None:
+        self._errors = predictor(glm, order)
+        self.glm, self.law = glm, law_of(glm, order)
+        self._integrals = cache(self.law.integrals)
+        self._noise_entropy = cache(self.law.noise_entropy)
+
+    def knowledge(self, q_hat: float) -> Knowledge:
+        return knowledge(self.glm, q_hat)
+
+    def next(self, alpha: float, q_hat: float) -> float:
+        _, known, lacking, _ = self.knowledge(q_hat)
+        fisher = self._integrals(known, lacking).fisher
+        if not math.isfinite(fisher):
+            raise Unresolved("the quadrature gives no finite value")
+        # At q = 0 an even channel has no slope, whatever rounding makes of it.
+        return alpha * self.glm.rho**2 * fisher if q_hat or fisher * lacking > 1e-26 else 0.0
+
+    def drift(self, alpha: float, u: float) -> float:
+        return math.log(max(self.next(alpha, math.exp(u)), 1e-300)) - u
+
+    def alpha_at(self, u: float) -> float:
+        """Return the α at which u is a fixed point. It has a cap, since labels that are pure noise
+        have no Fisher information."""
+        return math.exp(min(-self.drift(1.0, u), 50))
+
+    def curve(self, alpha: float) -> Curve:
+        """It has only the points that matter at this α, as each may need a table."""
+        # The drift is ln(αρ²(1 − q) × Fisher information). Once it is this low at so small a V,
+        # only a channel with detail finer than √V could bring it back to 0.
+        top = 16.0 if self.drift(alpha, 16.0) < -3 else self.highest
+        return Curve(self.alpha_at, candidates(lambda u: u + self.drift(alpha, u), LOWEST, top))
+
+    @property
+    def highest(self) -> float:
+        """The largest u that is searched. It is lower if the law cannot resolve V = ε, and lower
+        still if labels fix s exactly."""
+        ceiling = 28.0 if self.recovery < math.inf else 180.0
+        if self.glm.epsilon > self.law.finest * self.glm.signal:
+            return ceiling
+        return min(ceiling, math.floor(-math.log(self.law.finest)))
+
+    @property
+    def recovery(self) -> float:
+        """q = 1 is stable above this α, where there are more exact equations than unknowns."""
+        exact = self.law.revealed and self.glm.epsilon == 0
+        return self.glm.spectrum.rank / self.law.revealed if exact else math.inf
+
+    def fixed_points(self, alpha: float) -> list[float]:
+        """Return the stable fixed points as u, in rising order: −∞ is q = 0, and ∞ is q = 1."""
+        if self.glm.orthogonal:  # The labels are independent, so there is nothing to iterate.
+            return [-math.inf]
+        curve = self.curve(alpha)
+        found, (low, *_, high) = curve.stable(alpha), curve.alphas
+        if alpha < curve.alphas[low]:
+            found.insert(0, self._point_below(alpha, low))
+        if alpha > self.recovery * (1 + 1e-12):
+            found.append(math.inf)
+        elif alpha >= curve.alphas[high]:
+            if alpha < self.recovery * (1 - 1e-12):
+                raise Unresolved("the overlap is closer to 1 than the quadrature can follow")
+            found.append(high)
+        return found
+
+    def _point_below(self, alpha: float, u: float) -> float:
+        if (first := self.next(alpha, 0.0)) == 0:
+            return -math.inf
+        end = math.exp(u + 1e-9)  # The margin keeps a point at u itself inside, despite rounding.
+        q_hat = root(lambda x: self.next(alpha, x) - x, 0.0, end, 1e-10 * first)
+        return math.log(max(q_hat, first))
+
+    def polish(self, alpha: float, u: float, coarse: "Evolution") -> float:
+        """Take one Newton step from a fixed point of the coarser quadrature."""
+        if math.isinf(u) or u == self.highest:
+            return u
+        slope = (coarse.drift(alpha, u + 1e-3) - coarse.drift(alpha, u)) / 1e-3
+        return u + min(max(self.drift(alpha, u) / max(-slope, 1e-12), -1.0), 1.0)
+
+    def free_entropy(self, alpha: float, u: float) -> float:
+        _, known, lacking, cost = self.knowledge(math.exp(u))
+        if not lacking and self.law.revealed:
+            return math.inf
+        entropy = self._integrals(known, lacking).entropy if lacking else self._noise_entropy()
+        return -(cost and cost / alpha) - entropy
+
+    def branch(self, alpha: float, u: float) -> BranchValues:
+        """Return the values at a fixed point, of which some may be infinite."""
+        glm, law, (q, known, lacking, _) = self.glm, self.law, self.knowledge(math.exp(u))
+        of_new_input = known, lacking
+        if glm.orthogonal:  # Each label tells of its own direction, and these overlaps add up.
+            q = min(self.next(alpha, 0.0), 1.0)
+            of_new_input = glm.rho**2 * q, glm.rho**2 * (1 - q) + glm.epsilon
+        free_entropy = self.free_entropy(alpha, u)
+        information = math.inf if law.revealed else max(-free_entropy - self._noise_entropy(), 0.0)
+        values = {"overlap": q, **self._errors(*of_new_input)}
+        values |= {"free_entropy": free_entropy, "mutual_information": information}
+        if isinstance(glm.channel, Additive) and not glm.flip:
+            values["training_error"] = glm.noise and lacking and law.training_error(known, lacking)
+        return values
+
+    def finite(self, branch: BranchValues) -> BranchValues:
+        """Drop the infinite values. ln Z is one, if some labels have a density and others none."""
+        if any(map(math.isnan, branch.values())) or math.isinf(branch["error"]):
+            raise Unresolved("the quadrature gives no finite value")
+        mixed = {"free_entropy"} if 0 < self.law.revealed < 1 else set()
+        return {k: value for k, value in branch.items() if math.isfinite(value) and k not in mixed}
 
 
 class Solution(NamedTuple):
@@ -53,12 +215,8 @@ class Solution(NamedTuple):
 class Replica:
     """The formula for one GLM. Its integrals do not depend on α, and are kept for the next."""
 
-    def __init__(self, glm: GLMLaw, kind: Callable[[GLMLaw, int], "Evolution"] | None = None):
-        """`kind` makes the state evolution of one order, if the weights are not Gaussian."""
-        kind, self._offsets = (
-            kind or (Orthogonal if glm.orthogonal else Evolution),
-            cache(glm.offsets),
-        )
+    def __init__(self, glm: GLMLaw, kind: Callable[[GLMLaw, int], Evolution] = Evolution) -> None:
+        self._offsets = cache(glm.offsets)
         self._at = cache(lambda offset, order: kind(glm.given(offset), order))
 
     def solve(self, alpha: float, target: float = 1e-6) -> dict[str, Any]:
@@ -124,149 +282,3 @@ def _mean(solutions: list[Solution], chances: list[float]) -> Solution:
     coarse = [mean(x.coarse[0] for x in solutions), mean(x.coarse[x.best] for x in solutions)]
     fine = [mean(x.fine[0] for x in solutions), mean(x.fine[x.best] for x in solutions)]
     return Solution(coarse, fine, 1)
-
-
-def law_of(glm: GLMLaw, order: int) -> Law:
-    """Choose how the channel's integrals are done: in closed form if possible, else by table."""
-    # Negating every label tells the student nothing new.
-    glm = glm._replace(flip=min(glm.flip, 1 - glm.flip))
-    channel = glm.channel
-    if channel == IDENTITY:
-        return Linear(glm, order)
-    if channel == Probit() or (channel == SIGN and glm.noise == 0):
-        return Threshold(glm, order)
-    if not isinstance(channel, Additive):
-        return OwnLaw(glm, order)
-    if glm.noise == 0:
-        return relabelled(channel, glm, order) or AdditiveLaw(glm, order)
-    return {SIGN: NoisySign, CHANNELS["abs"]: NoisyAbs}.get(channel, AdditiveLaw)(glm, order)
-
-
-class Knowledge(NamedTuple):
-    """All that the formula needs of the weights' prior and of the inputs' covariance."""
-
-    overlap: float
-    known: float
-    lacking: float
-    cost: float
-    """It is the first term of f, times −α."""
-
-
-def knowledge(glm: GLMLaw, q_hat: float) -> Knowledge:
-    if q_hat == math.inf:
-        return Knowledge(glm.mean_square, glm.rho**2 * glm.mean_square, glm.epsilon, math.inf)
-    c, x = glm.spectrum.values, q_hat * glm.spectrum.values
-    terms = np.array([c * x / (1 + x), c / (1 + x), np.log1p(x) - x / (1 + x)])
-    q, gap, cost = (terms @ glm.spectrum.weights).tolist()
-    return Knowledge(q, glm.rho**2 * q, glm.rho**2 * gap + glm.epsilon, cost / 2)
-
-
-class Evolution:
-    """State evolution: the map from q̂ to the next q̂, by quadratures of one order."""
-
-    def __init__(self, glm: GLMLaw, order: int) -> None:
-        self._errors = predictor(glm, order)
-        self.glm, self.law = glm, law_of(glm, order)
-        self._integrals = cache(self.law.integrals)
-        self._noise_entropy = cache(self.law.noise_entropy)
-
-    def knowledge(self, q_hat: float) -> Knowledge:
-        return knowledge(self.glm, q_hat)
-
-    def next(self, alpha: float, q_hat: float) -> float:
-        _, known, lacking, _ = self.knowledge(q_hat)
-        fisher = self._integrals(known, lacking).fisher
-        if not math.isfinite(fisher):
-            raise Unresolved("the quadrature gives no finite value")
-        # At q = 0 an even channel has no slope, whatever rounding makes of it.
-        return alpha * self.glm.rho**2 * fisher if q_hat or fisher * lacking > 1e-26 else 0.0
-
-    def drift(self, alpha: float, u: float) -> float:
-        return math.log(max(self.next(alpha, math.exp(u)), 1e-300)) - u
-
-    def fixed_points(self, alpha: float) -> list[float]:
-        """Return the stable fixed points as u, in rising order: −∞ is q = 0, and ∞ is q = 1."""
-        # The drift is ln(αρ²(1 − q) × Fisher information). Once it is this low at so small a V,
-        # only a channel with detail finer than √V could bring it back to 0.
-        top = 16.0
-        if not self.drift(alpha, top) < -3:
-            top = self._highest
-        found = stable_points(lambda u: u + self.drift(alpha, u), LOWEST, top)
-        if self.drift(alpha, LOWEST) <= 0:
-            found.insert(0, self._lowest_point(alpha))
-        # More exact equations than unknowns fix the weights.
-        equations = alpha * self.law.revealed if self.glm.epsilon == 0 else 0.0
-        equations /= self.glm.spectrum.rank
-        if equations > 1 + 1e-12:
-            found.append(math.inf)
-        elif self.drift(alpha, top) > 0:
-            if equations < 1 - 1e-12:
-                raise Unresolved("the overlap is closer to 1 than the quadrature can follow")
-            found.append(top)
-        return found
-
-    @property
-    def _highest(self) -> float:
-        """The largest u that is searched. It is lower if the law cannot resolve V = ε, and lower
-        still if labels fix s exactly."""
-        glm, law = self.glm, self.law
-        ceiling = 28.0 if law.revealed and glm.epsilon == 0 else 180.0
-        if glm.epsilon > law.finest * glm.signal:
-            return ceiling
-        return min(ceiling, math.floor(-math.log(law.finest)))
-
-    def _lowest_point(self, alpha: float) -> float:
-        if (first := self.next(alpha, 0.0)) == 0:
-            return -math.inf
-        q_hat = root(lambda x: self.next(alpha, x) - x, 0.0, math.exp(LOWEST), 1e-10 * first)
-        return math.log(max(q_hat, first))
-
-    def polish(self, alpha: float, u: float, coarse: "Evolution") -> float:
-        """Take one Newton step from a fixed point of the coarser quadrature."""
-        if math.isinf(u) or u == self._highest:
-            return u
-        slope = (coarse.drift(alpha, u + 1e-3) - coarse.drift(alpha, u)) / 1e-3
-        return u + min(max(self.drift(alpha, u) / max(-slope, 1e-12), -1.0), 1.0)
-
-    def branch(self, alpha: float, u: float) -> BranchValues:
-        """Return the values at a fixed point, of which some may be infinite."""
-        return self._values(alpha, u, self.knowledge(math.exp(u)))
-
-    def free_entropy(self, alpha: float, u: float) -> float:
-        _, known, lacking, cost = self.knowledge(math.exp(u))
-        if not lacking and self.law.revealed:
-            return math.inf
-        entropy = self._integrals(known, lacking).entropy if lacking else self._noise_entropy()
-        return -(cost and cost / alpha) - entropy
-
-    def _values(self, alpha: float, u: float, test: Knowledge) -> BranchValues:
-        """u is what the other samples say of a training input, and `test` is what all the samples
-        say of a new one."""
-        glm, law, (_, known, lacking, _) = self.glm, self.law, self.knowledge(math.exp(u))
-        free_entropy = self.free_entropy(alpha, u)
-        information = math.inf if law.revealed else max(-free_entropy - self._noise_entropy(), 0.0)
-        values = {"overlap": test.overlap, **self._errors(test.known, test.lacking)}
-        values |= {"free_entropy": free_entropy, "mutual_information": information}
-        if isinstance(glm.channel, Additive) and not glm.flip:
-            values["training_error"] = glm.noise and lacking and law.training_error(known, lacking)
-        return values
-
-    def finite(self, branch: BranchValues) -> BranchValues:
-        """Drop the infinite values. ln Z is one, if some labels have a density and others none."""
-        if any(map(math.isnan, branch.values())) or math.isinf(branch["error"]):
-            raise Unresolved("the quadrature gives no finite value")
-        mixed = {"free_entropy"} if 0 < self.law.revealed < 1 else set()
-        return {k: value for k, value in branch.items() if math.isfinite(value) and k not in mixed}
-
-
-class Orthogonal(Evolution):
-    """On orthogonal inputs the labels are independent, so there is nothing to iterate. Each tells
-    of its own direction alone, and their overlaps add up: q is the first q̂."""
-
-    def fixed_points(self, alpha: float) -> list[float]:
-        return [-math.inf]
-
-    def branch(self, alpha: float, u: float) -> BranchValues:
-        glm, q = self.glm, min(self.next(alpha, 0.0), 1.0)
-        test = Knowledge(q, glm.rho**2 * q, glm.rho**2 * (1 - q) + glm.epsilon, 0.0)
-        return self._values(alpha, u, test)

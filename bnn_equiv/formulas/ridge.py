@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnn_equiv.formulas.fixed_points import BranchValues, distance, root, supported
+from bnn_equiv.formulas.fixed_points import BranchValues, distance, rising_root, root, supported
 from bnn_equiv.formulas.law import GLMLaw
 from bnn_equiv.formulas.replica import Replica, knowledge
 from bnn_equiv.numerics.quadrature import Unresolved, legendre_rule, with_normal_weights
@@ -47,13 +47,11 @@ def fit(student: GLMLaw, rho: float, alpha: float, Q: float = 1.0) -> Fit:
     if not (floor := glm.epsilon + glm.noise):
         raise Unresolved("a linear student needs some noise, such as 1e-12")
 
-    def drift(u: float) -> float:
-        return math.log(gain / (knowledge(glm, math.exp(u)).lacking + glm.noise)) - u
+    def excess(u: float) -> float:
+        return u - math.log(gain / (knowledge(glm, math.exp(u)).lacking + glm.noise))
 
-    q_hat, (c, shares) = 0.0, (glm.spectrum.values, glm.spectrum.weights)
-    if gain := alpha * glm.rho**2:
-        low, high = (math.log(gain / x) for x in (2 * (glm.signal + glm.noise), floor / 2))
-        q_hat = math.exp(root(drift, low, high, 1e-13))
+    gain, (c, shares) = alpha * glm.rho**2, (glm.spectrum.values, glm.spectrum.weights)
+    q_hat = gain and math.exp(rising_root(excess, math.log(gain / floor), limit=700))
     _, _, lacking, cost = knowledge(glm, q_hat)
     total, left = lacking + glm.noise, 1 / (1 + q_hat * c)
     unlearnt = float(shares @ (c * left**2))

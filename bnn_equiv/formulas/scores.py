@@ -18,12 +18,10 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import Polynomial
-from numpy.polynomial.hermite_e import hermevander
-from scipy.special import ndtr
 
-from bnn_equiv.formulas.law import GLMLaw, entries, sign_noises
+from bnn_equiv.formulas.law import GLMLaw, Pairs, Threshold, in_mean, normal_density, sign_noises
 from bnn_equiv.formulas.replica import law_of
-from bnn_equiv.formulas.tabulated import AdditiveLaw, OwnLaw, Tabulated
+from bnn_equiv.formulas.tabulated import AdditiveLaw, Tabulated
 from bnn_equiv.model.channels import IDENTITY, SIGN, Additive, Probit
 from bnn_equiv.numerics.quadrature import hermite_rule
 
@@ -62,30 +60,15 @@ class Score(NamedTuple):
         return np.array([4 * H[0, 0], 2 * H[0, 1], H[1, 1], 2 * H[1, 2], 4 * H[2, 2]])
 
 
-class PairRule(NamedTuple):
-    """A quadrature rule for pairs (ω, y). Each array has one entry for each pair."""
-
-    weights: np.ndarray
-    log_Z: np.ndarray
-    ratios: np.ndarray
-    """Row i is Z's i-th derivative in ω, divided by Z, for i from 0 to 4."""
-    residuals: np.ndarray
-    """Row i is the i-th derivative in ω of y − ŷ."""
-
-
 Scorer = Callable[[float], dict[str, Score]]
 """It gives the scores at an overlap q, each under the name of the quantity that it measures."""
 
 
 def scorer(glm: GLMLaw, order: int) -> Scorer:
-    threshold = glm.channel in (SIGN, Probit())
-    if glm.channel == IDENTITY and not glm.flip:
-        grid = partial(_linear_grid, glm)
-    elif glm.channel == Probit() or (threshold and glm.noise == 0):
-        grid = partial(_threshold_grid, glm, order)
-    else:
-        kind = AdditiveLaw if isinstance(glm.channel, Additive) else OwnLaw
-        grid = partial(_table_grid, kind(glm, order))
+    pairs: Callable[[float, float, int], Pairs] = partial(_linear_pairs, glm)
+    if glm.channel != IDENTITY or glm.flip:  # The other closed forms lack the higher derivatives.
+        law = law_of(glm, order)
+        pairs = (law if isinstance(law, Threshold | Tabulated) else AdditiveLaw(glm, order)).pairs
 
     # With additive noise, E ln P_out(y | s) is the same for any law of s.
     constant = isinstance(glm.channel, Additive) and not (glm.flip and glm.noise)
@@ -94,12 +77,15 @@ def scorer(glm: GLMLaw, order: int) -> Scorer:
     @lru_cache(maxsize=4)
     def scores(q: float) -> dict[str, Score]:
         known, lacking = glm.rho**2 * q, glm.rho**2 * (1 - q) + glm.epsilon
-        pairs = grid(known, lacking)
+        row, weights, y, dy, Z = pairs(known, lacking, 4)
+        # The derivatives in ω of y − ŷ.
+        residuals = -np.array([np.bincount(row, y * each)[row] for each in Z])
+        residuals[0] += y
         found = own | {
-            "free_entropy": _score(pairs, _logarithm(pairs)),
-            "error": _score(pairs, _square(pairs.residuals)),
+            "free_entropy": _score(weights * Z, _logarithm(Z / dy)),
+            "error": _score(weights * Z, _square(residuals)),
         }
-        if threshold and (known > 0 or glm.offset):
+        if glm.channel in (SIGN, Probit()) and (known > 0 or glm.offset):
             found["misclassification"] = _wrong_signs(glm, known or 1e-30, lacking)
         return found
 
@@ -113,20 +99,19 @@ def _by_price(mean: Callable[[int, int, int], float]) -> Score:
     return Score(np.array([f * mean(*u) for f, u in each]), np.array(hessian))
 
 
-def _score(grid: PairRule, L: Partials) -> Score:
-    # Given ω, a derivative in s moves onto the Gaussian inside Z.
-    weights = grid.weights * grid.ratios
+def _score(weights: np.ndarray, L: Partials) -> Score:
+    """Given ω, a derivative in s moves onto the Gaussian inside Z, so each has a row of weights."""
     return _by_price(cache(lambda in_s, in_omega, in_V: weights[in_s] @ L[in_omega, in_V]))
 
 
-def _logarithm(grid: PairRule) -> Partials:
+def _logarithm(Z: np.ndarray) -> Partials:
     """Differentiate ln Z. Z obeys the heat equation, ∂Z/∂V = ½ ∂²Z/∂ω²."""
-    _, first, second, third, fourth = grid.ratios
+    _, first, second, third, fourth = Z / Z[0]
     curvature = second - (square := first**2)
     skew = third - first * (3 * curvature + square)
     excess = fourth - 4 * first * skew - 3 * curvature**2 - square * (6 * curvature + square)
     return {
-        **{(i, 0): x for i, x in enumerate([grid.log_Z, first, curvature, skew, excess])},
+        **{(i, 0): x for i, x in enumerate([np.log(Z[0]), first, curvature, skew, excess])},
         (0, 1): second / 2,
         (1, 1): skew / 2 + first * curvature,
         (2, 1): excess / 2 + curvature**2 + first * skew,
@@ -154,9 +139,9 @@ def _wrong_signs(glm: GLMLaw, known: float, lacking: float) -> Score:
     unknown, D = lacking + before, np.zeros((5, 5))
     total = known + unknown
 
-    def density(x: float, variance: float) -> np.ndarray:
-        value = math.exp(-(x**2) / (2 * variance)) / math.sqrt(2 * math.pi * variance)
-        return value * _hermite(np.array([-x / math.sqrt(variance)]), variance)[:, 0]
+    def density(x: float, variance: float) -> list[np.ndarray]:
+        at, sd = np.array(x), math.sqrt(variance)
+        return in_mean(normal_density(at, variance), -at / sd, sd, 4)
 
     # One derivative in each mean gives four times the density at the two thresholds.
     own, rest = density(c, known), density(0, unknown)
@@ -179,32 +164,8 @@ def _log_likelihood(glm: GLMLaw, order: int) -> Score:
     return _by_price(lambda i, j, in_V: 0.0 if j or in_V else curve.deriv(i)(0))
 
 
-def _hermite(z: np.ndarray, variance: float) -> np.ndarray:
-    """Give the derivatives of a Gaussian in its mean, divided by it, at z standard deviations."""
-    return hermevander(z, 4).T / variance ** (np.arange(5)[:, None] / 2)
-
-
-def _linear_grid(glm: GLMLaw, known: float, lacking: float) -> PairRule:
-    z, weights = hermite_rule(5)  # Every integrand is a polynomial, and none depends on ω.
-    total, residuals = lacking + glm.noise, np.zeros((5, len(z)))
-    residuals[0], residuals[1] = math.sqrt(total) * z, -1
-    return PairRule(weights, -(z**2) / 2, _hermite(z, total), residuals)
-
-
-def _threshold_grid(glm: GLMLaw, order: int, known: float, lacking: float) -> PairRule:
-    total, kept = lacking + glm.noise, 1 - 2 * glm.flip
-    w, weights = glm.fields(known, total, np.arange(-10.0, 11.0), order)
-    y, w, weights = np.repeat([1, -1], len(w)), np.tile(w, 2), np.tile(weights, 2)
-    density = y * kept * np.exp(-(w**2) / 2) / math.sqrt(2 * math.pi * total)
-    Z = np.vstack([glm.flip + kept * ndtr(y * w), density * _hermite(-w, total)[:4]])
-    Z[0] += 1e-100
-    return PairRule(weights * Z[0], np.log(Z[0]), Z / Z[0], residuals=2 * y * (np.eye(5, 1) - Z))
-
-
-def _table_grid(law: Tabulated, known: float, lacking: float) -> PairRule:
-    weights, smooth, table = law.factors(known, lacking, degree=4)
-    i, j, *values = entries(*(each @ table.chances for each in smooth))
-    Z, y = np.array(values), table.y[0][j]
-    residuals = -np.array([np.bincount(i, y * each)[i] for each in Z])
-    residuals[0] += y
-    return PairRule(weights[i] * Z[0], np.log(Z[0] / table.y[1][j]), Z / Z[0], residuals)
+def _linear_pairs(glm: GLMLaw, known: float, lacking: float, degree: int) -> Pairs:
+    """Every integrand is a polynomial, and none depends on ω."""
+    (z, weights), sd = hermite_rule(5), math.sqrt(lacking + glm.noise)
+    Z = np.array(in_mean(weights, z, sd, degree))
+    return Pairs(np.zeros(5, int), np.ones(5), sd * z, sd * weights / normal_density(z, 1), Z)

@@ -18,7 +18,8 @@ from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.quadrature import Unresolved
 from bnn_equiv.problems.problem import Problem
 
-_FEATURES = "random_features_"
+_OF_BRANCHES = "accuracy", "branches", "gamp_overlap", "gamp_error"
+"""Beside measurements, these keys stand only if there are several branches."""
 _NOT_ODD, _NOT_SMOOTH = "the activation is not odd", "the activation is not smooth"
 _BIASED, _NOT_GAUSSIAN = "the network has biases", "the hidden weights are not Gaussian"
 
@@ -98,29 +99,19 @@ def outside_both(model: Model, values: Values, doubt: str) -> str | None:
 def summarise(problem: Problem) -> tuple[Values, list[str]]:
     """Return the theory's values that are reported with measurements, and warnings about them."""
     model, law, alpha = problem.student, problem.law, problem.n / problem.student.d
-    limit, warnings = Values(), []
+    values, warnings = glm_constants(model), list[str]()
     if law.kind not in ("mixture", "rows") and (problem.matched or not no_ridge_limit(problem)):
-        limit, failure = attempt(solver(problem), alpha)
-        if failure:
-            limit = {}
-            warnings.append(f"The replica formula is left out: {failure}.")
-        elif not problem.matched:
-            del limit["accuracy"]
-        elif len(limit["branches"]) == 1:
-            limit = limit["branches"][0] | {k: x for k, x in limit.items() if _FEATURES in k}
+        limit = _trusted("replica formula is", warnings, solver(problem), alpha)
+        several = len(limit.get("branches", ())) > 1
+        values |= {k: x for k, x in limit.items() if several or k not in _OF_BRANCHES}
     if problem.matched and _is_committee(model, law):
-        limit |= {
-            f"noiseless_{k}": x for k, x in attempt(committee, alpha)[0].items() if "overlap" in k
-        }
+        limit, _ = attempt(committee, alpha)
+        values |= {f"noiseless_{k}": x for k, x in limit.items() if "overlap" in k}
     if extensive := of_problem(problem):
-        beyond, failure = attempt(extensive.solve, alpha / model.d)
-        if failure:
-            warnings.append(f"The theory at n ~ d² is left out: {failure}.")
-        else:
-            shown = (k for k in beyond if k not in ("accuracy", PROFILE))
-            limit |= {f"extensive_{k}": beyond[k] for k in shown}
+        limit = _trusted("theory at n ~ d² is", warnings, extensive.solve, alpha / model.d)
+        values |= {f"extensive_{k}": x for k, x in limit.items() if k not in ("accuracy", PROFILE)}
     own, notes = of_perceptron(problem)
-    values, warnings = glm_constants(model) | limit | own, warnings + notes
+    values, warnings = values | own, warnings + notes
     values |= proved_rates(model, problem.n) | broken_assumptions(model, law, problem.mismatched)
     doubt = "The measurements stand, but the gap need not vanish with size."
     if note := outside_both(model, values, doubt):
@@ -134,14 +125,11 @@ def of_perceptron(problem: Problem) -> tuple[Values, list[str]]:
     if not (weights and problem.matched and problem.law.standard) or model.network.biased:
         return {}, []
     solve, thresholds = perceptron.formula(weights, equivalent_glm(model, problem.law))
-    values, warnings = Values(), []
-    for part, each in ("limit is", solve), ("transitions are", lambda _: thresholds()):
-        found, failure = attempt(each, problem.n / model.d)
-        if failure:
-            warnings.append(f"The perceptron's {part} left out: {failure}.")
-        else:
-            values |= {k: x for k, x in found.items() if k not in ("accuracy", "branches")}
-    return {f"perceptron_{k}": x for k, x in values.items()}, warnings
+    warnings: list[str] = []
+    values = _trusted("perceptron's limit is", warnings, solve, problem.n / model.d)
+    values |= _trusted("perceptron's transitions are", warnings, thresholds)
+    shown = (k for k in values if k not in ("accuracy", "branches"))
+    return {f"perceptron_{k}": values[k] for k in shown}, warnings
 
 
 def predicted_gaps(problem: Problem, limit: Values) -> Values:
@@ -192,7 +180,8 @@ def solver(problem: Problem) -> Solver:
     def both(alpha: float) -> Values:
         values, own = solve(alpha), features.solve(alpha / ratio)
         values["accuracy"] = max(values["accuracy"], own["accuracy"])
-        return values | {_FEATURES + k: own[k] for k in ("error", "free_entropy") if k in own}
+        shown = (k for k in ("error", "free_entropy") if k in own)
+        return values | {f"random_features_{k}": own[k] for k in shown}
 
     return both
 
@@ -242,13 +231,20 @@ def _is_committee(model: Model, law: Inputs) -> bool:
     return units and equal and model.simple and model.linear and law.standard
 
 
-def attempt(solve: Solver, alpha: float, tolerance: float = 1e-5) -> tuple[Values, str | None]:
-    """Return the values at α, if there are any, and the reason if they cannot be trusted. Their
-    `accuracy` must be within `tolerance`."""
+def attempt(solve: Callable[..., Values], *alpha: float) -> tuple[Values, str | None]:
+    """Return the values, if there are any, and the reason if they cannot be trusted."""
     try:
-        values = solve(alpha)
+        values = solve(*alpha)
     except Unresolved as error:
         return {}, str(error)
-    if values.get("accuracy", 0) > tolerance:
+    if values.get("accuracy", 0) > 1e-5:
         return values, f"its two finest quadratures differ by {values['accuracy']:.0e}"
     return values, None
+
+
+def _trusted(name: str, warnings: list[str], solve: Callable[..., Values], *alpha: float) -> Values:
+    """Return the values, or none and add a warning."""
+    values, failure = attempt(solve, *alpha)
+    if failure:
+        warnings.append(f"The {name} left out: {failure}.")
+    return {} if failure else values

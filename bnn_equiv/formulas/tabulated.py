@@ -5,21 +5,141 @@ the noise is small, so the cost stays bounded as the noise vanishes.
 """
 
 import math
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
+from scipy.optimize import brentq
 from scipy.special import ndtr
 
-from bnn_equiv.formulas import law
-from bnn_equiv.formulas.closed_forms import flipped_normal
-from bnn_equiv.formulas.law import GLMLaw, Integrals, Law, Matrix, entries, matrix, normal_entropy
+from bnn_equiv.formulas.law import (
+    Errors,
+    GLMLaw,
+    Integrals,
+    Law,
+    Pairs,
+    flipped_normal,
+    in_mean,
+    normal_density,
+    normal_entropy,
+)
+from bnn_equiv.model.channels import gives_signs
 from bnn_equiv.numerics import quadrature
 from bnn_equiv.numerics.host import call
-from bnn_equiv.numerics.quadrature import PANEL, Rule, Unresolved, legendre_rule, piecewise_rule
+from bnn_equiv.numerics.quadrature import (
+    PANEL,
+    REACH,
+    Rule,
+    Unresolved,
+    legendre_rule,
+    piecewise_rule,
+    power_of_two,
+)
 
+Matrix = Any
+"""It is a NumPy array or a SciPy sparse array."""
 QUANTILES = np.arange(-7, 7.1, 0.5)
 """The labels that these values of z give mark out the law of y."""
+
+
+def omega_edges(edges: np.ndarray, lacking: float) -> np.ndarray:
+    """Return panel edges for ω, given `edges` that follow the channel in s."""
+    return graded(*panels(edges), 1.2 * PANEL * math.sqrt(lacking))
+
+
+def s_edges(edges: np.ndarray, omega: np.ndarray, lacking: float) -> np.ndarray:
+    """Return `edges` with as many more as it takes to follow N(s; ω, V) for each ω."""
+    sd = math.sqrt(lacking)
+    step = power_of_two(1.2 * PANEL * sd)
+    if edges[-1] < 512 * step:
+        # All of the range, so that nearby overlaps share a table.
+        more = step * around(np.zeros(1), int(edges[-1] / step))
+    else:
+        more = step * around(omega / step, math.ceil(REACH * sd / step + 0.5))
+    return np.union1d(edges, more[abs(more) < edges[-1]])
+
+
+def smoother(omega: np.ndarray, s: Rule, lacking: float, degree: int) -> list[Matrix]:
+    """Return the weights of N(s; ω, V) and `degree` derivatives in ω, all of shape (ω, s).
+
+    They average a function's values for many ω at once. They are sparse when V is small, and the
+    panels are narrow only where the function has detail, so the cost stays bounded as V vanishes.
+    Each row's z is centred, as any error in Σ weights × z = 0 would be magnified by 1/√V.
+    """
+    sd = math.sqrt(lacking)
+    if np.ptp(omega) < 8 * REACH * sd:
+        check_size(len(omega) * len(s[0]) // 4)
+        z = s[0] / sd - omega[:, None] / sd
+        # The floor keeps products clear of subnormal numbers, which are slow.
+        weights = s[1] * np.exp(np.maximum(-(z**2) / 2, -300))
+        weights /= weights.sum(axis=1, keepdims=True)
+        z -= np.einsum("ij,ij->i", weights, z)[:, None]
+        return in_mean(weights, z, sd, degree)
+    i, j = between(s[0], omega - REACH * sd, omega + REACH * sd)
+    z = (s[0][j] - omega[i]) / sd
+    weights = s[1][j] * np.exp(-(z**2) / 2)
+    weights /= np.bincount(i, weights)[i]
+    z -= np.bincount(i, weights * z)[i]
+    shape = len(omega), len(s[0])
+    return [matrix(each, i, j, shape) for each in in_mean(weights, z, sd, degree)]
+
+
+def matrix(values: np.ndarray, i: np.ndarray, j: np.ndarray, shape: tuple[int, int]) -> Matrix:
+    """Build a matrix from entries that are sorted by their row i. It is dense if they are many."""
+    result = sparse.csr_array((values, j, np.searchsorted(i, np.arange(shape[0] + 1))), shape)
+    return result.toarray() if len(values) > 0.15 * math.prod(shape) else result
+
+
+def entries(first: Matrix, *others: Matrix) -> tuple[np.ndarray, ...]:
+    """Return the rows and columns where `first` is not negligible, and each matrix's values."""
+    for each in first, *others:
+        if sparse.issparse(each):
+            each.sum_duplicates()  # This sorts it, for a binary search.
+    i, j = (first > 1e-100).nonzero()
+    return i, j, *(each[i, j] for each in (first, *others))
+
+
+def snapped(centres: np.ndarray, widths: np.ndarray, finest: float) -> np.ndarray:
+    """Return edges that are `widths` apart near `centres`, but no closer than `finest`. A narrower
+    feature is blurred to that scale, and gets room for a Gaussian's tails."""
+    step = power_of_two(finest)
+    blurred = step * around(centres[widths < 2 * step] / step, 6)
+    steps = 2 ** np.floor(np.log2(np.maximum(widths, step)))[:, None]
+    return np.union1d(blurred, steps * (np.round(centres[:, None] / steps) + np.arange(-1, 2)))
+
+
+def graded(centres: np.ndarray, widths: np.ndarray, finest: float) -> np.ndarray:
+    """Return the snapped edges, and others that are ever wider apart away from them."""
+    step, edges = power_of_two(finest), [snapped(centres, widths, finest)]
+    while step <= 2 * max(abs(centres).max(), widths.max()):
+        step *= 2
+        edges.append(step * around(centres[widths < step] / step, 1))
+    return np.unique(np.concatenate(edges))
+
+
+def panels(edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the centres and widths of the panels between these edges."""
+    return (edges[1:] + edges[:-1]) / 2, abs(np.diff(edges))
+
+
+def around(points: np.ndarray, cells: int) -> np.ndarray:
+    """Return the whole numbers within `cells` of the one nearest to any of the points."""
+    return np.unique(np.unique(np.round(points))[:, None] + np.arange(-cells, cells + 1))
+
+
+def between(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return all pairs (i, j) with low[i] ≤ x[j] < high[i], for sorted x, as two arrays."""
+    start, stop = np.searchsorted(x, low), np.searchsorted(x, high)
+    counts = stop - start
+    check_size(int(counts.sum()))
+    i = np.repeat(np.arange(len(low)), counts)
+    return i, np.arange(len(i)) + np.repeat(stop - np.cumsum(counts), counts)
+
+
+def check_size(entries: int) -> None:
+    if entries > 2**24:
+        raise Unresolved("the channel has more fine detail than the quadrature can hold")
 
 
 class Tabulation(NamedTuple):
@@ -38,7 +158,8 @@ class Tabulated(Law):
 
     def __init__(self, glm: GLMLaw, order: int) -> None:
         super().__init__(glm, order)
-        self._tables: dict[bytes, Tabulation] = {}
+        # Nearby overlaps have the same edges, so the latest tables are kept.
+        self._table = lru_cache(maxsize=3)(lambda edges: self.tabulate(np.frombuffer(edges)))
 
     def tabulate(self, edges: np.ndarray) -> Tabulation:
         raise NotImplementedError
@@ -52,25 +173,19 @@ class Tabulated(Law):
         return (1 - flip) * chances + flip * chances[:, ::-1] if flip else chances
 
     def factors(
-        self, known: float, lacking: float, degree: int = 1
+        self, known: float, lacking: float, degree: int
     ) -> tuple[np.ndarray, list[Matrix], Tabulation]:
-        """Return the weights of ω, the matrices of `law.smoother`, and the table."""
-        edges = law.omega_edges(self.edges, lacking)
-        omega, weights = piecewise_rule(known, edges, self.order)
-        edges = law.s_edges(self.edges, omega, lacking)
-        # Nearby overlaps have the same edges, so the three latest tables are kept.
-        table = self._tables.pop(edges.tobytes(), None) or self.tabulate(edges)
-        self._tables = dict([*self._tables.items(), (edges.tobytes(), table)][-3:])
-        return weights, law.smoother(omega, table.s, lacking, degree), table
+        """Return the weights of ω, the matrices of `smoother`, and the table."""
+        omega, weights = piecewise_rule(known, omega_edges(self.edges, lacking), self.order)
+        table = self._table(s_edges(self.edges, omega, lacking).tobytes())
+        return weights, smoother(omega, table.s, lacking, degree), table
 
-    def integrals(self, known: float, lacking: float) -> Integrals:
-        weights, smooth, table = self.factors(known, lacking)
-        i, j, Z, slope = entries(*(each @ table.chances for each in smooth))
-        weights = weights[i]
-        if not abs(weights @ Z - 1) < 1e-4:
+    def pairs(self, known: float, lacking: float, degree: int) -> Pairs:
+        weights, smooth, (_, (y, dy), chances) = self.factors(known, lacking, degree)
+        i, j, *Z = entries(*(each @ chances for each in smooth))
+        if not abs(weights[i] @ Z[0] - 1) < 1e-4:
             raise Unresolved("the quadrature misses part of the labels' law")
-        entropy = -weights @ (Z * np.log(Z / table.y[1][j]))
-        return Integrals(float(weights @ (slope**2 / Z)), float(entropy))
+        return Pairs(i, weights[i], y[j], dy[j], np.array(Z))
 
 
 class AdditiveLaw(Tabulated):
@@ -90,7 +205,7 @@ class AdditiveLaw(Tabulated):
         if glm.noise == 0:
             self.finest = 1e-7
         self.edges = quadrature.refine(math.sqrt(glm.signal), self._rough)
-        self._label_edges = law.graded(*law.panels(self.f(self.edges)), PANEL * self.sd)
+        self._label_edges = graded(*panels(self.f(self.edges)), PANEL * self.sd)
 
     def f(self, s: np.ndarray) -> np.ndarray:
         values = call(self.glm.channel, "function", s + self.glm.offset)
@@ -118,20 +233,20 @@ class AdditiveLaw(Tabulated):
         return round(float(chances @ (np.ptp(values, axis=1) > 0)), 10)
 
     def tabulate(self, edges: np.ndarray) -> Tabulation:
-        ends, reach = self.f(edges), quadrature.REACH * self.sd
-        y_edges = np.union1d(self._label_edges, law.snapped(*law.panels(ends), PANEL * self.sd))
+        ends, reach = self.f(edges), REACH * self.sd
+        y_edges = np.union1d(self._label_edges, snapped(*panels(ends), PANEL * self.sd))
         y, y_weights = self.label_rule(y_edges)
-        levels = PANEL * self.sd * law.around(y / (PANEL * self.sd), 4)
+        levels = PANEL * self.sd * around(y / (PANEL * self.sd), 4)
         s = legendre_rule(np.union1d(edges, self._preimages(levels, edges, ends)), self.order)
         f = self.f(s[0])
-        i, j = law.between(y, f - reach, f + reach)
-        density = np.exp(-(((y[j] - f[i]) / self.sd) ** 2) / 2) / (math.sqrt(2 * math.pi) * self.sd)
+        i, j = between(y, f - reach, f + reach)
+        density = normal_density(y[j] - f[i], self.sd**2)
         chances = matrix(density * y_weights[j], i, j, (len(f), len(y)))
         return Tabulation(s, (y, y_weights), self.flipped(chances))
 
     def _preimages(self, levels: np.ndarray, edges: np.ndarray, ends: np.ndarray) -> np.ndarray:
         """Find where f crosses the levels, by secants: its slope is nearly constant on a panel."""
-        i, j = law.between(levels, np.minimum(ends[:-1], ends[1:]), np.maximum(ends[:-1], ends[1:]))
+        i, j = between(levels, np.minimum(ends[:-1], ends[1:]), np.maximum(ends[:-1], ends[1:]))
         low, high, level = edges[i], edges[i + 1], levels[j]
         s, miss, slope = low, ends[i] - level, (ends[i + 1] - ends[i]) / (high - low)
         for _ in range(8):
@@ -159,7 +274,7 @@ class AdditiveLaw(Tabulated):
         return 0.0 if self.glm.noise else (1 - self.revealed) * normal_entropy(self.sd**2)
 
     def training_error(self, known: float, lacking: float) -> float:
-        weights, smooth, table = self.factors(known, lacking)
+        weights, smooth, table = self.factors(known, lacking, 0)
         f = self.f(table.s[0])
         i, j, chances = entries(table.chances)
         # Measured from near the label, the variance is no difference of large numbers.
@@ -185,7 +300,7 @@ class OwnLaw(Tabulated):
 
     def _likelihood(self, y: np.ndarray, s: np.ndarray) -> np.ndarray:
         """Return P_out(y | s) before any flip."""
-        law.check_size(np.broadcast(y, s).size)
+        check_size(np.broadcast(y, s).size)
         return np.exp(self._call("log_likelihood", y, s + self.glm.offset))
 
     def _call(self, method: str, *arrays: np.ndarray) -> np.ndarray:
@@ -197,7 +312,7 @@ class OwnLaw(Tabulated):
         return quadrature.unlike_polynomial(amplitudes, 1e-8)
 
     def _quantiles(self, s: np.ndarray) -> np.ndarray:
-        law.check_size(s.size * len(QUANTILES))
+        check_size(s.size * len(QUANTILES))
         labels = self._call("labels", s[..., None] + self.glm.offset, QUANTILES)
         if not np.isfinite(labels).all():
             raise Unresolved("the channel's labels are not finite for every z from −7 to 7")
@@ -219,7 +334,7 @@ class OwnLaw(Tabulated):
         # This keeps the labels' panels out of step with those of s. The errors at a kink along
         # y = s, such as Laplace noise has, then cancel instead of adding up.
         askew = 2**0.25
-        edges = askew * law.graded(centres.ravel() / askew, widths.ravel() / askew, finest)
+        edges = askew * graded(centres.ravel() / askew, widths.ravel() / askew, finest)
         return np.unique(np.clip(edges, quantiles.min(), quantiles.max()))
 
     def tabulate(self, edges: np.ndarray) -> Tabulation:
@@ -227,7 +342,7 @@ class OwnLaw(Tabulated):
         if self.glm.channel.outcomes:
             i, j = np.indices((len(s[0]), len(y))).reshape(2, -1)
         else:  # The likelihood need not be defined where no label falls.
-            i, j = law.between(y, *self._quantiles(s[0])[:, [0, -1]].T)
+            i, j = between(y, *self._quantiles(s[0])[:, [0, -1]].T)
         values = self._likelihood(y[j], s[0][i]) * y_weights[j]
         total = np.bincount(i, values, len(s[0]))
         if not np.average(abs(total - 1), weights=self._prior(s)) < 0.02:
@@ -242,3 +357,54 @@ class OwnLaw(Tabulated):
 
     def _prior(self, s: Rule) -> np.ndarray:
         return quadrature.with_normal_weights(s, sd=math.sqrt(self.glm.signal))[1]
+
+
+class Predictor:
+    """The errors for any channel, from its moments."""
+
+    def __init__(self, glm: GLMLaw, order: int) -> None:
+        self.glm, self.order = glm, order
+        sd = math.sqrt(glm.signal)
+        z, weights = quadrature.rule_on_panels(np.arange(-12.0, 13.0), 16)
+        mean, variance = self._given(sd * z)
+        square = weights * (mean**2 + variance)
+        if not square[abs(z) > REACH].sum() <= 1e-6 * square.sum() < math.inf:
+            raise Unresolved("the labels' variance comes from very rare pre-outputs")
+        tolerance = 2e-9 * square.sum() ** np.array([[0.5], [1.0]])
+        self.edges = quadrature.refine(
+            sd, lambda s: quadrature.unlike_polynomial(self._given(s), tolerance)
+        )
+
+    def _given(self, s: np.ndarray) -> np.ndarray:
+        return call(self.glm.channel, "moments", s + self.glm.offset, noise=self.glm.noise)
+
+    def errors(self, known: float, lacking: float) -> Errors:
+        kept, lost = abs(1 - 2 * self.glm.flip), 4 * self.glm.flip * (1 - self.glm.flip)
+        edges = omega_edges(self.edges, lacking) if lacking else self.edges
+        omega, weights = piecewise_rule(known, edges, self.order)
+        mean, variance = self._moments(omega, lacking)
+        errors = {"error": float(weights @ (variance + lost * mean**2))}
+        if gives_signs(self.glm.channel):
+            # The chance of a wrong guess has a kink wherever the guess changes.
+            sure = abs(mean) > 1e-7  # The sign of a smaller mean may be the quadrature's.
+            kinks = self._zeros(omega[sure], mean[sure], lacking)
+            omega, weights = piecewise_rule(known, np.append(edges, kinks), self.order)
+            twice_wrong = 1 - kept * abs(self._moments(omega, lacking)[0])
+            errors["misclassification"] = float(weights @ twice_wrong) / 2
+        return errors
+
+    def _moments(self, omega: np.ndarray, lacking: float) -> np.ndarray:
+        """Return the mean and variance of y given ω, before any flip."""
+        if lacking == 0:
+            return self._given(omega)
+        s = legendre_rule(s_edges(self.edges, omega, lacking), self.order)
+        i, j, weights = entries(*smoother(omega, s, lacking, 0))
+        mean, variance = self._given(s[0])[:, j]
+        centre = np.bincount(i, weights * mean)
+        return np.stack([centre, np.bincount(i, weights * (variance + (mean - centre[i]) ** 2))])
+
+    def _zeros(self, omega: np.ndarray, mean: np.ndarray, lacking: float) -> list[float]:
+        return [
+            brentq(lambda x: self._moments(np.array([x]), lacking)[0, 0], omega[k], omega[k + 1])
+            for k in np.flatnonzero(mean[:-1] * mean[1:] < 0)
+        ]

@@ -14,7 +14,6 @@ Q replaces Q/(1 − Q). That is known only where μ₂ = 0.
 """
 
 import math
-from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -24,9 +23,8 @@ from scipy.optimize import isotonic_regression
 from scipy.special import erf, expit
 
 from bnn_equiv.formulas.degrees import Denoising, Hermite, HigherDegrees, last_layer_law
-from bnn_equiv.formulas.fixed_points import root
+from bnn_equiv.formulas.fixed_points import rising_root, root
 from bnn_equiv.model.weight_laws import GAUSSIAN, WeightLaw
-from bnn_equiv.numerics.quadrature import Unresolved
 
 
 class Layers(NamedTuple):
@@ -48,8 +46,8 @@ class Overlaps(NamedTuple):
     """1 − E v²Q²."""
     higher: float
     """g(1) − E v²g(Q)."""
-    entropy: float
-    """E[Q + ln(1 − Q)] for Gaussian weights, and for any law −2 × the scalar channel's cost."""
+    cost: float
+    """That of the weights' scalar channel, which is −E[Q + ln(1 − Q)]/2 for Gaussian ones."""
     by_size: list[float] | None = None
     """With Gaussian weights, Q(v) at |v| = 0, ¼, ..., 3."""
 
@@ -62,17 +60,6 @@ class UnitState(NamedTuple):
     """It is the prior's part of f, times −α."""
     quadratic_overlap: float
     overlaps: Overlaps
-
-
-def _log_snr(excess: Callable[[float], float], guess: float) -> float:
-    """Give the ln r at which a rising function passes 0."""
-    step = -1.0 if excess(guess) > 0 else 1.0
-    while step * excess(guess + step) < 0:
-        guess, step = guess + step, 1.5 * step
-        if abs(step) > 200:
-            raise Unresolved("the signal-to-noise ratio is too extreme to compute with")
-    low, high = sorted((guess, guess + step))
-    return root(excess, low, high, 1e-12)
 
 
 class EqualUnits:
@@ -103,17 +90,13 @@ class EqualUnits:
             return math.log((snr * slope + Q * self._b(tau, snr)) / (self.gamma * r))
 
         guess = math.log(self.gamma * r / (slope + Q * self._curvature))
-        snr = math.exp(_log_snr(excess, guess))
-        return self._state(snr, tau, Overlaps(Q, lacking, higher, self._entropy(r)))
+        snr, cost = math.exp(rising_root(excess, guess)), self._weights.channel(r, self._order).cost
+        return self._state(snr, tau, Overlaps(Q, lacking, higher, cost))
 
     def recovered(self) -> UnitState | None:
         """Give the state Q = 1, if the weights are atoms, which a finite α can then fix."""
-        if self._weights.continuous:
-            return None
-        return self._state(0.0, 0.0, Overlaps(1.0, 0.0, 0.0, self._entropy(math.inf)))
-
-    def _entropy(self, r: float) -> float:
-        return -2 * self._weights.channel(r, self._order).cost
+        overlaps = Overlaps(1.0, 0.0, 0.0, self._weights.channel(math.inf, self._order).cost)
+        return None if self._weights.continuous else self._state(0.0, 0.0, overlaps)
 
     def onset(self) -> UnitState | None:
         """Give the state at which Q = 0 becomes unstable, which is where b = γ."""
@@ -141,8 +124,7 @@ class EqualUnits:
                 error = curvature * matrix.mmse(tau + curvature * math.exp(log_snr)) / 2
                 return log_snr + math.log((noise + error) / alpha)
 
-            low, high = (math.log(alpha / each) for each in (noise + curvature, noise / 2))
-            return math.exp(root(excess, low, high, 1e-8))
+            return math.exp(rising_root(excess, math.log(alpha / noise)))
 
         def overlaps(tau: float) -> np.ndarray:
             return (1 - self.gamma / (v**2 * matrix.gain(tau, curvature * snr(tau)))).clip(0)
@@ -151,8 +133,8 @@ class EqualUnits:
             return float(chances @ (v * overlaps(tau)) ** 2) - (1 - matrix.mmse(tau))
 
         def at(tau: float, Q: np.ndarray) -> UnitState:
-            first, entropy = chances @ (v**2 * Q), chances @ (Q + np.log1p(-Q))
-            return self._state(snr(tau), tau, Overlaps(first, matrix.mmse(tau), higher, entropy))
+            first, cost = chances @ (v**2 * Q), -chances @ (Q + np.log1p(-Q)) / 2
+            return self._state(snr(tau), tau, Overlaps(first, matrix.mmse(tau), higher, cost))
 
         for above, tau in pairwise(np.geomspace(1e3, 1e-5, 25)):
             if growth(tau) > 0:
@@ -167,7 +149,7 @@ class EqualUnits:
         return self._matrix.gain(tau, min(self._curvature * snr, 1e40)) if self._matrix else 0.0
 
     def _state(self, snr: float, tau: float, overlaps: Overlaps) -> UnitState:
-        x, mmse, cost = self._curvature * snr, overlaps.lacking, -self.gamma * overlaps.entropy / 2
+        x, mmse, cost = self._curvature * snr, overlaps.lacking, self.gamma * overlaps.cost
         if matrix := self._matrix:
             mmse = matrix.mmse(tau + x)
             cost += matrix.information(tau + x) - matrix.information(tau) - x * mmse / 4
@@ -186,16 +168,16 @@ class DeepUnits(EqualUnits):
 
     def specialised(self, s: float) -> UnitState:
         q = first = math.sqrt(expit(s))
-        gap, kept, lost, entropy = expit(-s) / (1 + q), 1.0, 0.0, 0.0
+        gap, kept, lost, cost = expit(-s) / (1 + q), 1.0, 0.0, 0.0
         for _ in range(self._depth):
-            entropy += q + math.log(gap)
+            cost -= (q + math.log(gap)) / 2
             c, x = max(q * kept, 1e-30), q**2 / gap
             lacking, slope, kept = map(float, self._higher.at(np.log(c / (gap + q * lost))))
             snr, lost = x / (c * slope), lacking / self._rest
             # The floors act only where α is astronomical.
             q = 2 / (1 + math.sqrt(1 + 4 / (x := max(snr * kept * self._rest, 1e-30))))
             gap = q**2 / x
-        return self._state(snr, 0.0, Overlaps(first, float(expit(-s)), lacking, entropy))
+        return self._state(snr, 0.0, Overlaps(first, float(expit(-s)), lacking, cost))
 
 
 class GaussianUnits(EqualUnits):
@@ -229,7 +211,7 @@ class GaussianUnits(EqualUnits):
             return -math.log(at(log_snr).lacking) - float(np.logaddexp(0, s))
 
         guess = math.log(self.gamma / (self._rest + self._curvature)) + max(s, 0)
-        log_snr = _log_snr(excess, guess)
+        log_snr = rising_root(excess, guess)
         return self._state(math.exp(log_snr), tau, at(log_snr))
 
     def _overlaps(self, snr: float, b: float) -> Overlaps:
@@ -244,6 +226,6 @@ class GaussianUnits(EqualUnits):
             first=float(dQ @ (1 - weight_below)),
             lacking=float(2 * (Q * dQ) @ weight_below),
             higher=float(self._dg @ weight_below),
-            entropy=-float(self._d_cost @ (1 - below)),
+            cost=float(self._d_cost @ (1 - below)) / 2,
             by_size=np.interp(np.linspace(0, 3, 13) ** 2, squares, Q, left=0).tolist(),
         )

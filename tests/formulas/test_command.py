@@ -138,6 +138,12 @@ def test_a_value_keeps_the_digits_that_its_quadrature_supports():
     assert committee["overlap_self"] == committee["overlap_cross"]
 
 
+def test_a_transition_keeps_its_range_when_that_of_the_error_is_lost_in_rounding():
+    model = {"model": "extensive", "activation": "relu", "second_layer": "ones", "width_ratio": 0.5}
+    values = theory(**model, noise=1e-12, quadratic_alpha=1).theory
+    assert values["transition_quadratic_alpha_upper"] > values["transition_quadratic_alpha"]
+
+
 @pytest.mark.parametrize(
     ("readout", "years"), [("tanh", ["2023", "2025"]), ("identity", ["2025"]), ("probit", [])]
 )
