@@ -20,21 +20,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 
 from bnn_equiv.estimators.estimator import ChainOutputs
 from bnn_equiv.estimators.experiment import Draw, chains_only
-from bnn_equiv.estimators.plan import Coefficients, Layout, Tuned
-from bnn_equiv.estimators.reduction import Paired, regress, squared_mean
-from bnn_equiv.estimators.smoothing import label
-from bnn_equiv.execution.sampler import ChainJob, Sampler
+from bnn_equiv.estimators.reduction import Paired, regress, squared_mean, with_gaps
+from bnn_equiv.estimators.surrogate_predictor import label
 from bnn_equiv.formulas.finite_glm import FiniteGLM, finite_glm
 from bnn_equiv.model.channels import CHANNELS, SIGN
 from bnn_equiv.model.network import Data, Model
 from bnn_equiv.numerics.arrays import only_where
 from bnn_equiv.numerics.linalg import add_to_diagonal, whitener
-from bnn_equiv.posteriors.posterior import Posterior
-from bnn_equiv.problems.cases import DatasetStream, Stage
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.columns import Columns, diagnostic
 from bnn_equiv.sampling.summary import Replicas, Statistics
@@ -42,39 +37,24 @@ from bnn_equiv.sampling.summary import Replicas, Statistics
 CONTROLS = 7
 """There are two from Stein's identity, the squared lengths of a, u and the inputs, and a Gaussian
 bump in u·x that is averaged over the training inputs and over the test inputs."""
-DATASETS_PER_COEFFICIENT = 5
-"""With fewer, no coefficients are fitted."""
 
 
-def from_variance(outputs: ChainOutputs, *known: Columns) -> Columns:
-    """Give the errors at both ends of the path, for a matched teacher. The network's may be
-    `known` without chains."""
-    model, found, noises = outputs.problem.student, list(known), Columns()
+def from_variance(outputs: ChainOutputs, known: Mapping[str, Columns]) -> Columns:
+    """Give the errors at both ends of the path, for a matched teacher. Those of an end without
+    chains are `known`."""
+    model, found, noises = outputs.problem.student, dict(known), Columns()
     for end in outputs.layout.ends:
-        chains = outputs.chains[end]
-        own = from_parts(model, error_parts(chains, outputs.plan.controls.get(end.name, {})))
+        chains, fit = outputs.chains[end], outputs.plan.controls.get(end.name, {})
+        own = found[end.name] = from_parts(model, error_parts(chains, fit))
         if model.classifies:
             rates, noise = misclassification(chains.summary.mean["prediction"], model)
-            own["misclassification"] = rates
-            noises = {diagnostic(end.name, "guess_noise"): noise} | noises
-        found.append(own)
-    return _with_gaps(*found) | noises
+            own["misclassification"], noises[diagnostic(end.name, "guess_noise")] = rates, noise
+    return with_gaps(found) | noises
 
 
 def from_parts(model: Model, parts: Columns) -> Columns:
     floor, excess = model.noise if model.additive else parts["floor"], parts["excess"]
     return {"error": floor + excess, "gibbs_error": floor + 2 * excess}
-
-
-def from_teacher(outputs: ChainOutputs) -> Columns:
-    """Give the errors at both ends of the path, for any teacher."""
-    ends = outputs.layout.ends
-    return _with_gaps(*(errors_against_teacher(outputs.problem, outputs.chains[x]) for x in ends))
-
-
-def _with_gaps(network: Columns, glm: Columns) -> Columns:
-    paired = (Paired.of(network[name], glm[name]).columns(name) for name in network)
-    return {name: values for each in paired for name, values in each.items()}
 
 
 def bayes_and_gibbs(error: Paired, floor: Paired) -> Columns:
@@ -87,6 +67,10 @@ def error_parts(replicas: Replicas, coefficients: Mapping[str, list[float]]) -> 
     parts = {"floor": replicas.mean("floor"), "excess": replicas.variance("prediction")}
     fitted = {k: controls(replicas) @ x for k, x in coefficients.items()}
     return parts | {k: parts[k] - x for k, x in fitted.items()}
+
+
+def has_exact_glm(problem: Problem) -> bool:
+    return problem.student.linear and problem.law.standard
 
 
 def exact_glm(problem: Problem) -> FiniteGLM:
@@ -150,35 +134,6 @@ def has_controls(problem: Problem) -> bool:
     return cheap and plain and model.has_gradient and not model.many_modes
 
 
-def readers(problem: Problem, posterior: Posterior) -> list[Partial]:
-    if not has_controls(problem):
-        return []
-    return [Partial(_read_at_ends, Guide.build(posterior.model, posterior.data))]
-
-
-def fit_controls(
-    problem: Problem,
-    sampler: Sampler,
-    source: DatasetStream,
-    layout: Layout,
-    tuned: Mapping[Stage, Tuned],
-    allowance: float,
-    usual: float = 2e11 / 3,
-) -> Coefficients:
-    """Fit the coefficients on chains like those of the run. An end gets more datasets than the
-    fewest if the `usual` number of operations pays for them."""
-    fewest, jobs = DATASETS_PER_COEFFICIENT * CONTROLS, {}
-    for stage in layout.ends:
-        tuning = tuned[stage].tuning
-        each = sampler.costs.chains_of(tuning.schedule())
-        affordable = allowance / len(layout.ends) / each
-        if has_controls(problem) and affordable >= fewest:
-            indices = np.arange(int(np.clip(min(usual / each, affordable), fewest, 128)))
-            cases = source.cases(problem.student, stage, indices, tuning.step_size)
-            jobs[stage.name] = ChainJob(cases, tuning.schedule())
-    return {name: coefficients_of(trial) for name, trial in sampler.sample(jobs).items()}
-
-
 def coefficients_of(trial: Replicas) -> dict[str, list[float]]:
     """Regress each of the `error_parts` on the control variates. An overflow gives nothing."""
     fits = {name: regress(controls(trial), x) for name, x in error_parts(trial, {}).items()}
@@ -221,7 +176,7 @@ class Guide(NamedTuple):
 
 
 @chains_only
-def _read_at_ends(guide: Guide, draw: Draw) -> Statistics:
+def read_at_ends(guide: Guide, draw: Draw) -> Statistics:
     at_end = (draw.model.t <= 0) | (draw.model.t >= 1)
     return only_where(at_end, partial(_read, guide, draw))
 

@@ -17,13 +17,14 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from bnn_equiv.config.errors import ConfigError, refuse
+from bnn_equiv.config.errors import refuse
 from bnn_equiv.config.sampling import ESTIMATORS, CompareConfig
 from bnn_equiv.diagnostics import checks, contrasts
 from bnn_equiv.diagnostics.mixing import mixing, movement
 from bnn_equiv.estimators.experiment import Experiment
 from bnn_equiv.estimators.plan import Calibration, Conclusion, Layout, Plan, Tuned
 from bnn_equiv.execution.costs import Costs
+from bnn_equiv.execution.executor import join
 from bnn_equiv.execution.sampler import ChainJob, Sampler
 from bnn_equiv.problems.cases import NETWORK, DatasetStream, Points, Stage
 from bnn_equiv.problems.problem import Problem
@@ -39,6 +40,8 @@ MAIN, PRIOR = "main", "prior"
 from the student. Those from the prior check them, at each fixed t of some datasets."""
 Roles = dict[str, tuple[np.ndarray, Schedule]]
 """By the role of the chains, which datasets get them and what they do."""
+Copies = Mapping[Stage, tuple[np.ndarray, int]]
+"""At each stage, which datasets a program measures and how many times."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,11 @@ class ChainOutputs:
     def checked(self) -> np.ndarray:
         return self.layout.checked(self.indices)
 
+    def of(self, role: str, stage: Stage) -> Replicas:
+        """Give chains that only some datasets have. If none does, their arrays have no rows."""
+        some = next(iter(self.chains.values()))
+        return self.by_role[role].get(stage) or some.select(np.arange(0))
+
     def points(self, stage: Stage) -> Points:
         return stage.points(self.problem.student, self.source.uniforms(stage, self.indices))
 
@@ -81,43 +89,39 @@ class ChainOutputs:
         return dict(zip(self.observables, means.T, strict=True))
 
     def diagnostic_columns(self) -> Columns:
-        columns: Columns = {}
-        for stage in self.chains:
-            columns |= self.padded(self._among_themselves(stage), self.rows[MAIN, stage])
-            if stage in self.by_role[PRIOR]:
+        columns = Columns()
+        for stage, own in self.chains.items():
+            tau, main = self.plan.stages[stage.name].autocorrelation_time, self.rows[MAIN, stage]
+            columns |= self.padded(self._among_themselves(stage, own, tau), main)
+            if prior := self.by_role[PRIOR].get(stage):
                 rows = self.rows[PRIOR, stage]
-                columns |= self.padded(self._against_prior(stage, rows), rows)
+                found = self._against_prior(stage, own.select(rows[main]), prior, tau)
+                columns |= self.padded(found, rows)
         return columns
 
-    def _among_themselves(self, stage: Stage) -> Columns:
-        own, matched = self.chains[stage], self.problem.matched
+    def _among_themselves(self, stage: Stage, own: Replicas, tau: float) -> Columns:
+        name, matched = stage.name, self.problem.matched
         found = movement(own.summary, own.schedule)
         found |= contrasts.nishimori(own) if matched else mixing((own.summary,))
-        columns = {diagnostic(stage.name, name): values for name, values in found.items()}
+        columns = {diagnostic(name, check): values for check, values in found.items()}
         if not matched and stage in self.layout.ends:
-            columns[_split(stage)] = contrasts.split_from_prior(own, self._tau(stage))
+            split = contrasts.split_from_prior(own, tau)
+            columns[diagnostic(name, "split", f"{name}_error")] = split
         return columns
 
-    def _against_prior(self, stage: Stage, rows: np.ndarray) -> Columns:
-        own, prior = self.chains[stage], self.by_role[PRIOR][stage]
-        own, tau = own.select(rows[self.rows[MAIN, stage]]), self._tau(stage)
+    def _against_prior(self, stage: Stage, own: Replicas, prior: Replicas, tau: float) -> Columns:
+        name = stage.name
         found = mixing((own.summary, prior.summary)) | {"start": contrasts.start(own, prior)}
-        columns = {diagnostic(stage.name, name): values for name, values in found.items()}
+        columns = {diagnostic(name, check): values for check, values in found.items()}
         if stage in self.layout.ends:
-            columns[_split(stage)] = contrasts.split_in_error(own, prior, tau)
+            split = contrasts.split_in_error(own, prior, tau)
+            columns[diagnostic(name, "split", f"{name}_error")] = split
         if stage == NETWORK and self.observables:
             shifts, apart = contrasts.split_in_observables(own, prior, tau)
             for k, label in enumerate(self.observables):
-                columns[diagnostic(stage.name, "start", label)] = shifts[:, k]
-                columns[diagnostic(stage.name, "split", label)] = shifts[:, k] * apart[:, k]
+                columns[diagnostic(name, "start", label)] = shifts[:, k]
+                columns[diagnostic(name, "split", label)] = shifts[:, k] * apart[:, k]
         return columns
-
-    def _tau(self, stage: Stage) -> float:
-        return self.plan.stages[stage.name].autocorrelation_time
-
-
-def _split(stage: Stage) -> str:
-    return diagnostic(stage.name, "split", f"{stage.name}_error")
 
 
 class Estimator(Experiment, ABC):
@@ -137,6 +141,11 @@ class Estimator(Experiment, ABC):
     def build(cls, problem: Problem, *, with_path: bool) -> "Estimator":
         """Make one, or raise ConfigError. Without the path, only the errors are wanted."""
         return cls(problem)
+
+    @classmethod
+    def require_matched(cls, problem: Problem) -> None:
+        reason = f"{cls.name} needs a teacher like the student; use auto"
+        refuse(not problem.matched, reason, "estimator")
 
     @property
     def errors_in_place(self) -> tuple[str, ...]:
@@ -209,14 +218,11 @@ class Estimator(Experiment, ABC):
 
     def operations(self, costs: Costs, plan: Plan) -> float:
         """Count the operations of one record, on average past the first datasets, all checked."""
-        layout, later = self.layout(plan.t_nodes), np.arange(64, 128)
-        return sum(
-            wanted.mean() * costs.chains_of(schedule)
-            for stage in layout.stages
-            for wanted, schedule in self.roles(
-                layout, stage, plan.stages[stage.name], later
-            ).values()
-        )
+        layout, later, total = self.layout(plan.t_nodes), np.arange(64, 128), 0.0
+        for stage in layout.stages:
+            roles = self.roles(layout, stage, plan.stages[stage.name], later).values()
+            total += sum(wanted.mean() * costs.chains_of(schedule) for wanted, schedule in roles)
+        return total
 
     def lay_out(self, config: CompareConfig) -> tuple[int | None, Layout]:
         """Give the number of nodes that a config asks for, and their layout."""
@@ -247,12 +253,29 @@ class Estimator(Experiment, ABC):
         labels = [label for each in self.observables for label in each.labels]
         return ChainOutputs(self.problem, labels, layout, plan, source, indices, by_role, rows)
 
+    def measure(
+        self, sampler: Sampler, program: str, source: DatasetStream, wanted: Copies, stride: int
+    ) -> dict[Stage, Columns]:
+        """Run one of its `programs`, and give what that measures with the axes (copy, dataset).
+        The copies draw from streams that are `stride` apart."""
+        jobs = {}
+        for stage, (indices, count) in wanted.items():
+            copies = (replace(stage, stream=stage.stream + k * stride) for k in range(1, count + 1))
+            jobs[stage] = join(self.cases(source, each, indices, 0.0) for each in copies)
+        return {
+            stage: {k: x.reshape(wanted[stage][1], -1, *x.shape[1:]) for k, x in found.items()}
+            for stage, found in sampler.evaluate(program, jobs).items()
+        }
+
+    def columns(self, outputs: ChainOutputs, sampler: Sampler) -> Columns:
+        """Give the estimates, the observables and the diagnostics."""
+        columns = {CHECKED: outputs.checked} | self.reduce(outputs, sampler)
+        return columns | outputs.observable_columns() | outputs.diagnostic_columns()
+
     def records(self, outputs: ChainOutputs, sampler: Sampler) -> pd.DataFrame:
-        """Make one row for each dataset, with its estimates, observables and diagnostics."""
         # A chain that overflowed leaves non-finite records, which the checks report.
         with np.errstate(invalid="ignore", over="ignore"):
-            columns = {CHECKED: outputs.checked} | self.reduce(outputs, sampler)
-            columns |= outputs.observable_columns() | outputs.diagnostic_columns()
+            columns = self.columns(outputs, sampler)
         return pd.DataFrame(columns, index=pd.Index(outputs.indices, name="dataset"))
 
 
@@ -269,8 +292,3 @@ def candidates(config: CompareConfig, problem: Problem) -> Iterator[Estimator]:
             refuse(blind, f"{name} draws no weights; use auto", "estimator")
         if config.estimator == name or (not (few or blind) and kind.suits(problem)):
             yield kind.build(problem, with_path=config.with_path)
-
-
-def require_matched(name: str, problem: Problem) -> None:
-    if not problem.matched:
-        raise ConfigError(f"{name} needs a teacher like the student; use auto", "estimator")

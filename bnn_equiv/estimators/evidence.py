@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from bnn_equiv.estimators.estimator import PRIOR, ChainOutputs
-from bnn_equiv.estimators.reduction import Paired
+from bnn_equiv.estimators.reduction import with_gaps
 from bnn_equiv.formulas.law import normal_entropy
 from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.host import on_host
@@ -23,8 +23,8 @@ from bnn_equiv.records.averaging import Estimate, normal
 from bnn_equiv.records.columns import Columns, detail, diagnostic
 from bnn_equiv.sampling.summary import Replicas
 
-ANNEALED = "annealed"
-"""The role of chains that are annealed from the prior for their log weight alone."""
+FORWARD, REVERSE = "forward", "reverse"
+"""The roles of chains that are annealed for their log weight alone."""
 
 
 def log_weights(replicas: Replicas) -> np.ndarray:
@@ -77,51 +77,35 @@ def from_both_ways(
     """Give the free entropy and the information, for a matched teacher. A stage without chains has
     its ln Z and its ℓ `known`. Chance seldom puts the bounds more than `wide` nats apart, and past
     that their midpoint cannot be trusted."""
-    n, columns, free_entropy, information = outputs.problem.n, Columns(), {}, {}
-    found = dict(known)
+    n, brackets, found, columns = outputs.problem.n, dict(known), {}, Columns()
     for stage, chains in outputs.chains.items():
-        bracket = Bracket.of(_forward(outputs, stage), log_weights(chains))
-        found[stage] = bracket, chains.teacher["log_likelihood"]
-    for stage, (bracket, fit) in found.items():
-        name, width = stage.name, bracket.upper - bracket.lower
-        control = label_noise(outputs.problem, fit)
-        free_entropy[name] = (bracket.value - control) / n
-        information[name] = (fit - bracket.value) / n
-        if stage in outputs.layout.nodes:
-            columns[detail(name, "free_entropy")] = free_entropy[name]
-        else:
-            columns |= bracket.columns(stage, control, n)
-        if stage not in known:
-            columns[diagnostic(name, "bracket")] = width
-            columns[diagnostic(name, "doubt")] = np.maximum(width - wide, 0) / (2 * n)
-    for quantity, each in ("mutual_information", information), ("free_entropy", free_entropy):
-        columns = Paired.of(each["network"], each["glm"]).columns(quantity) | columns
-    return columns
-
-
-def _forward(outputs: ChainOutputs, stage: Stage) -> np.ndarray:
-    """Give the forward log weights. The chains that check a dataset were annealed on their way
-    from the prior, so they serve twice."""
-    forward = np.empty((len(outputs.indices), outputs.plan.chains))
-    for role, rows in (PRIOR, outputs.checked), (ANNEALED, ~outputs.checked):
-        if rows.any():
-            forward[rows] = log_weights(outputs.by_role[role][stage])
-    return forward
+        # The chains that check a dataset were annealed from the prior, so they serve twice.
+        forward = np.empty((len(outputs.indices), outputs.plan.chains))
+        for role in PRIOR, FORWARD:
+            forward[outputs.rows[role, stage]] = log_weights(outputs.of(role, stage))
+        bracket = Bracket.of(forward, log_weights(chains))
+        brackets[stage] = bracket, chains.teacher["log_likelihood"]
+        width = columns[diagnostic(stage.name, "bracket")] = bracket.upper - bracket.lower
+        columns[diagnostic(stage.name, "doubt")] = np.maximum(width - wide, 0) / (2 * n)
+    for stage, (bracket, fit) in brackets.items():
+        control, log_z = label_noise(outputs.problem, fit), bracket.value
+        own = {"free_entropy": log_z - control, "mutual_information": fit - log_z}
+        found[stage.name] = {quantity: x / n for quantity, x in own.items()}
+        columns |= {} if stage in outputs.layout.nodes else bracket.columns(stage, control, n)
+    return with_gaps(found) | columns
 
 
 def from_forward(outputs: ChainOutputs, most_bias: float = 1.0) -> Columns:
     """Give the free entropy for any teacher. A correction of over `most_bias` nats means that one
     chain outweighs the rest, and cannot be trusted."""
-    n, columns, values = outputs.problem.n, Columns(), {}
-    for stage, replicas in outputs.chains.items():
-        name = stage.name
-        lower, values[name] = (each / n for each in jackknifed(log_weights(replicas)))
-        if stage in outputs.layout.nodes:
-            columns[detail(name, "free_entropy")] = values[name]
-        else:
-            columns[f"{name}_free_entropy_lower"] = lower
-        columns[diagnostic(name, "doubt")] = np.maximum(values[name] - lower - most_bias / n, 0)
-    return Paired.of(values["network"], values["glm"]).columns("free_entropy") | columns
+    n, found, columns = outputs.problem.n, {}, Columns()
+    for stage, chains in outputs.chains.items():
+        lower, log_z = jackknifed(log_weights(chains))
+        found[stage.name] = {"free_entropy": log_z / n}
+        if stage in outputs.layout.ends:
+            columns[f"{stage.name}_free_entropy_lower"] = lower / n
+        columns[diagnostic(stage.name, "doubt")] = np.maximum(log_z - lower - most_bias, 0) / n
+    return with_gaps(found) | columns
 
 
 def jackknifed(forward: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -149,10 +133,8 @@ def log_evidence_of_glm(model: Model, X: np.ndarray, y: np.ndarray) -> float:
     """For the identity readout, y is Gaussian with the covariance μ₀² + ρ²XXᵀ + (ε + Δ)I."""
     with on_host():
         design, y = np.asarray(model.glm.design(jnp.asarray(X))), y - model.glm.offset
-        factor, floor = (
-            float(model.log_tempered_factor(len(y))),
-            model.epsilon + model.tempered_noise,
-        )
+        factor = float(model.log_tempered_factor(len(y)))
+    floor = model.epsilon + model.tempered_noise
     U, singular_values, _ = np.linalg.svd(design, full_matrices=False)
     inside, variances = y @ U, singular_values**2 + floor
     log_det = np.log(variances).sum() + (len(y) - len(variances)) * math.log(floor)

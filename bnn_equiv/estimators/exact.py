@@ -1,7 +1,7 @@
 """The estimator `exact`, for a tiny network whose only unknowns take a few values each.
 
 It sums the network's posterior over all choices of the weights, so no chain can freeze there. The
-GLM and any nodes of the path have Gaussian weights, and are sampled as by `annealing`.
+GLM and any nodes of the path have Gaussian unknowns too, and are sampled as by `annealing`.
 """
 
 import math
@@ -15,9 +15,9 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import logsumexp
 
-from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.errors import refuse
 from bnn_equiv.estimators import errors, evidence
-from bnn_equiv.estimators.estimator import ChainOutputs, Estimator, require_matched
+from bnn_equiv.estimators.estimator import ChainOutputs, Estimator
 from bnn_equiv.estimators.plain import Annealing
 from bnn_equiv.estimators.plan import Layout, Plan
 from bnn_equiv.execution.costs import Costs
@@ -51,26 +51,19 @@ class Exact(Annealing):
 
     @classmethod
     def build(cls, problem: Problem, *, with_path: bool) -> Estimator:
-        require_matched(cls.name, problem)
-        if bits(problem.student) > MOST_BITS:
-            raise ConfigError(
-                f"exact needs discrete weights with at most 2^{MOST_BITS} choices, a fixed second "
-                "layer and no biases; use auto",
-                "estimator",
-            )
-        return cls(replace(problem, coupled=True))
+        cls.require_matched(problem)
+        needs = f"at most 2^{MOST_BITS} choices, a fixed second layer and no biases"
+        reason = f"exact needs discrete weights with {needs}; use auto"
+        refuse(bits(problem.student) > MOST_BITS, reason, "estimator")
+        return super().build(problem, with_path=with_path)
 
     def layout(self, nodes: int | None) -> Layout:
         return super().layout(nodes)._replace(network=None)
 
-    def stored_name(self, layout: Layout) -> str:
-        return self.name
-
     def costs(self, costs: Costs) -> Costs:
         units, blocks = sum(costs.widths), 2 ** bits(self.problem.student) / BLOCK
-        return replace(
-            costs, extra_entries=int(8 * (costs.n + costs.test_points) * (BLOCK * units + blocks))
-        )
+        entries = 8 * (costs.n + costs.test_points) * (BLOCK * units + blocks)
+        return replace(costs, extra_entries=int(entries))
 
     def operations(self, costs: Costs, plan: Plan) -> float:
         size, rows = bits(self.problem.student), costs.n + costs.test_points
@@ -119,7 +112,7 @@ class Exact(Annealing):
         if model.classifies:
             margin = abs(found["prediction"]).mean(axis=-1)
             own["misclassification"] = (1 - errors.faithfulness(model) * margin) / 2
-        columns = errors.from_variance(outputs, own)
+        columns = errors.from_variance(outputs, {NETWORK.name: own})
         if not outputs.layout.nodes:
             return columns
         known = evidence.Bracket(found["log_z"], found["log_z"]), found["log_likelihood"]

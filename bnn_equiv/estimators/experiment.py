@@ -16,7 +16,7 @@ An experiment's `readers` add more, and any `probes` of theirs follow these thre
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, field, replace
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -26,7 +26,6 @@ from jax import Array
 from jax.tree_util import Partial
 
 from bnn_equiv.execution.costs import Costs
-from bnn_equiv.execution.executor import join
 from bnn_equiv.model.network import Data, Masked, Model, Weights
 from bnn_equiv.numerics.arrays import STATIC, Pytree, aside, normals
 from bnn_equiv.posteriors.collapsed import Collapsed, Conditional
@@ -84,13 +83,10 @@ def chains_only(read: Callable[..., Statistics]) -> Callable[..., Statistics]:
     @wraps(read)
     def marked(*arguments: Any) -> Statistics:
         found = read(*arguments)
-        return jax.tree.map(_unknown, found) if arguments[-1].is_reference else found
+        unknown = partial(jnp.full_like, fill_value=jnp.nan)
+        return jax.tree.map(unknown, found) if arguments[-1].is_reference else found
 
     return marked
-
-
-def _unknown(like: Array) -> Array:
-    return jnp.full_like(like, jnp.nan)
 
 
 class Experiment(Pytree):
@@ -128,14 +124,6 @@ class Experiment(Pytree):
     ) -> Cases:
         return source.cases(self.problem.student, stage, indices, step_size)
 
-    def repeated(
-        self, source: DatasetStream, stage: Stage, indices: np.ndarray, count: int, stride: int
-    ) -> Cases:
-        """Give each dataset `count` cases for its programs, on streams that are `stride` apart.
-        The datasets vary fastest."""
-        copies = (replace(stage, stream=stage.stream + k * stride) for k in range(1, count + 1))
-        return join(self.cases(source, each, indices, 0.0) for each in copies)
-
     def inputs(self, case: Cases, key: Array) -> tuple[Problem, Array, Array]:
         """Give a case's problem, and draw its X and X_test."""
         problem = self.problem.at(case.t, case.noise)
@@ -151,8 +139,9 @@ class Experiment(Pytree):
     def choose_teacher(
         self, problem: Problem, key: Array, X: Array, X_test: Array
     ) -> tuple[Array, Array, Any]:
-        """Give the key of a case's teacher, its importance weight, and a context for `readers`."""
-        return key, jnp.ones(()), None
+        """Give the key of a case's teacher, its importance weight, and a context for `readers`.
+        By default the context is that key."""
+        return key, jnp.ones(()), key
 
     def dataset(self, drawn: Labelled) -> Labelled:
         """Give the dataset of a case that has drawn this one."""
@@ -245,7 +234,7 @@ class CaseTarget(Pytree):
         if model.additive:
             loss = jnp.sum(model.shown(data.y - model.moments(s)[0]) ** 2) / (n * model.noise)
         found = {"prediction": prediction, "floor": noise.mean()}
-        found["monitor"] = monitor if drawn else _unknown(monitor)
+        found["monitor"] = monitor if drawn else jnp.full_like(monitor, jnp.nan)
         found |= {"log_likelihood": log_likelihood, "loss": loss, "weight": self.weight}
         unknowns = model.pack(weights._replace(xi=model.shown(weights.xi)))
         found["norm"] = unknowns @ unknowns / (model.unknowns(0) + n)

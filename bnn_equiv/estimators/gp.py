@@ -20,10 +20,10 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from bnn_equiv.config.errors import ConfigError
+from bnn_equiv.config.errors import ConfigError, refuse
 from bnn_equiv.estimators import path
 from bnn_equiv.estimators.errors import bayes_and_gibbs, exact_glm
-from bnn_equiv.estimators.estimator import ChainOutputs, Estimator, require_matched
+from bnn_equiv.estimators.estimator import ChainOutputs, Copies, Estimator
 from bnn_equiv.estimators.experiment import Draw, chains_only
 from bnn_equiv.estimators.plan import Calibration, Layout, Plan, Tuned
 from bnn_equiv.estimators.process import (
@@ -49,8 +49,19 @@ from bnn_equiv.sampling.summary import Replicas, Statistics
 
 GLM_OPERATIONS, GLM_SETS = 1e8, (8, 512)
 """A record spends this much on the GLM's own input sets, if it buys a number in this range."""
-_INPUT_STREAMS = 10_000
-"""The streams of a stage's input sets are this far apart."""
+
+
+class InputSets(NamedTuple):
+    """What sets of inputs measured, with the axes (set, dataset)."""
+
+    values: Columns
+    controls: np.ndarray
+
+    def fit(self) -> dict[str, list[float]]:
+        return {name: regress(self.controls[0], x[0]).tolist() for name, x in self.values.items()}
+
+    def means(self, fit: Mapping[str, list[float]]) -> Columns:
+        return {name: (x - self.controls @ fit[name]).mean(0) for name, x in self.values.items()}
 
 
 class GaussianProcess(Estimator):
@@ -66,10 +77,9 @@ class GaussianProcess(Estimator):
     @classmethod
     def build(cls, problem: Problem, *, with_path: bool) -> Estimator:
         model = problem.student
-        if not model.linear:
-            reason = "gp needs the identity readout without flips; use auto"
-            raise ConfigError(reason, "estimator", "flip" if model.flips else "readout")
-        require_matched(cls.name, problem)
+        reason = "gp needs the identity readout without flips; use auto"
+        refuse(not model.linear, reason, "estimator", "flip" if model.flips else "readout")
+        cls.require_matched(problem)
         model.prior.require_gaussian(cls.name, "estimator")
         if (table := kernel_table(model, problem.n, problem.law)) is not None:
             return cls(problem, table)
@@ -114,9 +124,7 @@ class GaussianProcess(Estimator):
 
     def _measure_glm(self, case: Cases) -> dict[str, Array]:
         problem = self.problem.at(case.t, case.noise)
-        keys = jax.random.split(case.keys()[2], self._glm_sets)
-        each = jax.lax.map(lambda key: measure_glm(problem.student, *problem.inputs(key)), keys)
-        return jax.tree.map(jnp.mean, each)
+        return jax.tree.map(jnp.mean, measure_glm(problem, case.keys()[2], self._glm_sets))
 
     def _measure_inputs(self, case: Cases) -> dict[str, Array]:
         # Unlike the first key, the second is the stage's own.
@@ -161,8 +169,8 @@ class GaussianProcess(Estimator):
         residual = context.factor.solve(posterior.model.shown(data.y - prior.mean[:n]))
         prediction = prior.mean[n:] + prior.covariance[n:] @ residual
         centre = Centre(residual, prediction, context.precision, context.gains)
-        own = None if isinstance(posterior, Collapsed) else Collapsed.build(posterior.model, data)
-        return [Partial(path.read), Partial(_read, centre, own)]
+        spare = None if isinstance(posterior, Collapsed) else Collapsed.build(posterior.model, data)
+        return [Partial(path.read), Partial(_read, centre, spare)]
 
     def calibrate(
         self,
@@ -176,10 +184,9 @@ class GaussianProcess(Estimator):
         allocation would."""
         (tuning, trial), set_cost = tuned[NETWORK], _input_set_operations(sampler.costs)
         indices = np.arange(int(np.clip(2e9 / set_cost, 24, 128)))
-        fixed = NETWORK, *layout.nodes
-        jobs = {x: self.repeated(source, x, indices, 1, _INPUT_STREAMS) for x in fixed}
-        measured = sampler.evaluate("inputs", jobs)
-        found = {x.name: self._fit_inputs(measured[x]) for x in fixed}
+        wanted = dict.fromkeys([NETWORK, *layout.nodes], (indices, 1))
+        measured = self._input_sets(sampler, "inputs", source, wanted)
+        found = {x.name: each.fit() for x, each in measured.items()}
         found |= {x.name: {"delta": fit_controls(tuned[x].trial, "delta")} for x in layout.path}
         monitor = found[NETWORK.name]["monitor"] = fit_controls(trial, "monitor")
         for node, stratum in zip(layout.nodes, layout.path, strict=False):
@@ -191,7 +198,7 @@ class GaussianProcess(Estimator):
         chains = Load(in_error(trial, monitor).var(ddof=1) * shortness, chain_cost)
         if not 0 < chains.variance < math.inf:
             return Calibration(found, 1)
-        gaps = self._controlled(measured[NETWORK], found[NETWORK.name])["error_gap"]
+        gaps = measured[NETWORK].means(found[NETWORK.name])["error_gap"]
         one_set = Load(np.nan_to_num(gaps.var(ddof=1)), set_cost)
         sets = one_set.copies_beside(chains)
         # The plain estimator's gap would need chains for the GLM too.
@@ -201,11 +208,17 @@ class GaussianProcess(Estimator):
 
     def reduce(self, outputs: ChainOutputs, sampler: Sampler) -> Columns:
         model, layout, chains = self.problem.student, outputs.layout, outputs.chains
+        fits = outputs.plan.controls
+
+        def averaged(program: str, counts: Mapping[Stage, int]) -> dict[Stage, Columns]:
+            wanted = {stage: (outputs.indices, count) for stage, count in counts.items()}
+            measured = self._input_sets(sampler, program, outputs.source, wanted)
+            return {x: each.means(fits[x.name]) for x, each in measured.items()}
+
         counts = {NETWORK: outputs.plan.input_sets} | dict.fromkeys(layout.nodes, 1)
-        process, fits = self._averaged(outputs, sampler, "inputs", counts), outputs.plan.controls
+        process = averaged("inputs", counts)
         glm = self._known_means() | process[NETWORK]
-        if self._glm_sets:
-            glm |= self._averaged(outputs, sampler, "glm", {NETWORK: 1})[NETWORK]
+        glm |= averaged("glm", {NETWORK: 1})[NETWORK] if self._glm_sets else {}
         rest = in_error(chains[NETWORK], fits[NETWORK.name]["monitor"])
         error = Paired(glm["glm_error"], process[NETWORK]["error_gap"] + rest)
         columns = bayes_and_gibbs(error, Paired(model.noise))
@@ -220,18 +233,17 @@ class GaussianProcess(Estimator):
         rises = [path_rise(chains[x], outputs.points(x), fit) for x, fit in deltas.items()]
         known = np.array([each["free_entropy_gap"] for each in process.values()])
         columns |= path.free_entropies(outputs, glm["glm_free_entropy"], rises, known)
-        return columns | path.node_terms(outputs, outputs.checked, at_node)
+        return columns | path.node_terms(outputs, at_node)
 
-    def _averaged(
-        self, outputs: ChainOutputs, sampler: Sampler, program: str, counts: Mapping[Stage, int]
-    ) -> dict[Stage, Columns]:
-        """Average what `program` measures over each dataset's input sets, at each stage."""
-        source, indices, means = outputs.source, outputs.indices, {}
-        jobs = {x: self.repeated(source, x, indices, k, _INPUT_STREAMS) for x, k in counts.items()}
-        for stage, measured in sampler.evaluate(program, jobs).items():
-            found = self._controlled(measured, outputs.plan.controls[stage.name])
-            means[stage] = {k: x.reshape(-1, len(indices)).mean(axis=0) for k, x in found.items()}
-        return means
+    def _input_sets(
+        self, sampler: Sampler, program: str, source: DatasetStream, wanted: Copies
+    ) -> dict[Stage, InputSets]:
+        """The control variates are whatever has a known mean."""
+        known, found = self._known_means(), {}
+        for stage, values in self.measure(sampler, program, source, wanted, stride=10_000).items():
+            controls = np.stack([values.pop(name) - mean for name, mean in known.items()], -1)
+            found[stage] = InputSets(values, controls)
+        return found
 
     def _known_means(self) -> dict[str, Any]:
         """Give the exact means of what each set of inputs measures, where they are known."""
@@ -241,20 +253,6 @@ class GaussianProcess(Estimator):
             return lengths
         glm = exact_glm(self.problem)
         return {"glm_error": glm.error, "glm_free_entropy": glm.free_entropy} | lengths
-
-    def _split(self, measured: Columns) -> tuple[np.ndarray, Columns]:
-        """Give the control variates, which are what has a known mean, and all else."""
-        known = self._known_means()
-        design = np.column_stack([measured[name] - mean for name, mean in known.items()])
-        return design, {name: x for name, x in measured.items() if name not in known}
-
-    def _fit_inputs(self, measured: Columns) -> dict[str, list[float]]:
-        design, unknown = self._split(measured)
-        return {name: regress(design, x).tolist() for name, x in unknown.items()}
-
-    def _controlled(self, measured: Columns, fit: Mapping[str, list[float]]) -> Columns:
-        design, unknown = self._split(measured)
-        return {name: x - design @ fit[name] for name, x in unknown.items()}
 
 
 def _input_set_operations(costs: Costs) -> float:
@@ -316,34 +314,31 @@ class Centre(NamedTuple):
 
 
 @chains_only
-def _read(centre: Centre, own: Collapsed | None, draw: Draw) -> Statistics:
-    """`own` is the collapsed posterior, if the chains sample another form."""
-    collapsed, model, (X, _, X_test) = own or draw.posterior, draw.model, draw.data
+def _read(centre: Centre, spare: Collapsed | None, draw: Draw) -> Statistics:
+    """`spare` is the collapsed posterior, if the chains sample another form."""
+    collapsed, model, (X, _, X_test) = spare or draw.posterior, draw.model, draw.data
     assert isinstance(collapsed, Collapsed)
     q = collapsed.pack(draw.weights)
     given = draw.conditional or collapsed.given(q)
-    monitor = collapsed.mean_labels(q, X_test, given) - centre.prediction
-    delta = _whitened(collapsed, given.residual - centre.residual)
+    own = {"monitor": collapsed.mean_labels(q, X_test, given) - centre.prediction}
+    own["delta"] = _whitened(collapsed, given.residual - centre.residual)
     copies = partial(_copies, collapsed, centre, q, given.gradient)
 
+    def with_moments(name: str, controls: Array) -> Statistics:
+        moments = controls @ jnp.vstack([own[name], controls]).T
+        return {f"{name}_controls": controls, f"{name}_moments": moments}
+
     def for_delta() -> Statistics:
-        return _statistics("delta", delta, _whitened(collapsed, copies(X) @ centre.precision))
+        return with_moments("delta", _whitened(collapsed, copies(X) @ centre.precision))
 
     def for_monitor() -> Statistics:
-        both = copies(jnp.concatenate([X, X_test]))
-        fitted = both[:, : len(X)] @ centre.gains.T
-        return _statistics("monitor", monitor, both[:, len(X) :] - fitted)
+        seen, new = jnp.split(copies(jnp.concatenate([X, X_test])), [len(X)], axis=1)
+        return with_moments("monitor", new - seen @ centre.gains.T)
 
-    found = {"monitor": monitor, "delta": delta}
     # In a smaller model the control variates save little variance, and skew the records.
     if model.has_gradient and model.simple and min(model.d, model.p) >= 16:
-        found |= only_where(model.t > 0, for_delta) | only_where(model.t == 0, for_monitor)
-    return found
-
-
-def _statistics(name: str, own: Array, controls: Array) -> Statistics:
-    moments = controls @ jnp.vstack([own, controls]).T
-    return {f"{name}_controls": controls, f"{name}_moments": moments}
+        return own | only_where(model.t > 0, for_delta) | only_where(model.t == 0, for_monitor)
+    return own
 
 
 def _copies(posterior: Collapsed, centre: Centre, q: Array, slope: Array, rows: Array) -> Array:

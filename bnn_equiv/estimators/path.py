@@ -24,8 +24,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from bnn_equiv.estimators.errors import DATASETS_PER_COEFFICIENT, exact_glm
-from bnn_equiv.estimators.estimator import ChainOutputs
+from bnn_equiv.estimators.errors import exact_glm
+from bnn_equiv.estimators.estimator import MAIN, ChainOutputs
 from bnn_equiv.estimators.experiment import Draw, chains_only
 from bnn_equiv.estimators.plan import Coefficients, Layout, Tuned
 from bnn_equiv.estimators.reduction import Paired, regress
@@ -35,14 +35,13 @@ from bnn_equiv.numerics.arrays import only_where
 from bnn_equiv.numerics.quadrature import hermite_rule
 from bnn_equiv.problems.cases import DatasetStream, Points, Stage, path_length, t_of
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.records.averaging import TERMS
 from bnn_equiv.records.columns import Columns, detail
 from bnn_equiv.sampling.summary import Replicas, Statistics
 
 STRATUM = 0.8
 """The widest stratum by default, in the variable u of `problems.cases`."""
-
-
+DATASETS_PER_COEFFICIENT = 5
+"""With fewer, no control variates are fitted."""
 PER_SAMPLE: tuple[str, ...] = "fit", "residual", "tangents"
 
 
@@ -78,13 +77,15 @@ def integrated(outputs: ChainOutputs) -> Columns:
     """Give the free entropy along the path, and the terms of df/dt at the nodes."""
     layout, chains = outputs.layout, outputs.chains
     if layout.noises:
-        steps = [information_rise(chains[x], outputs.points(x)) for x in layout.noises]
+        # d(I/n)/d(1/Δ) is half the posterior variance of f(s) at the training inputs (Guo, Shamai,
+        # Verdú 2005), and I is 0 at infinite noise.
+        steps = [outputs.points(x).weight * chains[x].variance("fit") / 2 for x in layout.noises]
         glm = -normal_entropy(outputs.problem.student.noise) - np.sum(steps, axis=0)
     else:
         glm = exact_glm(outputs.problem).free_entropy
     coefficients = outputs.plan.controls.get("path", {}).get("slope")
     rises = [path_rise(chains[x], outputs.points(x), coefficients) for x in layout.path]
-    return free_entropies(outputs, glm, rises) | node_terms(outputs, outputs.checked, terms)
+    return free_entropies(outputs, glm, rises) | node_terms(outputs, terms)
 
 
 def free_entropies(
@@ -100,15 +101,13 @@ def free_entropies(
     return columns | {detail(node.name, "free_entropy"): glm + gap for node, gap in inner}
 
 
-def node_terms(
-    outputs: ChainOutputs, rows: np.ndarray, at: Callable[[Replicas, Stage], Columns]
-) -> Columns:
-    """Give df/dt and its terms `at` each node, which only the datasets in `rows` sample."""
-    columns, nothing = Columns(), dict.fromkeys(TERMS, np.empty(0))
+def node_terms(outputs: ChainOutputs, at: Callable[[Replicas, Stage], Columns]) -> Columns:
+    """Give df/dt and its terms `at` each node, which only some datasets sample."""
+    columns = Columns()
     for node in outputs.layout.nodes:
-        found = at(outputs.chains[node], node) if rows.any() else nothing
+        found = outputs.padded(at(outputs.of(MAIN, node), node), outputs.rows[MAIN, node])
         columns |= {detail(node.name, name): values for name, values in found.items()}
-    return outputs.padded(columns, rows)
+    return columns
 
 
 def path_rise(replicas: Replicas, points: Points, coefficients: list[float] | None) -> np.ndarray:
@@ -146,15 +145,6 @@ def terms(replicas: Replicas, node: Stage) -> Columns:
 def term_b(replicas: Replicas, t: float) -> np.ndarray:
     """B = (1/n) Σ_μ ⟨r_μ f′(s_μ) ∂s_μ/∂t⟩."""
     return replicas.mean("work") @ (np.array([-1, 1, 1]) / (2 * np.sqrt([1 - t, t, t])))
-
-
-def information_rise(replicas: Replicas, points: Points) -> np.ndarray:
-    """Integrate d(I/n)/d(1/Δ) over one stratum of noises.
-
-    By the I-MMSE relation the derivative is half the posterior variance of f(s) at the training
-    inputs (Guo, Shamai, Verdú 2005), and I is 0 at infinite noise.
-    """
-    return points.weight * replicas.variance("fit") / 2
 
 
 def _overlaps(replicas: Replicas) -> np.ndarray:

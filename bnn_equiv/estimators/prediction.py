@@ -39,8 +39,8 @@ MOST_FEATURES = 2**22
 """In one device call, over all draws and rows."""
 BATCHES = 8
 """A chain's draws fall into between half and all this many batches, for the standard errors."""
-_SUMS: tuple[Any, ...] = np.add, np.logaddexp
-"""These add up the misses and the log densities."""
+_ADDS: tuple[Any, ...] = np.add, np.add, np.add, np.logaddexp
+"""These add up each of the `Tallies`."""
 
 
 class Networks(NamedTuple):
@@ -181,38 +181,37 @@ class Predictive:
         apart: bool = False,
     ) -> None:
         self._moments = AtRows(_moments, model, (X,) if y is None else (X, y), hardware)
-        self._sums, self._counts = np.zeros((chains, BATCHES, len(X))), np.zeros((chains, BATCHES))
+        sums = [np.full((chains, BATCHES, len(X)), float(add.identity)) for add in _ADDS[1:]]
+        self._tallies = [np.zeros((chains, BATCHES)), *sums[: 1 if y is None else None]]
         self._squares, self.span, self._apart = np.zeros((BATCHES, len(X))), 1, apart
-        self._scores = [] if y is None else [np.full_like(self._sums, x.identity) for x in _SUMS]
 
     def add(self, networks: Networks, chains: np.ndarray) -> None:
         """The next draw of each of these chains. A batch has `span` draws."""
-        scores = list(zip(self._scores, _SUMS, strict=False))
-        if self._counts[chains, -1].max() == self.span:
+        counts, tallies = self._tallies[0], list(zip(self._tallies, _ADDS, strict=False))
+        if counts[chains, -1].max() == self.span:
             self.span *= 2
-            plain = ((x, np.add) for x in (self._sums, self._counts, self._squares[None]))
-            for each, add in *plain, *scores:
+            for each, add in *tallies, (self._squares[None], np.add):
                 each[:, : BATCHES // 2] = add(each[:, ::2], each[:, 1::2])
                 each[:, BATCHES // 2 :] = add.identity
-        batches = self._counts[chains].sum(axis=1).astype(int) // self.span
-        self._counts[chains, batches] += 1
+        batches = counts[chains].sum(axis=1).astype(int) // self.span
         means, squares, *terms = (np.asarray(each, float) for each in self._moments(networks))
-        self._sums[chains, batches] += means
         self._squares[batches[0]] += np.sum(squares + means**2, axis=0)
-        for (each, add), term in zip(scores, terms, strict=False):
+        for (each, add), term in zip(tallies, (1, means, *terms), strict=False):
             each[chains, batches] = add(each[chains, batches], term)
 
     def to_data(self) -> list[Any]:
-        return [self._sums, self._counts, self._squares, self.span, *self._scores]
+        counts, sums, *scores = self._tallies
+        return [sums, counts, self._squares, self.span, *scores]
 
     def restore(self, data: list[Any]) -> None:
         """If the stored draws were not scored, then the later ones are not either."""
-        self._sums, self._counts, self._squares, self.span, *self._scores = data
+        sums, counts, self._squares, self.span, *scores = data
+        self._tallies = [counts, sums, *scores]
 
     def _kept(self, first: int) -> list[np.ndarray]:
         """Give the counts, the sums and any scores, from the batch that `first` begins."""
-        kept = [x[:, first // self.span :] for x in (self._counts, self._sums, *self._scores)]
-        each = zip(kept, (np.add, np.add, *_SUMS), strict=False)
+        kept = [x[:, first // self.span :] for x in self._tallies]
+        each = zip(kept, _ADDS, strict=False)
         return [add.reduce(x, axis=1, keepdims=True) for x, add in each] if self._apart else kept
 
     def by_chain(self, first: int = 0) -> np.ndarray:
@@ -229,7 +228,7 @@ class Predictive:
         return Predictions(mean, np.sqrt(variance), np.sqrt(spread))
 
     def tallies(self, first: int = 0) -> Tallies | None:
-        return Tallies(*self._kept(first)) if self._scores else None
+        return Tallies(*self._kept(first)) if self._tallies[2:] else None
 
 
 def batch_variance(excess: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -296,11 +295,12 @@ class Scores(NamedTuple):
         cls, model: Model, found: Predictions, tallies: Tallies | None, y: np.ndarray, scale: float
     ) -> "Scores":
         """All is given in the model's units, and `scale` is the labels' unit in the user's."""
-        rows = {"test_error": (scale * (y - found.mean)) ** 2}
+        miss, discrete = y - found.mean, model.channel.outcomes
+        rows, margin = {"test_error": (scale * miss) ** 2}, Z_95 * found.sd - abs(miss)
         if model.classifies:
             rows["test_misclassification"] = misclassified(y, found.mean)
-        elif model.channel.outcomes is None:
-            rows["test_coverage"] = 1.0 * (abs(y - found.mean) <= Z_95 * found.sd)
+        elif not discrete:
+            rows["test_coverage"] = 1.0 * (margin >= 0)
         if tallies is None:
             return cls(rows, {})
 
@@ -310,42 +310,33 @@ class Scores(NamedTuple):
         log_mean = logsumexp(tallies.log_densities, axis=(0, 1)) - np.log(draws)
         # To first order, each batch of draws moves each row's score by this much, over `draws`.
         by_mean = tallies.means - each_count * found.mean
-        by_bias = 2 * (found.mean - y) * by_mean
-        by_gibbs = tallies.misses - each_count * gibbs
+        by_bias, by_gibbs = -2 * miss * by_mean, tallies.misses - each_count * gibbs
         by_density = np.exp(tallies.log_densities - log_mean) - each_count
-        relative = batch_variance(by_density, counts)
+        moves = {"test_error": scale**2 * by_bias, "test_log_likelihood": by_density}
 
         # The noise in a mean raises its square by its variance, and lowers its logarithm by half.
-        bias = (y - found.mean) ** 2 - found.se**2
-        jacobian = 0 if model.channel.outcomes else np.log(scale)
-        rows |= {
-            "test_gibbs_error": scale**2 * gibbs,
-            "test_bias": scale**2 * bias,
-            "test_variance": scale**2 * (gibbs - bias),
-            "test_log_likelihood": log_mean + relative / 2 - jacobian,
-        }
-        moves = {
-            "test_error": scale**2 * by_bias,
-            "test_gibbs_error": scale**2 * by_gibbs,
-            "test_bias": scale**2 * by_bias,
-            "test_variance": scale**2 * (by_gibbs - by_bias),
-            "test_log_likelihood": by_density,
-        }
-        if "test_misclassification" in rows:
+        bias, relative = miss**2 - found.se**2, batch_variance(by_density, counts)
+        for name, value, move in (
+            ("test_gibbs_error", gibbs, by_gibbs),
+            ("test_bias", bias, by_bias),
+            ("test_variance", gibbs - bias, by_gibbs - by_bias),
+        ):
+            rows[name], moves[name] = scale**2 * value, scale**2 * move
+        rows["test_log_likelihood"] = log_mean + relative / 2 - (0 if discrete else np.log(scale))
+        if model.classifies:
             moves["test_misclassification"] = _flips(found.mean, np.sign(y) * by_mean, counts)
-        if "test_coverage" in rows:
-            by_sd, miss = (by_gibbs - by_bias) / (2 * found.sd), y - found.mean
-            by_margin = Z_95 * by_sd + np.sign(miss) * by_mean
-            moves["test_coverage"] = _flips(Z_95 * found.sd - abs(miss), by_margin, counts)
-        errors = {
-            k: float(batch_variance(x.mean(axis=-1), counts)) ** 0.5 for k, x in moves.items()
-        }
-        # A density whose relative error is over a half rests on a handful of draws.
-        rough = relative > 0.5**2
-        missed = np.mean(rough * _unseen(model, log_mean, draws))
-        errors["test_log_likelihood"] = float(np.hypot(errors["test_log_likelihood"], missed))
-        finite = {name: x for name, x in errors.items() if np.isfinite(x)}
-        return cls(rows, finite, int(rough.sum()))
+        elif not discrete:
+            by_margin = Z_95 * (by_gibbs - by_bias) / (2 * found.sd) + np.sign(miss) * by_mean
+            moves["test_coverage"] = _flips(margin, by_margin, counts)
+        variances = {name: batch_variance(x.mean(axis=-1), counts) for name, x in moves.items()}
+
+        # A density whose relative error is over a half rests on a handful of draws. Weights that
+        # fit its label perfectly may have a posterior mass of about 1/draws, and yet be missed.
+        rough, perfect = relative > 0.5**2, 0 if discrete else -np.log(2 * np.pi * model.noise) / 2
+        unseen = np.logaddexp(0, perfect - np.log(draws) - log_mean)
+        variances["test_log_likelihood"] += np.mean(rough * unseen) ** 2
+        errors = {name: math.sqrt(x) for name, x in variances.items() if np.isfinite(x)}
+        return cls(rows, errors, int(rough.sum()))
 
     def renamed(self, names: Mapping[str, str]) -> "Scores":
         """Keep only these scores, under their new names."""
@@ -377,13 +368,6 @@ def _flips(margins: np.ndarray, moves: np.ndarray, counts: np.ndarray) -> np.nda
     se = np.maximum(np.sqrt(batch_variance(moves, counts)), np.finfo(float).eps)
     chance = ndtr(-abs(margins) / se)
     return moves / se * np.sqrt(chance * (1 - chance))
-
-
-def _unseen(model: Model, log_mean: np.ndarray, draws: int) -> np.ndarray:
-    """Bound how far each row's log density is too low. Weights that fit its label perfectly may
-    have a posterior mass of about 1/draws, and yet have been missed."""
-    perfect = 0 if model.channel.outcomes else -np.log(2 * np.pi * model.noise) / 2
-    return np.logaddexp(0, perfect - np.log(draws) - log_mean)
 
 
 def distance_error(found: Predictions, tallies: Tallies, point: np.ndarray) -> float:

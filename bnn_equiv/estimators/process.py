@@ -39,9 +39,7 @@ class Process(NamedTuple):
     """The posterior variance of s at each test input."""
 
     @classmethod
-    def build(
-        cls, prior: Moments, noise: Array | float, observed: Array | None = None
-    ) -> "Process":
+    def build(cls, prior: Moments, noise: Array | float, observed: Array | None) -> "Process":
         n = prior.covariance.shape[1]
         seen = jnp.ones(n, bool) if observed is None else observed
         pairs = jnp.outer(seen, seen)
@@ -60,12 +58,12 @@ def measure_inputs(model: Model, table: KernelTable, X: Array, X_test: Array) ->
     """Give the process's errors, entropies and terms of df/dt on one set of inputs."""
     inputs, n = jnp.concatenate([X, X_test]), len(X)
     own = Process.build(prior_of(model, table, inputs, n), model.noise, model.observed)
-    glm = Process.build(glm_moments(model, inputs, n), model.noise, model.observed)
+    glm, of_glm = _glm(model, X, X_test)
     kernel = add_to_diagonal(glm.prior.covariance[:n], -model.epsilon)
     # (1−t) ∂C_t/∂t = C_GLM − C_t.
     rise = jnp.sum(own.precision * (glm.prior.covariance - own.prior.covariance)[:n])
     n = model.count(n)
-    return _of_glm(model, glm, X, X_test) | {
+    return of_glm | {
         "error_gap": own.variance.mean() - glm.variance.mean(),
         "free_entropy_gap": (glm.factor.log_det - own.factor.log_det) / (2 * n),
         "slope": -rise / (2 * n * (1 - model.t)),
@@ -74,22 +72,23 @@ def measure_inputs(model: Model, table: KernelTable, X: Array, X_test: Array) ->
     }
 
 
-def measure_glm(model: Model, X: Array, X_test: Array) -> dict[str, Array]:
-    """Give the GLM's part of `measure_inputs`, which needs no kernel and is far cheaper."""
-    prior = glm_moments(model, jnp.concatenate([X, X_test]), len(X))
-    return _of_glm(model, Process.build(prior, model.noise, model.observed), X, X_test)
+def measure_glm(problem: Problem, key: Array, count: int) -> dict[str, Array]:
+    """Give the GLM's part of that on `count` sets. It needs no kernel, and is far cheaper."""
+    keys = jax.random.split(key, count)
+    return jax.lax.map(lambda key: _glm(problem.student, *problem.inputs(key))[1], keys)
 
 
 def glm_operations(problem: Problem) -> float:
-    """Count those of `measure_glm`."""
+    """Count those of `measure_glm` for one set."""
     n, d = problem.n, problem.student.d
     return OVERHEAD + (n + problem.test_points) * (4 * n * d + 200 * d + 4 * n**2)
 
 
-def _of_glm(model: Model, glm: Process, X: Array, X_test: Array) -> dict[str, Array]:
-    n = model.count(len(X))
+def _glm(model: Model, X: Array, X_test: Array) -> tuple[Process, dict[str, Array]]:
+    prior, n = glm_moments(model, jnp.concatenate([X, X_test]), len(X)), model.count(len(X))
+    glm = Process.build(prior, model.noise, model.observed)
     log_det = glm.factor.log_det - (len(X) - n) * jnp.log(model.noise)  # Less that of any padding.
-    return {
+    return glm, {
         "glm_error": glm.variance.mean() + model.noise,
         "glm_free_entropy": -(log_det / n + jnp.log(2 * jnp.pi * jnp.e)) / 2,
         "training_length": jnp.sum(model.shown(X.T) ** 2) / n,
@@ -110,10 +109,5 @@ def glm_error_moments(problem: Problem, operations: float = 4e9) -> Scatter | No
     sharp, small = model.rho**2 > 30 * (model.epsilon + model.noise), count >= 2**10
     if not (sharp and small and model.additive) or model.classifies:
         return None
-    return Scatter.of(run_on_host(partial(_errors, count=count), problem))
-
-
-def _errors(problem: Problem, count: int) -> Array:
-    keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), count)
-    measure = partial(measure_glm, problem.student)
-    return jax.lax.map(lambda key: measure(*problem.inputs(key))["glm_error"], keys)
+    key = jax.random.key(0, impl="threefry2x32")
+    return Scatter.of(run_on_host(partial(measure_glm, count=count), problem, key)["glm_error"])

@@ -1,12 +1,13 @@
 """The arithmetic that estimators share: gaps, unbiased squares, regressions and shares of work."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from bnn_equiv.records.columns import Columns, sides
+from bnn_equiv.records.columns import Columns, detail, sides
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,15 @@ class Paired:
 
     def columns(self, quantity: str) -> Columns:
         return sides(quantity, *np.broadcast_arrays(self.glm, self.gap))
+
+
+def with_gaps(by_stage: Mapping[str, Columns]) -> Columns:
+    """Give each quantity at both ends of the path with its gap, and f at any other stages."""
+    network, glm, columns = by_stage["network"], by_stage["glm"], Columns()
+    for quantity in network:
+        columns |= Paired.of(network[quantity], glm[quantity]).columns(quantity)
+    nodes = (name for name in by_stage if name not in ("network", "glm"))
+    return columns | {detail(x, "free_entropy"): by_stage[x]["free_entropy"] for x in nodes}
 
 
 def squared_mean(means: np.ndarray) -> np.ndarray:

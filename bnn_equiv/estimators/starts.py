@@ -6,7 +6,7 @@ and none beats it; chains from the teacher remember it, and so err too little un
 The Bayes error is given only where the two meet.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import field, replace
 
 import jax
@@ -38,7 +38,6 @@ from bnn_equiv.sampling.driver import Start
 from bnn_equiv.sampling.schedule import MARKS
 from bnn_equiv.sampling.summary import Replicas, Statistics
 
-_BAYES = "error", "gibbs_error", "misclassification"
 _SCATTERED = Finding(
     "The chains from the prior have stopped in different places, or move slowly between them. "
     "Their estimates describe where such chains are after this many transitions, and no one mode."
@@ -116,14 +115,13 @@ class NamedStarts(Estimator):
             columns["start_gap"] = from_prior - from_teacher
         return columns
 
-    def records(self, outputs: ChainOutputs, sampler: Sampler) -> pd.DataFrame:
-        with np.errstate(invalid="ignore", over="ignore"):
-            columns = self.reduce(outputs, sampler)
-            for start in self.starts:
-                chains = outputs.by_role[start][NETWORK]
-                columns |= self._diagnostics(start, chains)
-                columns |= _trace(start, chains, outputs) if self.traces else {}
-        return pd.DataFrame(columns, index=pd.Index(outputs.indices, name="dataset"))
+    def columns(self, outputs: ChainOutputs, sampler: Sampler) -> Columns:
+        columns = self.reduce(outputs, sampler)
+        for start in self.starts:
+            chains = outputs.by_role[start][NETWORK]
+            columns |= self._diagnostics(start, chains)
+            columns |= _trace(start, chains, outputs) if self.traces else {}
+        return columns
 
     def _diagnostics(self, start: str, chains: Replicas) -> Columns:
         """The chains of a start are compared with each other, and never with another start's."""
@@ -168,14 +166,12 @@ class NamedStarts(Estimator):
             return Conclusion(found, {}, verdict.diagnostics)
         if not sound(strict + more + verdict.findings):
             return Conclusion(strict + more + verdict.findings)
-        bayes = dict(self._bayes(estimates)) if matched else {}
-        return Conclusion(strict + more, bayes, verdict.diagnostics)
-
-    def _bayes(self, estimates: Mapping[str, Estimate]) -> Iterator[tuple[str, Estimate]]:
-        for quantity in _BAYES:
-            if of_start(TEACHER, quantity) in estimates:
+        bayes = {}
+        for quantity in "error", "gibbs_error", "misclassification":
+            if matched and of_start(TEACHER, quantity) in estimates:
                 sides = [estimates[of_start(start, quantity)] for start in self.starts]
-                yield f"network_{quantity}", branches.bracketed(*sides)
+                bayes[f"network_{quantity}"] = branches.bracketed(*sides)
+        return Conclusion(strict + more, bayes, verdict.diagnostics)
 
 
 def _read(truth: Array, teacher: Weights | None, draw: Draw) -> Statistics:

@@ -10,19 +10,18 @@ Each draw gives these, the last three at a few labels y for each of the first te
 """
 
 from itertools import combinations
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 from scipy.special import xlog1py
 
 from bnn_equiv.estimators.errors import faithfulness, misclassification
 from bnn_equiv.estimators.experiment import Draw, chains_only
 from bnn_equiv.estimators.reduction import regress, squared_mean
-from bnn_equiv.estimators.smoothing import likelihood
-from bnn_equiv.estimators.surrogate_predictor import Belief
+from bnn_equiv.estimators.surrogate_predictor import Belief, likelihood
 from bnn_equiv.estimators.surrogate_teachers import MOST_INPUTS
 from bnn_equiv.model.network import Data, Model
 from bnn_equiv.numerics.arrays import shortcut
@@ -33,55 +32,51 @@ FACTORS = 4
 """The KL divergence takes this many independent chains."""
 
 
-class LabelGrid(NamedTuple):
-    """The labels at which P_out is compared with P_S, of shape (labels, test inputs)."""
-
-    labels: Array
-    law: Array
-    slope: Array
-    mass: Array
-
-    @classmethod
-    def build(
-        cls, model: Model, nodes: int, belief: Belief, key: Array, count: int = 8
-    ) -> "LabelGrid":
-        """Continuous labels are `count` quantiles of the broad law. They are shifted at random, so
-        the quadrature adds noise and no bias."""
-        belief = belief.first(MOST_INPUTS)
-        if outcomes := model.channel.outcomes:
-            y = jnp.stack([jnp.full_like(belief.centre, each) for each in outcomes])
-            weights = jnp.ones_like(y)
-        else:
-            shifts = jax.random.uniform(key, belief.centre.shape, jnp.float32, 1e-5, 1 - 1e-5)
-            u = jnp.stack([k + shifts.astype(float) for k in range(count)]) / count
-            y = belief.broad_quantiles(u)
-            weights = 1 / (count * belief.broad(model, y))
-        law, slope = belief.law(model, nodes, y)
-        return cls(*(each[:, 0] for each in (y, law, slope / law, weights * law)))
-
-
-def steer(model: Model, data: Data, precisions: Array) -> Array:
-    """Give the rows M for which M z best follows the test pre-outputs, where z is minus the score
-    of the model's linear part. That is ρ X_test (I + ρ² XᵀDX)⁻¹ for the labels' precisions D."""
+def reader(
+    model: Model, data: Data, belief: Belief, precisions: Array, grid: Statistics
+) -> Partial:
+    """Without a `grid`, it gives no ratios. With z minus the score of the model's linear part, M z
+    best follows the test pre-outputs if M = ρ X_test (I + ρ² XᵀDX)⁻¹, for the precisions D."""
     X, _, X_test = data
     unknown = model.t + (1 - model.t) * model.prior.spread**2
     A = model.rho * jnp.sqrt(unknown * precisions)[:, None] * X
     if model.d <= len(X):
-        return model.rho * X_test @ whitener(add_to_diagonal(A.T @ A, 1)).inverse
-    return model.rho * (X_test - X_test @ A.T @ whitener(add_to_diagonal(A @ A.T, 1)).inverse @ A)
+        M = model.rho * X_test @ whitener(add_to_diagonal(A.T @ A, 1)).inverse
+    else:
+        M = model.rho * (X_test - X_test @ A.T @ whitener(add_to_diagonal(A @ A.T, 1)).inverse @ A)
+    guess = {"guess": belief.label.mean[0], "guess_slope": belief.label.slope[0]}
+    return Partial(_read, M, guess, grid)
+
+
+def label_grid(model: Model, nodes: int, belief: Belief, key: Array, count: int = 8) -> Statistics:
+    """Give the labels at which P_out is compared with P_S, of shape (labels, test inputs).
+    Continuous ones are `count` quantiles of the broad law. They are shifted at random, so the
+    quadrature adds noise and no bias."""
+    belief = jax.tree.map(lambda x: x[:, :MOST_INPUTS], belief)
+    if outcomes := model.channel.outcomes:
+        y = jnp.stack([jnp.full_like(belief.centre, each) for each in outcomes])
+        weights = jnp.ones_like(y)
+    else:
+        shifts = jax.random.uniform(key, belief.centre.shape, jnp.float32, 1e-5, 1 - 1e-5)
+        u = jnp.stack([k + shifts.astype(float) for k in range(count)]) / count
+        mean, scale = belief.label.mean[None], jnp.sqrt(belief.label.variance)[None]
+        y = mean + scale * (2 * u - 1) / jnp.sqrt(2 * u * (1 - u))
+        weights = 1 / (count * belief.broad(model, y))
+    law, slope = belief.law(model, nodes, y)
+    grid = {"y": y, "law": law, "slope": slope / law, "mass": weights * law}
+    return {name: each[:, 0] for name, each in grid.items()}
 
 
 @chains_only
-def read(belief: Belief, steering: Array, grid: LabelGrid | None, draw: Draw) -> Statistics:
-    model, label = draw.model, belief.label
+def _read(steering: Array, guess: Statistics, grid: Statistics, draw: Draw) -> Statistics:
+    model = draw.model
     stein = steering @ _score(draw) if model.has_gradient else jnp.zeros_like(draw.test_s)
-    found = {"drifts": jnp.stack([stein, draw.test_s - draw.smooth_s])}
-    found |= {"guess": label.mean[0], "guess_slope": label.slope[0]}
-    if grid is None:
+    found = guess | {"drifts": jnp.stack([stein, draw.test_s - draw.smooth_s])}
+    if not grid:
         return found
-    s = jnp.broadcast_to(draw.test_s[:MOST_INPUTS], grid.labels.shape)
-    ratio = likelihood(model.shown_all, grid.labels, s) / grid.law - 1
-    return found | {"ratio": ratio, "ratio_slope": grid.slope, "mass": grid.mass}
+    s = jnp.broadcast_to(draw.test_s[:MOST_INPUTS], grid["y"].shape)
+    ratio = likelihood(model.shown_all, grid["y"], s) / grid["law"] - 1
+    return found | {"ratio": ratio, "ratio_slope": grid["slope"], "mass": grid["mass"]}
 
 
 def _score(draw: Draw) -> Array:

@@ -16,7 +16,7 @@ label's own noise on the scale of s. Given the teacher, the entries of e are ind
 0. Given the hidden layers, s and r are jointly Gaussian.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
@@ -24,17 +24,22 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import erf
 
+from bnn_equiv.estimators.errors import exact_glm
 from bnn_equiv.estimators.process import prior_of
+from bnn_equiv.estimators.reduction import Paired, regress
 from bnn_equiv.estimators.surrogate_predictor import Belief, Predictor, equivalent_noise
+from bnn_equiv.formulas.law import normal_entropy
 from bnn_equiv.model.activations import erf_kernel
 from bnn_equiv.model.kernels import KernelTable, Moments, glm_moments
-from bnn_equiv.model.network import Masked, Model
+from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.arrays import aside, normals, once, only_where
 from bnn_equiv.numerics.linalg import unit_vectors
 from bnn_equiv.problems.problem import Problem
+from bnn_equiv.records.columns import Columns
 
 MOST_INPUTS = 128
 """More test inputs would add less precision than more groups."""
@@ -46,15 +51,14 @@ class Teachers(NamedTuple):
     hidden: tuple[Array, ...]
     """These have the first axis alone, like the features, whose shape is (sets, p, rows)."""
     features: Array
-    a: Array
     v: Array
     """The twin's coordinates."""
-    size: Array
-    """The mean square of the model's linear part."""
     s: Array
     """The pre-outputs of the model and of the twin, along a further first axis."""
-    z: Array
-    toss: Array | None
+    noises: tuple[Array, ...]
+    """The normals that make labels of them."""
+    sizes: list[Array]
+    """Control variates from the lengths of all these."""
 
 
 def shape_of(model: Model, nodes: int) -> tuple[int, int]:
@@ -75,23 +79,27 @@ def measure(
     """Give one group's losses and control variates. The student's mask says which samples count.
     The two logarithmic losses are 0 unless they are wanted `with_law`."""
     model = problem.student
-    assert isinstance(model, Masked)
     observed, n, inputs = model.observed, len(X), jnp.concatenate([X, X_test[:MOST_INPUTS]])
+    assert observed is not None
     model = model.shown_all
     if model.hinted:
         known, centres = jnp.sqrt(1 - model.prior.spread**2), normals(key, *model.hidden_shapes)
         model = model.centred(known * each for each in centres)
     (sets, count), tau = shape_of(model, nodes), equivalent_noise(model, nodes, observed.sum())
     teachers = _draw(model, aside(key), inputs, n, (sets, count), problem.law.standard)
-    noises = teachers.z, teachers.toss
 
     def side(t: Array, prior: Moments, s: Array) -> tuple[Predictor, dict[str, Array], Array]:
         predictor = Predictor.build(replace(model, t=t), prior, observed, tau)
-        y = model.labels(*jax.tree.map(lambda x: x[..., :n], (s, *noises)))
+        y = model.labels(*(x[..., :n] for x in (s, *teachers.noises)))
         belief, _ = predictor.fit(nodes, y.reshape(-1, n))
-        at_test = jax.tree.map(lambda x: x.reshape(sets * count, -1)[:, n:], (s, *noises))
-        losses = _losses(model, belief, at_test[0])
-        losses |= only_where(with_law, partial(_log_losses, model, nodes, belief, *at_test))
+        at_test = [x.reshape(sets * count, -1)[:, n:] for x in (s, *teachers.noises)]
+        (mean, floor), guess = model.moments(at_test[0]), belief.label.mean
+        losses = {"error": floor + (mean - guess) ** 2, "floor": floor}
+        losses["agreement"] = jnp.sign(guess) * mean
+        losses = {name: x.mean(axis=1) for name, x in losses.items()}
+        losses |= only_where(
+            with_law, partial(_log_losses, predictor.model, nodes, belief, *at_test)
+        )
         controls = [_of_label_noise(model, predictor, s, y)]
         if model.classifies and problem.law.standard:
             controls.append(_of_test_inputs(predictor, inputs, teachers.v, belief.dual))
@@ -107,6 +115,7 @@ def measure(
     return {name: x.reshape(2, sets, count).mean(axis=2).T for name, x in losses.items()} | {
         "controls": jnp.concatenate([*of_fits, *controls]).T,
         "lengths": jnp.stack([_mean_over(observed, lengths[:n]), jnp.mean(lengths[n:])]),
+        "samples": observed.sum(),
         "tau": tau,
         "glm_spread": second.spread[n:].mean(),
     }
@@ -132,44 +141,37 @@ def _draw(
     for W in hidden[:0:-1]:
         back = back @ W
     back, d = unit_vectors(back), model.d
-    linear, normal = (
-        jnp.sqrt(1 - t) * back @ W + jnp.sqrt(t) * v[..., :d]
-        for W in (hidden[0], hidden[0] if model.prior.gaussian else positions[0][..., :d])
-    )
-    length, size = (jnp.linalg.norm(x, axis=-1, keepdims=True) for x in (linear, normal))
-    # Other weights give no normal, though their coordinates do. With spherical inputs a GLM's
-    # teacher matters only by its length, so the twin may point along the model's own linear part.
-    turned = jnp.where(spherical & (length > 0), linear * size / length, normal)
-    twin = v.at[..., :d].set(normal if model.prior.gaussian else turned)
+    linear = jnp.sqrt(1 - t) * back @ hidden[0] + jnp.sqrt(t) * v[..., :d]
+    sizes = [jnp.mean(W**2, axis=(1, 2)) - 1 for W in (*hidden, z[..., n:])]
+    if not model.prior.gaussian:
+        # Other weights give no normal, though their coordinates do. With spherical inputs a GLM's
+        # teacher matters only by its length, so the twin may point along the model's linear part.
+        normal = jnp.sqrt(1 - t) * back @ positions[0][..., :d] + jnp.sqrt(t) * v[..., :d]
+        length, size = (jnp.linalg.norm(x, axis=-1, keepdims=True) for x in (linear, normal))
+        sizes.append(jnp.mean(linear**2, axis=(1, 2)) - 1)
+        linear = jnp.where(spherical & (length > 0), linear * size / length, normal)
+    twin = v.at[..., :d].set(linear)
     if model.glm.intercept is not None and model.learns_last_layer:
         directions = jax.vmap(model.network.offset_direction)(tuple(positions))
         offset = jnp.einsum("slp,sp->sl", a, directions)
         twin = twin.at[..., -1].set(jnp.sqrt(1 - t) * offset + jnp.sqrt(t) * v[..., -1])
     G, own = model.glm.design(inputs), model.glm.offset + jnp.sqrt(model.epsilon) * xi
-    s = jnp.sqrt(1 - t) * (a @ features)
-    s += jnp.sqrt(t) * (v @ G.T + own)
-    both = jnp.stack([s, twin @ G.T + own])
-    return Teachers(
-        hidden, features, a, twin, length[..., 0] ** 2 / d, both, z, toss[0] if toss else None
-    )
-
-
-def _losses(model: Model, belief: Belief, s: Array) -> dict[str, Array]:
-    """Average over the test inputs."""
-    mean, floor = model.moments(s)
-    found = {"error": floor + (mean - belief.label.mean) ** 2, "floor": floor}
-    found["agreement"] = jnp.sign(belief.label.mean) * mean
-    return {name: x.mean(axis=1) for name, x in found.items()}
+    s = jnp.sqrt(1 - t) * (a @ features) + jnp.sqrt(t) * (v @ G.T + own)
+    sizes.append(jnp.mean(twin**2, axis=(1, 2)) - 1)
+    if model.learns_last_layer:
+        excess = jnp.mean(a**2, axis=2) - 1
+        sizes += [excess.mean(axis=1), jnp.mean(excess**2, axis=1) - 2 / a.shape[-1]]
+    return Teachers(hidden, features, twin, jnp.stack([s, twin @ G.T + own]), (z, *toss), sizes)
 
 
 def _log_losses(
-    model: Model, nodes: int, belief: Belief, s: Array, z: Array, toss: Array | None
+    model: Model, nodes: int, belief: Belief, s: Array, z: Array, *toss: Array
 ) -> dict[str, Array]:
     """The test labels are summed out, or come in opposite pairs."""
     if outcomes := model.channel.outcomes:
         y = jnp.stack([jnp.full_like(s, each) for each in outcomes])
     else:
-        y = jnp.stack([model.labels(s, each, toss) for each in (z, -z)])
+        y = jnp.stack([model.labels(s, each, *toss) for each in (z, -z)])
     s = jnp.broadcast_to(s, y.shape)
     own = model.log_likelihood(y, s)
     weights = jnp.exp(own) if outcomes else jnp.full_like(y, 0.5)
@@ -206,23 +208,20 @@ def _controls(
     model: Model, inputs: Array, teachers: Teachers, own: Predictor, twin: Predictor, *, exact: bool
 ) -> Iterator[Array]:
     """Each has its control variates along the first axis, and the sets along the second."""
-    (s, twin_s), n = teachers.s, len(own.observed)
-    glm = Covariances.of_glm(model, inputs, twin.gains)
-    yield _of_preoutputs(model, twin, twin_s, glm)
+    (s, twin_s), n, H = teachers.s, len(own.observed), own.gains
+    yield jnp.stack(teachers.sizes)
+    yield _of_preoutputs(model, twin, twin_s, Covariances.of_glm(model, inputs, twin.gains))
     yield _of_hidden_layers(teachers.hidden, inputs, twin.gains)
-    yield jnp.stack([jnp.mean(x**2, axis=(1, 2)) - 1 for x in (teachers.v, teachers.z[..., n:])])
-    if not model.prior.gaussian:
-        yield teachers.size.mean(axis=1)[None] - 1
     square = jnp.mean(_misses(own, s)[1] ** 2, axis=1)
     if model.learns_last_layer:
-        network = Covariances.of_features(teachers.features, own.gains)
-        glm = Covariances.of_glm(model, inputs, own.gains)
-        given = jax.tree.map(lambda x, y: (1 - model.t) * x + model.t * y, network, glm)
-        square, size = given.square, jnp.mean(teachers.a**2, axis=2) - 1
+        ends = Covariances.of_features(teachers.features, H), Covariances.of_glm(model, inputs, H)
+        given = jax.tree.map(lambda x, y: (1 - model.t) * x + model.t * y, *ends)
+        square = given.square
         yield _of_preoutputs(model, own, s, given)
-        yield jnp.stack([size.mean(axis=1), jnp.mean(size**2, axis=1) - 2 / model.last_shape[0]])
-    if exact:
-        yield _of_kernel(own, square)
+    if exact:  # The predictor's prior is then the true one, and gives the mean of r².
+        K = own.prior.covariance
+        expected = own.prior.variance[n:] - jnp.sum(H * (2 * K[n:] - H @ K[:n]), axis=1)
+        yield (square.mean(axis=1) - expected.mean())[None]
 
 
 def _mean_over(observed: Array, values: Array) -> Array:
@@ -280,19 +279,75 @@ def _of_preoutputs(model: Model, predictor: Predictor, s: Array, given: Covarian
     return jnp.stack([each.mean(axis=(1, 2)) for each in found])
 
 
-def _of_kernel(predictor: Predictor, square: Array) -> Array:
-    """Give r² less its mean under the exact kernel, which the predictor's prior must be."""
-    H, K, n = predictor.gains, predictor.prior.covariance, len(predictor.observed)
-    expected = predictor.prior.variance[n:] - jnp.sum(H * (2 * K[n:] - H @ K[:n]), axis=1)
-    return (square.mean(axis=1) - expected.mean())[None]
-
-
 def _of_hidden_layers(hidden: tuple[Array, ...], inputs: Array, H: Array) -> Array:
-    """Give each layer's size, and the miss of the layers' product, which is a GLM on average."""
+    """Give the square miss of the layers' product, which is a GLM on average."""
     n, linear = H.shape[1], hidden[0] / hidden[0].shape[1] ** 0.5
     for W in hidden[1:]:
         linear = W @ linear / W.shape[1] ** 0.5
     rows = inputs[n:] - H @ inputs[:n]
     gram = rows.T @ rows / len(rows)
-    miss = jnp.sum((linear @ gram) * linear, axis=(1, 2)) - jnp.trace(gram)
-    return jnp.stack([miss, *(jnp.mean(W**2, axis=(1, 2)) - 1 for W in hidden)])
+    return jnp.sum((linear @ gram) * linear, axis=(1, 2))[None] - jnp.trace(gram)
+
+
+class Groups(NamedTuple):
+    """What some groups measured, on the host. The leading axes are (group, dataset).
+
+    Some control variates differ between the sets of hidden layers in a group, and are fitted within
+    groups. The others, which depend on the inputs and on k, are fitted between them.
+    """
+
+    losses: Mapping[str, Paired]
+    """The last axis is that of the sets."""
+    known: dict[str, Paired]
+    """The means of the losses that need no measuring."""
+    within: np.ndarray
+    between: np.ndarray
+
+    @classmethod
+    def of(cls, problem: Problem, measured: Columns, shown: range | None) -> "Groups":
+        """k is uniform over `shown`, unless the student sees all samples."""
+        model, tau, known = problem.student, float(measured["tau"][0, 0]), {}
+        between = [np.zeros_like(measured["tau"])] * 2
+        if shown is not None:
+            names = ["error", "log_ratio", "log_likelihood"]
+            k, size = measured["samples"] - np.mean(shown), len(shown)
+            between = [k / size, (k**2 - (size**2 - 1) / 12) / size**2]
+        else:
+            names = ["error", "floor", *["agreement"] * model.classifies]
+            if problem.law.standard and 0 < tau < np.inf:
+                between[0] = measured["glm_spread"] - (exact_glm(problem.at(1.0, tau)).error - tau)
+        if model.additive:
+            known["floor"] = Paired(model.noise)
+            known["log_likelihood"] = Paired(-normal_entropy(model.noise))
+        losses = {x: Paired.of(*np.moveaxis(measured[x], -1, 0)) for x in names if x not in known}
+        return cls(losses, known, measured["controls"], np.dstack([measured["lengths"], *between]))
+
+    def fit(self) -> dict[str, list[float]]:
+        """Give the coefficients, under names such as `gap_error`, from one group a dataset."""
+        sided = ((name, *x) for name, loss in self.losses.items() for x in vars(loss).items())
+        return {f"{side}_{name}": self._coefficients(values[0]) for name, side, values in sided}
+
+    def _coefficients(self, loss: np.ndarray) -> list[float]:
+        """Three digits are enough, and keep most rounding errors out of the plan."""
+        (within,), (between,) = self.within, self.between
+        centred = within - within.mean(axis=1, keepdims=True)
+        inner = regress(centred.reshape(loss.size, -1), loss.ravel())
+        left = np.mean(loss - within @ inner, axis=1)
+        outer, (rows, count) = regress(between, left), between.shape
+        # As James and Stein do, take off the share of that fit which chance explains.
+        fitted = (between - between.mean(axis=0)) @ outer
+        explained, chance = fitted.var(), (left - fitted).var() * count / (rows - count - 1)
+        outer *= 1 - chance / explained if explained > chance else 0
+        return [float(f"{x:.3g}") for x in (*inner, *outer)]
+
+    def means(self, fit: Mapping[str, list[float]]) -> dict[str, Paired]:
+        """Average each dataset's groups, less the control variates."""
+        controls = np.dstack([self.within.mean(axis=2), self.between])
+
+        def mean(loss: np.ndarray, key: str) -> np.ndarray:
+            return np.mean(loss.mean(axis=2) - controls @ fit[key], axis=0)
+
+        return self.known | {
+            name: Paired(mean(loss.glm, f"glm_{name}"), mean(loss.gap, f"gap_{name}"))
+            for name, loss in self.losses.items()
+        }

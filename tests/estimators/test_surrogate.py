@@ -10,10 +10,9 @@ import pytest
 from scipy import special
 
 from bnn_equiv.diagnostics import biases, checks
-from bnn_equiv.estimators import smoothing
+from bnn_equiv.estimators import surrogate_predictor as predictor
 from bnn_equiv.estimators import surrogate_remainder as remainder
-from bnn_equiv.estimators.surrogate import Surrogate
-from bnn_equiv.estimators.surrogate_records import chain_rule
+from bnn_equiv.estimators.surrogate import Surrogate, chain_rule
 from bnn_equiv.problems.cases import NETWORK, DatasetStream
 from tests.helpers import make_model, make_problem, thorough
 from tests.oracles import Known, assert_agrees, gaussian_mean, mean_of
@@ -27,11 +26,11 @@ from tests.oracles import Known, assert_agrees, gaussian_mean, mean_of
 )
 def test_the_smoothed_channel_is_a_law_with_the_right_mean_and_slope(options, float64):
     model = make_model(noise=0.2, **options)
-    nodes, outcomes = smoothing.count_nodes(model), model.channel.outcomes
+    nodes, outcomes = predictor.count_nodes(model), model.channel.outcomes
     y = jnp.asarray(outcomes or np.linspace(-9, 9, 1801), float)
     step, centre, spread = 1 if outcomes else 0.01, jnp.full_like(y, 0.4), jnp.full_like(y, 0.3)
-    law = smoothing.smoothed(model, nodes, y, centre, spread)
-    label = smoothing.label(model, nodes, centre[:1], spread[:1])
+    law = predictor.smoothed(model, nodes, y, centre, spread)
+    label = predictor.label(model, nodes, centre[:1], spread[:1])
     assert step * float(law.value.sum()) == pytest.approx(1, abs=1e-9)
     assert step * float(law.value @ y) == pytest.approx(float(label.mean[0]), abs=1e-7)
     assert step * float(law.slope @ y) == pytest.approx(float(label.slope[0]), abs=1e-3)
