@@ -250,7 +250,7 @@ def draw(panels: Sequence[Panel], target: Axes | Figure | None, title: str) -> A
     if isinstance(target, Axes):
         return _uncovered(panels[0](target))
     across = 2 if len(panels) == 4 else min(len(panels), 3)
-    down, (width, height) = math.ceil(len(panels) / across), (5, 3.8) if across > 1 else (6.4, 4.2)
+    down, (width, height) = math.ceil(len(panels) / across), (5, 4.1) if across > 1 else (6.4, 4.6)
     target.set_size_inches(width * across, height * down)
     target.set_layout_engine("constrained")
     lines = (fill(line, round(12 * width * across)) for line in title.splitlines())
