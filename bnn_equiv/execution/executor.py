@@ -137,14 +137,12 @@ class Executor:
         journal = self.monitor.journal
 
         def run(batch: Rows, _: threading.Event) -> Any:
-            def compute() -> Any:
-                return jax.tree.map(np.asarray, self.programs[name](shared, batch))
-
+            program = self.programs[name]
             if journal_prefix is None or journal is None:
-                return compute()
+                return jax.tree.map(np.asarray, program(shared, batch))
             if (key := journal_key(journal_prefix, batch)) not in journal:
-                journal[key] = jax.tree.leaves(compute())
-            return jax.tree.unflatten(self.programs[name].out_tree, journal[key])
+                journal[key] = [*map(np.asarray, jax.tree.leaves(program(shared, batch)))]
+            return jax.tree.unflatten(program.out_tree, journal[key])
 
         def run_all() -> dict[Key, Any]:
             batches = self.batches(join(jobs.values()))

@@ -18,7 +18,7 @@ from bnn_equiv.execution.resources import Resources
 from bnn_equiv.numerics.programs import Call
 from bnn_equiv.problems.cases import NETWORK, Cases, DatasetStream
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.sampling import driver
+from bnn_equiv.sampling.driver import Batch, Snapshot, Spread, chain_calls
 from bnn_equiv.sampling.schedule import Schedule
 from bnn_equiv.sampling.stream import ChainStream, joined
 from bnn_equiv.sampling.summary import ChainSummary, Replicas, Statistics
@@ -55,14 +55,12 @@ class Sampler:
             # With sampled variances, chains differ in their numbers of steps, so that side by side
             # all would wait for one. A block of rows is never large.
             gradient, large = min(gradient, LARGE_STEP), SMALL_STEP / 10
-        spread = driver.Spread(hardware.devices, gradient > large and not hardware.accelerated)
+        spread = Spread(hardware.devices, gradient > large and not hardware.accelerated)
 
         def calls(executor: Executor) -> dict[str, Call]:
             (cases,), prepare = executor.batches(example), type(shared).prepare
             own = {k: row_call(spread, f, shared, cases) for k, f in shared.programs().items()}
-            return (
-                driver.calls(spread, self.kernel, prepare, self.costs.chains, shared, cases) | own
-            )
+            return chain_calls(spread, self.kernel, prepare, self.costs.chains, shared, cases) | own
 
         self.executor = Executor(hardware, batching, calls, gradient, monitor or Monitor())
 
@@ -132,9 +130,7 @@ class Sampler:
             report(operations)
             return ChainSummary(*journal[name]["summary"]), journal[name]["reference"]
         each, started = operations / schedule.transitions, time.monotonic()
-        batch = driver.Batch(
-            self.executor.programs, self._shared, cases, schedule, journal.get(name)
-        )
+        batch = Batch(self.executor.programs, self._shared, cases, schedule, journal.get(name))
         fresh, before = schedule.transitions - batch.done, 0
         for done in batch.advance(schedule.transitions, self._chunk(schedule)):
             if abandoned.is_set():
@@ -161,13 +157,13 @@ class Sampler:
             self.executor.speed = core_seconds / self._seconds
 
     def streams(
-        self, job: ChainJob, first: int, snapshots: Mapping[str, driver.Snapshot | None]
+        self, job: ChainJob, first: int, snapshots: Mapping[str, Snapshot | None]
     ) -> dict[str, ChainStream]:
         """Make a stream of each batch of the job, named by the key of its snapshot."""
         schedule, streams = job.schedule, {}
         for cases in self.executor.batches(job.cases):
             name = self._key(cases, schedule)
-            begin = partial(driver.Batch, self.executor.programs, self._shared, cases, schedule)
+            begin = partial(Batch, self.executor.programs, self._shared, cases, schedule)
             streams[name] = ChainStream(begin, self._chunk(schedule), first, snapshots.get(name))
         return streams
 

@@ -94,8 +94,8 @@ class Tuner:
             than give ROUGH_VARIANCE. Past that the variance no longer falls as their inverse."""
             job = pilot.job(self.cases, 1.0, Schedule(1, 0, 0, forward=temperatures), fewest=6)
             factor = max(pilot.multiple(job), variance / ROUGH_VARIANCE)
-            if factor < 1 and (coarse := temperatures.scaled(factor)).cost < temperatures.cost:
-                return job._replace(schedule=Schedule(1, 0, 0, forward=coarse))
+            if factor < 1 and (fewer := temperatures.scaled(factor)).cost < temperatures.cost:
+                return job._replace(schedule=Schedule(1, 0, 0, forward=fewer))
             return job
 
         # On a single rung, the work is ℓ at a draw from the prior.

@@ -98,8 +98,8 @@ class Chain(NamedTuple):
     counts: Array
     """For each slot, it holds the sums of acceptance probabilities, moves, divergences and work."""
     events: Array
-    """The EVENTS of its last LOCAL move. The `stretch` multiplies the step size, and stays 1
-    unless the schedule adapts."""
+    """The EVENTS of its last LOCAL move. It has also `moved` if a tempered transition was accepted
+    since. The `stretch` multiplies the step size, and stays 1 unless the schedule adapts."""
 
 
 class Chunk(NamedTuple):
@@ -119,7 +119,7 @@ class Chunk(NamedTuple):
 
 class Batch:
     """The chains of some cases on the device, as they follow one schedule. The `programs` are
-    compiled from `calls`, and all numbers are their arguments."""
+    compiled from `chain_calls`, and all numbers are their arguments."""
 
     def __init__(
         self,
@@ -155,7 +155,7 @@ class Batch:
         return summary, reference
 
 
-def calls(
+def chain_calls(
     spread: Spread,
     kernel: Kernel,
     prepare: Callable[..., Start],
@@ -270,4 +270,5 @@ def _settle(chain: Chain, key: Array) -> Chain:
     acceptance = jnp.nan_to_num(jnp.exp(jnp.minimum(chain.work, 0)))
     accepted = jax.random.uniform(aside(key), dtype=jnp.float32) < acceptance
     counts = chain.counts.at[TEMPERED].add(jnp.stack([acceptance, accepted, 0, 0]))
-    return chain._replace(state=chain.anchor.unless(accepted, chain.state), counts=counts)
+    state, events = chain.anchor.unless(accepted, chain.state), chain.events.at[1].max(accepted)
+    return chain._replace(state=state, counts=counts, events=events)

@@ -293,7 +293,7 @@ def test_the_first_round_and_the_chunks_follow_the_speed_of_the_pilots_chains(mo
 
     clock = SimpleNamespace(monotonic=lambda: now[0])
     monkeypatch.setattr("bnn_equiv.execution.sampler.time", clock)
-    monkeypatch.setattr("bnn_equiv.sampling.driver.Batch", as_two_cores)
+    monkeypatch.setattr("bnn_equiv.execution.sampler.Batch", as_two_cores)
     cases = DatasetStream(0).cases(sampler.problem.student, NETWORK, np.arange(4), 1.0)
     # Half of the first batch was made before an interruption, and takes no time.
     for journal in {sampler._key(cases, schedule): {"done": schedule.transitions // 2}}, None:

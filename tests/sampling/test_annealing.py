@@ -11,7 +11,7 @@ import pytest
 from scipy import special, stats
 
 from bnn_equiv.estimators.evidence import Bracket, log_mean_exp
-from bnn_equiv.sampling.driver import Batch, Spread, Start, calls
+from bnn_equiv.sampling.driver import Batch, Spread, Start, chain_calls
 from bnn_equiv.sampling.schedule import NO_POWER, Schedule, Temperatures
 from bnn_equiv.sampling.split_hmc import SPLIT_HMC
 from tests.oracles import Known, assert_agrees, mean_of
@@ -60,7 +60,7 @@ def prepare(noise, row):
 
 @cache
 def programs():
-    made = calls(Spread(), SPLIT_HMC, prepare, 2, np.float32(NOISE), ROWS)
+    made = chain_calls(Spread(), SPLIT_HMC, prepare, 2, np.float32(NOISE), ROWS)
     return {name: f.lower(*arguments).compile() for name, (f, arguments) in made.items()}
 
 
@@ -100,6 +100,15 @@ def test_tempered_transitions_cross_between_modes_and_keep_their_weights():
     for each in began_left, ~began_left:
         assert_agrees(mean_of(left[each]), Known(LEFT), max_se=0.007)
     assert_agrees(mean_of((q[q > 0] * 1.01 - 0.8) ** 2), Known(1.01 * NOISE), max_se=2e-4)
+
+
+def test_a_draw_has_moved_if_only_its_tempered_transition_was_accepted():
+    schedule, too_long = Schedule(2, 0, 1, tempered=TEMPERATURES), 10 * ROWS.step_size
+    batch = Batch(programs(), np.float32(NOISE), ROWS._replace(step_size=too_long), schedule)
+    list(batch.advance(schedule.transitions, 1000))
+    acceptance, moved, *_ = np.moveaxis(batch.chains.events, -1, 0)
+    np.testing.assert_array_equal(moved, batch.collect()[0].moves > 0)
+    assert 0.1 < moved[acceptance == 0].mean() < 0.9
 
 
 def test_the_length_of_a_chunk_changes_no_tempered_chain():

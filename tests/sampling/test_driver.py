@@ -12,7 +12,7 @@ import pytest
 from bnn_equiv.diagnostics import mixing
 from bnn_equiv.pilot.rules import autocorrelation_time
 from bnn_equiv.sampling.adaptation import memory
-from bnn_equiv.sampling.driver import Batch, Spread, Start, calls
+from bnn_equiv.sampling.driver import Batch, Spread, Start, chain_calls
 from bnn_equiv.sampling.numpyro_kernels import NUTS
 from bnn_equiv.sampling.schedule import Schedule
 from bnn_equiv.sampling.split_hmc import SPLIT_HMC
@@ -56,7 +56,7 @@ def rows(step_size):
 
 @cache
 def programs(kernel):
-    made = calls(Spread(), kernel, prepare, 2, np.float32(0), rows(0))
+    made = chain_calls(Spread(), kernel, prepare, 2, np.float32(0), rows(0))
     return {name: f.lower(*arguments).compile() for name, (f, arguments) in made.items()}
 
 
