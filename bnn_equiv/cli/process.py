@@ -6,14 +6,11 @@ It imports no library, so that it can guard the imports too.
 import errno
 import gc
 import os
-import signal
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from bnn_equiv.runs.progress import tell
-from bnn_equiv.runs.signals import INTERRUPTED, ending_with
+from bnn_equiv.runs.signals import INTERRUPTED, interruptible
 
 FAILED, BAD_INPUT, UNRELIABLE = 1, 2, 3
 CODES = {"ok": 0, "failed": FAILED, "unreliable": UNRELIABLE, "incomplete": INTERRUPTED}
@@ -24,17 +21,6 @@ TIGHT_LIMIT = 8e9
 def fail(message: str, code: int) -> NoReturn:
     tell(f"error: {message}")
     sys.exit(code)
-
-
-def interruptible(advice: Callable[[signal.Signals], str]) -> AbstractContextManager[Any]:
-    def leave(number: signal.Signals) -> NoReturn:
-        # Neither call waits: for a stream's lock, or for a thread that is in a compiled call.
-        try:
-            os.write(2, f"interrupted by {number.name}. {advice(number)}\n".encode())
-        finally:
-            os._exit(INTERRUPTED)
-
-    return ending_with(leave)
 
 
 def require_room_for_jax(least: float = 1.8e9) -> None:

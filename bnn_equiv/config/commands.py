@@ -108,9 +108,9 @@ class SweepConfig(Options):
     job: Annotated[str, one_of(tuple(COMMANDS))] = option(
         "compare", f"Each point's command: {', '.join(COMMANDS)}."
     )
-    slurm: Switch = option(False, "Submit the unfinished points to Slurm, and return.")
-    status: Switch = option(False, "Show each point's state and rebuild summary.csv; run nothing.")
-    dry_run: Switch = option(False, "Check every point and show the plan; run and write nothing.")
+    slurm: Switch = option(False, "Submit unfinished points to Slurm, and return.")
+    status: Switch = option(False, "Only show each point's state and rebuild summary.csv.")
+    dry_run: Switch = option(False, "Only check every point and show the plan.")
 
 
 JOB_OPTIONS = [
@@ -142,7 +142,7 @@ Scale = Annotated[str | None, one_of(("linear", "log"))]
 
 class ReportConfig(Options):
     figure: Annotated[str | None, one_of(FIGURES)] = option(
-        None, f"The figure: {', '.join(FIGURES)}; by default all that apply."
+        None, f"One of {', '.join(FIGURES)}; by default all that apply."
     )
     y: Keys = option(None, "Estimates to draw and tabulate, such as error_gap; replaces figure.")
     x: Keys = option(None, "The x axis's option; by default a swept one.")

@@ -126,7 +126,7 @@ def read_toml(file: File) -> dict[str, Any]:
         except UnicodeDecodeError as error:
             line = len(error.object[: error.end].splitlines())
             raise ConfigError(f"line {line} is not UTF-8; save the file as UTF-8") from None
-        refuse(not text.strip(), "the file is empty; to run the defaults, name no file")
+        refuse(not text.strip(), "the file is empty")
         try:
             return tomllib.loads(text)
         except (ValueError, RecursionError) as error:

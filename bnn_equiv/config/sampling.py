@@ -56,7 +56,7 @@ class SamplingOptions(ProblemOptions):
         "auto", f"The Markov kernel: {', '.join(SAMPLERS)}."
     )
     tempering: Annotated[str, one_of(("auto", "on", "off"))] = option(
-        "auto", "Tempered transitions between modes, at up to 30 times the cost: auto, on or off."
+        "auto", "Tempered transitions between modes, up to 30 times slower: auto, on or off."
     )
     chains: ChainCount | None = option(
         None, "Chains per posterior. Some datasets add as many from the prior; by default 2 or 4."
@@ -78,7 +78,7 @@ class SamplingOptions(ProblemOptions):
     observables: Observables = option(
         {}, "Your functions of (weights, teacher, data) to average, as file.py:name or module:name."
     )
-    overlaps: Switch = option(False, "Report the overlaps of matched student and teacher units.")
+    overlaps: Switch = option(False, "Report overlaps between matched student and teacher units.")
     seed: Seed = option(0, "Seed of all random numbers.")
     device: Annotated[str, one_of(("auto", "cpu", "gpu", "tpu"))] = option(
         "auto", "cpu, gpu or tpu. auto prefers an accelerator."
@@ -126,17 +126,17 @@ class CompareConfig(SamplingOptions):
         None, "Stop when the gaps (for error, the error and any excess) have this standard error."
     )
     target_rel_se: Positive | None = option(
-        None, "Stop when the main estimates have this relative standard error."
+        None, "Stop at this relative standard error of the main estimates."
     )
     first_dataset: Int = option(0, "The first dataset's index, to slice a run.", ge=0, le=10**9)
     estimator: Annotated[str, PlainValidator(_estimator)] = option(
         "auto", f"The estimator: auto, {', '.join(ESTIMATORS)}."
     )
     bayes: Switch = option(
-        True, "Under a mismatch, also sample the teacher's posterior, for the excess error."
+        True, "Under a mismatch, sample the teacher's posterior for the excess error."
     )
     t_nodes: Int | None = option(
-        None, "Inner points of the path from network to GLM; by default usually 3.", ge=1, le=256
+        None, "Inner points of the network-to-GLM path; by default usually 3.", ge=1, le=256
     )
 
     def _check_sized(self) -> None:

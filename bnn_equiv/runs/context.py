@@ -262,6 +262,9 @@ class Run(Monitor):
     ) -> Result:
         """Make the result from its own `parts`, and store it. Without a JAX `device` the work was
         done on the host. With `keep` the checkpoint stays, for a larger budget to go on from."""
+        libraries = {name: version(name) for name in ("jax", "jaxlib", "numpyro", "numpy", "scipy")}
+        versions = {"bnn_equiv": __version__, "python": platform.python_version(), **libraries}
+        where, kind = (device.platform, device.device_kind) if device else ("cpu", "cpu")
         plan = migrations.stamped(parts.pop("plan", {}), self.checkpointer.state)
         findings = [*findings, *map(alarm, migrations.earlier_alarms(plan, parts["records"]))]
         ordered = sorted(findings, key=lambda each: not each.serious)
@@ -272,7 +275,7 @@ class Run(Monitor):
             config=self.identity.config,
             plan=plan,
             timing={"compile_s": self.clock.compile_s, "run_s": self.clock.run_s()},
-            environment=_environment(device),
+            environment={"versions": versions, "device": {"platform": where, "kind": kind}},
             fingerprints=self.identity.fingerprints,
             **parts,
         )
@@ -300,12 +303,3 @@ def running(
         stack.callback(run.progress.close)
         stack.enter_context(threadpool_limits(blas_threads))
         yield run
-
-
-def _environment(device: Any) -> dict[str, Any]:
-    libraries = {name: version(name) for name in ("jax", "jaxlib", "numpyro", "numpy", "scipy")}
-    where = ("cpu", "cpu") if device is None else (device.platform, device.device_kind)
-    return {
-        "versions": {"bnn_equiv": __version__, "python": platform.python_version(), **libraries},
-        "device": dict(zip(("platform", "kind"), where, strict=True)),
-    }

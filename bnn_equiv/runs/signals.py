@@ -1,10 +1,11 @@
 """Signals that ask a run to stop, and holding them back until its work is saved."""
 
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, NoReturn
+from typing import Any
 
 INTERRUPTED = 75
 """The exit code of a run that the same command can go on with."""
@@ -34,13 +35,20 @@ def _handling(numbers: list[signal.Signals], handler: Callable) -> Iterator[dict
             signal.signal(number, signal.SIG_DFL if each is None else each)
 
 
-def ending_with(leave: Callable[[signal.Signals], NoReturn]) -> AbstractContextManager[Any]:
-    """A signal calls `leave`: at once or, within `deferred`, when that has been unwound.
+def interruptible(advice: Callable[[signal.Signals], str]) -> AbstractContextManager[Any]:
+    """A signal ends the process with this advice: at once or, within `deferred`, when that has been
+    unwound. Under `nohup`, SIGHUP stays ignored. A batch script ignores others only until here."""
 
-    Under `nohup`, SIGHUP stays ignored. A batch script ignores others only until this is reached.
-    """
+    def leave(number: int, _: Any) -> None:
+        # Neither call waits: for a stream's lock, or for a thread that is in a compiled call.
+        try:
+            sent = signal.Signals(number)
+            os.write(2, f"interrupted by {sent.name}. {advice(sent)}\n".encode())
+        finally:
+            os._exit(INTERRUPTED)
+
     heeded = [x for x in SIGNALS if (x.name, signal.getsignal(x)) != ("SIGHUP", signal.SIG_IGN)]
-    return _handling(heeded, lambda number, _: leave(signal.Signals(number)))
+    return _handling(heeded, leave)
 
 
 @contextmanager
