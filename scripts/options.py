@@ -41,7 +41,7 @@ TOPICS = {
     "OwnDataOptions": "Your data",
     "SampleConfig": "Evidence and predictions",
     "TrainConfig": "Learners",
-    "TheoryConfig": "Theory",
+    "TheoryConfig": "The model",
     "GepConfig": "Gaussian equivalence",
     "SweepConfig": "Sweeps",
     "ReportConfig": "Reports",

@@ -150,7 +150,7 @@ class ModelOptions(Options):
     readout: Readout = option("identity", f"The output channel: {', '.join(READOUTS)}, {_OWN}")
     flip: Float = option(0.0, "Each label's chance of being negated.", ge=0, le=1)
     second_layer: Annotated[str, one_of(("gaussian", "ones", "signs", "known"))] = option(
-        "gaussian", "The last layer: gaussian is learnt; ones, signs and known are fixed."
+        "gaussian", "The last layer: gaussian (learnt), or ones, signs, known (fixed)."
     )
     weights: Law = option(
         "gaussian", f"The hidden weights' law: {', '.join(LAWS)}, {SPARSE}DENSITY, {_OWN}"
@@ -291,7 +291,7 @@ class ProblemOptions(ModelOptions):
     teacher_noise: Noise | None = option(None, f"The teacher's noise variance; {_AS_STUDENT}")
     teacher_model: Kind | None = option(None, f"The teacher's model, network or glm; {_AS_STUDENT}")
     student_model: Kind = option("network", "The student's model: network or glm.")
-    temperature: Factor = option(1.0, "Raise the student's posterior to the power 1/temperature.")
+    temperature: Factor = option(1.0, "Raise the student's posterior to 1/temperature.")
 
     @property
     def teacher_widths(self) -> tuple[int, ...]:

@@ -236,8 +236,8 @@ class Options(BaseModel):
     """The command inherits these options, and accepts only their defaults. Its results store them,
     but the manual, the help and the signatures leave them out."""
 
-    out: Folder | None = option(None, "Folder of the result. The same command resumes from it.")
-    overwrite: Switch = option(False, "Start afresh, replacing stored work that conflicts.")
+    out: Folder | None = option(None, "The result's folder. The same command resumes from it.")
+    overwrite: Switch = option(False, "Start afresh, replacing conflicting stored work.")
     # BaseModel has a method named json.
     as_json: Switch = option(False, "Print JSON instead of the table.", alias="json")
     quiet: Switch = option(False, "Show no progress.")

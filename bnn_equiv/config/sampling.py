@@ -76,7 +76,7 @@ class SamplingOptions(ProblemOptions):
         None, "Steps per trajectory; for nuts, the most; for blocks and crank, sweeps or moves."
     )
     observables: Observables = option(
-        {}, "Your functions of (weights, teacher, data) to average, as file.py:name or module:name."
+        {}, "Functions of (weights, teacher, data) to average: file.py:name or module:name."
     )
     overlaps: Switch = option(False, "Report overlaps between matched student and teacher units.")
     seed: Seed = option(0, "Seed of all random numbers.")
@@ -264,7 +264,7 @@ class StartOptions(SamplingOptions):
 class StartsConfig(StartOptions, ErrorConfig):
     """These are the options of `error`."""
 
-    trace: Switch = option(False, "With a named start, store errors and overlaps along the chains.")
+    trace: Switch = option(False, "Store errors and overlaps along a named start's chains.")
 
     def _check(self) -> None:
         reason = "it follows chains from a named start; give teacher, prior or both"
