@@ -60,7 +60,7 @@ def peer(activation: str, posterior: Any, W: Array, key: Array, step: float) -> 
 def ours(kernel: Kernel, posterior: Any, W: Array, key: Array, step: float) -> Move:
     q = jnp.zeros(posterior.size).at[: W.size].set(W.ravel())
     steps = jnp.round(LENGTH / step).astype(int)
-    target = Tempered(posterior, jnp.ones(()), steps)
+    target = Tempered(posterior, jnp.ones(()))
     # The kernel computes its own force at the start of a trajectory.
     state, info = kernel.transition(key, State(q, q[0], q), target, jnp.asarray(step), steps)
     return Move(state.position[: W.size].reshape(W.shape), info.acceptance)

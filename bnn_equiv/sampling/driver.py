@@ -228,7 +228,7 @@ def _transition(
     chain = jax.lax.cond(move["settles"], _settle, lambda chain, _: chain, chain, key)
 
     step_size = jnp.where(move["step_size"] > 0, move["step_size"], own_size * stretch)
-    tempered = Tempered(target.posterior, power, exploring=move["exploring"])
+    tempered = Tempered(target.posterior, power, move["exploring"])
     end, info = kernel.transition(
         key, chain.state.scaled(power), tempered, step_size, move["steps"]
     )

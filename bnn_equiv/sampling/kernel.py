@@ -23,7 +23,6 @@ class Tempered(NamedTuple):
 
     posterior: Any
     power: Array
-    steps: Any = 1
     exploring: Any = False
     """Whether the transition is so early in a warm-up that it need not keep the posterior."""
 
@@ -60,7 +59,7 @@ def net_acceptance(acceptance: Any, divergences: Any) -> Any:
 class Kernel(NamedTuple):
     """A reversible transition, and what the pilot must know of it."""
 
-    move: Callable[..., tuple[State, Info]]
+    transition: Callable[..., tuple[State, Info]]
     """(key, state, Tempered, step size, steps) ↦ (the next state, Info)."""
     copies: int
     """Roughly how many copies of q a chain holds at once."""
@@ -77,18 +76,6 @@ class Kernel(NamedTuple):
     """How much it must fear rare stiff datasets, when it chooses its step."""
     gradients: float = 1
     """A step takes about as long as this many gradients."""
-    uneven: bool = False
-    begin: Callable[..., tuple[Any, Any]] | None = None
-    """If given, it replaces `move` by a trajectory, with a `step` and an `end`, and its start."""
-
-    def transition(
-        self, key: Array, state: State, target: Any, step_size: Array, steps: Array
-    ) -> tuple[State, Info]:
-        if self.begin is None:
-            return self.move(key, state, target, step_size, steps)
-        trajectory, point = self.begin(key, state, target, step_size)
-        point = jax.lax.fori_loop(0, steps, partial(trajectory.step, target), point)
-        return trajectory.end(target, steps, point)
 
 
 @cache
@@ -98,7 +85,7 @@ def with_mirror(kernel: Kernel) -> Kernel:
     The negated teacher fits such labels too, as if all the others had been flipped. Chains from the
     prior fall into that poor mode, and no local move leads out of it.
     """
-    return kernel._replace(move=partial(_between_mirrors, kernel))
+    return kernel._replace(transition=partial(_between_mirrors, kernel))
 
 
 def _between_mirrors(

@@ -9,7 +9,7 @@ may never find that effect.
 """
 
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -80,45 +80,29 @@ def walked(key: Array, target: Tempered, q: Array, value: Array, step_size: Arra
     return jax.lax.scan(propose, (z, value), (turns, *random))[0][0]
 
 
-class GivenVariances(NamedTuple):
-    """The inner kernel's whole transition is made at the end, as only the device knows its length.
+def _given_variances(
+    kernel: Kernel, key: Array, state: State, target: Tempered, step_size: Array, steps: Array
+) -> tuple[State, Info]:
+    """The inner kernel's step is `step_size` over the root of the stiffness. It may follow the
+    variances in this way because that kernel leaves them alone."""
+    posterior: Hierarchical = target.posterior
+    keys = jax.random.split(key, 3)
+    q = redrawn(keys[0], target, state.position)
+    z = walked(keys[1], target, q, state.log_likelihood, step_size)
+    u = posterior.split(q)[0]
 
-    Its step is `step_size` over the root of the stiffness. It may follow the variances in this way
-    because the inner kernel leaves them alone.
-    """
-
-    kernel: Kernel
-    key: Array
-    step_size: Array
-
-    def step(self, target: Tempered, k: Array, point: State) -> State:
-        return point
-
-    def end(self, target: Tempered, steps: Array, point: State) -> tuple[State, Info]:
-        posterior: Hierarchical = target.posterior
-        keys, kernel = jax.random.split(self.key, 3), self.kernel
-        q = redrawn(keys[0], target, point.position)
-        z = walked(keys[1], target, q, point.log_likelihood, self.step_size)
-        u = posterior.split(q)[0]
-
-        stiffness = target.power * posterior.stiffness(z)[posterior.members]
-        h = jnp.minimum(self.step_size / jnp.sqrt(LOOSE + stiffness), 1)
-        steps = jnp.minimum(steps, jnp.ceil(kernel.length / h.min())).astype(steps.dtype)
-        inner = Tempered(posterior.given(z), target.power, steps)
-        h = h if kernel.diagonal else h.min()
-        end, info = kernel.transition(keys[2], State(u, *inner(u)), inner, h, steps)
-        value = end.log_likelihood + target.power * posterior.of_zero_rows(z)
-        value = jnp.where(jnp.isfinite(value), value, point.log_likelihood)
-        return State(jnp.concatenate([end.position, z]), value, point.gradient), info
+    stiffness = target.power * posterior.stiffness(z)[posterior.members]
+    h = jnp.minimum(step_size / jnp.sqrt(LOOSE + stiffness), 1)
+    steps = jnp.minimum(steps, jnp.ceil(kernel.length / h.min())).astype(steps.dtype)
+    inner = Tempered(posterior.given(z), target.power)
+    h = h if kernel.diagonal else h.min()
+    end, info = kernel.transition(keys[2], State(u, *inner(u)), inner, h, steps)
+    value = end.log_likelihood + target.power * posterior.of_zero_rows(z)
+    value = jnp.where(jnp.isfinite(value), value, state.log_likelihood)
+    return State(jnp.concatenate([end.position, z]), value, state.gradient), info
 
 
 @cache
 def with_variances(kernel: Kernel) -> Kernel:
     """The result is not reversible, so it serves no tempered transition or reverse annealing."""
-    return kernel._replace(begin=partial(_begin, kernel), uneven=True)
-
-
-def _begin(
-    kernel: Kernel, key: Array, state: State, _: Tempered, step_size: Array
-) -> tuple[GivenVariances, State]:
-    return GivenVariances(kernel, key, step_size), state
+    return kernel._replace(transition=partial(_given_variances, kernel))

@@ -28,7 +28,7 @@ def never_rejects(key, state, target, step_size, steps):
 
 
 def wrong_kernel(move):
-    return split_hmc.SPLIT_HMC._replace(move=move)
+    return split_hmc.SPLIT_HMC._replace(transition=move)
 
 
 def deviations(sampler, t, tempered=None, steps=3, **options):
