@@ -5,19 +5,15 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
-from itertools import islice
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.data.columns import Layout, LeftOut, Roles, all_inputs, choose, match
 from bnn_equiv.data.sheet import Sheet, coded, is_blank, to_numbers
 from bnn_equiv.data.sources import to_sheet
-
-MOST_UNREAD = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,8 +22,6 @@ class Table(Layout):
     y: np.ndarray | None  # (rows,)
     rows: tuple[int, ...]  # each row's line in a text file or a workbook, or its position from 1
     notes: tuple[str, ...] = ()  # what the reader decided, to be shown to the user
-    # The cells of the first MOST_UNREAD columns that are neither inputs nor labels, nor blank.
-    unread: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
     def layout(self) -> dict[str, Any]:
@@ -92,10 +86,8 @@ def _table(sheet: Sheet, roles: Roles, layout: Layout, *, droppable: bool) -> Ta
     x, y = values[:, : len(inputs)].copy(), values[:, -1].copy() if labels else None
     if labels and layout.classes:
         y = coded(sheet, labels, layout.classes)
-    rows, read = tuple(sheet.cells.index.tolist()), {*inputs, labels}
-    others = (c for c in sheet.columns if c not in read and not is_blank(sheet.cells[c]))
-    unread = sheet.cells[list(islice(others, MOST_UNREAD))]
-    return Table(x=x, y=y, rows=rows, notes=tuple(sheet.notes), unread=unread, **vars(layout))
+    rows = tuple(sheet.cells.index.tolist())
+    return Table(x=x, y=y, rows=rows, notes=tuple(sheet.notes), **vars(layout))
 
 
 def read_rows(source: Any) -> tuple[np.ndarray, list[str]]:

@@ -106,10 +106,9 @@ def _read_plain(text: str, separator: str, top: Rows, columns: list[Column]) -> 
         cells = tidy(cells.set_axis(cells.index + min(top)).set_axis(columns, axis=1))
     except (ValueError, OverflowError):
         return None
-    # pandas fills a short row with empty cells, reads 1e999 as inf, and the id 007 as 7.
+    # pandas fills a short row with empty cells, and reads 1e999 as inf.
     finite = np.isfinite(cells.select_dtypes(float).to_numpy(float)).all()
-    padded = cells.select_dtypes("integer").size and re.search(rb"0\d(?<![^\n\t,| ]..)", body)
-    return cells if finite and not padded and cells.iloc[:, -1].ne("").all() else None
+    return cells if finite and cells.iloc[:, -1].ne("").all() else None
 
 
 def to_frame(rows: Rows, columns: list[Column], width: int, separator: str) -> pd.DataFrame:

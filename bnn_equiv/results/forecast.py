@@ -16,7 +16,6 @@ from bnn_equiv.config.model import READOUTS, ModelOptions, is_built_in
 from bnn_equiv.config.options import is_reference
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.data.read import Table, read_inputs
-from bnn_equiv.data.sheet import is_number
 from bnn_equiv.data.units import Units, check_table
 from bnn_equiv.diagnostics.findings import Finding, alarm
 from bnn_equiv.estimators.prediction import Networks, Predictions, Predictive, Scores, Tallies
@@ -54,18 +53,6 @@ class Forecast:
         rows = [] if self.alarms else np.column_stack(columns).tolist()
         return [dict(zip(Predictions._fields, row, strict=True)) for row in rows]
 
-    @property
-    def named_entries(self) -> list[dict[str, Any]]:
-        """Each also has its row's cells in the columns that were not read, such as an id."""
-        entries: list[dict[str, Any]] = self.entries
-        taken = {"", "row", *Predictions._fields}
-        for column, cells in self.queries.unread.items():
-            name = _as_text(column.name or "")
-            taken.add(name := f"column {column.position}" if name in taken else name)
-            for entry, cell in zip(entries, cells, strict=False):
-                entry[name] = _as_text(cell)
-        return entries
-
     def faults(self, *, of_table: bool) -> list[Finding]:
         """Only a fit to a table is judged by the labels that its intervals hold."""
         texts, covered = self.alarms, self.scores.rows.get("test_coverage") if of_table else None
@@ -89,12 +76,6 @@ class Forecast:
             return {}
         rows = {"y": self.queries.y} | self.scores.rows
         return {"held_out": xr.Dataset({name: ("row", x) for name, x in rows.items()})}
-
-
-def _as_text(cell: object) -> str:
-    """An apostrophe keeps a spreadsheet from taking the user's text for a formula."""
-    text = str(cell).removesuffix(".0") if isinstance(cell, float) else " ".join(str(cell).split())
-    return "'" + text if text.startswith(tuple("=+-@")) and not is_number(text) else text
 
 
 def with_functions(result: Result, config: ModelOptions) -> Result:

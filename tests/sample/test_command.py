@@ -52,22 +52,6 @@ def test_json_and_the_folder_hold_the_python_result(tables, plain, tmp_path):
     assert table.to_dict("records") == list(map(pytest.approx, plain.predictions))
 
 
-def test_columns_that_are_not_read_follow_the_predictions_as_text(plain, tmp_path):
-    ids, remarks = ["007", "12", "-3", "4", "5", "6"], ["=1+1", "@x", "-a", "u, v", "", "+4"]
-    for name, frame in ("train.csv", TRAINING), ("test.csv", HELD_OUT):
-        own = {"id": np.resize(ids, len(frame)), "mean": np.resize(remarks, len(frame))}
-        frame.assign(**own).to_csv(tmp_path / name, index=False)
-    given = {"data": tmp_path / "train.csv", "predict": tmp_path / "test.csv"}
-    bnn_equiv.sample(**given, drop="id,mean", **QUICK, keep_weights=2, out=tmp_path / "run")
-    bnn_equiv.sample(from_=tmp_path / "run", predict=given["predict"], out=tmp_path / "again")
-    for folder in "again", "run":
-        table = pd.read_csv(tmp_path / folder / "predictions.csv", dtype=str, na_filter=False)
-        assert list(table) == ["row", "mean", "se", "sd", "id", "column 6"]
-        assert table["id"].tolist() == ids
-        assert table["column 6"].tolist() == ["'=1+1", "'@x", "'-a", "u, v", "", "+4"]
-    assert table["mean"].astype(float).tolist() == [each["mean"] for each in plain.predictions]
-
-
 @pytest.mark.parametrize("run", [{"d": 3, "n": 14, "student_model": "glm"}, {"data": TRAINING}])
 def test_one_unit_has_no_limit_on_a_table_or_as_a_glm(run):
     unit = {"p": 1, "second_layer": "ones", "activation": "linear", "weights": "rademacher"}

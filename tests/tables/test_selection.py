@@ -77,13 +77,6 @@ def test_a_remark_of_several_lines_is_noted(saved):
     assert table.notes == ("A quoted cell spans several lines, in the row(s) 2.",)
 
 
-def test_an_index_and_left_out_columns_keep_their_cells(saved):
-    text = "id,a,note,blank,y\n7,5,u,,2\n008,7,v,,3\n"
-    training = read_training(file := saved(text), drop=("note", "blank"))
-    for table in training, predict(training, file):
-        assert table.unread.to_numpy().tolist() == [["7", "u"], ["008", "v"]]
-
-
 def test_an_index_that_is_chosen_is_an_input(saved):
     table = read_training(saved("id,a,y\n1,5,2\n2,7,3\n3,4,9\n"), columns=("id",))
     assert (table.x.tolist(), table.notes) == ([[1], [2], [3]], ())

@@ -90,7 +90,7 @@ def execute(job: Fitting | Replay) -> Result:
             plan=json_data(inference.plan | named),
             diagnostics={"network": sampled.diagnostics, **verdicts},
             monte_carlo_se=scores.monte_carlo | inference.monte_carlo,
-            predictions=forecast.named_entries,
+            predictions=forecast.entries,
             draws=xr.DataTree.from_dict(groups),
         )
     return with_functions(result, job.config)
@@ -195,7 +195,7 @@ def _replay(job: Replay) -> Result:
         | {k: given[k] for k in given.keys() & {"from", "predict", "out"}},
         timing={"compile_s": 0.0, "run_s": job.clock.run_s()},
         fingerprints=stored.fingerprints | {"predict": forecast.queries.digest},
-        predictions=forecast.named_entries,
+        predictions=forecast.entries,
         draws=xr.DataTree.from_dict(chains | forecast.groups),
     )
     return store(result, config)
