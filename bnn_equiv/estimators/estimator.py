@@ -248,7 +248,7 @@ class Estimator(Experiment, ABC):
     ) -> ChainOutputs:
         layout, (jobs, rows) = self.layout(plan.t_nodes), self.jobs(plan, source, indices)
         by_role: dict[str, dict[Stage, Replicas]] = defaultdict(dict)
-        for (role, stage), replicas in sampler.sample(jobs).items() if jobs else ():
+        for (role, stage), replicas in sampler.sample(jobs).items():
             by_role[role][stage] = replicas
         labels = [label for each in self.observables for label in each.labels]
         return ChainOutputs(self.problem, labels, layout, plan, source, indices, by_role, rows)

@@ -53,8 +53,7 @@ class Plain(Estimator):
                 count = int(np.clip(min(FIT_OPERATIONS / each, affordable), fewest, 128))
                 cases = self.cases(source, stage, np.arange(count), tuning.step_size)
                 jobs[stage.name] = ChainJob(cases, tuning.schedule())
-        trials = sampler.sample(jobs) if jobs else {}
-        found = {name: errors.coefficients_of(trial) for name, trial in trials.items()}
+        found = {name: errors.coefficients_of(x) for name, x in sampler.sample(jobs).items()}
         return Calibration(found | path.fit_controls(self.problem.student, source, layout, tuned))
 
 

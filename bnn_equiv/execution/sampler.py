@@ -66,7 +66,7 @@ class Sampler:
 
     def sample(self, jobs: Mapping[Key, ChainJob]) -> dict[Key, Replicas]:
         """Run the jobs. Those with one schedule share batches, whatever their t, noise or step."""
-        return self.executor.retrying_in_less_memory(partial(self._sample, jobs))
+        return self.executor.retrying_in_less_memory(partial(self._sample, jobs)) if jobs else {}
 
     def evaluate(self, program: str, jobs: Mapping[Key, Cases]) -> dict[Key, Any]:
         """Run one of the experiment's own programs, which need no chain."""

@@ -244,7 +244,10 @@ def of_several(records: pd.DataFrame, keys: Sequence[str], chosen: Sequence[str]
     if not chosen and all(name.startswith("theory_") for name in shown):
         shown += [name for name in ("theory_overlap", "theory_free_entropy") if name in records]
     rows = [[cell(row, k) for k in (*keys, *shown, "status")] for row in records.to_dict("records")]
-    return [[*keys, *(label_of(name).column for name in shown), "status"], *rows]
+    heads = [label_of(name).column for name in shown]
+    if "theory_perceptron_error" in records:  # One unit's own limit is not its GLM's.
+        heads = [head.replace("replica", "GLM's limiting") for head in heads]
+    return [[*keys, *heads, "status"], *rows]
 
 
 def of_differences(found: Sequence[Values]) -> list[str]:

@@ -168,7 +168,10 @@ def test_runs_of_one_unit_are_drawn_with_the_perceptrons_limit_and_its_jump(fig)
     assert curve[[0, -1], 1] == pytest.approx(known["error"], rel=1e-6)
     jumps = [*curve[np.isnan(curve[:, 1]), 0], lines["transition"][0, 0]]
     assert jumps == pytest.approx([known["transition_alpha"]] * 2, rel=1e-6)
-    assert "perceptron's limit" in report(runs).text()
+    text = report(runs).text()
+    assert "perceptron's limit" in text
+    assert "GLM's limiting error" in text
+    assert "replica error" not in text
 
 
 def test_a_figure_says_what_is_fixed_and_a_table_gives_the_bayes_error_no_method(fig):
