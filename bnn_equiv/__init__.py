@@ -17,7 +17,7 @@ _EXPORTS = {
     "commands.doctor": ["doctor"],
     "config.errors": ["ConfigError", "SaveError"],
     "model.channels": ["Channel"],
-    "model.weight_laws": ["WeightLaw"],
+    "model.layers": ["WeightLaw"],
     "problems.numpyro_model": ["numpyro_model"],
     "problems.problem": ["Problem"],
     "records.averaging": ["Estimate"],

@@ -12,7 +12,7 @@ from bnn_equiv.commands.doctor import doctor as doctor
 from bnn_equiv.config.errors import ConfigError as ConfigError
 from bnn_equiv.config.errors import SaveError as SaveError
 from bnn_equiv.model.channels import Channel as Channel
-from bnn_equiv.model.weight_laws import WeightLaw as WeightLaw
+from bnn_equiv.model.layers import WeightLaw as WeightLaw
 from bnn_equiv.problems.numpyro_model import numpyro_model as numpyro_model
 from bnn_equiv.problems.problem import Problem as Problem
 from bnn_equiv.records.averaging import Estimate as Estimate

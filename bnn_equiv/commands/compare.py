@@ -21,8 +21,8 @@ from bnn_equiv.estimators.plan import Aim, Plan
 from bnn_equiv.estimators.process import glm_error_moments
 from bnn_equiv.estimators.starts import NamedStarts
 from bnn_equiv.execution import hardware
-from bnn_equiv.execution.buckets import Effort
-from bnn_equiv.execution.resources import MISMATCHED_CHAINS, Resources, allocate
+from bnn_equiv.execution.costs import Effort
+from bnn_equiv.execution.resources import MISMATCHED_CHAINS, Resources, allocate, choose_form
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.summary import predicted_gaps, summarise
 from bnn_equiv.learners.bayes import BAYES, BayesPredictor, ByTeacher, TeachersPosterior, WithExcess
@@ -32,14 +32,12 @@ from bnn_equiv.problems.cases import DatasetStream
 from bnn_equiv.problems.observables import Observable
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records import averaging
-from bnn_equiv.records.averaging import SHORT_RUN, Estimate, Safeguards
+from bnn_equiv.records.averaging import SHORT_RUN, Estimate, Safeguards, Scatter
 from bnn_equiv.records.columns import EXCESS, side_names
-from bnn_equiv.records.spread import Scatter
 from bnn_equiv.results.result import Result
 from bnn_equiv.runs.budget import Budget, Need, Rounds, gather
 from bnn_equiv.runs.context import Run, Work, running
 from bnn_equiv.runs.progress import Clock
-from bnn_equiv.sampling.samplers import choose_form
 
 Kind = TypeVar("Kind", bound=Estimator)
 

@@ -13,7 +13,7 @@ from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.config.options import Function
 from bnn_equiv.config.sampling import SamplingOptions
 from bnn_equiv.estimators.experiment import Experiment
-from bnn_equiv.execution.resources import allocate, choose_precision
+from bnn_equiv.execution.resources import allocate, choose_precision, choose_sampler
 from bnn_equiv.model.activations import Activation, get_activation
 from bnn_equiv.model.channels import Channel, get_channel
 from bnn_equiv.model.network import Model
@@ -22,7 +22,6 @@ from bnn_equiv.problems.observables import Observable, get_observables, overlap_
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.results.result import Fingerprints
 from bnn_equiv.runs.progress import Clock
-from bnn_equiv.sampling.samplers import choose_sampler
 
 Loaded = TypeVar("Loaded")
 

@@ -20,8 +20,8 @@ from bnn_equiv.formulas.law import GLMLaw
 from bnn_equiv.formulas.summary import Values
 from bnn_equiv.formulas.units import Layers
 from bnn_equiv.model import activations
+from bnn_equiv.model.layers import WeightLaw, get_weight_law
 from bnn_equiv.model.network import own_fingerprints
-from bnn_equiv.model.weight_laws import WeightLaw, get_weight_law
 from bnn_equiv.problems.building import build_problem, sized
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.results.result import Result

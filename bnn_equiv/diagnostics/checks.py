@@ -9,10 +9,16 @@ from scipy.special import bdtrc, ndtr
 
 from bnn_equiv.diagnostics.biases import at_any_stage, critical
 from bnn_equiv.diagnostics.findings import SMALLER_STEP, THAW, Finding, alarm, listed
-from bnn_equiv.records.averaging import SHORT_RUN, Estimate, failed
+from bnn_equiv.records.averaging import (
+    SHORT_RUN,
+    Estimate,
+    failed,
+    largest_share,
+    many_ties,
+    tail_shape,
+)
 from bnn_equiv.records.columns import CHECKED, DIAGNOSTIC, parse, select, side_names
-from bnn_equiv.records.spread import largest_share, many_ties, tail_shape
-from bnn_equiv.sampling.adaptation import LEAST_ACCEPTANCE, MIN_DRAWS, Tuning, memory
+from bnn_equiv.sampling.schedule import LEAST_ACCEPTANCE, MIN_DRAWS, Tuning, memory
 
 FALSE_ALARMS = 1e-3
 """The chance that a sound run is called unreliable, shared equally among its tests."""

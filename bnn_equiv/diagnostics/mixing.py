@@ -6,8 +6,7 @@ import numpy as np
 
 from bnn_equiv.diagnostics.branches import ChainMean, drift
 from bnn_equiv.diagnostics.findings import SMALLER_STEP, THAW, Finding, alarm
-from bnn_equiv.sampling.adaptation import MIN_DRAWS
-from bnn_equiv.sampling.schedule import Schedule
+from bnn_equiv.sampling.schedule import MIN_DRAWS, Schedule
 from bnn_equiv.sampling.summary import ChainSummary
 
 WORST_RHAT = 99.0

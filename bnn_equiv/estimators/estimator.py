@@ -30,8 +30,7 @@ from bnn_equiv.problems.cases import NETWORK, DatasetStream, Points, Stage
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.records.columns import CHECKED, Columns, diagnostic
-from bnn_equiv.sampling.adaptation import Tuning
-from bnn_equiv.sampling.schedule import Schedule
+from bnn_equiv.sampling.schedule import Schedule, Tuning
 from bnn_equiv.sampling.summary import Replicas
 
 LEAST_DRAWS_PER_TAU = 10

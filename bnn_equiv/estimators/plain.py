@@ -20,8 +20,7 @@ from bnn_equiv.posteriors.posterior import Posterior
 from bnn_equiv.problems.cases import DatasetStream, Stage
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.columns import Columns
-from bnn_equiv.sampling.adaptation import Tuning
-from bnn_equiv.sampling.schedule import Schedule
+from bnn_equiv.sampling.schedule import Schedule, Tuning
 
 FIT_OPERATIONS = 2e11 / 3
 """The control variates at an end are fitted on more datasets than the fewest, if this pays."""

@@ -10,7 +10,7 @@ from bnn_equiv.config.resolve import json_data
 from bnn_equiv.diagnostics.findings import Finding
 from bnn_equiv.problems.cases import NETWORK, Stage
 from bnn_equiv.records.averaging import Estimate
-from bnn_equiv.sampling.adaptation import Tuning
+from bnn_equiv.sampling.schedule import Tuning
 from bnn_equiv.sampling.summary import Replicas
 
 Coefficients = dict[str, dict[str, list[float]]]

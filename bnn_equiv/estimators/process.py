@@ -18,7 +18,7 @@ from bnn_equiv.model.kernels import KernelTable, Moments, glm_moments, network_m
 from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.linalg import Whitener, add_to_diagonal, whitener
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.records.spread import Scatter
+from bnn_equiv.records.averaging import Scatter
 
 MOST_SAMPLES = 5000
 """Past this n, `auto` forms no n×n kernel."""

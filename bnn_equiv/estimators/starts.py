@@ -33,9 +33,8 @@ from bnn_equiv.problems.cases import NETWORK, Cases, Stage
 from bnn_equiv.problems.observables import hermite_overlaps
 from bnn_equiv.records.averaging import Estimate, failed
 from bnn_equiv.records.columns import Columns, diagnostic, of_start, traced
-from bnn_equiv.sampling.adaptation import Tuning
 from bnn_equiv.sampling.driver import Start
-from bnn_equiv.sampling.schedule import MARKS
+from bnn_equiv.sampling.schedule import MARKS, Tuning
 from bnn_equiv.sampling.summary import Replicas, Statistics
 
 _SCATTERED = Finding(

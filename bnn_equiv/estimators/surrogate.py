@@ -45,8 +45,7 @@ from bnn_equiv.posteriors.posterior import Posterior
 from bnn_equiv.problems.cases import NETWORK, Cases, DatasetStream, Points, Stage, path_length
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.columns import EXTENDED, Columns, detail, diagnostic
-from bnn_equiv.sampling.adaptation import Tuning
-from bnn_equiv.sampling.schedule import Schedule
+from bnn_equiv.sampling.schedule import Schedule, Tuning
 from bnn_equiv.sampling.summary import Replicas
 
 Losses = Mapping[Stage, Mapping[str, Paired]]

@@ -1,14 +1,17 @@
-"""The sampler: it runs jobs of chains on an executor, in chunks that can be saved."""
+"""The sampler runs jobs of chains on an executor, whole or draw by draw, in chunks that can be
+saved."""
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from threading import Event, Lock
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+from jax import Array
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.execution.compiler import LARGE_STEP, SMALL_STEP
@@ -18,15 +21,74 @@ from bnn_equiv.execution.resources import Resources
 from bnn_equiv.numerics.programs import Call
 from bnn_equiv.problems.cases import NETWORK, Cases, DatasetStream
 from bnn_equiv.problems.problem import Problem
-from bnn_equiv.sampling.driver import Batch, Snapshot, Spread, chain_calls
+from bnn_equiv.sampling.driver import EVENTS, Batch, Snapshot, Spread, chain_calls
 from bnn_equiv.sampling.schedule import Schedule
-from bnn_equiv.sampling.stream import ChainStream, joined
-from bnn_equiv.sampling.summary import ChainSummary, Replicas, Statistics
+from bnn_equiv.sampling.summary import (
+    ChainSummary,
+    Replicas,
+    Shapes,
+    Statistics,
+    by_name,
+    shapes_of,
+)
 
 CHUNK_OPERATIONS = 1e10
 """A call returns after this many for each core's worth of speed, to show and save progress."""
 TYPICAL_SECONDS = 0.5
 """Forecasts start from a typical rate, which counts as if it had been measured for this long."""
+
+
+class Drawn(NamedTuple):
+    """One draw of a batch. The leading axes of its arrays are (posterior, chain)."""
+
+    statistics: Array
+    """They are joined, and still on the device."""
+    shapes: Shapes
+    events: np.ndarray
+
+
+class ChainStream:
+    """It gives the draws from number `first` on. An earlier `snapshot` saves the way there."""
+
+    def __init__(
+        self, begin: Callable[..., Batch], chunk: int, first: int, snapshot: Snapshot | None
+    ) -> None:
+        self._begin, self._chunk, self._next = begin, chunk, first
+        self._batch: Batch | None = None
+        self.snapshot = snapshot
+        """It never lies past a draw of the last `take`, which the caller may not have used yet."""
+
+    def take(self, count: int, abandoned: Event) -> list[Drawn]:
+        batch = self._batch = self._batch or self._begin(self.snapshot)
+        taken: list[Drawn] = []
+        for draw in range(self._next, self._next + count):
+            for _ in batch.advance(batch.schedule.end_of(draw), self._chunk):
+                if not taken:
+                    self.snapshot = batch.snapshot()
+                if abandoned.is_set():
+                    return []
+            last, events = batch.chains.moments.last, np.asarray(batch.chains.events)
+            taken.append(Drawn(last, shapes_of(batch.reference), events))
+        self._next += count
+        return taken
+
+
+def joined(batches: Sequence[Drawn], rows: np.ndarray, *, on_device: bool) -> Statistics:
+    """Give a draw's statistics and EVENTS for these `rows`, which count the batches' chains."""
+    parts, (shapes, *_), events = zip(*batches, strict=True)
+    if on_device:
+        statistics = _chosen_on_device(shapes, parts, rows)
+    else:
+        statistics = _chosen(shapes, [*map(np.asarray, parts)], rows)
+    return statistics | _chosen(EVENTS, events, rows)
+
+
+def _chosen(shapes: Shapes, parts: Sequence[Any], rows: Any) -> Statistics:
+    chains = [each.reshape(-1, each.shape[-1]) for each in parts]
+    return by_name(shapes, parts[0].__array_namespace__().concat(chains)[rows])
+
+
+_chosen_on_device = jax.jit(_chosen, static_argnums=0)
 
 
 class ChainJob(NamedTuple):

@@ -28,8 +28,7 @@ from bnn_equiv.formulas.replica import law_of, predictor
 from bnn_equiv.formulas.units import DeepUnits, EqualUnits, GaussianUnits, Layers, UnitState
 from bnn_equiv.model.activations import Activation
 from bnn_equiv.model.channels import IDENTITY, Channel
-from bnn_equiv.model.layers import Layer
-from bnn_equiv.model.weight_laws import GAUSSIAN
+from bnn_equiv.model.layers import GAUSSIAN, Layer
 from bnn_equiv.numerics.quadrature import Unresolved
 from bnn_equiv.problems.problem import Problem
 

@@ -13,8 +13,8 @@ from bnn_equiv.formulas.fixed_points import FLAT, BranchValues, Curve, converged
 from bnn_equiv.formulas.law import GLMLaw
 from bnn_equiv.formulas.replica import ORDERS, Evolution, Knowledge, Replica
 from bnn_equiv.model.activations import BUILT_IN
+from bnn_equiv.model.layers import WeightLaw
 from bnn_equiv.model.network import Model
-from bnn_equiv.model.weight_laws import WeightLaw
 
 
 def unit_law(model: Model) -> WeightLaw | None:

@@ -24,7 +24,7 @@ from scipy.special import erf, expit
 
 from bnn_equiv.formulas.degrees import Denoising, Hermite, HigherDegrees, last_layer_law
 from bnn_equiv.formulas.fixed_points import rising_root, root
-from bnn_equiv.model.weight_laws import GAUSSIAN, WeightLaw
+from bnn_equiv.model.layers import GAUSSIAN, WeightLaw
 
 
 class Layers(NamedTuple):

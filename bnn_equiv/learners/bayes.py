@@ -32,8 +32,8 @@ from bnn_equiv.posteriors.posterior import Posterior
 from bnn_equiv.problems.cases import NETWORK, Cases, DatasetStream, Stage
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.columns import EXCESS, Columns, diagnostic, parse
-from bnn_equiv.sampling.adaptation import Tuning
 from bnn_equiv.sampling.driver import Start
+from bnn_equiv.sampling.schedule import Tuning
 from bnn_equiv.sampling.summary import Statistics
 
 ERROR = "network_error"

@@ -19,8 +19,8 @@ from bnn_equiv.formulas.degrees import Denoising, Hermite, Poles, last_layer_law
 from bnn_equiv.formulas.perceptron import unit_law
 from bnn_equiv.learners.learner import Choice, Fit, Settings, blew_up, learning_curve, log_search
 from bnn_equiv.model.channels import CLOSED_FORMS
+from bnn_equiv.model.layers import GAUSSIAN
 from bnn_equiv.model.network import Data, Model
-from bnn_equiv.model.weight_laws import GAUSSIAN
 from bnn_equiv.numerics.arrays import Scalar, normals
 from bnn_equiv.numerics.linalg import add_to_diagonal, eigen, whitener
 from bnn_equiv.posteriors.preconditioned import tilted

@@ -21,9 +21,8 @@ from bnn_equiv.formulas.perceptron import unit_law
 from bnn_equiv.learners import gamp, regression
 from bnn_equiv.learners.learner import Fit, Learner, OwnLearner, Settings, learn
 from bnn_equiv.model.channels import IDENTITY, Additive, Probit
-from bnn_equiv.model.layers import Gaussian
+from bnn_equiv.model.layers import GAUSSIAN, Gaussian
 from bnn_equiv.model.network import GLM, Data, Model
-from bnn_equiv.model.weight_laws import GAUSSIAN
 from bnn_equiv.numerics.arrays import aside
 from bnn_equiv.numerics.host import evaluate
 from bnn_equiv.numerics.programs import Call, outputs

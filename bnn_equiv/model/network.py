@@ -40,11 +40,12 @@ from bnn_equiv.model.layers import (
     Mixture,
     Prior,
     ScaledLayer,
+    WeightLaw,
     fixed_layer,
+    get_weight_law,
     layers_of,
     prior_with,
 )
-from bnn_equiv.model.weight_laws import WeightLaw, get_weight_law
 from bnn_equiv.numerics.arrays import (
     STATIC,
     PrecisePytree,

@@ -13,13 +13,13 @@ from bnn_equiv.config.sampling import CompareConfig
 from bnn_equiv.diagnostics import biases, checks
 from bnn_equiv.estimators.estimator import Estimator
 from bnn_equiv.estimators.plan import Aim, Plan, Tuned
+from bnn_equiv.execution.resources import choose_sampler
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.pilot.trials import FIRST_WORK, Pilot, Trials
 from bnn_equiv.pilot.tuner import Tuner
 from bnn_equiv.problems.cases import NETWORK, DatasetStream, Stage
 from bnn_equiv.records.averaging import SHORT_RUN, spreads_of
 from bnn_equiv.records.columns import ESTIMATE, select
-from bnn_equiv.sampling.samplers import choose_sampler
 from bnn_equiv.sampling.summary import Replicas
 
 SPREAD_OPERATIONS, SPREAD_DATASETS = 2e10, (8, 32)

@@ -1,4 +1,5 @@
-"""The tuner settles how the chains of one stage run. Each of its searches yields its trials."""
+"""The tuner settles how the chains of one stage run. Each of its searches yields its trials, and
+the rules below it say what those show."""
 
 import math
 from dataclasses import dataclass, replace
@@ -9,14 +10,14 @@ import numpy as np
 from bnn_equiv.config.options import MAX_STEPS
 from bnn_equiv.config.sampling import GIVEN, PRIOR, TEACHER
 from bnn_equiv.diagnostics import contrasts
+from bnn_equiv.diagnostics.branches import ChainMean, drift
 from bnn_equiv.estimators.plan import Tuned
 from bnn_equiv.execution.sampler import ChainJob
-from bnn_equiv.pilot import rules
 from bnn_equiv.pilot.trials import CasesOf, Pilot, Trial, Trials, essential
 from bnn_equiv.problems.cases import Cases
-from bnn_equiv.sampling.adaptation import MIN_DRAWS, Tuning
-from bnn_equiv.sampling.schedule import Schedule, Temperatures
-from bnn_equiv.sampling.summary import Replicas
+from bnn_equiv.sampling.kernel import net_acceptance
+from bnn_equiv.sampling.schedule import LEAST_ACCEPTANCE, MIN_DRAWS, Schedule, Temperatures, Tuning
+from bnn_equiv.sampling.summary import ChainSummary, Replicas
 
 ROUGH_VARIANCE = 2.0
 """Of the log weight along temperatures that give no evidence. About a third of the tempered
@@ -30,6 +31,10 @@ CHEAP_TEMPERING = 1e8
 datasets, which a pilot would miss."""
 FEWEST_DRAWS_PER_TAU = 8
 """However expensive its chains are, a run needs this many to check them."""
+NEAR = 0.15
+"""A step whose `shortfall` is below this has come near the aim."""
+MOST_PASS_STEPS = 2**16
+"""No temperatures are added past this many steps a pass, even if the log weights vary too much."""
 
 
 class Mixing(NamedTuple):
@@ -100,7 +105,7 @@ class Tuner:
 
         # On a single rung, the work is ℓ at a draw from the prior.
         first = yield from essential(job_for(Temperatures((1,), (1,), kernel.length)))
-        spread = rules.between_chains(first.summary.work[..., 0]) ** 0.5
+        spread = between_chains(first.summary.work[..., 0]) ** 0.5
         found, respacings = Temperatures.first(spread, kernel.length), 0
         for _ in range(14):
             job, old = job_for(found), found
@@ -110,14 +115,14 @@ class Tuner:
             acceptance = trial.summary.annealing_acceptance.mean(axis=(0, 1))[: len(tried)] / tried
             finer = old.finer(acceptance, kernel.acceptance)
             if finer != old and acceptance.min() < kernel.acceptance - 0.2:
-                found = rules.bounded(finer)
+                found = bounded(finer)
                 continue
-            parts = rules.work_variances(trial.summary.work[..., : len(tried)])
+            parts = work_variances(trial.summary.work[..., : len(tried)])
             found, respacings = (
                 replace(finer, rungs=tried).respaced(parts, variance),
                 respacings + 1,
             )
-            found = found.with_total(rungs) if rungs else rules.bounded(found)
+            found = found.with_total(rungs) if rungs else bounded(found)
             if sum(found.rungs) < 1.5 * sum(old.rungs) or respacings == 3:
                 break
         return found.with_total(rungs) if rungs else found
@@ -130,7 +135,7 @@ class Tuner:
         datasets, so that the search meets more of the rare stiff ones.
         """
         pilot, sampler, kernel = self.pilot, self.pilot.sampler, self.pilot.sampler.kernel
-        search = rules.DualAveraging(forward.steps[-1] if forward else 1)
+        search = DualAveraging(forward.steps[-1] if forward else 1)
 
         def fresh(indices: np.ndarray, size: float) -> Cases:
             return self.cases(32 * search.trials + indices, size)
@@ -152,7 +157,7 @@ class Tuner:
                 least = ChainJob(fresh(np.arange(2), size), Schedule(min(steps, 8), 1, 0))
             if not (trial := (yield Trial(job, least))):
                 break
-            search.update(rules.shortfall(trial, kernel.acceptance))
+            search.update(shortfall(trial, kernel.acceptance))
         # The smaller a problem, the stiffer its rare datasets are than any that a trial met.
         margin = 1 + kernel.margin / min(sampler.costs.d, *sampler.costs.widths, sampler.problem.n)
         return kernel.length / min(math.ceil(margin * search.final()), MAX_STEPS)
@@ -181,7 +186,7 @@ class Tuner:
         if tempers and (trial := (yield Trial(crossing))):
             # An accepted tempered transition has passed through the prior, so its chance gives τ.
             chance = max(trial.summary.tempered_acceptance.mean() / trial.schedule.draws, 1e-3)
-            return Mixing(trial, rules.coarse((2 - chance) / chance), bool(chance > 0.04))
+            return Mixing(trial, coarse((2 - chance) / chance), bool(chance > 0.04))
         if found:
             return found._replace(resolved=found.resolved and not tempers)
         # The estimators still need one trial to calibrate on.
@@ -210,7 +215,7 @@ class Tuner:
         draws = next(filter(worth, [32 * patience, 16 * patience]), 8 * patience)
         while trial := (yield Trial(job(draws))):
             moving = trial.summary.moves.any()
-            tau = rules.slowest_time(trial) if moving else draws
+            tau = slowest_time(trial) if moving else draws
             found = Mixing(trial, tau, 4 * patience * tau <= draws)
             enough = tau * SPANS * patience <= draws or (found.resolved and not worth(2 * draws))
             given_up = local.from_prior and draws >= 32 and pilot.over_ceiling(job(2 * draws))
@@ -241,7 +246,7 @@ class Tuner:
         sampler, fixed, tried = self.pilot.sampler, self.pilot.fixed, mixing.trial.schedule
         # Chains that failed their trial will fail the checks, so no more is spent on them.
         tau = mixing.tau if mixing.resolved else 2.0
-        per_tau, warmup = draws_per_tau[bool(tried.tempered)], rules.warmup_for(tau)
+        per_tau, warmup = draws_per_tau[bool(tried.tempered)], warmup_for(tau)
         spare = self.pilot.share / (steps * sampler.costs.step) if self._from_teacher else math.inf
         if not sampler.problem.student.classifies:
             per_tau = min(per_tau, max(spare / 32 / tau, FEWEST_DRAWS_PER_TAU))
@@ -265,28 +270,142 @@ class Tuner:
         """
         pilot, fixed, aim = self.pilot, self.pilot.fixed, self.pilot.sampler.kernel.acceptance
         tau, refinements = 0.0, 0 if fixed.step_size else 4
-        length = tried = max(
-            tuning.resolved * rules.warmup_for(tuning.autocorrelation_time) // 2, 8
-        )
+        length = tried = max(tuning.resolved * warmup_for(tuning.autocorrelation_time) // 2, 8)
         while True:
             schedule = Schedule(tuning.leapfrog_steps, length, 2 * length, quench=start == PRIOR)
             job = pilot.job(self.cases, tuning.step_size, schedule)
             if not (trial := (yield Trial(job))):
                 break
             # A step that suits chains which have arrived stays, unless it does clearly worse here.
-            poor = rules.shortfall(trial, aim) > rules.NEAR or not trial.summary.moves.all()
+            poor = shortfall(trial, aim) > NEAR or not trial.summary.moves.all()
             if poor and refinements:
                 tuning, refinements = tuning.refined(1.5, fixed.leapfrog_steps), refinements - 1
                 continue
-            tau, tried, length = rules.slowest_time(trial), length, 2 * length
+            tau, tried, length = slowest_time(trial), length, 2 * length
             tau = tau if SPANS * tau <= schedule.draws else 0.0
-            arrived = (tau or fixed.draws) and (fixed.warmup is not None or not rules.drifts(trial))
+            arrived = (tau or fixed.draws) and (fixed.warmup is not None or not drifts(trial))
             if arrived or self._longest(schedule) or pilot.multiple(job) < 2:
                 break
         slowest, warmup = max(tau, tuning.autocorrelation_time), tuning.warmup
         if fixed.warmup is None:
             # The run has more datasets than a trial, and would show a drift that this one hides.
-            warmup = max(warmup, 2 * tried, rules.warmup_for(slowest))
+            warmup = max(warmup, 2 * tried, warmup_for(slowest))
         # A drift as slow as the warm-up shows only in as many draws.
         draws = fixed.draws or max(tuning.draws, math.ceil(per_tau * tau), warmup)
         return replace(tuning, autocorrelation_time=slowest, warmup=warmup, draws=draws)
+
+
+def shortfall(trial: Replicas, aim: float) -> float:
+    """Say how far the hardest datasets of a trial are from accepting enough. Their low quantile
+    may lie below the kernel's `aim` for the mean, by about its noise in a short trial, but must
+    stay clear of LEAST_ACCEPTANCE."""
+    sums = net_acceptance(trial.summary.acceptance, trial.summary.divergences)
+    rates = sums.mean(axis=1) / trial.schedule.rounds
+    return max(aim - 0.18, 1.5 * LEAST_ACCEPTANCE) - float(np.quantile(rates.clip(0), 0.03))
+
+
+class DualAveraging:
+    """Find how many `steps` a trajectory needs, from the shortfalls of its acceptance.
+
+    As in Stan, they first double until they are enough. Their logarithm then follows Nesterov's
+    dual averaging (Hoffman and Gelman 2014), until its mean stands still. A shortfall is pooled
+    over many chains, so a few trials do. Near the aim it changes by about 0.7 for each unit of that
+    logarithm, and the gain is half the inverse. The integrator turns unstable at a sharp edge, so
+    the answer is never below the fewest steps that were seen to come near the aim.
+    """
+
+    def __init__(self, steps: float) -> None:
+        self.steps, self.trials, self.settled = steps, 0, False
+        self._shortfall, self._logs, self._stable = 0.0, list[float](), list[float]()
+
+    @property
+    def bracketed(self) -> bool:
+        """Whether any trial has had enough steps."""
+        return bool(self._logs)
+
+    def update(self, shortfall: float) -> None:
+        self.trials, before, logs = self.trials + 1, self._mean, self._logs
+        if shortfall < NEAR:
+            self._stable.append(self.steps)
+        if self.bracketed:
+            self._shortfall += shortfall
+            logs.append(logs[0] + 0.7 * self._shortfall / math.sqrt(len(logs)))
+            self.steps = min(max(math.exp(logs[-1]), 1), MAX_STEPS)
+            self.settled = abs(self._mean - before) < max(0.05 * before, 0.3) or len(logs) > 4
+        elif shortfall > 0:
+            self.steps, self.settled = min(2 * self.steps, MAX_STEPS), self.steps == MAX_STEPS
+        else:  # After a doubling, the answer lies between the last two.
+            self.settled = self.steps < 2
+            self.steps /= 2**0.5 if self.trials > 1 else 1
+            logs.append(math.log(self.steps))
+
+    def final(self) -> float:
+        return max(self._mean, min(self._stable, default=1))
+
+    @property
+    def _mean(self) -> float:
+        return math.exp(np.mean(self._logs[1:])) if self._logs[1:] else self.steps
+
+
+def bounded(temperatures: Temperatures) -> Temperatures:
+    """A schedule that is cut short here gives wide bounds, which the checks report."""
+    return temperatures.scaled(min(1, MOST_PASS_STEPS / temperatures.cost))
+
+
+def work_variances(work: np.ndarray) -> np.ndarray:
+    """Give each segment's part of the log weight's variance."""
+    # The weight of a chain that is caught in a poor mode keeps falling on the coldest rungs, where
+    # more rungs would not help it.
+    spreads = np.ptp(np.nan_to_num(work).sum(axis=-1, dtype=float), axis=1)
+    work = work[spreads <= 4.5 * np.median(spreads)]
+    parts, whole = between_chains(work), between_chains(work.sum(axis=-1))
+    # Chains that lag make the segments' work correlated, but `whole` is the noisier figure.
+    return parts * np.clip(whole / max(1.5 * parts.sum(), 1e-9), 1, 2)
+
+
+def between_chains(work: np.ndarray) -> np.ndarray:
+    """Give the variance between the chains of a case, averaged over cases."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.nan_to_num(work.var(axis=1, ddof=1).mean(axis=0), nan=1e30, posinf=1e30)
+
+
+def autocorrelation_time(summary: ChainSummary, name: str, draws: int) -> float:
+    """Estimate a statistic's τ as draws × Var(mean)/Var(draw), pooled over entries and datasets.
+
+    It comes from the spread between chains, so it is at most `draws`, and holds only well below.
+    """
+    between = summary.mean[name].var(axis=1, ddof=1).mean()
+    total = between + summary.scatter[name].mean() / draws
+    return float(draws * between / total) if np.isfinite(total) and total > 0 else 1.0
+
+
+def slowest_time(trial: Replicas) -> float:
+    """Give the largest τ of the statistics. A scalar's τ is so noisy that the largest of several
+    would mostly measure luck, so each is first lowered by about its standard error."""
+    summary, draws = trial.summary, trial.schedule.draws
+
+    def lowered(name: str) -> float:
+        datasets, chains, *shape = summary.mean[name].shape
+        freedom = datasets * (chains - 1) * math.prod(shape)
+        tau = autocorrelation_time(summary, name, draws)
+        return tau / (1 + math.sqrt(2 / freedom) * (1 - tau / draws))
+
+    names = summary.mean.keys() & {"monitor", "tangents", "loss", "norm", "observables"}
+    return coarse(max(map(lowered, names)))
+
+
+def coarse(tau: float) -> float:
+    """Round up, so that neighbouring stages share batches and no rounding error reaches a plan."""
+    return round(2 ** (math.ceil(6 * math.log2(max(tau, 1))) / 6), 2)
+
+
+def warmup_for(tau: float) -> int:
+    """Four autocorrelation times leave a correlation below e⁻⁸."""
+    return math.ceil(4 * tau)
+
+
+def drifts(trial: Replicas) -> bool:
+    """The first probe is the training loss, and the last is the error where that is known. A false
+    alarm only lengthens the warm-up, so the test's level is 5%."""
+    changes = (drift(trial.summary.trace[..., probe]) for probe in (0, -1))
+    return any(ChainMean.of(each).exceeds(0, 0.05) for each in changes)

@@ -118,7 +118,7 @@ def earlier_alarms(plan: Mapping[str, Any], records: pd.DataFrame) -> Iterator[s
     """A new pilot does not vouch for the chains that made the old records."""
     # These need JAX, which opening a result does not.
     from bnn_equiv.diagnostics.checks import plan_alarms
-    from bnn_equiv.sampling.adaptation import Tuning
+    from bnn_equiv.sampling.schedule import Tuning
 
     for earlier in plan.get("earlier", []):
         stages = earlier.get("bayes", earlier).get("stages", {})

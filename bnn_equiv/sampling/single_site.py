@@ -18,9 +18,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from bnn_equiv.model.activations import identity
-from bnn_equiv.model.layers import Gaussian, Layer
+from bnn_equiv.model.layers import RADEMACHER, Gaussian, Layer
 from bnn_equiv.model.network import Model, Weights
-from bnn_equiv.model.weight_laws import RADEMACHER
 from bnn_equiv.numerics.arrays import Value, normals, once, shortcut
 from bnn_equiv.numerics.special import log_ndtr
 from bnn_equiv.sampling.blocks import turned

@@ -9,7 +9,7 @@ import pytest
 
 from bnn_equiv.diagnostics.checks import asymmetry, excess, review
 from bnn_equiv.records import averaging
-from bnn_equiv.sampling.adaptation import Tuning
+from bnn_equiv.sampling.schedule import Tuning
 
 TUNING = Tuning(
     0.3, 5, warmup=8, draws=20, annealed_burn_in=32, autocorrelation_time=2.0, resolved=True

@@ -19,7 +19,7 @@ import bnn_equiv
 from bnn_equiv import ConfigError
 from bnn_equiv.formulas.replica import Replica
 from bnn_equiv.formulas.summary import equivalent_glm, predicted_gaps, summarise
-from bnn_equiv.model.weight_laws import RADEMACHER, WeightLaw
+from bnn_equiv.model.layers import RADEMACHER, WeightLaw
 from bnn_equiv.reports.theory import limits
 from tests.formulas import own
 from tests.formulas.test_extensive import curved_tanh, solve

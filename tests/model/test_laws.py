@@ -10,8 +10,7 @@ import bnn_equiv
 from bnn_equiv import ConfigError, WeightLaw
 from bnn_equiv.commands.compare import set_up
 from bnn_equiv.config.resolve import resolve
-from bnn_equiv.model.layers import prior_with
-from bnn_equiv.model.weight_laws import get_weight_law
+from bnn_equiv.model.layers import get_weight_law, prior_with
 from bnn_equiv.sampling.kernel import State, Tempered
 from bnn_equiv.sampling.single_site import SINGLE_SITE
 from tests.helpers import make_model, make_problem

@@ -10,10 +10,9 @@ from scipy.special import ndtr, ndtri
 
 import bnn_equiv
 from bnn_equiv.diagnostics.checks import last_review
-from bnn_equiv.pilot.rules import DualAveraging
+from bnn_equiv.pilot.tuner import DualAveraging
 from bnn_equiv.runs.budget import Rounds
-from bnn_equiv.sampling.adaptation import Tuning
-from bnn_equiv.sampling.schedule import Temperatures
+from bnn_equiv.sampling.schedule import Temperatures, Tuning
 from tests.helpers import TINY
 
 AIM = 0.57

@@ -11,7 +11,7 @@ import bnn_equiv
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.runs.context import Run
 from bnn_equiv.runs.progress import Clock, Progress
-from bnn_equiv.sampling.adaptation import Tuning
+from bnn_equiv.sampling.schedule import Tuning
 from tests.helpers import PLAIN, TINY, thorough
 from tests.oracles import assert_agrees
 from tests.sample import exact

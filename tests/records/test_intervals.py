@@ -12,8 +12,15 @@ from bnn_equiv.config.commands import COMMANDS
 from bnn_equiv.config.resolve import resolve
 from bnn_equiv.diagnostics.checks import heavy_tails, impossible, tied
 from bnn_equiv.estimators.process import glm_error_moments
-from bnn_equiv.records.averaging import Safeguards, average, estimates, normal, with_tail
-from bnn_equiv.records.spread import Scatter, tail_shape
+from bnn_equiv.records.averaging import (
+    Safeguards,
+    Scatter,
+    average,
+    estimates,
+    normal,
+    tail_shape,
+    with_tail,
+)
 from bnn_equiv.runs.context import Work
 from tests.helpers import TINY, make_problem
 

@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 
 import bnn_equiv
-from bnn_equiv.execution import buckets
-from bnn_equiv.execution.buckets import Effort, bucket
-from bnn_equiv.execution.costs import Costs
+from bnn_equiv.execution.costs import MOST_WASTE, Costs, Effort, bucket
 from tests.helpers import compilations, exhaustive
 
 BRIEF = {"datasets": 3, "step_size": 0.2, "warmup": 2, "draws": 4, "quiet": True}
@@ -56,4 +54,4 @@ def test_a_bucket_holds_its_samples_and_shrinks_as_the_run_grows():
         assert sizes == sorted(sizes, reverse=True)
         assert sizes[-1] == n
         assert bucket(costs, Effort(math.inf, math.inf)) is None
-        assert bucket(costs, Effort(math.inf, buckets.MOST_WASTE)) >= n
+        assert bucket(costs, Effort(math.inf, MOST_WASTE)) >= n

@@ -7,8 +7,7 @@ import pytest
 from scipy import stats
 
 import bnn_equiv
-from bnn_equiv.records.averaging import SHORT_RUN, average
-from bnn_equiv.records.spread import Scatter
+from bnn_equiv.records.averaging import SHORT_RUN, Scatter, average
 from calibration.oracle import Oracle
 from tests.oracles import Known, assert_agrees, linear_network, mean_of
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import bnn_equiv
-from bnn_equiv.estimators.equivalence import approximation_errors, energy_distance
+from bnn_equiv.commands.gep import approximation_errors, energy_distance
 from tests.helpers import make_model
 from tests.oracles import Known, assert_agrees, mean_of
 

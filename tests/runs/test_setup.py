@@ -13,8 +13,7 @@ from bnn_equiv.config.resolve import resolve
 from bnn_equiv.execution import compiler, executor, hardware
 from bnn_equiv.execution.compiler import compiler_options
 from bnn_equiv.execution.executor import Executor
-from bnn_equiv.execution.resources import choose_precision
-from bnn_equiv.sampling.samplers import choose_sampler
+from bnn_equiv.execution.resources import choose_precision, choose_sampler
 from tests.helpers import TINY, make_model, make_problem, make_sampler
 
 

@@ -10,13 +10,12 @@ import numpy as np
 import pytest
 
 from bnn_equiv.diagnostics import mixing
-from bnn_equiv.pilot.rules import autocorrelation_time
-from bnn_equiv.sampling.adaptation import memory
+from bnn_equiv.execution.sampler import ChainStream
+from bnn_equiv.pilot.tuner import autocorrelation_time
 from bnn_equiv.sampling.driver import Batch, Spread, Start, chain_calls
 from bnn_equiv.sampling.numpyro_kernels import NUTS
-from bnn_equiv.sampling.schedule import Schedule
+from bnn_equiv.sampling.schedule import Schedule, memory
 from bnn_equiv.sampling.split_hmc import SPLIT_HMC
-from bnn_equiv.sampling.stream import ChainStream
 from bnn_equiv.sampling.summary import TRACE_LENGTH
 from tests.oracles import Known, assert_agrees, mean_of
 

@@ -11,14 +11,12 @@ from bnn_equiv.commands.sample.chains import GoOn
 from bnn_equiv.config.sampling import SamplingOptions
 from bnn_equiv.estimators.evidence import effective_runs, log_mean_exp, log_weights
 from bnn_equiv.execution.sampler import ChainJob, Sampler
-from bnn_equiv.pilot.rules import MOST_PASS_STEPS
-from bnn_equiv.pilot.tuner import Tuner
+from bnn_equiv.pilot.tuner import MOST_PASS_STEPS, Tuner
 from bnn_equiv.problems.cases import DatasetStream, Stage
 from bnn_equiv.records.averaging import Estimate, average
 from bnn_equiv.runs.budget import DEFAULT_SECONDS
 from bnn_equiv.runs.context import Checkpointer
-from bnn_equiv.sampling.adaptation import Tuning
-from bnn_equiv.sampling.schedule import Schedule, Temperatures
+from bnn_equiv.sampling.schedule import Schedule, Temperatures, Tuning
 
 FORWARD = Stage("network", "fixed", 10, 0.0, 0.0)
 REVERSE = replace(FORWARD, stream=11)

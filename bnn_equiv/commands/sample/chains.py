@@ -15,12 +15,10 @@ from bnn_equiv.config.sampling import PRIOR
 from bnn_equiv.diagnostics import mixing
 from bnn_equiv.estimators import prediction
 from bnn_equiv.estimators.prediction import AtRows, Networks, Predictions, Predictive, Tallies
-from bnn_equiv.execution.sampler import ChainJob, Sampler
+from bnn_equiv.execution.sampler import ChainJob, ChainStream, Sampler
 from bnn_equiv.problems.cases import NETWORK, DatasetStream
 from bnn_equiv.results.migrations import State
-from bnn_equiv.sampling.adaptation import Tuning
-from bnn_equiv.sampling.schedule import Schedule
-from bnn_equiv.sampling.stream import ChainStream
+from bnn_equiv.sampling.schedule import Schedule, Tuning
 from bnn_equiv.sampling.summary import Statistics
 
 CHAINS, MOST_DRAWS = 8, 10**6

@@ -16,7 +16,7 @@ from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.config.sampling import TEACHER, Given
 from bnn_equiv.estimators.experiment import CaseTarget, Draw, Experiment, Labelled, position_of
 from bnn_equiv.estimators.prediction import Networks
-from bnn_equiv.execution.resources import Resources, allocate
+from bnn_equiv.execution.resources import Resources, allocate, choose_form
 from bnn_equiv.model.channels import IDENTITY, Probit
 from bnn_equiv.model.inputs import Inputs
 from bnn_equiv.model.network import GLM, Data, Model, Weights
@@ -27,7 +27,6 @@ from bnn_equiv.posteriors.posterior import Posterior
 from bnn_equiv.problems.cases import Cases
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.sampling.driver import Start
-from bnn_equiv.sampling.samplers import choose_form
 from bnn_equiv.sampling.summary import Statistics
 
 WATCHED_ROWS = 128

@@ -18,7 +18,7 @@ from bnn_equiv.diagnostics import mixing
 from bnn_equiv.diagnostics.findings import Finding
 from bnn_equiv.estimators.evidence import log_evidence_of_glm
 from bnn_equiv.execution.hardware import cores
-from bnn_equiv.execution.resources import allocate
+from bnn_equiv.execution.resources import allocate, choose_sampler
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.pilot.trials import Pilot, ceiling_for
 from bnn_equiv.pilot.tuner import Tuner
@@ -26,9 +26,7 @@ from bnn_equiv.problems.cases import NETWORK, DatasetStream, Stage
 from bnn_equiv.records.averaging import Estimate, normal
 from bnn_equiv.runs.budget import DEFAULT_SECONDS
 from bnn_equiv.runs.context import Run
-from bnn_equiv.sampling.adaptation import Tuning
-from bnn_equiv.sampling.samplers import choose_sampler
-from bnn_equiv.sampling.schedule import Schedule
+from bnn_equiv.sampling.schedule import Schedule, Tuning
 
 EVIDENCE_SE, PREDICTION_SE = 0.05, 0.02
 OF_ROWS = "rows"
