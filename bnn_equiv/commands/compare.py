@@ -27,7 +27,7 @@ from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.formulas.summary import predicted_gaps, summarise
 from bnn_equiv.learners.bayes import BAYES, BayesPredictor, ByTeacher, TeachersPosterior, WithExcess
 from bnn_equiv.pilot.planning import OutdoneError, make_plan, mended, pilot_for, with_spreads
-from bnn_equiv.problems.building import load_law, sized
+from bnn_equiv.problems.building import sized
 from bnn_equiv.problems.cases import DatasetStream
 from bnn_equiv.problems.observables import Observable
 from bnn_equiv.problems.problem import Problem
@@ -101,7 +101,7 @@ def execute(job: Comparison, head_start: Work | None = None) -> Result:
             *biases.findings(known, records),
             *chains.findings(records, estimates),
             *budget.missed(records, estimates),
-            *map(Finding, [*cautions, *config.unused(), *load_law(config).notes, *notes]),
+            *map(Finding, [*cautions, *config.unused(), *problem.law.notes, *notes]),
         ]
         layout = estimator.layout(plan.t_nodes)
         return run.finish(
@@ -203,7 +203,7 @@ def _planned(
 ) -> tuple[PlannedChains[Estimator], list[str]]:
     """Run the pilot, unless a plan is stored. Either may turn `auto` from its first choice. After
     a plan of another stamp, the pilot keeps its estimator and its points of the path."""
-    state = run.checkpointer.state
+    state = run.state
     settled = state.get("plan") or run.inherited
     name = settled.get("estimator")
     config = job.config.model_copy(update={"t_nodes": settled.get("t_nodes", job.config.t_nodes)})
@@ -224,14 +224,14 @@ def _planned(
     try:
         return chains.following(run.tuned("plan", tune)), cautions
     except OutdoneError:
-        run.checkpointer.settle(outdone=True)
+        run.settle(outdone=True)
         return _planned(job, run, budget, estimator, resources)
 
 
 def _add_excess(chains: PlannedChains[Estimator], config: CompareConfig, run: Run) -> list[str]:
     """Add the excess to a mismatched run, or else say why it has none. The teacher's posterior is
     another model's, so it has a sampler and a pilot of its own."""
-    stored, problem = run.checkpointer.state.get("plan"), chains.estimator.problem
+    stored, problem = run.state.get("plan"), chains.estimator.problem
     if not (isinstance(chains.estimator, Mismatch) and config.bayes):
         return []
     if BAYES.name not in (stored or run.inherited).get("stages", [BAYES.name]):

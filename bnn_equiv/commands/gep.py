@@ -46,7 +46,7 @@ class Equivalence(Job):
 
 def prepare(config: GepConfig, loader: Loader = FOR_ONE_RUN) -> Equivalence:
     clock, config = Clock(), sized(config)
-    law = load_law(config).law
+    law = load_law(config)
     model = Model.from_config(config, loader.activation, mean_square=law.mean_square(config.d))
     model.prior.require_gaussian("gep")
     rows = count_test_points(config, law, config.test_points, usual=4096)
@@ -82,7 +82,7 @@ def execute(job: Equivalence) -> Result:
         budget = Budget(("preoutput_distance",), config.datasets)
         # Eight networks are measured from one checkpoint to the next.
         records = gather(run, budget, lambda _: Rounds.equal(1, 8), make)
-        findings = list(map(Finding, load_law(config).notes))
+        findings = list(map(Finding, problem.law.notes))
         if averaging.failed(records).any():
             findings.append(alarm("Some values are not finite; check your own activation."))
         return run.finish(

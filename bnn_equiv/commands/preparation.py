@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.config.options import Function
 from bnn_equiv.config.sampling import SamplingOptions
-from bnn_equiv.estimators.experiment import Experiment
 from bnn_equiv.execution.resources import allocate, choose_precision, choose_sampler
 from bnn_equiv.model.activations import Activation, get_activation
 from bnn_equiv.model.channels import Channel, get_channel
@@ -123,4 +122,5 @@ def _key(value: Any) -> Hashable:
 
 
 def fingerprints_of(problem: Problem, observables: Iterable[Observable]) -> Fingerprints:
-    return Experiment(problem, observables=tuple(observables)).fingerprints
+    own = {f"observables.{each.name}": list(each.fingerprint) for each in observables}
+    return problem.fingerprints | own

@@ -29,7 +29,7 @@ from bnn_equiv.learners.learner import Fit, OwnLearner
 from bnn_equiv.learners.trainer import Methods, Trainer, allocate_training, prepare_methods
 from bnn_equiv.model.network import Data
 from bnn_equiv.pilot.planning import OutdoneError
-from bnn_equiv.problems.building import load_law, sized
+from bnn_equiv.problems.building import sized
 from bnn_equiv.problems.observables import Observable
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.averaging import Safeguards
@@ -143,7 +143,7 @@ def _on_datasets(job: Training) -> Result:
             *excess_risk.findings(records, plan),
             *biases.findings(known, records),
             *budget.missed(records, estimates),
-            *map(Finding, [*config.unused(), *load_law(config).notes, *notes]),
+            *map(Finding, [*config.unused(), *problem.law.notes, *notes]),
         ]
         return run.finish(
             findings,
@@ -160,7 +160,7 @@ def _on_datasets(job: Training) -> Result:
 def _planned(job: Training, run: Run, trainer: Trainer) -> PlannedChains[BayesPredictor]:
     """Add the Bayes predictor's plan to the learners'. Its estimator is the first that fits in the
     memory, unless the pilot finds a plain one cheaper."""
-    config, state = job.config, run.checkpointer.state
+    config, state = job.config, run.state
     settled = state.get("plan") or (run.inherited if run.inherited["datasets"] else {})
     needs = {"plain": "outdone" in state, "drawn": bool(job.observables)}
     allowed = offered(job.problem, config.chains, settled, **needs)
@@ -173,7 +173,7 @@ def _planned(job: Training, run: Run, trainer: Trainer) -> PlannedChains[BayesPr
     try:
         return chains.following(run.tuned("plan", tune)["bayes"])
     except OutdoneError:
-        run.checkpointer.settle(outdone=True)
+        run.settle(outdone=True)
         return _planned(job, run, trainer)
 
 
@@ -199,7 +199,7 @@ def _on_table(job: Training, table: Fitting) -> Result:
             run.progress.show("training")
             return {name: fit._asdict() for name, fit in trainer.train(np.arange(1))[0].items()}
 
-        fits = {name: Fit(**each) for name, each in run.checkpointer.once("fits", train).items()}
+        fits = {name: Fit(**each) for name, each in run.once("fits", train).items()}
         plan, by_row = trainer.plan(), _by_row(fits, y)
         findings = list(excess_risk.findings(by_row, plan, where=lambda _: "your data"))
         diagnostics = excess_risk.summaries(by_row, names)

@@ -77,42 +77,38 @@ class OwnDataOptions(SamplingOptions):
         None, "Number of hidden units, or 64,32 for two layers; d if not given, but 50 with data."
     )
     noise: Annotated[Any, PlainValidator(variance_or(AUTO)), "float | str"] = option(
-        0.1, "Variance Δ of the label noise. With data the default is auto, which samples it."
+        0.1, "Variance Δ of the label noise. With data, auto, which samples it."
     )
     readout: Annotated[Function, _READOUT, "str | Callable | Channel"] = option(
         "identity",
         f"The output channel: {', '.join(READOUTS)}, or your own as file.py:name or module:name. "
-        "With data the default is auto: probit for two classes, and otherwise identity.",
+        "With data, auto: probit for two classes, and otherwise identity.",
     )
     prior_variance: Annotated[Any, for_layers(MEAN_FIELD, AUTO), _BY_LAYER] = option(
         1.0,
-        "Variance of the learnt weights: one number, or one a layer as in 2,1/p. With data the "
-        "default is auto, which samples one for each input and each later layer.",
+        "Variance of the learnt weights: one number, or one a layer as in 2,1/p. With data, "
+        "auto, which samples one for each input and each later layer.",
     )
     bias_variance: Annotated[Any, for_layers(AUTO, kind=BiasVariance), _BY_LAYER] = option(
         0.0,
-        "Variance of the biases: one number, or one a layer with the output's last. With data the "
-        "default is auto, which samples them.",
+        "Variance of the biases: one number, or one a layer with the output's last. With data, "
+        "auto, which samples them.",
     )
     data: Table = option(None, "File of inputs and labels; without it a teacher makes them.")
     target: Annotated[str | int | None, PlainValidator(_column), "str | int"] = option(
         None, "The labels' column; the last if not given."
     )
-    columns: Columns = option(
-        None, "The columns to keep as inputs, by name or number, with commas."
-    )
-    drop: Columns = option(None, "The columns to leave out, by name or number, with commas.")
+    columns: Columns = option(None, "Input columns to keep: names or numbers, with commas.")
+    drop: Columns = option(None, "Columns to leave out: names or numbers, with commas.")
     predict: Table = option(
         None, "File of inputs to predict on. Any labels in it score the predictions."
     )
     standardize: Switch = option(
         False,
-        "Give the inputs, and the identity readout's labels, mean 0 and variance 1. Results keep "
-        "your units. With data it is on by default.",
+        "Give inputs and identity-readout labels mean 0 and variance 1. Results keep your units. "
+        "On with data.",
     )
-    common_scale: Switch = option(
-        False, "Standardize with one scale for all inputs, as suits the pixels of an image."
-    )
+    common_scale: Switch = option(False, "Standardize all inputs with one scale, as suits pixels.")
 
     def _check(self) -> None:
         own, needs_own = self.data is not None, "this needs data of your own"
@@ -189,7 +185,7 @@ class SampleConfig(OwnDataOptions, StartOptions):
     )
     evidence: Switch = option(True, "Estimate ln Z of the network and of its GLM.")
     keep_weights: Int = option(
-        0, "Store this many draws of the weights, to predict from later.", ge=0, le=10**7
+        0, "Draws of the weights to store, for later predictions.", ge=0, le=10**7
     )
     stored: Folder | None = option(
         None, "Predict from the weights in this result's folder, with no sampling.", alias="from"

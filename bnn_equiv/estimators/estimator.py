@@ -22,7 +22,7 @@ from bnn_equiv.config.sampling import ESTIMATORS, CompareConfig
 from bnn_equiv.diagnostics import checks, contrasts
 from bnn_equiv.diagnostics.mixing import mixing, movement
 from bnn_equiv.estimators.experiment import Experiment
-from bnn_equiv.estimators.plan import Calibration, Conclusion, Layout, Plan, Tuned
+from bnn_equiv.estimators.plan import Calibration, Conclusion, Layout, PilotState, Plan
 from bnn_equiv.execution.costs import Costs
 from bnn_equiv.execution.executor import join
 from bnn_equiv.execution.sampler import ChainJob, Sampler
@@ -182,16 +182,8 @@ class Estimator(Experiment, ABC):
         """If it anneals for ln Z, give the variance that the log weights should have."""
         return None
 
-    def calibrate(
-        self,
-        sampler: Sampler,
-        source: DatasetStream,
-        layout: Layout,
-        tuned: Mapping[Stage, Tuned],
-        allowance: float,
-    ) -> Calibration:
-        """Fit on the pilot's datasets, in about `allowance` operations at most. Used on other
-        datasets, a fit adds no bias."""
+    def calibrate(self, sampler: Sampler, pilot: PilotState) -> Calibration:
+        """Fit on the pilot's datasets. Used on other datasets, a fit adds no bias."""
         return Calibration({})
 
     def roles(self, layout: Layout, stage: Stage, tuning: Tuning, indices: np.ndarray) -> Roles:

@@ -105,9 +105,12 @@ class Exact(Annealing):
         means["excess"] = jnp.maximum(means.pop("square") - jnp.mean(miss**2), 0)
         return means | {"log_z": log_z, "prediction": truth + miss}
 
-    def reduce(self, outputs: ChainOutputs, sampler: Sampler) -> Columns:
+    def sums(self, outputs: ChainOutputs, sampler: Sampler) -> dict[str, np.ndarray]:
         cases = self.cases(outputs.source, NETWORK, outputs.indices, 0.0)
-        found, model = sampler.evaluate("sums", {NETWORK: cases})[NETWORK], self.problem.student
+        return sampler.evaluate("sums", {NETWORK: cases})[NETWORK]
+
+    def reduce(self, outputs: ChainOutputs, sampler: Sampler) -> Columns:
+        found, model = self.sums(outputs, sampler), self.problem.student
         own = errors.from_parts(model, found)
         if model.classifies:
             margin = abs(found["prediction"]).mean(axis=-1)

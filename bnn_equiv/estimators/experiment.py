@@ -97,6 +97,8 @@ class Experiment(Pytree):
     form: str = field(default="joint", metadata=STATIC)
     """The form of the posterior that is sampled."""
     observables: tuple[Observable, ...] = field(default=(), metadata=STATIC)
+    has_chains: ClassVar[bool] = True
+    """If not, only its own `programs` are compiled."""
     per_sample: ClassVar[tuple[str, ...] | None] = None
     """If its device code heeds the mask of padded datasets, it names here the statistics whose last
     axis ends with an entry for each sample."""
@@ -105,11 +107,6 @@ class Experiment(Pytree):
         """Give the one that the device runs on datasets of this size."""
         problem = replace(self.problem, n=size, filled=np.int32(self.problem.n))
         return replace(self, problem=problem)
-
-    @property
-    def fingerprints(self) -> dict[str, list[float]]:
-        own = {f"observables.{each.name}": list(each.fingerprint) for each in self.observables}
-        return self.problem.fingerprints | own
 
     def costs(self, costs: Costs) -> Costs:
         """Add its own operations and memory to those of the chains."""

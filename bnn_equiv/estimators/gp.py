@@ -25,7 +25,7 @@ from bnn_equiv.estimators import path
 from bnn_equiv.estimators.errors import bayes_and_gibbs, exact_glm
 from bnn_equiv.estimators.estimator import ChainOutputs, Copies, Estimator
 from bnn_equiv.estimators.experiment import Draw, chains_only
-from bnn_equiv.estimators.plan import Calibration, Layout, Plan, Tuned
+from bnn_equiv.estimators.plan import Calibration, Layout, PilotState, Plan
 from bnn_equiv.estimators.process import (
     MOST_SAMPLES,
     Process,
@@ -172,16 +172,10 @@ class GaussianProcess(Estimator):
         spare = None if isinstance(posterior, Collapsed) else Collapsed.build(posterior.model, data)
         return [Partial(path.read), Partial(_read, centre, spare)]
 
-    def calibrate(
-        self,
-        sampler: Sampler,
-        source: DatasetStream,
-        layout: Layout,
-        tuned: Mapping[Stage, Tuned],
-        allowance: float,
-    ) -> Calibration:
+    def calibrate(self, sampler: Sampler, pilot: PilotState) -> Calibration:
         """Besides the coefficients, it shares the work between chains and input sets as Neyman's
         allocation would."""
+        source, layout, tuned, *_ = pilot
         (tuning, trial), set_cost = tuned[NETWORK], _input_set_operations(sampler.costs)
         indices = np.arange(int(np.clip(2e9 / set_cost, 24, 128)))
         wanted = dict.fromkeys([NETWORK, *layout.nodes], (indices, 1))

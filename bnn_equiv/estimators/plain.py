@@ -3,7 +3,6 @@
 Each is a preset: it takes the errors from `errors`, and the free entropy from `path` or `evidence`.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,11 +12,11 @@ from jax.tree_util import Partial
 from bnn_equiv.config.errors import refuse
 from bnn_equiv.estimators import errors, evidence, path
 from bnn_equiv.estimators.estimator import MAIN, ChainOutputs, Estimator, Roles
-from bnn_equiv.estimators.plan import Calibration, Layout, Tuned
+from bnn_equiv.estimators.plan import Calibration, Layout, PilotState
 from bnn_equiv.estimators.reduction import with_gaps
 from bnn_equiv.execution.sampler import ChainJob, Sampler
 from bnn_equiv.posteriors.posterior import Posterior
-from bnn_equiv.problems.cases import DatasetStream, Stage
+from bnn_equiv.problems.cases import Stage
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.columns import Columns
 from bnn_equiv.sampling.schedule import Schedule, Tuning
@@ -34,15 +33,9 @@ class Plain(Estimator):
             return []
         return [Partial(errors.read_at_ends, errors.Guide.build(posterior.model, posterior.data))]
 
-    def calibrate(
-        self,
-        sampler: Sampler,
-        source: DatasetStream,
-        layout: Layout,
-        tuned: Mapping[Stage, Tuned],
-        allowance: float,
-    ) -> Calibration:
+    def calibrate(self, sampler: Sampler, pilot: PilotState) -> Calibration:
         """The errors' coefficients are fitted on further chains, like those of the run."""
+        source, layout, tuned, allowance, _ = pilot
         fewest, jobs = path.DATASETS_PER_COEFFICIENT * errors.CONTROLS, {}
         for stage in layout.ends:
             tuning = tuned[stage].tuning

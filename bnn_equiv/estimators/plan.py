@@ -8,7 +8,7 @@ import numpy as np
 
 from bnn_equiv.config.resolve import json_data
 from bnn_equiv.diagnostics.findings import Finding
-from bnn_equiv.problems.cases import NETWORK, Stage
+from bnn_equiv.problems.cases import NETWORK, DatasetStream, Stage
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.sampling.schedule import Tuning
 from bnn_equiv.sampling.summary import Replicas
@@ -43,16 +43,12 @@ class Layout(NamedTuple):
     """The strata of the path: before, between and after the nodes."""
     noises: tuple[Stage, ...] = ()
     """The strata of the I-MMSE integral, in which the GLM's noise falls from infinity to Δ."""
-    partial: tuple[Stage, ...] = ()
-    """The stages at which the student is shown only some of the samples."""
-    elsewhere: tuple[Stage, ...] = ()
-    """The stages whose chains sample another model than the student."""
+    further: tuple[Stage, ...] = ()
+    """An estimator's own stages, such as those that show the student only some of the samples."""
     sizes: tuple[int, ...] = ()
     """The numbers of samples along the learning curve, if there is one. The last is n."""
     starts: tuple[str, ...] = ()
     """If there are any, the chains set out from these, and are neither annealed nor tempered."""
-    aim: Aim | None = None
-    """The pilot is told this, if the run has a target."""
     network: Stage | None = NETWORK
     """The stage at t = 0, unless the network needs no chains."""
 
@@ -62,7 +58,7 @@ class Layout(NamedTuple):
 
     @property
     def stages(self) -> list[Stage]:
-        return [*self.ends, *self.nodes, *self.path, *self.noises, *self.partial, *self.elsewhere]
+        return [*self.ends, *self.nodes, *self.path, *self.noises, *self.further]
 
     def checked(self, indices: np.ndarray) -> np.ndarray:
         """Say which datasets also get chains from the prior, and the nodes that are only checks."""
@@ -82,6 +78,19 @@ class Tuned(NamedTuple):
 
     tuning: Tuning
     trial: Replicas
+
+
+class PilotState(NamedTuple):
+    """What the pilot hands to an estimator, once it has tuned the chains."""
+
+    source: DatasetStream
+    """The pilot's own datasets."""
+    layout: Layout
+    tuned: Mapping[Stage, Tuned]
+    allowance: float
+    """About the most operations that the fits may take."""
+    aim: Aim | None
+    """None if the run has no target."""
 
 
 class Calibration(NamedTuple):

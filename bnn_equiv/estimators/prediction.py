@@ -29,7 +29,7 @@ from bnn_equiv.execution.hardware import Hardware
 from bnn_equiv.execution.resources import Batching
 from bnn_equiv.model.channels import BLUR_NODES
 from bnn_equiv.model.layers import layer_name
-from bnn_equiv.model.network import Model
+from bnn_equiv.model.network import Model, Weights
 from bnn_equiv.numerics.host import host_device
 from bnn_equiv.numerics.programs import Call
 from bnn_equiv.records.averaging import Z_95, Estimate, average, widened, with_unseen
@@ -42,47 +42,31 @@ BATCHES = 8
 _ADDS: tuple[Any, ...] = np.add, np.add, np.add, np.logaddexp
 """These add up each of the `Tallies`."""
 
+Networks = dict[str, Any]
+"""Some draws at the prior's scale, along the first axis. Besides the layers and any biases:
 
-class Networks(NamedTuple):
-    """Some draws at the prior's scale, along the first axis."""
+    a_mean            E[a | W, data] with the identity readout, where it is less noisy; else a
+    output_bias_mean  the same for any bias of the output
+    v, b              only if the student is the GLM, which then makes the predictions
+    noise             only if it is sampled
+"""
 
-    W: np.ndarray
-    a: np.ndarray
-    a_mean: np.ndarray
-    """E[a | W, data] with the identity readout, where it gives a less noisy prediction. Else a."""
-    deeper: tuple[np.ndarray, ...] = ()
-    """The hidden layers after W."""
-    v: np.ndarray | None = None
-    """Present if the student is the GLM, which then makes the predictions."""
-    b: np.ndarray | None = None
-    """Present with v if the GLM learns an intercept."""
-    biases: tuple[np.ndarray, ...] = ()
-    """Those of each hidden layer and then the output's, if the network has any."""
-    output_bias_mean: np.ndarray | None = None
-    """It is to the output's bias what `a_mean` is to a."""
-    noise: np.ndarray | None = None
-    """Present if it is sampled."""
 
-    @classmethod
-    def from_weights(cls, weights: Any, smooth: Any = None, *, of_glm: bool) -> "Networks":
-        """`smooth` has the last layer at its conditional mean."""
-        (W, *deeper, a), smooth = weights.layers, smooth or weights
-        v, b = (weights.v, weights.b) if of_glm else (None, None)
-        return cls(W, a, smooth.a, tuple(deeper), v, b, weights.biases, *smooth.biases[-1:])
+def named_weights(weights: Weights, smooth: Weights | None = None, *, of_glm: bool) -> Networks:
+    """`smooth` has the last layer at its conditional mean."""
+    (*hidden, a), smooth = weights.layers, smooth or weights
+    named: Networks = {layer_name(k): W for k, W in enumerate(hidden)}
+    named |= zip(bias_names(len(weights.layers)), weights.biases, strict=False)
+    named |= {"a": a, "a_mean": smooth.a}
+    named |= {"output_bias_mean": smooth.biases[-1]} if smooth.biases else {}
+    named |= {"v": weights.v, "b": weights.b} if of_glm else {}
+    return {name: x for name, x in named.items() if x is not None}
 
-    @classmethod
-    def of(cls, named: Mapping[str, np.ndarray]) -> "Networks":
-        names = takewhile(named.__contains__, map(layer_name, count(1)))
-        deeper = tuple(named[name] for name in names)
-        biases = tuple(named[name] for name in bias_names(len(deeper) + 2) if name in named)
-        v, b, mean, noise = map(named.get, ("v", "b", "output_bias_mean", "noise"))
-        return cls(named["W"], named["a"], named["a_mean"], deeper, v, b, biases, mean, noise)
 
-    def named(self) -> dict[str, Any]:
-        hidden = {layer_name(k): W for k, W in enumerate((self.W, *self.deeper))}
-        biases = dict(zip(bias_names(len(hidden) + 1), self.biases, strict=False))
-        rest = {k: getattr(self, k) for k in ("a", "a_mean", "output_bias_mean", "v", "b", "noise")}
-        return hidden | biases | {name: x for name, x in rest.items() if x is not None}
+def networks_in(statistics: Mapping[str, Any]) -> Networks:
+    hidden = [*takewhile(statistics.__contains__, map(layer_name, count()))]
+    rest = *bias_names(len(hidden) + 1), "a", "a_mean", "output_bias_mean", "v", "b", "noise"
+    return {name: statistics[name] for name in (*hidden, *rest) if name in statistics}
 
 
 class Predictions(NamedTuple):
@@ -131,7 +115,7 @@ class AtRows:
 
     def __call__(self, networks: Networks) -> list[np.ndarray]:
         """Give each output, with the shape (draw, row)."""
-        shared, draws = (self._function, self._model, networks), len(networks.W)
+        shared, draws = (self._function, self._model, networks), len(networks["W"])
         if draws not in self._executors:
             self._executors[draws] = self._compiled(shared, draws)
         executor = self._executors[draws]
@@ -247,25 +231,25 @@ def log_density(model: Model, y: Array, s: Array, *, of_glm: bool) -> Array:
     return model.likelihood.blurred_log_density(y, s, jnp.full_like(s, blur))
 
 
-def preoutputs(model: Model, draw: Any, X: Array) -> tuple[Array, Array]:
+def preoutputs(model: Model, draw: Networks, X: Array) -> tuple[Array, Array]:
     """Give one draw's s, and the same with the last layer at its conditional mean. That of a GLM
     lacks its own noise."""
-    if draw.v is not None:
-        v = draw.v if draw.b is None else jnp.append(draw.v, draw.b)
+    if "v" in draw:
+        v = jnp.append(draw["v"], draw["b"]) if "b" in draw else draw["v"]
         return (model.glm.design(X) @ v + model.glm.offset,) * 2
     *layers, last = model.network.layers
-    *biases, bias = draw.biases or (None,) * (len(layers) + 1)
-    each = zip(layers, (draw.W, *draw.deeper), biases, strict=True)
-    features = model.features(tuple(layer.join(W, x) for layer, W, x in each), X)
-    a, a_mean = last.join(draw.a, bias), last.join(draw.a_mean, draw.output_bias_mean)
+    *biases, bias = map(draw.get, bias_names(len(layers) + 1))
+    hidden = tuple(x.join(draw[layer_name(k)], biases[k]) for k, x in enumerate(layers))
+    features, a = model.features(hidden, X), last.join(draw["a"], bias)
+    a_mean = last.join(draw["a_mean"], draw.get("output_bias_mean"))
     return features @ a, features @ a_mean
 
 
-def _moments(model: Model, draw: Any, X: Array, y: Array | None = None) -> tuple[Array, ...]:
+def _moments(model: Model, draw: Networks, X: Array, y: Array | None = None) -> tuple[Array, ...]:
     """For each row, give a draw's prediction and the mean square of a label's distance from it.
     With labels, also give the terms of the last two `Tallies`."""
-    (s, smooth_s), of_glm = preoutputs(model, draw, X), draw.v is not None
-    model = model if draw.noise is None else model.with_noise(draw.noise)
+    (s, smooth_s), of_glm = preoutputs(model, draw, X), "v" in draw
+    model = model.with_noise(draw["noise"]) if "noise" in draw else model
     law = model.likelihood
     mean, variance = law.blurred_moments(s, model.epsilon) if of_glm else law.moments(s)
     centre = mean if of_glm else model.moments(smooth_s)[0]

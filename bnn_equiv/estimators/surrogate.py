@@ -33,7 +33,7 @@ from bnn_equiv.estimators import surrogate_teachers as teachers
 from bnn_equiv.estimators.estimator import MAIN, PRIOR, ChainOutputs, Copies, Estimator, Roles
 from bnn_equiv.estimators.evidence import FORWARD, REVERSE, Bracket, label_noise, log_weights
 from bnn_equiv.estimators.plain import General
-from bnn_equiv.estimators.plan import Calibration, Layout, Plan, Tuned
+from bnn_equiv.estimators.plan import Calibration, Layout, PilotState, Plan, Tuned
 from bnn_equiv.estimators.process import MOST_SAMPLES, prior_of
 from bnn_equiv.estimators.reduction import Load, Paired
 from bnn_equiv.estimators.surrogate_predictor import Predictor, count_nodes, equivalent_noise
@@ -152,7 +152,7 @@ class Surrogate(Estimator):
         partial = [chain_rule(x, n) for x in (*layout.ends, *fixed)]
         partial += [point for end in layout.ends for point in curve(end, n)]
         sizes = curve_sizes(n)
-        return layout._replace(nodes=fixed, path=whole, partial=tuple(partial), sizes=sizes)
+        return layout._replace(nodes=fixed, path=whole, further=tuple(partial), sizes=sizes)
 
     def piloted(self, layout: Layout) -> list[Stage]:
         return layout.ends
@@ -263,16 +263,10 @@ class Surrogate(Estimator):
         read = remainder.reader(model, data, belief, precisions[0], grid)
         return [read, Partial(path.read)] if self.with_path and self.smooth else [read]
 
-    def calibrate(
-        self,
-        sampler: Sampler,
-        source: DatasetStream,
-        layout: Layout,
-        tuned: Mapping[Stage, Tuned],
-        allowance: float,
-    ) -> Calibration:
+    def calibrate(self, sampler: Sampler, pilot: PilotState) -> Calibration:
         """Besides the coefficients, it shares the work between chains and groups of teachers as
         Neyman's allocation would."""
+        source, layout, tuned, allowance, aim = pilot
         n, costs, group_cost = self.problem.n, sampler.costs, self.group_operations(sampler.costs)
         parts = strata(NETWORK, n) if layout.nodes else []
         affordable = min(3e10, allowance) / group_cost / (1 + len(parts) / 3)
@@ -297,7 +291,7 @@ class Surrogate(Estimator):
             """A cap keeps the records many. Nor do they get more than the run's aim needs, if the
             `gap` is given, which leaves half of the variance to the chains."""
             most = min(64, 3 * load.operations / group_cost)
-            if gap and layout.aim and (enough := layout.aim.variance(gap) / 2) > load.variance:
+            if gap and aim and (enough := aim.variance(gap) / 2) > load.variance:
                 most = min(most, math.ceil(sd**2 / enough))
             return Load(sd**2, group_cost).copies_beside(load, most)
 

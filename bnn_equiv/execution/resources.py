@@ -100,14 +100,19 @@ class Batching(NamedTuple):
     """A batch with fewer cases takes about as long."""
 
     @classmethod
-    def on_accelerator(
-        cls, where: hardware.Hardware, room: int, given: int | None, step: float
+    def choose(
+        cls, where: hardware.Hardware, room: int, given: int | None, usual: int, step: float
     ) -> "Batching":
-        """`room` counts the cases that each device holds, the user may have `given` a size, and a
-        `step` of one case takes that many operations."""
-        devices = len(where.devices)
+        """An accelerator takes wide batches. On a CPU each core takes one of the `usual` size.
+
+        `room` counts the cases that each device holds, the user may have `given` a size, and a
+        `step` of one case takes that many operations.
+        """
+        devices, size = len(where.devices), min(given or usual, room)
+        if not where.accelerated:
+            return cls(size * devices, min(max(hardware.cores() // devices, 1), room // size))
         if given:
-            return cls(min(given, room) * devices, 1)
+            return cls(size * devices, 1)
         full = 2 ** round(math.log2(FULL_CARD * where.speed / devices / step) / 2)
         most = int(min(max(full, 2), CASES_A_CARD, room))
         least = min(max(most // 4, 2), most) * devices
@@ -125,7 +130,6 @@ class Batching(NamedTuple):
 def _choose_batching(
     config: SamplingOptions, costs: Costs, needed: int, where: hardware.Hardware, cases: int | None
 ) -> Batching:
-    """An accelerator takes wide batches. On a CPU each core takes a narrow one of its own."""
     usable, devices = int(MEMORY_SHARE * where.memory), len(where.devices)
     if (room := usable // needed) < 1:
         sizes = f"d = {costs.d}, p = {max(costs.widths + costs.teacher_widths)}, n = {costs.n}"
@@ -138,14 +142,11 @@ def _choose_batching(
         raise ConfigError(reason, "d", "p", "n", *given)
     if (config.batch_size or 1) > room:
         raise ConfigError(f"the memory holds at most {room:,} at these sizes", "batch_size")
-    if where.accelerated:
-        return Batching.on_accelerator(where, room, config.batch_size, costs.gradient)
-    cores = max(hardware.cores() // devices, 1)
-    size = config.batch_size or min(costs.natural_batch, room)
-    workers = min(cores, room // size)
-    if cases and not config.batch_size:
-        size = min(size, -(-cases // (cores * devices)))
-    return Batching(size * devices, workers)
+    batching = Batching.choose(where, room, config.batch_size, costs.natural_batch, costs.gradient)
+    if not cases or config.batch_size or where.accelerated:
+        return batching
+    share = -(-cases // (max(hardware.cores() // devices, 1) * devices))
+    return batching._replace(size=min(batching.size, share * devices))
 
 
 class Resources(NamedTuple):

@@ -122,6 +122,8 @@ class Sampler:
         def calls(executor: Executor) -> dict[str, Call]:
             (cases,), prepare = executor.batches(example), type(shared).prepare
             own = {k: row_call(spread, f, shared, cases) for k, f in shared.programs().items()}
+            if not shared.has_chains:
+                return own
             return chain_calls(spread, self.kernel, prepare, self.costs.chains, shared, cases) | own
 
         self.executor = Executor(hardware, batching, calls, gradient, monitor or Monitor())

@@ -95,12 +95,13 @@ class ByVariance(BayesPredictor, Annealing):
 class BySum(BayesPredictor, Exact):
     """Its error and its predictions come from one sum, which stands for two chains that agree."""
 
+    has_chains = False
+
     def reduce(self, outputs: ChainOutputs, sampler: Sampler) -> Columns:
         return {}
 
     def assess(self, outputs: ChainOutputs, sampler: Sampler) -> tuple[pd.DataFrame, np.ndarray]:
-        cases = self.cases(outputs.source, NETWORK, outputs.indices, 0.0)
-        found = sampler.evaluate("sums", {NETWORK: cases})[NETWORK]
+        found = self.sums(outputs, sampler)
         error = {ERROR: errors.from_parts(self.problem.student, found)["error"]}
         predictions = np.stack([found["prediction"]] * 2, axis=1)
         return self.records(outputs, sampler).assign(**error), predictions
@@ -119,7 +120,7 @@ class ByProcess(BayesPredictor, GaussianProcess):
     weighted: Any = True
 
     def layout(self, nodes: int | None) -> Layout:
-        return super().layout(None)._replace(partial=(UNWEIGHTED,))
+        return super().layout(None)._replace(further=(UNWEIGHTED,))
 
     def piloted(self, layout: Layout) -> list[Stage]:
         return layout.ends
@@ -200,7 +201,7 @@ class WithExcess(Mismatch):
     """What its pilot found, unless the run has its plan already."""
 
     def layout(self, nodes: int | None) -> Layout:
-        return super().layout(nodes)._replace(elsewhere=(BAYES,))
+        return super().layout(nodes)._replace(further=(BAYES,))
 
     def piloted(self, layout: Layout) -> list[Stage]:
         return [stage for stage in super().piloted(layout) if stage != BAYES]

@@ -205,17 +205,12 @@ def allocate_training(
     if (room := int(MEMORY_SHARE * memory // needed)) < 1:
         reason = f"one dataset needs about {needed / 1e9:,.1f} GB; choose smaller sizes"
         raise ConfigError(reason, "d", "p", "n", "method")
-    if where.accelerated:
-        if any(isinstance(each, OwnLearner) for each in methods.values()):
-            # It takes one dataset at a time, at an unknown pace, so its rounds stay small.
-            room = min(room, config.batch_size or 32)
-        step = _pass_operations(problem)
-        return where, Batching.on_accelerator(where, room, config.batch_size, step)
+    if where.accelerated and any(isinstance(each, OwnLearner) for each in methods.values()):
+        # It takes one dataset at a time, at an unknown pace, so its rounds stay small.
+        room = min(room, config.batch_size or 32)
     # Small datasets are batched until one pass over them takes about 2·10⁵ operations.
-    usual = np.clip(2e5 / (problem.n * problem.student.unknowns(0)), 4, 64)
-    size = min(config.batch_size or int(usual), room)
-    workers = min(max(hardware.cores() // len(devices), 1), room // size)
-    return where, Batching(size * len(devices), workers)
+    usual = int(np.clip(2e5 / (problem.n * problem.student.unknowns(0)), 4, 64))
+    return where, Batching.choose(where, room, config.batch_size, usual, _pass_operations(problem))
 
 
 class Trainer:

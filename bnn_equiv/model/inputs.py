@@ -28,6 +28,8 @@ class Inputs(PrecisePytree):
     """A cluster's mean is N(0, separation²/d) in each entry, and is drawn anew for each dataset."""
     digests: tuple[tuple[str, tuple[float, ...]], ...] = field(default=(), metadata=STATIC)
     """Of the user's tables, by option."""
+    notes: tuple[str, ...] = field(default=(), metadata=STATIC)
+    """What the user should know of how a table was read."""
 
     @property
     def standard(self) -> bool:

@@ -296,6 +296,10 @@ class Layer(PrecisePytree):
         """Its inverse."""
         return self.prior.coordinates(weights)
 
+    def with_sds(self, scale: Scalar, bias_sd: Scalar) -> "Layer":
+        """With these standard deviations of its weights and of any biases that it has."""
+        return ScaledLayer(self.shape, self.prior, scale)
+
     def scaled(self, weights: Array) -> Array:
         return weights * (jnp.expand_dims(self.scale, 0) if jnp.ndim(self.scale) else self.scale)
 
@@ -314,6 +318,9 @@ class BiasedLayer(ScaledLayer):
     @property
     def fan_in(self) -> int:
         return self.shape[-1] - 1
+
+    def with_sds(self, scale: Scalar, bias_sd: Scalar) -> Layer:
+        return BiasedLayer(self.shape, self.prior, scale, bias_sd)
 
     def split(self, coordinates: Array) -> tuple[Array, Array]:
         return self.prior.weights(coordinates[..., :-1]), self.bias_sd * coordinates[..., -1]

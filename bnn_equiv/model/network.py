@@ -39,7 +39,6 @@ from bnn_equiv.model.layers import (
     Layer,
     Mixture,
     Prior,
-    ScaledLayer,
     WeightLaw,
     fixed_layer,
     get_weight_law,
@@ -112,16 +111,6 @@ class Network(PrecisePytree):
     """The last layer is gaussian and learnt, or else fixed: ones, signs or known."""
     activation: Activation = field(metadata=STATIC)
     gain: Scalar
-
-    def with_scales(self, scales: Iterable[Scalar]) -> Self:
-        """With these standard deviations of the weights, one for each layer."""
-        layers = (
-            replace(x, scale=sd)
-            if isinstance(x, ScaledLayer)
-            else ScaledLayer(x.shape, x.prior, sd)
-            for x, sd in zip(self.layers, scales, strict=True)
-        )
-        return replace(self, layers=tuple(layers))
 
     @property
     def hidden_shapes(self) -> tuple[Shape, ...]:

@@ -12,7 +12,7 @@ from bnn_equiv.config.options import MAX_STEPS
 from bnn_equiv.config.sampling import CompareConfig
 from bnn_equiv.diagnostics import biases, checks
 from bnn_equiv.estimators.estimator import Estimator
-from bnn_equiv.estimators.plan import Aim, Plan, Tuned
+from bnn_equiv.estimators.plan import Aim, PilotState, Plan, Tuned
 from bnn_equiv.execution.resources import choose_sampler
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.pilot.trials import FIRST_WORK, Pilot, Trials
@@ -60,7 +60,7 @@ def make_plan(
         tuning = estimator.borrow(layout, stage, tunings)
         tunings[stage] = replace(tuning, draws=config.draws or tuning.draws)
     allowance = 0.0 if pilot.hurried else pilot.share / 2
-    calibration = estimator.calibrate(sampler, source, layout._replace(aim=aim), tuned, allowance)
+    calibration = estimator.calibrate(sampler, PilotState(source, layout, tuned, allowance, aim))
     if calibration.outdone and may_switch:
         raise OutdoneError
     plan = Plan(

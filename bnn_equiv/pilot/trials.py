@@ -153,7 +153,7 @@ class Pilot:
                     if not self.hurried:  # The least pilot and round are some eight such trials.
                         monitor.foresee(FIRST_WORK, 8 * sampler.seconds_for(jobs.values()))
                     self.hurried = True
-            outcomes, waiting, trials = sampler.sample(jobs) if jobs else {}, list(trials), {}
+            outcomes, waiting, trials = sampler.sample(jobs), list(trials), {}
             for key in waiting:
                 try:
                     trials[key] = tuners[key].send(outcomes.get(key))

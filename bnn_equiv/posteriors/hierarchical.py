@@ -23,7 +23,6 @@ from jax import Array
 
 from bnn_equiv.config.model import AUTO
 from bnn_equiv.config.sample import OwnDataOptions
-from bnn_equiv.model.layers import BiasedLayer
 from bnn_equiv.model.network import Model, Weights
 from bnn_equiv.numerics.arrays import STATIC, Scalar
 from bnn_equiv.numerics.linalg import add_to_diagonal, whitener
@@ -104,12 +103,9 @@ class Hierarchical(Posterior):
     def given(self, z: Array) -> Posterior:
         """Give the plain posterior at these variances."""
         sds, data = self.sds(z), self.data
-        layers = self.model.network.with_scales([sds.inputs, *sds.later]).layers
+        each = zip(self.model.network.layers, [sds.inputs, *sds.later], sds.biases, strict=True)
         model = replace(self.model, t=0.0).with_noise(sds.noise**2)
-        model = model.with_layers(
-            replace(x, bias_sd=sd) if isinstance(x, BiasedLayer) else x
-            for x, sd in zip(layers, sds.biases, strict=True)
-        )
+        model = model.with_layers(layer.with_sds(sd, bias_sd) for layer, sd, bias_sd in each)
         if not self.collapsed:
             return BlockedJoint(model, data, self.block)
         if len(data.y) > model.p:

@@ -5,7 +5,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -152,25 +151,6 @@ class Posterior(PrecisePytree, ABC):
         )
 
 
-class Blocks(NamedTuple):
-    """A position, cut up for Metropolis within Gibbs."""
-
-    groups: tuple[Array, ...]
-    """Each has one row a block."""
-    own: Array
-    """One entry for each sample μ, which enters s_μ alone."""
-
-
-class Sum(NamedTuple):
-    """ℓ = Σ_μ ℓ_μ(s_μ), where s is a sum of one term for each block."""
-
-    terms: Callable[[tuple[Array, ...]], Array]
-    """From the groups to each block's term of s, of shape (blocks, n)."""
-    own_scale: Array
-    pointwise: Callable[[Array], Array]
-    """s ↦ (ℓ_μ(s_μ))."""
-
-
 class Joint(Posterior):
     """Its position is every learnt weight."""
 
@@ -218,34 +198,3 @@ class Joint(Posterior):
         fits = power * model.log_likelihood(jnp.broadcast_to(y, nodes.shape), nodes)
         force = jnp.sum(jax.nn.softmax(fits - z**2 / 2, axis=0) * z, axis=0) / width
         return power * model.log_likelihood(y, s).sum(), pull_back(model.shown(force))[0]
-
-    def cut(self, q: Array) -> Blocks:
-        """With one hidden layer: a block is a unit with its weight in a, or an entry of v, or the
-        output's bias."""
-        (W, a), v, xi, *_ = self.unpack(q)
-        units = jnp.column_stack([W, a[: len(W)]]) if self.model.learns_last_layer else W
-        return Blocks((units, jnp.append(v, a[len(W) :])[:, None]), xi)
-
-    def join(self, blocks: Blocks) -> Array:
-        return self.pack(self._weights(blocks.groups)._replace(xi=blocks.own))
-
-    def as_sum(self) -> Sum:
-        model, (X, y, _) = self.model, self.data
-
-        def terms(groups: tuple[Array, ...]) -> Array:
-            (W, a), v, *_ = self._weights(groups)
-            units = jnp.sqrt(1 - model.t) * a[:, None] * model.features((W,), X).T
-            glm = jnp.sqrt(model.t) * v[:, None] * model.glm.design(X).T
-            return jnp.concatenate([units[: len(W)], glm, units[len(W) :]])
-
-        def pointwise(s: Array) -> Array:
-            return model.log_likelihood(y, s + jnp.sqrt(model.t) * model.glm.offset)
-
-        return Sum(terms, jnp.sqrt(model.t * model.epsilon), pointwise)
-
-    def _weights(self, groups: tuple[Array, ...]) -> Weights:
-        model, units = self.model, groups[0]
-        v, bias = jnp.split(groups[1][:, 0], model.glm_shape)
-        if model.learns_last_layer:
-            return Weights((units[:, :-1], jnp.append(units[:, -1], bias)), v, v[:0])
-        return Weights((units, jnp.asarray(model.fixed_layer, units.dtype)), v, v[:0])

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -28,12 +28,6 @@ from bnn_equiv.problems.problem import Problem
 Sizable = TypeVar("Sizable", bound=ModelOptions)
 
 
-class LoadedLaw(NamedTuple):
-    law: Inputs
-    notes: tuple[str, ...] = ()
-    """What the user should know of how a table was read."""
-
-
 def problem(**options: Any) -> Problem:
     """The work of `bnn_equiv.problem`, which documents the options."""
     for name in options.keys() & Options.by_name():
@@ -48,13 +42,14 @@ def sized(config: Sizable) -> Sizable:
     """With d taken from a table, if it was left to one."""
     if not config.awaits_d:
         return config
-    law = _read(config, None).law
+    law = _read(config, None)
     d = (law.root if law.rows is None else law.rows).shape[-1]
     return config.model_copy(update={"d": d}).completed()
 
 
-def load_law(config: ModelOptions) -> LoadedLaw:
-    law, notes = _read(config, config.d)
+def load_law(config: ModelOptions) -> Inputs:
+    law = _read(config, config.d)
+    notes = law.notes
     if config.input_kind == "mixture":
         law = replace(law, components=config.components, separation=config.separation)
     if law.digests and not 0.1 <= (mean_square := law.mean_square(config.d)) <= 10:
@@ -62,7 +57,7 @@ def load_law(config: ModelOptions) -> LoadedLaw:
             f"The inputs have a mean square of {mean_square:.3g}, and are used as they are. The "
             "weights' prior suits about 1.",
         )
-    return LoadedLaw(replace(law, kind=config.input_kind), notes)
+    return replace(law, kind=config.input_kind, notes=notes)
 
 
 def build_problem(
@@ -72,7 +67,7 @@ def build_problem(
     get_channel: Callable[..., Channel] = get_channel,
 ) -> Problem:
     """For a config that is `sized`. Each model stands at the t of its kind."""
-    law = load_law(config).law
+    law = load_law(config)
 
     def model(options: ModelOptions, kind: str) -> Model:
         made = Model.from_config(options, get_activation, get_channel, law.mean_square(config.d))
@@ -145,13 +140,13 @@ def check_zero_rows(model: Model, rows: np.ndarray, option: str) -> None:
             )
 
 
-def _read(config: ModelOptions, d: int | None) -> LoadedLaw:
+def _read(config: ModelOptions, d: int | None) -> Inputs:
     if config.exponent is not None:
         spectrum = np.arange(1.0, config.d + 1) ** -config.exponent
-        return LoadedLaw(Inputs(root=np.sqrt(spectrum / spectrum.mean())))
+        return Inputs(root=np.sqrt(spectrum / spectrum.mean()))
     option = "inputs" if config.input_kind == "rows" else "covariance"
     if (source := getattr(config, option)) is None:
-        return LoadedLaw(Inputs())
+        return Inputs()
     if isinstance(source, str) and (file := Path(source).expanduser()).is_file():
         state = file.stat()
         return _read_table(option, source, d, (file.resolve(), state.st_ctime_ns, state.st_size))
@@ -159,12 +154,12 @@ def _read(config: ModelOptions, d: int | None) -> LoadedLaw:
 
 
 @lru_cache(maxsize=4)
-def _read_table(option: str, source: Any, d: int | None, version: object = None) -> LoadedLaw:
+def _read_table(option: str, source: Any, d: int | None, version: object = None) -> Inputs:
     """A sweep asks for one file at every point, so each `version` of it is read once."""
     if option == "covariance":
         given, root = read_covariance(source, d)
-        return LoadedLaw(Inputs(root=root, digests=((option, tuple(digest(given))),)))
+        return Inputs(root=root, digests=((option, tuple(digest(given))),))
     rows, notes = read_rows(source)
     if d not in (None, rows.shape[1]):
         raise ConfigError(f"the rows have {rows.shape[1]} entries; leave d out", "inputs", "d")
-    return LoadedLaw(Inputs(rows=rows, digests=((option, tuple(digest(rows))),)), tuple(notes))
+    return Inputs(rows=rows, digests=((option, tuple(digest(rows))),), notes=tuple(notes))

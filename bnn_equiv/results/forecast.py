@@ -18,7 +18,7 @@ from bnn_equiv.config.resolve import resolve
 from bnn_equiv.data.read import Table, read_inputs
 from bnn_equiv.data.units import Units, check_table
 from bnn_equiv.diagnostics.findings import Finding, alarm
-from bnn_equiv.estimators.prediction import Networks, Predictions, Predictive, Scores, Tallies
+from bnn_equiv.estimators.prediction import Predictions, Predictive, Scores, Tallies, networks_in
 from bnn_equiv.model.network import Model
 from bnn_equiv.results.result import Result, same_values
 
@@ -103,7 +103,7 @@ def forecast_from(result: Result, inputs: Any, **own: Any) -> Forecast:
     for draw in np.unique(weights["draw"]):
         rows = weights["draw"] == draw
         chosen = {str(name): each[rows].astype(float) for name, each in weights.items()}
-        predictor.add(Networks.of(chosen), weights["chain"][rows])
+        predictor.add(networks_in(chosen), weights["chain"][rows])
     return Forecast(model, units, queries, predictor.result(), predictor.tallies())
 
 

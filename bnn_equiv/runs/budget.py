@@ -248,5 +248,5 @@ def gather(
             pace = (time.monotonic() - started) / size
         records = pd.concat([records.iloc[:first], fresh]) if done else fresh
         records = records.iloc[: budget.enough(records, at_least=done + 1)]
-        run.checkpointer.settle(records=partial(records_to_data, records))
+        run.settle(records=partial(records_to_data, records))
     return records

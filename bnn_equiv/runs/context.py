@@ -29,106 +29,6 @@ CHECKPOINT_SECONDS = 30.0
 WORTH_SAVING_SECONDS = 300.0
 """An accelerator makes megabytes of chains a second, so a routine checkpoint has its journal only
 if the step has taken this long."""
-
-
-class Checkpointer:
-    """A run is a fixed sequence of steps, and resuming walks through it again. A step that was
-    finished finds its outcome in `state`, and the one under way finds its batches in `journal`.
-
-    `state` holds JSON data and arrays, or a function that gives them when they are written. That
-    happens only while an executor is waited for, so no step is ever caught half way.
-    """
-
-    def __init__(self, config: Options, identity: Identity, clock: Clock) -> None:
-        self._config, self._identity, self._clock = config, identity, clock
-        self._folder = None if config.out is None else Path(config.out).expanduser()
-        self._every = getattr(config, "checkpoint_every", None) or CHECKPOINT_SECONDS
-        self._written, self._warned = time.monotonic(), False
-        self.state: migrations.State = {"stamp": migrations.STAMP}
-        stored = self._stored()
-        self.resumed = stored is not None
-        if stored:
-            self.state, clock.earlier_s = migrations.migrated(stored.state), stored.run_s
-        self.journal: dict[str, Any] = self.state.pop("journal", {})
-        self.accelerated = False
-        self._step_began = -math.inf if self.journal else time.monotonic()
-
-    def _stored(self) -> checkpoint.Checkpoint | None:
-        """With `overwrite`, a run goes on only from a checkpoint that it wrote itself."""
-        if self._folder is None:
-            return None
-        try:
-            stored = checkpoint.read_checkpoint(self._folder)
-        except Damaged:
-            if self._config.overwrite:
-                return None
-            raise
-        if stored is None:
-            return None
-        options = migrations.with_chosen_noise(stored.identity.config, stored.state)
-        differences = self._identity.differences(stored.identity._replace(config=options))
-        if self._config.overwrite:
-            return stored if stored.overwrites and not differences else None
-        if differences:
-            raise another_problem(self._folder, "checkpoint", differences, self._identity)
-        return stored
-
-    def settle(self, **outcomes: Any) -> None:
-        """A step is finished, and its batches are needed no more."""
-        self.state |= outcomes
-        self.journal.clear()
-        self._step_began = time.monotonic()
-
-    def once(self, name: str, step: Callable[[], Any]) -> Any:
-        if name not in self.state:
-            self.settle(**{name: step()})
-        return self.state[name]
-
-    def finish(self, result: Result, *, keep: bool = False) -> Result:
-        """Store the result. With `keep` the checkpoint stays, for a larger budget to go on from."""
-        if self._folder is None:
-            return result
-        try:
-            store(result, self._config)
-        except SaveError:
-            self._write(self._config.overwrite)
-            raise
-        if keep:
-            self._write(overwrites=False)
-        else:
-            (self._folder / checkpoint.CHECKPOINT).unlink(missing_ok=True)
-        return result
-
-    def tick(self) -> None:
-        """Write a checkpoint if one is due, and stop if a signal asks for it."""
-        if self._folder is None:
-            return
-        if signals.pending():
-            # The run may go on, and no later checkpoint of this step may then hold less.
-            self._warned, self._step_began = False, -math.inf
-            self._write(self._config.overwrite)
-            signals.check()
-        elif time.monotonic() - self._written >= self._every:
-            self._write(self._config.overwrite)
-
-    def _write(self, overwrites: bool) -> None:
-        """A failure does not stop the run: the disk may have room again by its end."""
-        assert self._folder is not None
-        state = {name: each() if callable(each) else each for name, each in self.state.items()}
-        cheap = self.accelerated and time.monotonic() - self._step_began < WORTH_SAVING_SECONDS
-        state["journal"] = {} if cheap else dict(self.journal)
-        contents = checkpoint.Checkpoint(self._identity, overwrites, self._clock.run_s(), state)
-        try:
-            checkpoint.write_checkpoint(self._folder, contents)
-            self._warned = False
-        except OSError as error:
-            if not self._warned:
-                cause = f"cannot write a checkpoint in {self._folder}: {error.strerror or error}"
-                tell(f"warning: {cause}. What was stored there before is unharmed.")
-            self._warned = True
-        self._written = time.monotonic()
-
-
 LEEWAY = 1.2
 """A run may take this many times its time limit without saying so."""
 SURPRISE = 2
@@ -145,21 +45,96 @@ class Work(NamedTuple):
 
 
 class Run(Monitor):
-    """One call of a command, which `running` makes. It saves and shows its executors' work."""
+    """One call of a command, which `running` makes. It saves and shows its executors' work.
+
+    A run is a fixed sequence of steps, and resuming walks through it again. A step that was
+    finished finds its outcome in `state`, and the one under way finds its batches in `journal`.
+
+    `state` holds JSON data and arrays, or a function that gives them when they are written. That
+    happens only while an executor is waited for, so no step is ever caught half way.
+    """
 
     def __init__(
         self, config: Options, identity: Identity, clock: Clock, time_limit: float | None = None
     ) -> None:
         self.identity, self.clock, self._config = identity, clock, config
         self.time_limit = time_limit or math.inf
-        self.checkpointer = Checkpointer(config, identity, clock)
-        self.journal = None if config.out is None else self.checkpointer.journal
+
+        self._folder = None if config.out is None else Path(config.out).expanduser()
+        self._every = getattr(config, "checkpoint_every", None) or CHECKPOINT_SECONDS
+        self._written, self._warned, self._accelerated = time.monotonic(), False, False
+        self.state: migrations.State = {"stamp": migrations.STAMP}
+        stored = self._stored()
+        self.resumed = stored is not None
+        if stored:
+            self.state, clock.earlier_s = migrations.migrated(stored.state), stored.run_s
+        self.journal = None if self._folder is None else self.state.pop("journal", {})
+        self._step_began = -math.inf if self.journal else time.monotonic()
+
         self.progress = Progress(quiet=config.quiet)
         self._followers: list[Callable[[float], object]] = []
         self._forecast, self._told_of_float64 = 0, False
 
+    def _stored(self) -> checkpoint.Checkpoint | None:
+        """With `overwrite`, a run goes on only from a checkpoint that it wrote itself."""
+        if self._folder is None:
+            return None
+        try:
+            stored = checkpoint.read_checkpoint(self._folder)
+        except Damaged:
+            if self._config.overwrite:
+                return None
+            raise
+        if stored is None:
+            return None
+        options = migrations.with_chosen_noise(stored.identity.config, stored.state)
+        differences = self.identity.differences(stored.identity._replace(config=options))
+        if self._config.overwrite:
+            return stored if stored.overwrites and not differences else None
+        if differences:
+            raise another_problem(self._folder, "checkpoint", differences, self.identity)
+        return stored
+
+    def settle(self, **outcomes: Any) -> None:
+        """A step is finished, and its batches are needed no more."""
+        self.state |= outcomes
+        if self.journal:
+            self.journal.clear()
+        self._step_began = time.monotonic()
+
+    def once(self, name: str, step: Callable[[], Any]) -> Any:
+        if name not in self.state:
+            self.settle(**{name: step()})
+        return self.state[name]
+
     def poll(self) -> None:
-        self.checkpointer.tick()
+        """Write a checkpoint if one is due, and stop if a signal asks for it."""
+        if self._folder is None:
+            return
+        if signals.pending():
+            # The run may go on, and no later checkpoint of this step may then hold less.
+            self._warned, self._step_began = False, -math.inf
+            self._write(self._config.overwrite)
+            signals.check()
+        elif time.monotonic() - self._written >= self._every:
+            self._write(self._config.overwrite)
+
+    def _write(self, overwrites: bool) -> None:
+        """A failure does not stop the run: the disk may have room again by its end."""
+        assert self._folder is not None
+        state = {name: each() if callable(each) else each for name, each in self.state.items()}
+        cheap = self._accelerated and time.monotonic() - self._step_began < WORTH_SAVING_SECONDS
+        state["journal"] = {} if cheap else dict(self.journal or {})
+        contents = checkpoint.Checkpoint(self.identity, overwrites, self.clock.run_s(), state)
+        try:
+            checkpoint.write_checkpoint(self._folder, contents)
+            self._warned = False
+        except OSError as error:
+            if not self._warned:
+                cause = f"cannot write a checkpoint in {self._folder}: {error.strerror or error}"
+                tell(f"warning: {cause}. What was stored there before is unharmed.")
+            self._warned = True
+        self._written = time.monotonic()
 
     def report_progress(self, fraction: float) -> None:
         for follow in self._followers:
@@ -176,7 +151,7 @@ class Run(Monitor):
 
     def compile(self, *executors: Executor) -> None:
         for executor in (each for each in executors if not each.programs):
-            self.checkpointer.accelerated = executor.hardware.accelerated
+            self._accelerated = executor.hardware.accelerated
             if executor.hardware.slow_in_its_precision and not self._told_of_float64:
                 self._told_of_float64 = True
                 self.progress.warn(
@@ -201,7 +176,7 @@ class Run(Monitor):
             self.progress.show("tuning the chains", f"trial {trials}, {part:.0%} done", left)
 
         with self.following(follow):
-            return self.checkpointer.once(name, pilot)
+            return self.once(name, pilot)
 
     def seconds_left(self) -> float:
         """A run that tunes again after an upgrade is not hurried, as a plan that was cut would
@@ -225,37 +200,37 @@ class Run(Monitor):
     @property
     def records(self) -> pd.DataFrame:
         """The records so far, with those of an earlier run that this one goes on from."""
-        kept = self.checkpointer.state.get("records")
+        kept = self.state.get("records")
         return checkpoint.records_from_data(kept) if kept else pd.DataFrame()
 
     def resume(self, head_start: Work | None = None) -> None:
         """Go on from the folder's result or from `head_start`, unless the checkpoint is as far.
         Work that was cut to a shorter time limit is done again, as its chains would spoil the rest.
         """
-        result, state = self.earlier(), self.checkpointer.state
+        result, state = self.earlier(), self.state
         stored = Work(result.plan, result.records, result.timing["run_s"]) if result else None
         own = state.get("plan") or state.get("bayes plan") or self.inherited
         if cut_to(own) < self.time_limit:
             state.clear()
-            self.checkpointer.settle(stamp=migrations.STAMP)
+            self.settle(stamp=migrations.STAMP)
             self.clock.earlier_s = 0.0
         least = max(self.time_limit, cut_to(own) if "plan" in state else 0)
         for work in (x for x in (stored, head_start) if x and cut_to(x.plan) >= least):
             offered = migrations.state_of(work.plan)
             if work.records.empty and not state.keys() & {"plan", "earlier"}:
                 offered.pop("earlier", None)  # Those plans made another folder's records.
-                self.checkpointer.settle(**migrations.migrated(offered))
+                self.settle(**migrations.migrated(offered))
             elif len(work.records) > len(self.records):
                 state.clear()
                 offered["records"] = checkpoint.records_to_data(work.records)
-                self.checkpointer.settle(**migrations.migrated(offered))
+                self.settle(**migrations.migrated(offered))
                 self.clock.earlier_s = work.run_s
 
     @property
     def inherited(self) -> dict[str, Any]:
         """The last plan of another stamp, if the run has one. Its `datasets` must not be remade,
         and the new records must have the same columns as those."""
-        return self.checkpointer.state.get("earlier", [{"datasets": 0}])[-1]
+        return self.state.get("earlier", [{"datasets": 0}])[-1]
 
     def finish(
         self, findings: Iterable[Finding], device: Any = None, *, keep: bool = False, **parts: Any
@@ -265,7 +240,7 @@ class Run(Monitor):
         libraries = {name: version(name) for name in ("jax", "jaxlib", "numpyro", "numpy", "scipy")}
         versions = {"bnn_equiv": __version__, "python": platform.python_version(), **libraries}
         where, kind = (device.platform, device.device_kind) if device else ("cpu", "cpu")
-        plan = migrations.stamped(parts.pop("plan", {}), self.checkpointer.state)
+        plan = migrations.stamped(parts.pop("plan", {}), self.state)
         findings = [*findings, *map(alarm, migrations.earlier_alarms(plan, parts["records"]))]
         ordered = sorted(findings, key=lambda each: not each.serious)
         result = Result(
@@ -279,7 +254,18 @@ class Run(Monitor):
             fingerprints=self.identity.fingerprints,
             **parts,
         )
-        return self.checkpointer.finish(result, keep=keep)
+        if self._folder is None:
+            return result
+        try:
+            store(result, self._config)
+        except SaveError:
+            self._write(self._config.overwrite)
+            raise
+        if keep:
+            self._write(overwrites=False)
+        else:
+            (self._folder / checkpoint.CHECKPOINT).unlink(missing_ok=True)
+        return result
 
 
 @contextmanager

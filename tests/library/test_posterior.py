@@ -197,8 +197,9 @@ def test_the_density_is_differentiable_in_traced_scales_and_noise(form):
     q = np.random.default_rng(1).normal(size=problem.posterior((x, y), form).size)
 
     def ours(numbers):
-        network = problem.student.network.with_scales(numbers[:2])
-        student = replace(problem.student, network=network).with_noise(numbers[2])
+        pairs = zip(problem.student.network.layers, numbers[:2], strict=True)
+        student = problem.student.with_layers(layer.with_sds(sd, 0) for layer, sd in pairs)
+        student = student.with_noise(numbers[2])
         return replace(problem, student=student).posterior((x, y), form).logdensity(q)
 
     def written_out(numbers):

@@ -41,7 +41,7 @@ def test_a_routine_checkpoint_has_an_accelerators_chains_only_when_much_is_at_st
     with running("compare", config, {}, Clock()) as run:
         run.compile(Mock(hardware=Hardware((card,), "float32"), programs={}))
         now[0] = 1000
-        run.checkpointer.settle(plan={})
+        run.settle(plan={})
         run.journal["batch"], now[0] = {"chains": np.zeros(9)}, 1000 + seconds
         run.poll()
     assert len(read_checkpoint(tmp_path).state["journal"]) == saved
@@ -104,7 +104,7 @@ def test_sample_anneals_in_fewer_rounds_and_predicts_on_the_device(as_accelerato
         return bnn_equiv.sample(**TINY, **options), len(rounds)
 
     def watched(program, networks):
-        kinds.add(isinstance(networks.W, jax.Array))
+        kinds.add(isinstance(networks["W"], jax.Array))
         return moments(program, networks)
 
     monkeypatch.setattr(Sampler, "sample", lambda *given: rounds.append(1) or sample(*given))

@@ -20,7 +20,7 @@ from bnn_equiv.execution.executor import Executor
 from bnn_equiv.execution.hardware import Hardware
 from bnn_equiv.execution.sampler import Sampler
 from bnn_equiv.results.checkpoint import read_checkpoint
-from bnn_equiv.runs.context import Checkpointer, running
+from bnn_equiv.runs.context import Run, running
 from bnn_equiv.runs.progress import Clock
 from bnn_equiv.sampling import driver
 from tests.helpers import ROOT, STORED, TINY
@@ -215,14 +215,14 @@ def test_a_users_handler_is_called_once_the_work_is_saved_and_decides_what_follo
 @pytest.mark.thorough
 @pytest.mark.exhaustive
 def test_a_checkpoint_at_d_128_stays_under_10_megabytes(tmp_path, monkeypatch):
-    settle, sizes = Checkpointer.settle, []
+    settle, sizes = Run.settle, []
 
-    def at_its_fullest(checkpointer, **outcomes):
-        checkpointer._write(overwrites=False)
+    def at_its_fullest(run, **outcomes):
+        run._write(overwrites=False)
         sizes.append((tmp_path / "checkpoint.npz").stat().st_size)
-        settle(checkpointer, **outcomes)
+        settle(run, **outcomes)
 
-    monkeypatch.setattr(Checkpointer, "settle", at_its_fullest)
+    monkeypatch.setattr(Run, "settle", at_its_fullest)
     compare(d=128, datasets=2, out=tmp_path, quiet=True)
     assert 1e6 < max(sizes) < 1e7
 

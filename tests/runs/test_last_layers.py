@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import bnn_equiv
+from bnn_equiv.sampling.blocks import groups_of, terms_of
 from tests import oracles
 from tests.helpers import TINY, make_model, thorough
 from tests.oracles import assert_agrees
@@ -40,7 +41,8 @@ def test_every_form_of_the_posterior_and_numpyro_use_the_layer(name):
         joint, collapsed = (problem.posterior(data, form) for form in ("joint", "collapsed"))
         for each in joint, collapsed:
             assert each.log_likelihood(each.position(teacher)) == pytest.approx(expected)
-        terms = joint.as_sum().terms(joint.cut(joint.position(teacher)).groups)
+        groups = groups_of(joint.model, joint.unpack(joint.position(teacher)))
+        terms = terms_of(joint.model, groups, data.X)
         assert np.asarray(terms.sum(axis=0)) == pytest.approx(s)
         options = {"p": 3, "activation": "relu", "second_layer": name}
         density = log_density(bnn_equiv.numpyro_model, (X * 2**0.5, y), options, {"W": W})[0]

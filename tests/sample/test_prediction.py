@@ -6,11 +6,15 @@ import pytest
 from scipy import signal
 
 from bnn_equiv.commands.sample.annealing import Annealed
-from bnn_equiv.estimators.prediction import Networks, Predictive
+from bnn_equiv.estimators.prediction import Predictive
 from bnn_equiv.execution import executor
 from tests.helpers import make_model
 
 ROWS, CHAINS = 1500, 8
+
+
+def networks(W, a):
+    return {"W": W, "a": a, "a_mean": a}
 
 
 @pytest.mark.parametrize(("tau", "draws"), [(1, 32), (5, 160), (5, 50)])
@@ -20,7 +24,7 @@ def test_the_standard_error_matches_the_scatter_of_correlated_chains(tau, draws)
     series = signal.lfilter([1], [1, -decay], rng.normal(size=(50 + draws, CHAINS, 1, ROWS)), 0)
     predictor = Predictive(make_model(d=ROWS, p=1, activation="linear"), np.eye(ROWS), CHAINS)
     for W in series[50:]:
-        predictor.add(Networks(W, *np.ones((2, CHAINS, 1))), np.arange(CHAINS))
+        predictor.add(networks(W, np.ones((CHAINS, 1))), np.arange(CHAINS))
     found = predictor.result()
     # The left side has a relative standard error of 1/√(2 ROWS).
     ratio = np.sqrt(np.mean(found.mean**2) / np.mean(found.se**2))
@@ -48,7 +52,7 @@ def test_predictions_get_the_compilers_options_and_smaller_batches_if_memory_run
     monkeypatch.setattr(jax.stages.Lowered, "compile", cramped)
     predictor = Predictive(make_model(d=3, p=5), X, 2)
     for _ in range(2):
-        predictor.add(Networks(W, a, a), np.arange(2))
+        predictor.add(networks(W, a), np.arange(2))
     assert given == [options] * 3, "for batches of 101, 50 and 25 rows"
     known = np.einsum("kp,kpn->kn", a, np.tanh(W @ X.T)) / np.sqrt(5)
     np.testing.assert_allclose(predictor.by_chain(), known, rtol=1e-12)
@@ -75,7 +79,7 @@ def test_chains_in_modes_of_their_own_give_the_error_of_their_spread_after_the_w
     modes, model = rng.normal(size=(CHAINS, 1, 3)), make_model(d=3, p=1, activation="linear")
     predictor = Predictive(model, np.eye(3), CHAINS, apart=True)
     for draw in range(40):
-        predictor.add(Networks(modes + 9 * (draw < 16), ones, ones), np.arange(CHAINS))
+        predictor.add(networks(modes + 9 * (draw < 16), ones), np.arange(CHAINS))
     found, each = predictor.result(first=16), modes[:, 0]
     assert found.mean == pytest.approx(each.mean(axis=0))
     assert found.se == pytest.approx(each.std(axis=0, ddof=1) / np.sqrt(CHAINS))

@@ -8,7 +8,7 @@ from scipy import stats
 
 from bnn_equiv.data.read import read_training
 from bnn_equiv.data.units import Units
-from bnn_equiv.estimators.prediction import Networks, Predictive, Scores
+from bnn_equiv.estimators.prediction import Predictive, Scores
 from bnn_equiv.model.channels import get_channel
 from bnn_equiv.records.averaging import Estimate
 from tests.helpers import make_model
@@ -25,7 +25,8 @@ def scores_of(rng, draws, labels=LABELS, of_glm=False, model=None, means=MEANS):
     predictor, ones = Predictive(model, np.eye(3), CHAINS, labels), np.ones((CHAINS, 1))
     for _ in range(draws):
         s = means + rng.normal(size=(CHAINS, 1)) / 2
-        networks = Networks(s[:, None], ones, ones, v=s / model.rho if of_glm else None)
+        networks = {"W": s[:, None], "a": ones, "a_mean": ones}
+        networks |= {"v": s / model.rho} if of_glm else {}
         predictor.add(networks, np.arange(CHAINS))
     return Scores.of(model, predictor.result(), predictor.tallies(), labels, 2.0)
 

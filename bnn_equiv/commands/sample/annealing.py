@@ -15,7 +15,7 @@ from bnn_equiv.pilot.tuner import MOST_PASS_STEPS, Tuner
 from bnn_equiv.problems.cases import DatasetStream, Stage
 from bnn_equiv.records.averaging import Estimate, average
 from bnn_equiv.runs.budget import DEFAULT_SECONDS
-from bnn_equiv.runs.context import Checkpointer
+from bnn_equiv.runs.context import Run
 from bnn_equiv.sampling.schedule import Schedule, Temperatures, Tuning
 
 FORWARD = Stage("network", "fixed", 10, 0.0, 0.0)
@@ -82,7 +82,7 @@ class Annealer:
     sampler: Sampler
     config: SamplingOptions
     stage: Stage
-    checkpointer: Checkpointer
+    context: Run
     go_on: GoOn
     earlier: int = 0
     """A stored result has so many runs, and no fewer are made."""
@@ -99,12 +99,12 @@ class Annealer:
             tuner.pilot.prepare()
             return asdict(tuner.pilot.run({0: tuner.temperatures(variance)})[0])
 
-        return Temperatures.from_dict(self.checkpointer.once(f"{self.stage.name} ladder", find))
+        return Temperatures.from_dict(self.context.once(f"{self.stage.name} ladder", find))
 
     def run_after_trials(self, rows: int, step_size: float, target: float) -> Annealed:
         """Find the temperatures without a pilot. If the trials and FEWEST_RUNS would take too long,
         the last trial's log weights give a bound."""
-        sampler, name, state = self.sampler, f"{self.stage.name} trial", self.checkpointer.state
+        sampler, name, state = self.sampler, f"{self.stage.name} trial", self.context.state
         first = asdict(_first_temperatures(rows, step_size, self.config.rungs))
         sampler.executor.resize(TRIAL_RUNS)
         while True:
@@ -117,7 +117,7 @@ class Annealer:
                 break
             if not timely or sum(ladder.rungs) > MOST_PASS_STEPS:
                 return Annealed(np.array(trial["weights"]), fault="it needs more time than it had")
-            self.checkpointer.settle(**{name: self._trial(ladder, turn)})
+            self.context.settle(**{name: self._trial(ladder, turn)})
         if self.config.rungs:
             work = Schedule(1, 0, 0, forward=ladder), max(self.earlier, FEWEST_RUNS)
             sampler.executor.monitor.foresee("the fewest annealing runs", sampler.seconds([work]))
@@ -160,7 +160,7 @@ class Annealer:
         step, at_least = from_teacher.step_size if from_teacher else 1.0, max(self.earlier, fewest)
         executor.resize(max(executor.batching.size, executor.batching.least))  # Chains need fewer.
         executor.monitor.compile(executor)
-        found = Annealed(*self.checkpointer.state.get(self._name, [np.empty(0)]))
+        found = Annealed(*self.context.state.get(self._name, [np.empty(0)]))
         while checks := self._checks(found.forward, plans, target, at_least):
             indices = np.arange(len(found.forward) // chains, checks[-1] // chains)
             jobs = {
@@ -176,7 +176,7 @@ class Annealer:
             met = (x for x in checks if x >= at_least and _settled(forward[:x], target))
             kept = next(met, len(forward))
             found = Annealed(forward[:kept], reverse[: kept // 2], last[:kept])
-            self.checkpointer.settle(**{self._name: list(found[:3])})
+            self.context.settle(**{self._name: list(found[:3])})
         return found._replace(ladder=ladder)
 
     def _checks(

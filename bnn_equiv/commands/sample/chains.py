@@ -14,7 +14,7 @@ from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.config.sampling import PRIOR
 from bnn_equiv.diagnostics import mixing
 from bnn_equiv.estimators import prediction
-from bnn_equiv.estimators.prediction import AtRows, Networks, Predictions, Predictive, Tallies
+from bnn_equiv.estimators.prediction import AtRows, Predictions, Predictive, Tallies, networks_in
 from bnn_equiv.execution.sampler import ChainJob, ChainStream, Sampler
 from bnn_equiv.problems.cases import NETWORK, DatasetStream
 from bnn_equiv.results.migrations import State
@@ -190,20 +190,20 @@ class Chains:
         return {k: (min if k in least else max)(each[k] for each in found) for k in found[0]}
 
     def _add(self, statistics: Statistics) -> None:
-        networks = Networks.of(statistics)
-        noise = {} if networks.noise is None else {"noise": networks.noise}
-        statistics = {k: x for k, x in statistics.items() if k not in networks.named()} | noise
+        networks = networks_in(statistics)
+        noise = {"noise": networks["noise"]} if "noise" in networks else {}
+        statistics = {k: x for k, x in statistics.items() if k not in networks} | noise
         with self.sampler.executor.hardware.active():
             parts = [networks]
             if self._groups[1:]:
                 parts = [jax.tree.map(itemgetter(each), networks) for each in self._groups]
         for predictor, part in zip(self._predictors, parts, strict=True):
-            predictor.add(part, np.arange(len(part.W)))
+            predictor.add(part, np.arange(len(part["W"])))
         if self._pointwise.wants(self.length):
             self._pointwise.add(self.length, {"s": self._preoutputs(networks)[0]} | noise)
         self._draws.add(self.length, statistics)
         if self._each:
-            self._weights.add(self.length, parts[0].named())
+            self._weights.add(self.length, parts[0])
         self.length += 1
 
     def _settled(self, target: float, growth: float = 1.25) -> bool:

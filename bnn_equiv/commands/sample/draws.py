@@ -16,7 +16,7 @@ from bnn_equiv.config.model import AUTO
 from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.diagnostics.biases import in_overlaps
 from bnn_equiv.diagnostics.mixing import MIN_DRAWS
-from bnn_equiv.estimators.prediction import Networks, log_density
+from bnn_equiv.estimators.prediction import log_density, named_weights, networks_in
 from bnn_equiv.execution.compiler import host_program
 from bnn_equiv.model.network import Model
 from bnn_equiv.problems.observables import Observable
@@ -120,7 +120,7 @@ def _of_weights(weights: Statistics, job: Fitting) -> Groups:
     table, units = job.dataset.training, job.dataset.units
     groups = {
         "weights": xr.Dataset(
-            _with_axes(Networks.of(weights).named(), "sample"),
+            _with_axes(networks_in(weights), "sample"),
             {"chain": ("sample", weights["chain"]), "draw": ("sample", weights["draw"])},
         ),
         "constant_data": xr.Dataset(
@@ -131,7 +131,7 @@ def _of_weights(weights: Statistics, job: Fitting) -> Groups:
     }
     if teacher := job.dataset.teacher:
         of_glm = (job.config.teacher_model or job.config.student_model) == "glm"
-        named = Networks.from_weights(job.problem.labeller.actual(teacher), of_glm=of_glm).named()
+        named = named_weights(job.problem.labeller.actual(teacher), of_glm=of_glm)
         own = {name: x for name, x in named.items() if not name.endswith("_mean")}
         groups["teacher"] = xr.Dataset(_with_axes(own))
     return groups

@@ -15,7 +15,7 @@ from bnn_equiv.config.model import ModelOptions
 from bnn_equiv.config.sample import SampleConfig
 from bnn_equiv.config.sampling import TEACHER, Given
 from bnn_equiv.estimators.experiment import CaseTarget, Draw, Experiment, Labelled, position_of
-from bnn_equiv.estimators.prediction import Networks
+from bnn_equiv.estimators.prediction import named_weights
 from bnn_equiv.execution.resources import Resources, allocate, choose_form
 from bnn_equiv.model.channels import IDENTITY, Probit
 from bnn_equiv.model.inputs import Inputs
@@ -60,7 +60,7 @@ class GivenDataset(Experiment):
 def _read_weights(draw: Draw, *, of_glm: bool = False) -> Statistics:
     weights, given = draw.weights, draw.conditional
     smooth = weights._replace(layers=(*weights.layers[:-1], given.last_layer)) if given else weights
-    return Networks.from_weights(draw.actual, draw.model.actual(smooth), of_glm=of_glm).named()
+    return named_weights(draw.actual, draw.model.actual(smooth), of_glm=of_glm)
 
 
 def _read_glm(draw: Draw) -> Statistics:
@@ -71,7 +71,7 @@ def _read_unit(draw: Draw) -> Statistics:
     """Read the GLM's weights from those of its `linear_unit`."""
     W, a = draw.actual.layers
     W, b = (W, None) if draw.model.glm.intercept is None else (W[:, :-1], W[0, -1])
-    return Networks.from_weights(Weights((W, a), W[0], a[:0], b=b), of_glm=True).named()
+    return named_weights(Weights((W, a), W[0], a[:0], b=b), of_glm=True)
 
 
 class SampledVariances(Experiment):

@@ -21,7 +21,6 @@ from bnn_equiv.execution.hardware import host_memory
 from bnn_equiv.model.network import Model
 from bnn_equiv.numerics.host import evaluate
 from bnn_equiv.numerics.quadrature import fine_rule
-from bnn_equiv.problems.building import load_law
 from bnn_equiv.results.forecast import Forecast
 from bnn_equiv.runs.context import Run
 from bnn_equiv.sampling.summary import Statistics
@@ -48,7 +47,7 @@ def begin(run: Run, job: Fitting) -> list[str]:
         how = {"scalable": model.linear, "common": job.config.common_scale}
         notes += scale_warnings(table, units, *_label_moments(model), **how)
         notes += far_rows(table, queries, units)
-    notes += dict.fromkeys([*table.notes, *queries.notes, *load_law(job.config).notes])
+    notes += dict.fromkeys([*table.notes, *queries.notes, *job.problem.law.notes])
     for text in notes:
         run.progress.warn(text)
     return notes
@@ -64,8 +63,8 @@ def _label_moments(model: Model) -> tuple[float, float]:
 
 def fit(run: Run, job: Fitting, earlier: Mapping[str, Any]) -> Fitted:
     """Sample the posterior. `earlier` is the plan of any stored run that this one goes on from."""
-    config, dataset, state = job.config, job.dataset, run.checkpointer.state
-    if not run.checkpointer.resumed and len(rows := _rows_to_span(job)):
+    config, dataset, state = job.config, job.dataset, run.state
+    if not run.resumed and len(rows := _rows_to_span(job)):
         state["span"] = Span.of(dataset.inputs(rows)).basis
     if "span" in state:  # A run keeps the basis that it began with.
         job = replace(job, dataset=(dataset := replace(dataset, span=Span(state["span"]))))

@@ -59,7 +59,7 @@ class Inference(ABC):
         self.run, self.earlier, self.dataset = run, earlier, job.dataset
         # The number of chains may follow the machine and the time limit, which a run may outlive.
         chains: int = earlier.get("chains") or job.config.chains or self._usual_chains(job)
-        self.chains: int = run.checkpointer.state.setdefault("chains", chains)
+        self.chains: int = run.state.setdefault("chains", chains)
         self.config = config = job.config.model_copy(update={"chains": self.chains})
         self.job = replace(job, config=config)
         build = experiments.with_sampled_variances if config.auto else experiments.as_given
@@ -89,7 +89,7 @@ class Inference(ABC):
     def _deadline(self, phase: str, seconds: float) -> float:
         """Give a phase these `seconds` from its first start. An interruption gives it no more, but
         another limit does."""
-        config, ends = self.config, self.run.checkpointer.state.setdefault("deadlines", {})
+        config, ends = self.config, self.run.state.setdefault("deadlines", {})
         limits = config.time_limit, bool(config.target_se), bool(config.target_rel_se)
         return ends.setdefault(f"{phase} {limits}", self.run.clock.run_s() + seconds)
 
@@ -135,7 +135,7 @@ class Inference(ABC):
         phase = f"annealing the {stage.name.replace('glm', 'GLM')}"
         go_on = self._until(phase, self._deadline(phase, seconds))
         earlier = self.earlier.get("annealing_runs", {}).get(stage.name, 0)
-        return Annealer(sampler, self.config, stage, self.run.checkpointer, go_on, earlier)
+        return Annealer(sampler, self.config, stage, self.run, go_on, earlier)
 
     def _evidences(
         self, stages: Sequence[Stage], anneal: Callable[[Stage, float], Annealed], seconds: float
@@ -187,23 +187,23 @@ class Piloted(Inference):
     """The noise and the variances are known, and a pilot tunes all chains."""
 
     def infer(self) -> Sampled:
-        config, checkpointer = self.config, self.run.checkpointer
+        config, run = self.config, self.run
         stages = [] if not config.evidence else [FORWARD] if self.model.linear else [GLM, FORWARD]
-        if "tuning" not in checkpointer.state:
+        if "tuning" not in run.state:
             self._pilot().prepare()
-        piloted = Tuning.from_dict(self.run.tuned("tuning", self._tune))
+        piloted = Tuning.from_dict(run.tuned("tuning", self._tune))
         self._compile_chains()
         spared, left = self._foresee(piloted, len(stages)), self._seconds_left
         end = self._deadline("sampling", min(left / (1 + len(stages)), left - spared))
         # A chain can meet a stiffer region than any trial did.
-        for halvings in range(checkpointer.state.get("halvings", 0), MOST_HALVINGS + 1):
+        for halvings in range(run.state.get("halvings", 0), MOST_HALVINGS + 1):
             tuning = piloted.refined(2**halvings, config.leapfrog_steps)
-            chains = Chains(self.sampler, config, tuning, self.dataset, checkpointer.state)
+            chains = Chains(self.sampler, config, tuning, self.dataset, run.state)
             sampled = self._draw(chains, max(tuning.draws, self.earlier.get("draws", 0)), end)
             stuck = any(mixing.step_alarms(sampled.diagnostics))
             if config.step_size or not stuck or halvings == MOST_HALVINGS:
                 break
-            checkpointer.settle(halvings=halvings + 1, walk=None)
+            run.settle(halvings=halvings + 1, walk=None)
         self.plan["stages"] = {"network": tuning.to_dict()}
         self._review(sampled)
         if not (tuning.resolved or tuning.tempered):
@@ -244,7 +244,7 @@ class Piloted(Inference):
         schedule_for = tuning.plain_schedule if self.config.starts else tuning.schedule
         chains_s = sampler.seconds([(schedule_for(from_prior=True), self._cases)])
         annealing_s = sampler.seconds([(one_pass, FIRST_CASES)] * anneals)
-        if not self.run.checkpointer.state.get("walk"):
+        if not self.run.state.get("walk"):
             self.run.foresee("the planned chains", chains_s + annealing_s)
         return annealing_s
 
@@ -272,12 +272,12 @@ class SelfTuned(Inference):
     def infer(self) -> Sampled:
         """The evidence takes its turn before the chains' last stretch, which so gets all the time
         that the evidence leaves. The learners of `train` may take half of the time beforehand."""
-        config, run, state = self.config, self.run, self.run.checkpointer.state
+        config, run, state = self.config, self.run, self.run.state
         seconds = config.time_limit or (PATIENCE if config.target_rel_se else DEFAULT_SECONDS)
         end = max(seconds, state.setdefault("began", run.clock.run_s()) + seconds / 2)
         share = config.evidence * (1 / 2 if config.target_se else 1 / 4)
         self.sampler.executor.resize(self._cases)
-        tuning = Tuning.from_dict(run.checkpointer.once("tuning", partial(self._tune, seconds)))
+        tuning = Tuning.from_dict(run.once("tuning", partial(self._tune, seconds)))
         chains = Unpiloted(self.sampler, config, tuning, self.dataset, state)
         at_least = max(config.draws or 2, self.earlier.get("draws", 0))
         work = chains.least_work(at_least), self.chains
