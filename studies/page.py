@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 
 from bnn_equiv.records.power_law import PowerLaw
 from bnn_equiv.reports import marks
-from bnn_equiv.reports.text import with_error
 from studies import fits
 from studies.tables import estimate
 
@@ -45,7 +44,7 @@ def plot_law(ax: Axes, table: pd.DataFrame, name: str, sign: int = 1, **style: A
 
 
 def cell(row: Any, name: str) -> str:
-    return with_error(estimate(row, name)) + ("" if row["status"] == "ok" else " †")
+    return str(estimate(row, name)) + ("" if row["status"] == "ok" else " †")
 
 
 def scaling(title: str, series: Mapping[str, tuple[pd.DataFrame, str]]) -> str:
@@ -58,7 +57,7 @@ def scaling(title: str, series: Mapping[str, tuple[pd.DataFrame, str]]) -> str:
 
 
 def exponent(law: PowerLaw | None) -> str:
-    return with_error(law.exponent) if law else "unresolved"
+    return str(law.exponent) if law else "unresolved"
 
 
 def quality(fit: PowerLaw | fits.Sum | None) -> str:

@@ -18,7 +18,6 @@ from bnn_equiv.execution.sampler import ChainJob, Sampler
 from bnn_equiv.problems.cases import NETWORK, DatasetStream
 from bnn_equiv.problems.problem import Problem
 from bnn_equiv.records.averaging import Estimate, normal
-from bnn_equiv.reports.text import with_error
 from bnn_equiv.results.result import Result
 from bnn_equiv.sampling.schedule import Schedule
 
@@ -56,7 +55,7 @@ class Checkup:
 
     def __repr__(self) -> str:
         sizes = "d = {d}, p = {p}, n = {n}".format(**PROBLEM)
-        sampled = with_error(self.sampled_glm_error) or "nan"
+        sampled = str(self.sampled_glm_error or "nan")
         return "\n".join(
             [
                 "versions: " + ", ".join(f"{name} {x}" for name, x in self.versions.items()),
@@ -64,8 +63,8 @@ class Checkup:
                 f"oracle: at {sizes} the sampled GLM has the error "
                 f"{sampled}; exactly, {self.exact_glm_error:.5f}",
                 *(
-                    f"oracle: a linear network has the {name} {with_error(x)}; "
-                    f"by quadrature, {with_error(self.known_gaps[name])}"
+                    f"oracle: a linear network has the {name} {x!s}; "
+                    f"by quadrature, {self.known_gaps[name]!s}"
                     for name, x in self.sampled_gaps.items()
                 ),
                 f"oracle: the library differs from NumPy by {self.library_error:.1e} at most",

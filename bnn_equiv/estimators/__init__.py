@@ -4,6 +4,7 @@ Each estimator implements `estimator.Estimator`, and composes an estimate of the
 the free entropy:
 
     name        the errors                        the free entropy
+    exact       a sum over all weights            the same sum
     gp          a Gaussian process's, corrected   the same along the path
     surrogate   a surrogate's, corrected          the chain rule
     general     `errors.from_variance`            `path.integrated`

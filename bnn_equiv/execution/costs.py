@@ -1,4 +1,5 @@
-"""Counts of operations and bytes stand in for a clock, which would make plans irreproducible."""
+"""Counts of operations and bytes stand in for a clock, which would make plans irreproducible.
+They also say when padding a dataset is cheaper than compiling for its size."""
 
 import math
 from dataclasses import dataclass, replace

@@ -19,7 +19,6 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtri
 from scipy import special
-from scipy.special import entr
 
 from bnn_equiv.config.errors import ConfigError
 from bnn_equiv.config.model import LAWS, ModelOptions, sparse_density
@@ -114,7 +113,7 @@ class WeightLaw:
             return ScalarChannel(0.0, 1.0, 0.0)
         if r == math.inf:
             return ScalarChannel(
-                1.0, 0.0, r if self.continuous else float(entr(self.chances).sum())
+                1.0, 0.0, r if self.continuous else float(special.entr(self.chances).sum())
             )
         m, v = np.array([self.means, self.variances])[..., None]
         u, du = legendre_rule(np.unique(math.sqrt(r) * m + np.sqrt(1 + r * v) * _EDGES), order)

@@ -38,10 +38,6 @@ def span(numbers: Sequence[float], form: str) -> str:
     return " to ".join(dict.fromkeys(format(x, form) for x in (min(numbers), max(numbers))))
 
 
-def with_error(estimate: Estimate | None) -> str:
-    return "" if estimate is None else str(estimate)
-
-
 def joined(*parts: str, by: str = ", ") -> str:
     return by.join(filter(None, parts))
 

@@ -2,6 +2,8 @@
 
 The host writes the table and the device follows it, so one compiled program serves for plain
 chains, for annealing in either direction and for tempered transitions.
+
+A stage's schedules follow from its `Tuning`, which the pilot adapts and a plan stores.
 """
 
 import math
