@@ -234,12 +234,14 @@ def choose_x(entries: Entries, x: str | None, preferred: Sequence[str]) -> str:
 
 def other_keys(entries: Entries, x: str | None) -> list[str]:
     """List the keys that vary besides x. The sizes are fixed by d and one form each of n and p,
-    so we take the forms that make the fewest series. Where x is such a form, d is one more."""
+    so we take the forms that most results have, and of those the ones that make the fewest series.
+    Where x is such a form, d is one more."""
     forms = [["alpha", "n", "quadratic_alpha"], ["width_ratio", "p"]]
     choices = [["d", *each] if x in each else each for each in forms]
     choices = choices if "d" in (x, *chain(*choices)) else [["d"], *choices]
-    counts = {k: len({e.keys[k] for e in entries if k in e.keys}) for k in chain(*choices)}
-    sizes = [min((k for k in each if k != x), key=counts.__getitem__) for each in choices]
+    values = {k: [e.keys[k] for e in entries if k in e.keys] for k in chain(*choices)}
+    rank = {k: (-len(each), len(set(each))) for k, each in values.items()}
+    sizes = [min((k for k in each if k != x), key=rank.__getitem__) for each in choices]
     # A noise that each run chose follows from its other options.
     chosen = ["noise"] * all("noise" in entry.estimates for entry in entries)
     found, skipped = varying(entries), {"d", *chain(*forms), *_NEVER_SPLIT, *chosen, x}

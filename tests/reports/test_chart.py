@@ -11,7 +11,7 @@ import bnn_equiv
 from bnn_equiv import ConfigError, report
 from bnn_equiv.records.averaging import Estimate
 from bnn_equiv.reports.marks import Panel, Point, draw
-from bnn_equiv.reports.series import Entry
+from bnn_equiv.reports.series import Entry, split
 from tests.helpers import STORED
 from tests.reports.test_command import bars, legend, made_up
 
@@ -93,6 +93,14 @@ def test_results_that_lack_a_key_or_a_numeric_width_do_not_stop_a_report(stored)
     assert "The figure evidence is left out" in made.warnings[0]
     deep = report([made_up(stored, 8, p=[k, k + 1], depth=2) for k in (2, 3)], y="error_gap")
     assert bars(drawn(deep, "figure").containers[0])[0] == pytest.approx([-0.3 / 8] * 2)
+
+
+def test_deep_networks_of_different_widths_are_series_of_their_own(stored):
+    widths = [8, 4], [16, 8]
+    results = [made_up(stored, 8, alpha, p=p, depth=2) for p in widths for alpha in (1, 2)]
+    found = split(swept(results, "alpha"), "alpha")
+    assert sorted(each.label for each in found) == ["p = [16, 8]", "p = [8, 4]"]
+    assert [list(each.x) for each in found] == [[1, 2]] * 2
 
 
 def test_the_predicted_gap_is_solved_between_the_points(over_alpha):
@@ -202,9 +210,11 @@ def test_bad_input_is_named(stored, options, message):
 
 @pytest.mark.parametrize("crowded", [False, True])
 def test_a_legend_covers_neither_a_bar_nor_the_title(crowded):
-    points = [Point("", "a method", x, x, 100.0 * crowded) for x in range(20)]
+    # A legend of one line would fit in the margin above the bars.
+    points = [Point("", name, x, x, 100.0 * crowded) for name in "abc" for x in range(20)]
     ax = draw([Panel(points, "x", "y", "linear", title="a title")], Figure(), "")
     ax.figure.draw_without_rendering()
-    box, bars = ax.get_legend().get_window_extent(), ax.collections[0].get_segments()
+    box = ax.get_legend().get_window_extent()
+    bars = [bar for each in ax.collections for bar in each.get_segments()]
     assert not any(Path(ax.transData.transform(x)).intersects_bbox(box, False) for x in bars)
     assert (box.y0 > ax.bbox.y1, box.y1 < ax.title.get_window_extent().y0) == (crowded, True)
