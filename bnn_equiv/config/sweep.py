@@ -21,15 +21,17 @@ _OWN = {*SweepConfig.by_name(), "grid", "points"}
 _ALIASES = {"memory": "mem", "cpus": "cpus-per-task"}
 _GPU = re.compile(r"(gres[/:])?(gpu|shard|mps)\b")
 """A resource that is a GPU, or a share of one."""
-_RESERVED = {
+_SET_BY_SCRIPT = {
     "array": "use max_tasks, points_per_task and max_running",
     "output": "the logs go beside the script",
     "error": "the logs go beside the script",
     "open-mode": "a task that is requeued adds to its log",
     "signal": "the script asks for the one that it needs",
     "requeue": "every task is requeued",
-    "no-requeue": "every task is requeued",
     "chdir": "tasks run in the folder that you submit from",
+}
+_RESERVED = _SET_BY_SCRIPT | {
+    "no-requeue": "every task is requeued",
     "wrap": "the script is written for you",
     "wait": "use --status to follow the sweep",
     "test-only": "use --dry-run",
@@ -56,9 +58,9 @@ class SlurmOptions(NamedTuple):
             try:
                 if (name := str(key).replace("-", "_")) in _READERS:
                     own[name] = _READERS[name](value)
-                elif (option := _long_option(name)) in own["sbatch"]:
-                    raise ValueError(f"--{option} is given twice")
-                elif value is not False:
+                elif value is not False or name.replace("_", "-") in _SET_BY_SCRIPT:
+                    option = _long_option(name)
+                    refuse(option in own["sbatch"], f"--{option} is given twice")
                     own["sbatch"][option] = None if value is True else _text(value)
             except ValueError as error:
                 raise ConfigError(f"[slurm] {key}: {error}") from None

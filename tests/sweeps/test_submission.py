@@ -170,6 +170,11 @@ def test_a_setting_that_could_have_no_effect_is_refused(options, table, cause, t
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("name", ["exclusive", "wait", "test_only", "no-requeue"])
+def test_a_flag_that_is_off_anyway_may_be_set_false(name):
+    assert SlurmOptions.from_table({name: False, "mem": "1G"}).sbatch == {"mem": "1G"}
+
+
 def test_a_stored_sweep_with_such_settings_still_gives_its_status(tmp_path):
     shutil.copytree(STORED.with_name("format_1_sweep"), tmp_path, dirs_exist_ok=True)
     options = TINY | {"job": "error", "grid": {"gain": [1, 2]}, "datasets": 4, "time_limit": 900}
