@@ -74,15 +74,18 @@ def _print(result: Any, config: Options) -> None:
 
 
 def _run(work: Callable[[], Any], config: Options, *, on_device: bool) -> int:
-    if on_device:
-        process.require_room_for_jax()
-    else:
+    def on_host() -> Any:
         import jax
 
         # A command that samples nothing must not claim a GPU's memory. Setting JAX_PLATFORMS
         # would pass this on to the tasks that it submits.
         jax.config.update("jax_platforms", "cpu")
-    return _conclude(work, config, RESUME if config.out else "Nothing is stored without --out.")
+        return work()
+
+    if on_device:
+        process.require_room_for_jax()
+    advice = RESUME if config.out else "Nothing is stored without --out."
+    return _conclude(work if on_device else on_host, config, advice)
 
 
 def _flags(fields: Mapping[str, FieldInfo], known: Mapping[str, FieldInfo] = {}) -> list[Any]:

@@ -101,14 +101,15 @@ def summarise(problem: Problem) -> tuple[Values, list[str]]:
     model, law, alpha = problem.student, problem.law, problem.n / problem.student.d
     values, warnings = glm_constants(model), list[str]()
     if law.kind not in ("mixture", "rows") and (problem.matched or not no_ridge_limit(problem)):
-        limit = _trusted("replica formula is", warnings, solver(problem), alpha)
+        limit = _trusted("The replica formula is left out", warnings, solver(problem), alpha)
         several = len(limit.get("branches", ())) > 1
         values |= {k: x for k, x in limit.items() if several or k not in _OF_BRANCHES}
     if problem.matched and _is_committee(model, law):
         limit, _ = attempt(committee, alpha)
         values |= {f"noiseless_{k}": x for k, x in limit.items() if "overlap" in k}
     if extensive := of_problem(problem):
-        limit = _trusted("theory at n ~ d² is", warnings, extensive.solve, alpha / model.d)
+        without = "The theory at n ~ d² is left out"
+        limit = _trusted(without, warnings, extensive.solve, alpha / model.d)
         values |= {f"extensive_{k}": x for k, x in limit.items() if k not in ("accuracy", PROFILE)}
     own, notes = of_perceptron(problem)
     values, warnings = values | own, warnings + notes
@@ -126,8 +127,8 @@ def of_perceptron(problem: Problem) -> tuple[Values, list[str]]:
         return {}, []
     solve, thresholds = perceptron.formula(weights, equivalent_glm(model, problem.law))
     warnings: list[str] = []
-    values = _trusted("perceptron's limit is", warnings, solve, problem.n / model.d)
-    values |= _trusted("perceptron's transitions are", warnings, thresholds)
+    values = _trusted("The perceptron's limit is left out", warnings, solve, problem.n / model.d)
+    values |= _trusted("The perceptron's transitions are left out", warnings, thresholds)
     shown = (k for k in values if k not in ("accuracy", "branches"))
     return {f"perceptron_{k}": values[k] for k in shown}, warnings
 
@@ -242,9 +243,9 @@ def attempt(solve: Callable[..., Values], *alpha: float) -> tuple[Values, str | 
     return values, None
 
 
-def _trusted(name: str, warnings: list[str], solve: Callable[..., Values], *alpha: float) -> Values:
-    """Return the values, or none and add a warning."""
+def _trusted(loss: str, warnings: list[str], solve: Callable[..., Values], *alpha: float) -> Values:
+    """Return the values, or none and warn of their `loss`."""
     values, failure = attempt(solve, *alpha)
     if failure:
-        warnings.append(f"The {name} left out: {failure}.")
+        warnings.append(f"{loss}: {failure}.")
     return {} if failure else values
