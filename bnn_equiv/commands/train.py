@@ -131,6 +131,8 @@ def _on_datasets(job: Training) -> Result:
         )
         known = list(excess_risk.chain_biases(records, names, problem.n))
         safeguards = chains.safeguards(records) if chains else Safeguards()
+        rare = excess_risk.rare_failures(records, names, theory, problem.n / problem.student.d)
+        safeguards = safeguards._replace(tied={**safeguards.tied, **rare})
         estimates = excess_risk.estimates(records, plan, safeguards, known)
         findings: list[Finding] = []
         if chains:

@@ -95,6 +95,17 @@ def stopping_biases(records: pd.DataFrame, names: Sequence[str]) -> Sizes:
     return with_headlines(sizes, names)
 
 
+def rare_failures(
+    records: pd.DataFrame, names: Sequence[str], theory: Mapping[str, Any], alpha: float
+) -> Sizes:
+    """Give what a failure of GAMP may add to its scores. Past its transition it finds the teacher
+    of nearly every dataset, and the few others carry the mean, though a run may meet none."""
+    if "gamp" not in names or alpha < theory.get("perceptron_gamp_transition_alpha", math.inf):
+        return {}
+    size = (records["zero_error"] - records["gamp_error"]).mean()
+    return with_headlines({f"gamp_{each}": size for each in _SCORES}, names)
+
+
 def estimates(
     records: pd.DataFrame, plan: Mapping[str, Any], safeguards: Safeguards, known: list[Bias]
 ) -> dict[str, Estimate]:

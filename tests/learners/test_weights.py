@@ -8,6 +8,7 @@ import pytest
 import bnn_equiv
 from bnn_equiv import ConfigError
 from bnn_equiv.model.network import Data
+from bnn_equiv.records.averaging import average
 from tests.learners.helpers import dataset, fit, glm_mean, make_settings, ridge
 from tests.oracles import Known, assert_agrees
 
@@ -29,7 +30,22 @@ def test_gamp_follows_its_branch_on_both_sides_of_its_transition(model, alpha, m
     result = bnn_equiv.train(d=2000, alpha=alpha, **UNIT, **model, **options)
     limit = bnn_equiv.theory(model="perceptron", alpha=alpha, quiet=True, **model).theory
     assert result.status == "ok"
-    assert_agrees(result.estimates["gamp_error"], Known(limit["gamp_error"], 1e-9), max_se=max_se)
+    typical = average(result.records["gamp_error"].to_numpy())
+    assert_agrees(typical, Known(limit["gamp_error"], 1e-9), max_se=max_se)
+
+
+@pytest.mark.parametrize(("model", "alpha"), [(BINARY, 2.1), (SPARSE, 0.56)], ids=str)
+def test_past_its_transition_gamps_error_bar_allows_for_rare_failures(model, alpha):
+    """A few datasets in a hundred defeat it at this size, so a short run often meets none."""
+    options = {"d": 100, "alpha": alpha, "method": "gamp", "bayes": False, "quiet": True}
+    errors = bnn_equiv.train(**options, **UNIT, **model, datasets=240).records["gamp_error"]
+    failures = np.flatnonzero(errors > 0.01)
+    first = failures[np.argmax(np.diff(failures) > 12)] + 1
+    lucky = bnn_equiv.train(**options, **UNIT, **model, first_dataset=int(first), datasets=12)
+    assert lucky.records["gamp_error"].max() < 0.01
+    for found in lucky.estimates["gamp_error"], lucky.estimates["test_error"]:
+        assert 2 * found.value < errors.mean() < found.interval[1]
+        assert found.se < 0.1
 
 
 def labelled(w, n, readout=lambda s: s):
