@@ -159,7 +159,8 @@ class Result:
         Parameters
         ----------
         inputs : path, DataFrame or array
-            Rows with the training inputs' columns, in the same units.
+            Rows with the training inputs' columns, in the same units. A DataFrame gives the result
+            its index.
         activation, readout : optional
             The run's own functions, or their names as `file.py:name`. A loaded result needs them,
             since it never runs code that it names. Their values are checked against the run's.
@@ -175,7 +176,8 @@ class Result:
         forecast = forecast_from(self, inputs, activation=activation, readout=readout)
         for alarm in forecast.alarms:
             raise ArithmeticError(alarm)
-        return pd.DataFrame(forecast.entries).rename_axis("row")
+        found = pd.DataFrame(forecast.entries).rename_axis("row")
+        return found.set_axis(inputs.index) if isinstance(inputs, pd.DataFrame) else found
 
     def to_arviz(self) -> Any:
         """Return the draws of `sample` as the installed ArviZ takes them.
