@@ -76,6 +76,7 @@ _LABELS = {
     "specialised_unit_overlap": Wording("its overlap"),
     "specialised_artefact": Wording("its artefact"),
     "theory_perceptron_error": Wording(column="perceptron's limit"),
+    "theory_perceptron_gamp_error": Wording(column="GAMP's limit"),
     "rhat": Wording(axis="R-hat"),
     "ess": Wording(axis="effective draws"),
     "distances": Wording(axis="distance or error"),
@@ -111,7 +112,7 @@ class Theory(NamedTuple):
 
 
 THEORIES = {
-    "": Theory("replica formula", "--"),
+    "": Theory("replica formula, d → ∞", "--"),
     "gamp_": Theory("limit of GAMP", ":", branch_of=""),
     "network_": Theory("limit of the network", "-"),
     "random_features_": Theory("limit of random features", "-"),

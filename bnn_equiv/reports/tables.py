@@ -45,9 +45,11 @@ _HEADLINES = (
     *("network_free_entropy", "free_entropy_gap", "log_evidence", "log_bayes_factor"),
     *("test_error", "test_gibbs_error", "test_misclassification"),
     *("preoutput_distance", "remainder_distance", "covariance_error"),
-    *("theory_error", "theory_perceptron_error", "theory_misclassification"),
+    *("theory_error", "theory_misclassification"),
+    *("theory_perceptron_error", "theory_perceptron_gamp_error"),
 )
 """A table of several results shows these, unless the user chooses."""
+_NOT_OF_LEARNERS = "test_error", "excess_error", "theory_misclassification"
 
 
 def table(result: Result) -> str:
@@ -177,12 +179,14 @@ def _sample(result: Result, most: int = 10) -> Paragraphs:
     )
 
     at_training = "data" in config and "predict" not in config
-    rows = [["training row" if at_training else "row", "prediction ± Monte Carlo", "a label's sd"]]
+    heads = "prediction", "a label's sd", "Monte Carlo error"
+    rows = [["training row" if at_training else "row", *heads]]
     for k, each in enumerate(result.predictions[:most]):
-        rows.append([str(k), str(Estimate(each["mean"], each["se"])), f"{each['sd']:.3g}"])
+        mean, _, se = str(Estimate(each["mean"], each["se"])).partition(" ± ")
+        rows.append([str(k), mean, f"{each['sd']:.3g}", se or "0"])
     hidden = len(result.predictions[most:])
-    more = [f"... and {hidden:,} more, under predictions in the JSON"] if hidden else []
-    yield columns(rows) + more
+    where = "in predictions.csv" if "out" in config else "under predictions in the JSON"
+    yield columns(rows) + [f"... and {hidden:,} more, {where}"] * bool(hidden)
 
     work = f"{plan['chains']} chains of {plan['draws']} draws, {plan['sampler']} sampler"
     yield [
@@ -239,7 +243,7 @@ def of_several(records: pd.DataFrame, keys: Sequence[str], chosen: Sequence[str]
     """Return a heading, then for each row its keys, its main or `chosen` columns and its status."""
     shown = [name for name in dict.fromkeys(chosen or _HEADLINES) if name in records]
     if "zero_error" in records and not chosen:
-        shown = [k for k in shown if k not in ("test_error", "excess_error")]
+        shown = [k for k in shown if k not in _NOT_OF_LEARNERS]
         shown += _of_learners(k for k in records if k not in _HEADLINES)
     if not chosen and all(name.startswith("theory_") for name in shown):
         shown += [name for name in ("theory_overlap", "theory_free_entropy") if name in records]

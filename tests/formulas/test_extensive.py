@@ -352,7 +352,7 @@ def test_a_curve_is_printed_stored_and_drawn_with_both_branches(tmp_path):
     plot = bnn_equiv.plot_error
     for ax in stored.plot(), plot(stored), plot(swept, x="quadratic_alpha"):
         drawn = lines(ax)
-        assert "replica formula" not in drawn
+        assert "replica formula, d → ∞" not in drawn
         assert drawn["n ~ d² theory"] == pytest.approx(
             errors[["quadratic_alpha", "error"]].to_numpy()
         )
@@ -383,7 +383,7 @@ def test_the_learning_curve_shows_both_starts_and_both_theories():
     result = bnn_equiv.error(**model, start="both", datasets=8, quiet=True)
     ax = bnn_equiv.plot_error(result)
     names = {text.get_text() for text in ax.get_legend().get_texts()}
-    assert {"from the teacher", "from the prior", "replica formula"} <= names
+    assert {"from the teacher", "from the prior", "replica formula, d → ∞"} <= names
     drawn = lines(ax)["n ~ d² theory"]
     assert drawn.tolist() == [[8, pytest.approx(solve(2, gain=2)["error"])]]
     assert ax.get_ylabel() == "mean squared test error"

@@ -134,4 +134,7 @@ def test_the_table_and_the_figure_do_not_call_it_bayes():
     result, ax = bnn_equiv.theory(temperature=2, alpha=[1, 2]), Figure().subplots()
     result.plot(ax)
     assert "Bayes" not in result.text()
-    assert [line.get_label() for line in ax.lines] == ["replica formula", "limit of the network"]
+    assert [line.get_label() for line in ax.lines] == [
+        "replica formula, d → ∞",
+        "limit of the network",
+    ]

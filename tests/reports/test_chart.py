@@ -164,7 +164,7 @@ def test_a_result_of_theory_is_a_line_and_a_row_for_each_alpha():
 def test_a_limit_that_two_results_share_at_one_place_is_still_seen(stored):
     again = replace(stored, config=stored.config | {"seed": 7})
     ax = bnn_equiv.plot_error([stored, again], Figure().subplots())
-    (stroke,) = (each for each in ax.collections if each.get_label() == "replica formula")
+    (stroke,) = (each for each in ax.collections if each.get_label() == "replica formula, d → ∞")
     assert stroke.get_offsets().tolist() == [[1.5, stored.theory["error"]]]
 
 

@@ -164,7 +164,7 @@ def test_a_point_lies_at_the_ratio_that_was_run_and_not_at_the_one_asked_for(sto
 
 def test_the_replica_curve_runs_between_the_points(stored, ax):
     bnn_equiv.plot_error([made_up(stored, 8, alpha) for alpha in (0.5, 1, 4)], ax)
-    assert legend(ax) == ["network", "GLM", "replica formula"]
+    assert legend(ax) == ["network", "GLM", "replica formula, d → ∞"]
     alphas, errors = max((line.get_data() for line in ax.lines), key=lambda xy: len(xy[0]))
     assert (alphas[0], alphas[-1], len(alphas) >= 33) == (0.5, 4, True)
     # The ridge error of Marchenko and Pastur's law, in closed form.

@@ -19,7 +19,7 @@ from tests.helpers import STORED
 from tests.reports.test_command import bars, legend
 
 ALPHAS = [0.5, 1, 2, 4]
-NAMES = ["activation = relu", "activation = tanh", "Bayes", "ridge", "replica formula"]
+NAMES = ["activation = relu", "activation = tanh", "Bayes", "ridge", "replica formula, d → ∞"]
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +83,7 @@ def test_a_result_of_theory_joins_the_measurements_of_its_model(fig):
 
 def test_the_first_method_is_called_by_its_name(fig):
     ax = bnn_equiv.plot(fig[4:], Figure().subplots(), y="test_error")
-    assert legend(ax) == ["ridge", "replica formula"]
+    assert legend(ax) == ["ridge", "replica formula, d → ∞"]
 
 
 def test_bars_that_overlap_are_set_apart_and_keep_their_numbers(fig):

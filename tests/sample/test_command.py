@@ -64,6 +64,14 @@ def test_a_run_without_a_folder_points_to_no_file(plain):
     text = replace(plain, predictions=2 * plain.predictions).text()
     assert "and 2 more, under predictions in the JSON" in text
     assert ".csv" not in text
+    stored = replace(plain, predictions=2 * plain.predictions, config=plain.config | {"out": "a"})
+    assert "and 2 more, in predictions.csv" in stored.text()
+
+
+def test_predictions_keep_the_index_of_a_frame_so_that_they_align_with_it(fitted):
+    shuffled = HELD_OUT.set_axis(range(len(HELD_OUT))).iloc[::-1]
+    beside = shuffled.assign(mean=fitted.predict(shuffled)["mean"]).sort_index()
+    assert beside["mean"].tolist() == pytest.approx([x["mean"] for x in fitted.predictions])
 
 
 def test_with_no_teacher_there_is_no_upper_bound(fitted):
