@@ -17,6 +17,7 @@ import pandas as pd
 from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, ScalarFormatter
 from matplotlib.transforms import offset_copy
@@ -122,8 +123,8 @@ def _measurements(
         first = rows.iloc[0]
         name = joined(first.method, first.model, "negative" * bool(first.negative))
         label = joined(name, first.note, by=": ") or "measured" * beside
-        style = {"color": colours[first[by]]} | looks[first.method]
-        style |= {"markersize": 3, "capsize": 0, "elinewidth": 0.5} if len(rows) > 16 else {}
+        style = _see_through(colours[first[by]]) | looks[first.method]
+        style |= {"markersize": 3, "elinewidth": 0.5} if len(rows) > 16 else {}
         for opened, own in rows.groupby("opened"):
             shown = {"fillstyle": "none"} if opened else {"label": label if listed else None}
             points(ax, own.x, own.y, own.se, own.reliable, shift, **style | shown)
@@ -132,7 +133,14 @@ def _measurements(
         if not model.startswith("_"):
             ax.plot([], [], color=colours[model], linewidth=5, label=model or "others")
     for method in () if listed else looks:
-        ax.plot([], [], color=colours.get(method, THEORY), ms=5, label=method, **looks[method])
+        style = _see_through(colours.get(method, THEORY)) | looks[method]
+        ax.plot([], [], label=method, **style)
+
+
+def _see_through(colour: Any) -> dict[str, Any]:
+    """Such a marker hides neither another marker nor a short bar."""
+    face = to_rgba(colour, 0.35)
+    return {"color": colour, "markeredgecolor": colour, "markerfacecolor": face, "markersize": 5.5}
 
 
 def _lines(ax: Axes, lines: pd.DataFrame, by: str, colours: dict[str, Any]) -> None:
@@ -164,6 +172,8 @@ def _line(ax: Axes, rows: pd.DataFrame, colour: Any, **style: Any) -> None:
         return
     if np.isinf(y[0]):
         ax.axvline(x[0], color=colour, alpha=0.5, zorder=1, **style)
+        top: dict[str, Any] = {"xycoords": ("data", "axes fraction"), "ha": "right", "va": "top"}
+        ax.annotate(f"{x[0]:.3f}", (x[0], 1), color=colour, fontsize="small", rotation=90, **top)
         return
     known = np.isfinite(y)
     lone = known & ~((np.convolve(known, [1, 0, 1])[1:-1] > 0) & _is_numeric(x))
@@ -184,8 +194,9 @@ def _line(ax: Axes, rows: pd.DataFrame, colour: Any, **style: Any) -> None:
 
 
 def _shifts(series: Sequence[pd.DataFrame], scale: str, step: float = 5) -> list[float]:
-    """Say by how many printer's points to move each series sideways, so that no marker or bar
-    hides another. A series that meets none stays where it is."""
+    """Say by how many printer's points to move each series sideways, so that no bar hides
+    another. Bars that are shorter than their markers stay where they are: moved beside a steep
+    curve, a point would seem to lie many standard errors higher or lower."""
     if len(series) < 2:
         return [0.0] * len(series)
     rows = pd.concat(each[["x", "y", "se"]].assign(k=k) for k, each in enumerate(series))
@@ -193,7 +204,8 @@ def _shifts(series: Sequence[pd.DataFrame], scale: str, step: float = 5) -> list
         size = rows.y.abs().replace(0, math.nan)
         rows = rows.assign(y=np.log(size), se=rows.se / size)
     pairs, marker = rows.merge(rows, on="x"), (rows.y.max() - rows.y.min()) / 50
-    near = (pairs.y_x - pairs.y_y).abs() <= pairs.se_x + pairs.se_y + marker
+    reach = pairs.se_x + pairs.se_y
+    near = ((pairs.y_x - pairs.y_y).abs() <= reach) & (reach >= marker)
     meets = np.eye(len(series), dtype=bool)
     meets[pairs.k_x[near], pairs.k_y[near]] = True
     slots = np.zeros(len(series), int)
@@ -209,7 +221,7 @@ def points(
 ) -> None:
     """Draw each estimate with a bar of one standard error, and cross out the unreliable ones."""
     x, y, se, bad = np.array([*x]), np.array(y), np.array(se), ~np.array(reliable, bool)
-    usual: dict[str, Any] = {"linestyle": "none", "markersize": 5, "capsize": 2, "elinewidth": 1}
+    usual: dict[str, Any] = {"linestyle": "none", "markersize": 5, "elinewidth": 1}
     drawn = [*ax.errorbar(x, y, se, **usual | style).get_children()]
     if bad.any():
         size = 2.4 * style.get("markersize", 5)

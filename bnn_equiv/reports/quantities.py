@@ -159,7 +159,7 @@ def sides(result: Result) -> dict[str, str]:
     optimal = "Bayes" if is_matched(result) else "posterior mean"
     # The user's data has no teacher to be optimal for.
     labels = {"network": "network" if "data" in result.config else optimal}
-    labels |= {name: name.replace("_", " ") for name in (*result.plan["methods"], "zero")}
+    labels |= {name: label_of(name).column for name in (*result.plan["methods"], "zero")}
     return labels | {"test": labels[result.plan["methods"][0]]}
 
 

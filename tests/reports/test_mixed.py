@@ -102,6 +102,19 @@ def test_bars_that_overlap_are_set_apart_and_keep_their_numbers(fig):
     assert not shifts([replace(x, estimates=x.estimates | far) for x in fig[4:]]).any()
 
 
+@pytest.mark.parametrize("apart", [0, 0.002])
+def test_precise_points_keep_their_place_beside_a_steep_theory(fig, apart):
+    def precise(result):
+        errors = {"network_error": 0, "ridge_error": apart}
+        own = {k: Estimate(result.theory["error"] + more, 1e-4) for k, more in errors.items()}
+        return replace(result, estimates=result.estimates | own)
+
+    (ax,) = report([*map(precise, fig[4:])], figure="learners").figure().axes
+    bayes, ridge = (each[0] for each in ax.containers)
+    assert bayes.get_transform() == ridge.get_transform() == ax.transData
+    assert ridge.get_markerfacecolor()[3] < 0.5  # The marker under it shows.
+
+
 def test_a_limit_that_several_sizes_share_is_drawn_once(fig):
     def doubled(result):
         return replace(result, config=result.config | {k: 2 * result.config[k] for k in "dpn"})
@@ -144,9 +157,11 @@ def test_the_binary_perceptron_jumps_at_its_published_transitions():
     """The weights can be recovered from α = 1.245, and GAMP finds them from 1.493."""
     model = {"model": "perceptron", "weights": "rademacher", "readout": "sign", "noise": 0}
     result = bnn_equiv.theory(**model, alpha=[1, 1.2, 1.3, 1.4, 1.6, 1.7], quiet=True)
-    lines = {x.get_label(): x.get_xydata() for x in result.plot(Figure().subplots()).lines}
+    ax = result.plot(Figure().subplots())
+    lines = {x.get_label(): x.get_xydata() for x in ax.lines}
     jumps = [lines[name][0, 0] for name in ("transition", "GAMP's transition")]
     assert jumps == pytest.approx([1.245, 1.493], abs=1e-3)
+    assert [each.get_text() for each in ax.texts] == ["1.245", "1.493"]
     bayes, gamp = (lines[f"{name}, perceptron"] for name in ("replica formula", "limit of GAMP"))
     assert bayes[np.isnan(bayes[:, 1]), 0].tolist() == jumps[:1]
     assert gamp[np.isfinite(gamp[:, 1]), 0].tolist() == [1.2, 1.3, 1.4]
