@@ -124,7 +124,8 @@ def _tabulated(entries: Entries, config: ReportConfig) -> tuple[pd.DataFrame, te
     ]
     records = files.frame(rows, ("status", "source"))
     chosen = look_up(entries, series.names_in(config.y)) if config.y else []
-    limits = (f"theory_{x}{each.name}" for each in chosen for x in ("", "perceptron_"))
+    whose = "", "perceptron_", "perceptron_gamp_"
+    limits = (f"theory_{x}{each.name}" for each in chosen for x in whose)
     shown = [*(each.key for each in chosen), *limits]
     asked = {config.x, *(key for each in entries for key in each.swept)}
     hidden = {"quadratic_alpha", "width_ratio"} - asked

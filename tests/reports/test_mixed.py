@@ -187,6 +187,7 @@ def test_runs_of_one_unit_are_drawn_with_the_perceptrons_limit_and_its_jump(fig)
     assert "perceptron's limit" in text
     assert "GLM's limiting error" in text
     assert "replica error" not in text
+    assert "GAMP's limit" in report(runs, y="error").text()
 
 
 def test_a_figure_says_what_is_fixed_and_a_table_gives_the_bayes_error_no_method(fig):
