@@ -19,7 +19,6 @@ SWEEPS = {
     "readouts": ("readout", "alpha", *SIZES, *_ERRORS),
     "bounded": ("readout", *SIZES, *GAPS),
     "extrapolated": ("readout", *SIZES, *GAPS, *_OF_SIGNS),
-    "repeated_readouts": ("readout", *SIZES, *GAPS),
 }
 
 
@@ -30,26 +29,18 @@ def _by_model(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 
 def lines(
-    bounded: pd.DataFrame,
-    extrapolated: pd.DataFrame,
-    repeated_readouts: pd.DataFrame,
-    **_: pd.DataFrame,
+    bounded: pd.DataFrame, extrapolated: pd.DataFrame, **_: pd.DataFrame
 ) -> dict[str, pd.DataFrame]:
-    repeated = {f"{label}, repeated": x for label, x in _by_model(repeated_readouts).items()}
-    return _by_model(extrapolated) | _by_model(bounded) | repeated
+    return _by_model(extrapolated) | _by_model(bounded)
 
 
 def findings(
-    readouts: pd.DataFrame,
-    bounded: pd.DataFrame,
-    extrapolated: pd.DataFrame,
-    repeated_readouts: pd.DataFrame,
+    readouts: pd.DataFrame, bounded: pd.DataFrame, extrapolated: pd.DataFrame
 ) -> list[str]:
     title, models = "model", _by_model(extrapolated)
     classifiers = {label: table for label, table in models.items() if "probit" in label}
     return [
         *prediction.checks(title, models, GAPS),
-        *prediction.checks("repeated", _by_model(repeated_readouts), GAPS),
         *prediction.checks(title, classifiers, _OF_SIGNS),
         *prediction.checks(title, _by_model(bounded), GAPS),
         _along_alpha(readouts),

@@ -17,7 +17,7 @@ SWEEPS = {
     "extensions": ("inputs", "second_layer", "readout", *SIZES, *GAPS),
     "side_information": ("side_information", *SIZES, "network_error", *_LIMITS),
     "inputs": ("inputs", "covariance", *SIZES, *GAPS),
-    "repeated_variants": ("inputs", "activation", "readout", *SIZES, *GAPS),
+    "repeated_variants": ("inputs", "activation", "second_layer", "readout", *SIZES, *GAPS),
 }
 
 
@@ -44,11 +44,9 @@ def _covered(extensions: pd.DataFrame, inputs: pd.DataFrame) -> dict[str, pd.Dat
 
 
 def _repeated(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    groups = table.groupby(["inputs", "activation", "readout"], sort=False)
-    return {
-        f"{inputs} inputs, {'erf' if activation == 'erf' else f'`{readout}`'}, repeated": rows
-        for (inputs, activation, readout), rows in groups
-    }
+    erf = table["activation"] == "erf"
+    models = _covered(table[~erf], table[erf].assign(covariance=None))
+    return {f"{label}, repeated": rows for label, rows in models.items()}
 
 
 def lines(

@@ -73,9 +73,7 @@ def test_an_extrapolation_through_two_reliable_sizes_is_richardsons():
     assert (limit.value, limit.se) == pytest.approx((0.25, np.hypot(10 * 0.003, 2 * 20 * 0.002)))
 
 
-@pytest.mark.parametrize(
-    "name", ["extrapolated", "bounded", "depth", "extensions", "repeated_readouts"]
-)
+@pytest.mark.parametrize("name", ["extrapolated", "bounded", "depth", "extensions"])
 def test_the_stored_gaps_extrapolate_to_the_formula(name):
     table = tables.stored(name).eval("alpha = n / d").eval("gamma = p / d")
     model = [x for x in (*prediction.MODEL, "alpha", "gamma") if x in table and x not in page.SIZES]
