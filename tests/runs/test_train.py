@@ -172,7 +172,7 @@ def test_a_sweep_survives_a_signal_and_its_report_draws_both_figures(tmp_path):
     report = bnn_equiv.report(tmp_path / "sweep")
     assert list(report.drawings) == ["learners", "curves"]
     lines = {each.get_label(): each[0] for each in report.figure("learners").axes[0].containers}
-    assert lines["gamp"].get_ydata() == pytest.approx(sweep.records["gamp_error"])
+    assert lines["GAMP"].get_ydata() == pytest.approx(sweep.records["gamp_error"])
     assert len(report.figure("curves").axes[0].containers) == 4
 
 
